@@ -1,0 +1,60 @@
+"""Real servers for every test. Each test gets a database of its own and an empty Redis."""
+
+import itertools
+import os
+
+import psycopg
+import pytest
+import redis
+from hypothesis import HealthCheck, settings
+
+from unstale.demo.servers import Postgres, Redis
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+databases = itertools.count()
+
+
+@pytest.fixture(autouse=True)
+def no_outside_settings(monkeypatch):
+    """A developer's own DATABASE_URL must never receive a test's writes."""
+    for name in list(os.environ):
+        if name.startswith("UNSTALE_") or name in ("DATABASE_URL", "REDIS_URL"):
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def redis_server():
+    with Redis() as server:
+        yield server
+
+
+@pytest.fixture
+def database_url(postgres):
+    name = f"test_{next(databases)}"
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+        admin.execute(f"create database {name}")
+        yield postgres.url(name)
+        admin.execute(f"drop database {name} with (force)")
+
+
+@pytest.fixture
+def db(database_url):
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        yield connection
+
+
+@pytest.fixture
+def redis_url(redis_server):
+    with redis.Redis.from_url(redis_server.url()) as client:
+        client.flushall()
+    return redis_server.url()

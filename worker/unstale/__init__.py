@@ -1,0 +1,1 @@
+"""A page cache for Postgres-backed sites that keeps itself fresh."""

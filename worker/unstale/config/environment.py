@@ -1,0 +1,23 @@
+"""What differs between deployments, or holds a password, comes from the environment."""
+
+import os
+
+from unstale.errors import MapError
+
+
+def database_url() -> str:
+    return _url("DATABASE_URL", "postgresql://user@localhost/site")
+
+
+def redis_url() -> str:
+    return _url("REDIS_URL", "redis://localhost:6379")
+
+
+def release() -> str:
+    return os.environ.get("UNSTALE_RELEASE", "")
+
+
+def _url(name: str, example: str) -> str:
+    if url := os.environ.get(f"UNSTALE_{name}") or os.environ.get(name):
+        return url
+    raise MapError(f"{name} is not set. Set it, or UNSTALE_{name}, to a URL such as {example}")

@@ -1,0 +1,191 @@
+"""Reads `unstale.toml`, and says what is wrong with it."""
+
+import os
+import re
+import tomllib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+from ipaddress import ip_network
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+
+from unstale.config.map import Map, Record, Route
+from unstale.config.patterns import parse_pattern
+from unstale.errors import MapError
+from unstale.tags import digest
+
+MAX_BYTES = 4_000_000
+ANALYTICS_COOKIES = (
+    *("_ga", "_ga_*", "_gid", "_gat", "_gat_*", "_gac_*", "_gcl_*", "__utm*", "__gads", "__gpi"),
+    *("_fbp", "_fbc", "_hj*", "_pk_*", "_clck", "_clsk", "_uetsid", "_uetvid", "_ttp", "__cf_bm"),
+)
+CLICK_IDS = (
+    *("utm_*", "gclid", "gclsrc", "gad_source", "gbraid", "wbraid", "dclid", "srsltid", "_ga", "_gl"),
+    *("fbclid", "msclkid", "twclid", "ttclid", "igshid", "yclid", "mc_cid", "mc_eid"),
+)
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_TOKEN = re.compile(r"[!#$%&'+.^_`|~0-9A-Za-z-]+")
+
+
+class _RouteKeys(msgspec.Struct):
+    reads: tuple[str, ...] | None = None
+    ttl: str = "1d"
+    on_change: Literal["delete", "render"] = "delete"
+    query: dict[str, str | int | float | bool] = {}
+    vary: tuple[str, ...] = ()
+    vary_cookies: tuple[str, ...] = ()
+    record: bool = False
+    accept: tuple[str, ...] = ()
+
+
+class _RecordKeys(msgspec.Struct):
+    tables: tuple[str, ...] = ("public.*",)
+    ignore: tuple[str, ...] = ()
+    recompute: tuple[str, ...] = ()
+
+
+class _MapKeys(msgspec.Struct):
+    namespace: str = ""
+    origin: str | None = None
+    max_staleness: str = "30s"
+    reads: tuple[str, ...] = ()
+    routes: dict[str, Any] = {}
+    record: dict[str, Any] = {}
+    ignore_cookies: tuple[str, ...] = ANALYTICS_COOKIES
+    ignore_query: tuple[str, ...] = CLICK_IDS
+    trusted_proxies: tuple[str, ...] = ()
+    replicas: tuple[str, ...] = ()
+
+
+Keys = TypeVar("Keys", bound=msgspec.Struct)
+
+
+def load_map(path: str | os.PathLike[str] | None = None) -> Map:
+    path = Path(path or os.environ.get("UNSTALE_CONFIG") or "unstale.toml")
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            text = file.read(MAX_BYTES + 1)
+    except FileNotFoundError:
+        hint = "Name the map with --config or UNSTALE_CONFIG, or write one with `unstale init`"
+        raise MapError(f"{path}: no such file. {hint}") from None
+    except OSError as error:
+        raise MapError(f"{path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise MapError(f"{path}: the file is not UTF-8. Save it as UTF-8") from None
+    return parse_map(text, str(path))
+
+
+def parse_map(text: str, source: str = "unstale.toml") -> Map:
+    with _within(source):
+        if len(text) > MAX_BYTES:
+            raise ValueError(f"the map is longer than {MAX_BYTES:,} characters")
+        keys = _convert(tomllib.loads(text), _MapKeys)
+        if not re.fullmatch(r"[a-z0-9_]{0,30}", keys.namespace):
+            raise ValueError("namespace takes up to 30 lower-case letters, digits and underscores")
+        if not keys.routes:
+            raise ValueError('the map has no routes. Add one, such as [routes."/blog/{slug}"]')
+        if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in keys.replicas):
+            raise ValueError('replicas names environment variables that hold URLs: ["REPLICA_URL"]')
+        with _within("[record]"):
+            record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
+        with _within("trusted_proxies"):
+            proxies = tuple(ip_network(network, strict=False) for network in keys.trusted_proxies)
+        with _within("max_staleness"):
+            max_staleness = None if keys.max_staleness == "off" else _duration(keys.max_staleness)
+        return Map(
+            source=source,
+            namespace=keys.namespace,
+            origin=_origin(keys.origin) if keys.origin is not None else None,
+            max_staleness=max_staleness,
+            reads=keys.reads,
+            routes=_routes(keys, record),
+            record=record,
+            ignore_cookies=keys.ignore_cookies,
+            ignore_query=keys.ignore_query,
+            trusted_proxies=proxies,
+            replicas=keys.replicas,
+        )
+
+
+def _routes(keys: _MapKeys, record: Record) -> tuple[Route, ...]:
+    routes: dict[str, Route] = {}
+    for text, table in keys.routes.items():
+        with _within(f'route "{text}"'):
+            route = _route(text, _convert(table, _RouteKeys), keys, record)
+            if (twin := routes.setdefault(route.pattern.regex.pattern, route)) is not route:
+                raise ValueError(f'it matches the same URLs as "{twin.pattern}"')
+            if route.on_change == "render" and not keys.origin:
+                raise ValueError('on_change = "render" needs `origin`, the address of the site itself')
+    return tuple(routes.values())
+
+
+def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Route:
+    pattern = parse_pattern(text)
+    if keys.reads is None and not keys.record and not shared.reads:
+        raise ValueError("it needs `reads` or `record = true`. A page that reads nothing has reads = []")
+    if clash := keys.query.keys() & set(pattern.params):
+        raise ValueError(f'"{clash.pop()}" is both in the path and in `query`')
+    for name in (*keys.vary, *keys.vary_cookies):
+        if not _TOKEN.fullmatch(name):
+            raise ValueError(f'"{name}" is not the name of a header or a cookie')
+    with _within("ttl"):
+        ttl = _duration(keys.ttl)
+    definition = (text, keys, shared.reads, shared.ignore_cookies, record if keys.record else None)
+    return Route(
+        pattern=pattern,
+        reads=keys.reads or (),
+        ttl=ttl,
+        on_change=keys.on_change,
+        query={name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in keys.query.items()},
+        vary=tuple(name.lower() for name in keys.vary),
+        vary_cookies=keys.vary_cookies,
+        record=keys.record,
+        accept=frozenset(keys.accept),
+        id=digest(msgspec.json.encode(definition, order="deterministic").decode(), 16),
+    )
+
+
+def _origin(url: str) -> str:
+    with _within("origin"):
+        parts = urlsplit(url.rstrip("/"))
+        extra = parts.path or parts.query or parts.fragment or parts.username
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or extra:
+            raise ValueError('give a scheme, a host and a port alone, such as "http://127.0.0.1:8000"')
+        return parts.geturl()
+
+
+def _duration(text: str) -> float:
+    found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*", text)
+    if not found:
+        raise ValueError(f'"{text}" is not a duration such as "30s", "15m", "12h" or "7d"')
+    seconds = float(found[1]) * _SECONDS[found[2]]
+    if not 1 <= seconds <= 3650 * _SECONDS["d"]:
+        raise ValueError(f'"{text}" is not between "1s" and "3650d"')
+    return seconds
+
+
+def _convert(table: object, kind: type[Keys]) -> Keys:
+    known = kind.__struct_fields__
+    for key in table if isinstance(table, dict) else ():
+        if key in known:
+            continue
+        if kind is not _MapKeys and key in _MapKeys.__struct_fields__:
+            raise ValueError(f'unknown key "{key}". It belongs at the top of the file, above every [table]')
+        close = get_close_matches(key, known, n=1)
+        hint = f'Did you mean "{close[0]}"?' if close else f"The keys are {', '.join(known)}"
+        raise ValueError(f'unknown key "{key}". {hint}')
+    return msgspec.convert(table, kind)
+
+
+@contextmanager
+def _within(place: str) -> Iterator[None]:
+    try:
+        yield
+    except RecursionError:
+        raise MapError(f"{place}: nested too deeply") from None
+    except (ValueError, MapError) as error:
+        raise MapError(f"{place}: {str(error).replace('`$.', '`')}") from None

@@ -1,0 +1,68 @@
+"""The map as the rest of the package sees it: checked, with its defaults filled in."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from ipaddress import IPv4Network, IPv6Network
+from typing import Literal
+
+from unstale.config.patterns import Pattern, Router
+from unstale.tags import Tag, digest
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    pattern: Pattern
+    reads: tuple[str, ...]
+    ttl: float
+    on_change: Literal["delete", "render"]
+    query: Mapping[str, str]  # the query-string parameters that the SQL uses, with their defaults
+    vary: tuple[str, ...]  # header names, in lower case
+    vary_cookies: tuple[str, ...]
+    record: bool
+    accept: frozenset[str]  # functions that the route may call although they cannot be tracked
+    id: str  # a digest of all that decides what its pages hold and depend on
+
+    @property
+    def params(self) -> tuple[str, ...]:
+        return (*self.pattern.params, *self.query)
+
+    @cached_property
+    def tag(self) -> Tag:
+        """The wide tag of all its pages."""
+        return digest(self.pattern.text)
+
+
+@dataclass(frozen=True)
+class Record:
+    tables: tuple[str, ...]  # where to install triggers; `*` is a wildcard
+    ignore: tuple[str, ...]  # tables and columns that no page shows
+    recompute: tuple[str, ...]  # key prefixes in the framework's cache that a recorded render must miss
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    source: str  # the file's name, for messages
+    namespace: str
+    origin: str | None
+    max_staleness: float | None  # None is "off"
+    reads: tuple[str, ...]  # what every page reads
+    routes: tuple[Route, ...]
+    record: Record
+    ignore_cookies: tuple[str, ...]  # `*` is a wildcard
+    ignore_query: tuple[str, ...]  # likewise
+    trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
+    replicas: tuple[str, ...]  # names of environment variables that hold their URLs
+
+    @property
+    def name(self) -> str:
+        """Our schema in Postgres, and our keys' prefix in Redis."""
+        return f"unstale_{self.namespace}" if self.namespace else "unstale"
+
+    def match(self, path: str) -> tuple[Route, dict[str, str]] | None:
+        """The most specific route for a percent-decoded path, with the path's parameters."""
+        return self._router.match(path)
+
+    @cached_property
+    def _router(self) -> Router[Route]:
+        return Router({route.pattern: route for route in self.routes})

@@ -1,0 +1,157 @@
+"""Private Postgres and Redis servers on loopback, each in a folder of its own."""
+
+import os
+import pwd
+import shutil
+import signal
+import socket
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import psycopg
+import redis
+from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
+
+from unstale.errors import Problem
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port: int = probe.getsockname()[1]
+        return port
+
+
+def postgres_folder() -> Path:
+    """The folder that holds `postgres`, `initdb` and `psql`."""
+    if on_path := shutil.which("initdb"):
+        return Path(on_path).resolve().parent
+    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
+    if debian:
+        return debian[-1].parent
+    raise Problem("no Postgres server program found")
+
+
+def redis_program() -> str:
+    if found := shutil.which("valkey-server") or shutil.which("redis-server"):
+        return found
+    raise Problem("no Redis server program found")
+
+
+class Server:
+    """A child process with a port and a folder. Leaving the `with` block removes all three."""
+
+    stop_signal = signal.SIGTERM
+    process: subprocess.Popen[bytes]
+
+    def __init__(self) -> None:
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="unstale-"))
+        self.identity: dict[str, Any] = {}
+
+    def command(self) -> list[str]:
+        raise NotImplementedError
+
+    def ping(self) -> None:
+        raise NotImplementedError
+
+    def start(self) -> None:
+        log = self.folder / "server.log"
+        with log.open("ab") as output:
+            # Its own session keeps Ctrl-C from stopping the server before its clients.
+            self.process = subprocess.Popen(
+                self.command(),
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=output,
+                start_new_session=True,
+                **self.identity,
+            )
+        for attempt in Retrying(
+            retry=retry_if_exception_type((psycopg.OperationalError, redis.RedisError, OSError)),
+            stop=stop_after_delay(60),
+            wait=wait_fixed(0.02),
+            reraise=True,
+        ):
+            with attempt:
+                if self.process.poll() is not None:
+                    raise Problem(f"{self.command()[0]} did not start:\n{log.read_text()}")
+                self.ping()
+
+    def stop(self, how: signal.Signals | None = None) -> None:
+        self.process.send_signal(how or self.stop_signal)
+        self.process.send_signal(signal.SIGCONT)
+        self.process.wait()
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if hasattr(self, "process"):
+            self.stop()
+        shutil.rmtree(self.folder)
+
+
+class Postgres(Server):
+    stop_signal = signal.SIGINT  # fast shutdown
+
+    def __init__(self, **settings: object) -> None:
+        self.programs = postgres_folder()
+        super().__init__()
+        self.data = self.folder / "data"
+        self.settings = {"fsync": "off", "listen_addresses": "127.0.0.1", "unix_socket_directories": ""}
+        self.settings |= {name: str(value) for name, value in settings.items()}
+        if os.geteuid() == 0:  # Postgres refuses to run as root
+            nobody = pwd.getpwnam("nobody")
+            self.identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
+            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+
+    def url(self, database: str = "postgres", user: str = "postgres") -> str:
+        return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
+
+    def run(self, program: str, *arguments: str) -> None:
+        """Run one of Postgres's own programs as the server's user."""
+        command = [str(self.programs / program), *arguments]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self.identity)
+        if done.returncode:
+            raise Problem(f"{program} failed:\n{done.stderr}")
+
+    def start(self) -> None:
+        if not self.data.exists():
+            self.run("initdb", "-D", str(self.data), "-Upostgres", "-Atrust", "-EUTF8", "--locale=C", "-N")
+        super().start()
+
+    def command(self) -> list[str]:
+        settings = [f"--{name}={value}" for name, value in self.settings.items()]
+        return [str(self.programs / "postgres"), "-D", str(self.data), "-p", str(self.port), *settings]
+
+    def ping(self) -> None:
+        psycopg.connect(self.url(), connect_timeout=2).close()
+
+
+class Redis(Server):
+    stop_signal = signal.SIGKILL  # nothing in it is worth saving
+
+    def __init__(self, arguments: Sequence[str] = ()) -> None:
+        self.program = redis_program()
+        super().__init__()
+        self.arguments = list(arguments)
+
+    def url(self) -> str:
+        return f"redis://127.0.0.1:{self.port}"
+
+    def command(self) -> list[str]:
+        return [self.program, "--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self.arguments]
+
+    def ping(self) -> None:
+        with redis.Redis.from_url(self.url()) as client:
+            client.ping()

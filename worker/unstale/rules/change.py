@@ -1,0 +1,34 @@
+"""What the rules ask of capture, and what capture gives back.
+
+A table's name is always schema-qualified and quoted as `format('%I.%I')` does: `public.posts`.
+A partition's changes carry the name of the table that is watched.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+# Captured values as the type's output function wrote them: UTC, ISO dates, hex bytea. None is NULL.
+Row = Mapping[str, str | None]
+
+
+@dataclass(frozen=True)
+class Watch:
+    """What the trigger on one table looks at."""
+
+    table: str
+    # An update is logged if one of these changes. None is every column, later ones too, but `ignored`.
+    watched: frozenset[str] | None
+    # The columns whose old and new values are logged. They count as watched.
+    captured: frozenset[str] = frozenset()
+    ignored: frozenset[str] = frozenset()
+
+
+class Change(NamedTuple):
+    old: Row | None  # None for an insert
+    new: Row | None  # None for a delete
+    changed: frozenset[str] | None  # None for an insert, a delete, or when it is not known
+
+
+# By table. None stands for "any row may have changed".
+Changes = Mapping[str, Sequence[Change] | None]
