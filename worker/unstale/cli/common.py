@@ -1,0 +1,32 @@
+"""What all commands share: the map option and the terminal."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+import msgspec
+from rich.console import Console
+
+from unstale.config import load_map
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+# Routes, URLs and SQL are users' text, so nothing is read as markup. Style with rich.text.Text.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def map_option(command: Command) -> Command:
+    """Passes the loaded map as `config`."""
+    return click.option(
+        "--config",
+        metavar="FILE",
+        help="The map. Default: $UNSTALE_CONFIG, or ./unstale.toml.",
+        callback=lambda _context, _option, path: load_map(path),
+    )(command)
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def print_json(value: object) -> None:
+    click.echo(msgspec.json.format(msgspec.json.encode(value, order="deterministic")))
