@@ -1,0 +1,328 @@
+import asyncio
+import signal
+
+import pytest
+import redis
+
+from tests.waiting import eventually
+from unstale.config import parse_map
+from unstale.demo.servers import Redis
+from unstale.store import inbox, pages, queue, survey
+from unstale.store.keys import Address, plan_id
+from unstale.store.link import AsyncLink, Link
+from unstale.store.operation import SHARDS, Unavailable
+from unstale.store.plans import Plan
+from unstale.store.purge import purge_address, purge_route
+from unstale.store.scripts import MAX_UNREAD, MAX_VARIANTS, PAGES_PER_CALL
+from unstale.store.session import Refused, Session, sweep
+
+POSTS, WARM = parse_map(
+    """
+    origin = "http://127.0.0.1:1"
+    routes."/posts/{id}" = { reads = [] }
+    routes."/warm/{id}" = { reads = [], on_change = "render" }
+    """
+).routes
+PLANS = {plan_id(route.id): Plan(wide=(route.tag,)) for route in (POSTS, WARM)}
+ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
+
+
+def post(number, host="site", variant="", route=POSTS):
+    return Address(route, host, f"/posts/{number}", variant)
+
+
+class Cache:
+    def __init__(self, url):
+        self.link = Link(url, "unstale", timeout=5, cooldown=0)
+        self.run = self.link.run
+        self.redis = redis.Redis.from_url(url)
+        (self.shard,) = self.link.perform(SHARDS)
+        self.open(None)
+
+    def open(self, position, identity="db", **options):
+        self.session = Session(self.link, self.shard, identity, position, **options)
+        self.publish(PLANS)
+        self.session.confirm(self.session.now(), 600)
+        return self.session.flushed
+
+    def publish(self, plans):
+        list(self.session.publish(plans))
+
+    def invalidate(self, *tags):
+        return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
+
+    def lease(self, address):
+        return self.run(pages.lease(address))
+
+    def store(self, lease, *tags, ttl=600, **options):
+        return self.run(pages.store(lease, tags, b"re quest", b"content", ttl=ttl, **options))
+
+    def put(self, address, *tags, **options):
+        assert self.store(self.lease(address), *tags, **options)
+
+    def has(self, address):
+        return self.run(pages.get(address)) is not None
+
+    def sweep(self):
+        cursor, cleared = self.run(sweep(self.shard, b""))
+        while cursor or cleared:
+            cursor, cleared = self.run(sweep(self.shard, cursor))
+
+
+@pytest.fixture
+def cache(redis_url):
+    return Cache(redis_url)
+
+
+def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
+    async def get():
+        link = AsyncLink(redis_url, "unstale", timeout=5)
+        page = await link.run(pages.get(post(1)))
+        await link.close()
+        return page
+
+    cache.put(post(1), ONE)
+    page = asyncio.run(get())
+    assert (page.request, bytes(page.content), page.unread) == (b"re quest", b"content", False)
+    assert cache.redis.exists("unstale:{0}:site/posts/1")
+
+
+def test_a_tag_drops_its_pages_and_a_wide_tag_those_of_its_rule(cache):
+    for number, tag in enumerate([ONE, TWO, OTHER_RULE]):
+        cache.put(post(number), tag)
+    assert cache.invalidate(ONE) == ["site/posts/0"]
+    assert cache.invalidate("ruleAA") == ["site/posts/1"]
+    assert [cache.has(post(number)) for number in range(3)] == [False, False, True]
+
+
+def test_a_wide_fan_out_goes_in_bounded_calls(cache):
+    for number in range(2 * PAGES_PER_CALL + 1):
+        cache.put(post(number), ONE)
+    cache.put(post("last"), TWO)
+    assert [len(step) for step in cache.session.invalidate([ONE, TWO])] == [PAGES_PER_CALL, PAGES_PER_CALL, 2]
+
+
+@pytest.mark.parametrize(
+    "meanwhile",
+    [
+        lambda cache: cache.invalidate(ONE),
+        lambda cache: cache.invalidate("ruleAA"),
+        lambda cache: cache.run(purge_address(post(1))),
+        lambda cache: cache.run(purge_route(POSTS)),
+        lambda cache: cache.run(purge_route(None)),
+        lambda cache: cache.open(None),
+        lambda cache: (cache.publish({}), cache.publish(PLANS)),
+        lambda cache: cache.redis.delete(cache.shard.key("seen")),
+    ],
+)
+def test_a_render_that_was_overtaken_is_not_stored(cache, meanwhile):
+    lease = cache.lease(post(1))
+    meanwhile(cache)
+    assert not cache.store(lease, ONE)
+
+
+def test_a_change_to_something_else_does_not_refuse_a_render(cache):
+    cache.invalidate(ONE)
+    lease = cache.lease(post(1))
+    cache.invalidate(TWO, OTHER_RULE)
+    assert cache.store(lease, ONE)
+
+
+def test_a_render_that_outlives_the_memory_of_invalidations_is_not_stored(cache):
+    seen = cache.shard.key("seen")
+    cache.redis.hset(cache.shard.state, mapping={"floor": 1, "stamp": 5, f"since:{plan_id(POSTS.id)}": 1})
+    lease = cache.lease(post(1))
+    cache.redis.zadd(seen, {ONE: 6})  # an invalidation in 1970
+    cache.sweep()
+    assert cache.redis.zscore(seen, ONE) is None
+    assert not cache.store(lease, ONE)
+
+
+def test_one_reader_renders_at_a_time(cache):
+    lease = cache.lease(post(1))
+    assert cache.lease(post(1)).reason == "busy"
+    cache.run(pages.release(lease))
+    cache.run(pages.mark_unstorable(cache.lease(post(1)), "it sets a cookie", 60))
+    assert cache.lease(post(1)) == ("unstorable", "it sets a cookie")
+
+
+def test_nothing_is_served_past_max_staleness_until_the_worker_confirms(cache):
+    cache.put(post(1))
+    cache.session.confirm(cache.session.now() - 31_000_000, 30)
+    assert not cache.has(post(1))
+    assert cache.lease(post(1)).reason == "unconfirmed"
+    cache.session.confirm(cache.session.now(), None)
+    assert cache.has(post(1))
+    assert cache.redis.ttl(cache.shard.live) == -1
+
+
+def test_a_new_worker_keeps_the_pages_and_fences_off_the_old_one(cache):
+    cache.put(post(1))
+    old = cache.session
+    committed = old.position
+    assert cache.open(committed) is None
+    assert cache.open(committed) is None  # the first successor died before it committed
+    assert cache.has(post(1))
+    with pytest.raises(Refused):
+        old.confirm(old.now(), 600)
+
+
+def test_a_shard_that_went_backwards_is_flushed(cache):
+    cache.put(post(1), ONE)
+    snapshot = {key: cache.redis.dump(key) for key in cache.redis.scan_iter()}
+    cache.invalidate(ONE)
+    for key, value in snapshot.items():
+        cache.redis.restore(key, 0, value, replace=True)
+    with pytest.raises(Refused):
+        cache.invalidate(TWO)
+    assert cache.open(cache.session.position) == "behind"
+    assert not cache.has(post(1))
+    cache.sweep()
+    assert not cache.redis.exists("unstale:{0}:site/posts/1")
+
+
+def test_another_database_is_a_flush(cache):
+    cache.put(post(1))
+    assert cache.open(cache.session.position, identity="restored") == "database"
+    assert not cache.has(post(1))
+
+
+@pytest.mark.parametrize("key", ["state", "index", "seen"])
+def test_an_evicted_key_is_a_flush(cache, key):
+    cache.put(post(1), ONE)
+    cache.redis.delete(cache.shard.key(key))
+    with pytest.raises(Refused):
+        cache.invalidate(ONE)
+    assert not cache.has(post(1))
+    assert cache.open(cache.session.position) == "lost"
+    assert not cache.has(post(1))
+
+
+def test_an_evicted_route_token_costs_no_page(cache):
+    cache.put(post(1))
+    cache.redis.delete(cache.shard.route_key(plan_id(POSTS.id)))
+    assert cache.lease(post(1)).reason == "stored"
+    assert cache.has(post(1))
+
+
+def test_a_changed_plan_drops_its_own_pages_only(cache):
+    cache.put(post(1))
+    cache.put(post(2, route=WARM))
+    cache.publish(PLANS | {plan_id(POSTS.id): Plan(refusal="no trigger on posts")})
+    assert cache.lease(post(1)) == ("untracked", "no trigger on posts")
+    cache.publish(PLANS)
+    assert (cache.has(post(1)), cache.has(post(2, route=WARM))) == (False, True)
+
+
+def test_a_worker_that_dies_while_retiring_a_plan_leaves_no_page_behind(cache):
+    shape = {"shape": Plan(wide=("ruleAA",))}
+    cache.publish(PLANS | shape)
+    for number in range(PAGES_PER_CALL + 1):
+        cache.put(post(number), ONE, shapes=["shape"])
+    next(cache.session.publish(PLANS))
+    cache.session = Session(cache.link, cache.shard, "db", cache.session.position)
+    cache.publish(PLANS | shape)
+    assert cache.run(survey.count_pages([POSTS])) == {POSTS: 0}
+    cache.put(post(1), ONE, shapes=["shape"])
+
+
+def test_a_plan_expires_only_after_its_pages(cache):
+    cache.publish(PLANS | {"used": Plan(), "unused": Plan()})
+    cache.put(post(1), shapes=["used"])
+    cache.session.expire(["used", "unused"], 0)
+    assert cache.session.plans.keys() == {*PLANS, "used"}
+    assert not cache.store(cache.lease(post(2)), shapes=["unused"])
+
+
+def test_a_page_is_not_stored_until_the_replicas_have_its_last_change(cache):
+    cache.open(cache.session.position, replicas=True)
+    catch_up = lambda: cache.run(cache.session.replayed(cache.run(cache.session.stamp())))  # noqa: E731
+    catch_up()
+    cache.invalidate(ONE)
+    assert not cache.store(cache.lease(post(1)), ONE)
+    cache.put(post(2), TWO)
+    catch_up()
+    cache.put(post(1), ONE)
+
+
+def test_the_index_shrinks_as_pages_expire(cache):
+    for number in range(PAGES_PER_CALL):
+        cache.put(post(number), ONE, TWO, ttl=0.001)
+    cache.put(post("kept"), ONE)
+    eventually(lambda: not cache.has(post(PAGES_PER_CALL - 1)))
+    cache.sweep()
+    assert cache.redis.zcard(cache.shard.index) == 3  # two tags and the sentinel
+    assert cache.invalidate(ONE) == ["site/posts/kept"]
+
+
+def test_a_purge_takes_every_variant_on_its_host(cache):
+    for address in (post(1), post(1, variant="he"), post(1, host="site2"), post(10)):
+        cache.put(address)
+    assert cache.run(purge_address(post(1))) == 2
+    assert cache.run(purge_address(post(1, host=""))) == 1
+    assert cache.run(survey.list_pages(cache.shard, POSTS)) == (["site/posts/10"], "")
+
+
+def test_variants_are_limited(cache):
+    for number in range(MAX_VARIANTS):
+        cache.put(post(1, variant=str(number)))
+    assert cache.lease(post(1, variant="more")).reason == "too-many-variants"
+
+
+def test_a_dropped_page_is_queued_and_a_later_change_outlives_the_claim(cache):
+    address = post(1, route=WARM)
+    cache.put(address, ONE)
+    cache.put(post(2), ONE)
+    cache.invalidate(ONE)
+    (job,) = eventually(lambda: cache.run(queue.claim(10, 60)))
+    assert (job.name, job.request, job.unread) == (address.name, b"re quest", 0)
+    assert cache.run(queue.claim(10, 60)) == []
+    cache.put(address, ONE)
+    cache.invalidate(ONE)
+    cache.run(queue.finish(job))
+    (job,) = eventually(lambda: cache.run(queue.claim(10, 60)))
+    cache.run(queue.postpone(job, 30))
+    cache.run(queue.finish(job))
+    assert cache.run(queue.length()) == 0
+
+
+def test_only_a_page_that_is_read_stays_warm(cache):
+    unread, read = post(1, route=WARM), post(2, route=WARM)
+    for address in (unread, read):
+        cache.put(address, ONE, unread=MAX_UNREAD)
+    assert cache.run(pages.get(read)).unread
+    cache.run(pages.mark_read(read))
+    cache.invalidate(ONE)
+    assert cache.run(queue.length()) == 1
+    assert [job.name for job in eventually(lambda: cache.run(queue.claim(10, 60)))] == [read.name]
+
+
+def test_the_inbox_skips_what_it_cannot_read(cache):
+    cache.redis.rpush(cache.shard.key("inbox"), b"\xff{")
+    cache.run(inbox.post(inbox.Shape("select 1")))
+    assert cache.run(inbox.receive(1)) == [inbox.Shape("select 1")]
+
+
+def test_a_full_redis_still_serves_and_invalidates():
+    with Redis() as server:
+        cache = Cache(server.url())
+        cache.put(post(1), ONE)
+        cache.put(post(2), TWO)
+        cache.redis.config_set("maxmemory", 1)
+        with pytest.raises(Unavailable, match="memory"):
+            cache.lease(post(3))
+        assert cache.open(cache.session.position) is None
+        assert cache.invalidate(ONE) == ["site/posts/1"]
+        assert cache.has(post(2))
+
+
+def test_after_a_time_out_calls_fail_without_reaching_redis():
+    with Redis() as server:
+        link = Link(server.url(), "unstale", timeout=1, cooldown=600)
+        assert link.run(pages.get(post(1))) is None
+        server.process.send_signal(signal.SIGSTOP)
+        with pytest.raises(Unavailable, match="Timeout"):
+            link.run(pages.get(post(1)))
+        server.process.send_signal(signal.SIGCONT)
+        with pytest.raises(Unavailable):
+            link.run(pages.get(post(1)))

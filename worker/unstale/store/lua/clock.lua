@@ -1,0 +1,2 @@
+-- A script, since a Cluster client cannot route TIME by key.
+return now()

@@ -1,0 +1,10 @@
+-- Renews a lease's lock, frees it, or leaves in its place the reason why the page cannot be stored.
+local lock = KEYS[7]
+local holder, value, milliseconds = unpack(ARGV)
+
+if redis.call('GET', lock) ~= holder then return end
+if value == '' then
+  redis.call('DEL', lock)
+else
+  redis.call('SET', lock, value, 'PX', milliseconds)
+end

@@ -1,0 +1,13 @@
+-- Replaces a plan, or with no plan removes it. With no token, its pages stay refused.
+local session, counter, id, plan, token = unpack(ARGV)
+counter = advance(session, counter)
+if not counter then return nil end
+
+redis.call('HDEL', state, 'plan:' .. id, 'token:' .. id, 'since:' .. id, 'needed:' .. id)
+redis.call('DEL', KEYS[7])
+if plan ~= '' then
+  local stamp = next_stamp()
+  redis.call('HSET', state, 'plan:' .. id, plan, 'since:' .. id, stamp, 'needed:' .. id, stamp)
+  if token ~= '' then redis.call('HSET', state, 'token:' .. id, token) end
+end
+return {counter}

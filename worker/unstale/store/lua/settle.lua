@@ -1,0 +1,10 @@
+-- Finishes or postpones a claimed render, unless a later change has queued it again.
+local job, claimed, milliseconds = unpack(ARGV)
+if tonumber(redis.call('ZSCORE', queue, job) or 0) ~= tonumber(claimed) then return 0 end
+if milliseconds == '' then
+  redis.call('ZREM', queue, job)
+  return 0
+end
+local due = now() + milliseconds * 1000
+redis.call('ZADD', queue, due, job)
+return due

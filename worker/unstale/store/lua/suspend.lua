@@ -1,0 +1,9 @@
+-- Stops a plan's pages from being served or stored. The plan itself stays until its pages are gone,
+-- so a worker that dies midway leaves the next one enough to finish.
+local session, counter, id = unpack(ARGV)
+counter = advance(session, counter)
+if not counter then return nil end
+
+redis.call('HDEL', state, 'token:' .. id, 'since:' .. id)
+redis.call('DEL', KEYS[7])
+return {counter}

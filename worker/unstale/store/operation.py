@@ -1,0 +1,33 @@
+"""An operation is a generator that yields what it needs done. It does no I/O itself, so the
+blocking link and the asynchronous one run the same code."""
+
+from collections.abc import Generator
+from typing import Any, NamedTuple, TypeVar
+
+from unstale.errors import Problem
+
+T = TypeVar("T")
+Argument = str | bytes | int | float
+
+
+class Call(NamedTuple):
+    """A Redis command. It is answered with the reply."""
+
+    command: tuple[Argument, ...]
+    source: str | None = None  # of the script, for a server that does not have it yet
+
+
+class Pause(NamedTuple):
+    seconds: float
+
+
+class Shards:
+    """Answered with the tuple of shards, which is known only once Redis has been reached."""
+
+
+SHARDS = Shards()
+Operation = Generator[Call | Pause | Shards, Any, T]
+
+
+class Unavailable(Problem):
+    """Redis cannot be reached, or refused. A link raises it inside the operation."""

@@ -1,0 +1,30 @@
+"""Dropping pages by hand. It needs no worker."""
+
+from unstale.config import Route
+from unstale.store.keys import Address, Shard
+from unstale.store.operation import SHARDS, Operation
+from unstale.store.scripts import script
+
+
+def purge_address(address: Address, *, render_again: bool = False) -> Operation[int]:
+    """Drops every variant of the address. With no host, on every host."""
+    prefix = address.tag + (address.host + address.target if address.host else "")
+    return (yield from _purge(address.shard((yield SHARDS)), prefix, render_again))
+
+
+def purge_route(route: Route | None) -> Operation[int]:
+    """Drops every page of the route, or with None every page."""
+    dropped = 0
+    for shard in (yield SHARDS):
+        dropped += yield from _purge(shard, route.tag if route else "", False)
+    return dropped
+
+
+def _purge(shard: Shard, prefix: str, render_again: bool) -> Operation[int]:
+    total, finished = 0, 0
+    while not finished:
+        _, finished, dropped = yield script(
+            "invalidate", shard, "", 0, shard.pages, int(render_again), prefix
+        )
+        total += len(dropped)
+    return total

@@ -1,0 +1,55 @@
+"""Loads the Lua files, and gives them the constants that they share with Python."""
+
+from functools import cache
+from hashlib import sha1
+from importlib.resources import files
+from struct import Struct
+
+from unstale.store.keys import Shard
+from unstale.store.operation import Argument, Call
+from unstale.tags import ID_LENGTH, TAG_LENGTH
+
+TOKEN_LENGTH = 8
+PAGES_PER_CALL = 200  # keeps every script near a millisecond
+MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
+MAX_VARIANTS = 64
+MAX_LEASE_SECONDS = 120
+MAX_REMEMBERED = 200_000
+MAX_INBOX = 1000
+
+# The shard's token, the route's, the address's tag, re-renders since the last read, the request's length.
+HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s{TAG_LENGTH}sBH")
+
+_CONSTANTS = {
+    "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c{TAG_LENGTH}BH'",
+    "HEADER_LENGTH": HEADER.size,
+    "UNREAD_OFFSET": 2 * TOKEN_LENGTH + TAG_LENGTH,
+    "ID_LENGTH": ID_LENGTH,
+    "TAG_LENGTH": TAG_LENGTH,
+    "PAGES_PER_CALL": PAGES_PER_CALL,
+    "MAX_UNREAD": MAX_UNREAD,
+    "MAX_VARIANTS": MAX_VARIANTS,
+    "MAX_LEASE": MAX_LEASE_SECONDS * 1_000_000,
+    "MAX_REMEMBERED": MAX_REMEMBERED,
+    "MAX_INBOX": MAX_INBOX,
+}
+# A full Redis refuses these before they start. All others must work however full it is.
+_NEED_MEMORY = ("lease", "store")
+
+
+def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] = ()) -> Call:
+    source, sha = _load(name)
+    return Call(("EVALSHA", sha, len(shard.keys) + len(keys), *shard.keys, *keys, *arguments), source)
+
+
+@cache
+def _load(name: str) -> tuple[str, str]:
+    folder = files(__package__) / "lua"
+    source = "\n".join(
+        [
+            "#!lua" if name in _NEED_MEMORY else "#!lua flags=allow-oom",
+            *(f"local {constant} = {value}" for constant, value in _CONSTANTS.items()),
+            *((folder / f"{part}.lua").read_text("utf-8") for part in ("prelude", name)),
+        ]
+    )
+    return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

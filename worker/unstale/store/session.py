@@ -1,0 +1,139 @@
+"""What the leading worker does to a shard: open it, publish plans, invalidate, confirm."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from secrets import token_urlsafe
+from typing import Any, NamedTuple
+
+import msgspec
+
+from unstale.store.inbox import clock
+from unstale.store.keys import FORMAT, Shard
+from unstale.store.link import Link
+from unstale.store.operation import Argument, Call, Operation, Unavailable
+from unstale.store.plans import Plan
+from unstale.store.scripts import PAGES_PER_CALL, TOKEN_LENGTH, script
+from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
+
+# The session and counter that Postgres keeps between batches.
+Position = tuple[str, int]
+
+
+class Refused(Unavailable):
+    """The shard is not where this session left it. A new session finds out why."""
+
+
+class Dropped(NamedTuple):
+    route: Tag  # the route's wide tag
+    cause: Tag  # the wide tag that it was found under
+    name: str
+
+
+class Session:
+    plans: dict[str, Plan]
+    _suspended: set[str]
+
+    def __init__(
+        self, link: Link, shard: Shard, identity: str, position: Position | None, *, replicas: bool = False
+    ) -> None:
+        self._link, self.shard = link, shard
+        self._id, self._counter = token_urlsafe(), 0
+        last_session, last_counter = position or ("", 0)
+        arguments = (self._id, f"{FORMAT} {identity}", last_session, last_counter, _token(), token_urlsafe())
+        cause = link.perform(script("open", shard, *arguments, int(replicas)))
+        # Why the shard was flushed, if it was: "new", "lost", "database" or "behind".
+        self.flushed: str | None = cause and cause.decode()
+        self._read_plans()
+
+    @property
+    def position(self) -> Position:
+        return self._id, self._counter
+
+    def now(self) -> int:
+        return self._link.run(clock(self.shard))
+
+    def invalidate(self, tags: Sequence[Tag]) -> Iterator[list[Dropped]]:
+        """Yields after each call to Redis, so that the caller can show that it is alive."""
+        done = 0
+        while done < len(tags):
+            finished, entries = self._call(
+                "invalidate", self.shard.pages, 1, *tags[done : done + PAGES_PER_CALL]
+            )
+            done += finished
+            texts = map(bytes.decode, entries)
+            yield [
+                Dropped(t[:ID_LENGTH], t[ID_LENGTH:TAG_LENGTH], t[ID_LENGTH + TAG_LENGTH :]) for t in texts
+            ]
+
+    def confirm(self, noted: int, max_staleness: float | None) -> None:
+        self._call(
+            "confirm", noted, "" if max_staleness is None else int(noted / 1000 + max_staleness * 1000)
+        )
+
+    def publish(self, plans: Mapping[str, Plan]) -> Iterator[list[Dropped]]:
+        """Makes these the shard's only plans. The pages of a plan that changes or goes are dropped."""
+        outdated = [id for id, plan in self.plans.items() if id in self._suspended or plans.get(id) != plan]
+        for id in outdated:
+            self._call("suspend", id, keys=(self.shard.route_key(id),))
+        yield from self.invalidate(list({tag for id in outdated for tag in self.plans[id].wide}))
+        for id in [*outdated, *(plans.keys() - self.plans.keys())]:
+            plan = plans.get(id)
+            encoded, token = (
+                msgspec.json.encode(plan) if plan else "",
+                _token() if plan and not plan.refusal else "",
+            )
+            self._call("publish", id, encoded, token, keys=(self.shard.route_key(id),))
+            yield []
+        self.plans, self._suspended = dict(plans), set()
+
+    def expire(self, ids: Sequence[str], idle_seconds: float) -> None:
+        """Removes those of the plans that no page has needed for that long."""
+        for start in range(0, len(ids), PAGES_PER_CALL):
+            (expired,) = self._call("expire", int(idle_seconds * 1e6), *ids[start : start + PAGES_PER_CALL])
+            for id in expired:
+                self.plans.pop(id.decode(), None)
+
+    def stamp(self) -> Operation[bytes]:
+        """That of the latest invalidation."""
+        found: bytes | None = yield Call(("HGET", self.shard.state, "stamp"))
+        return found or b"0"
+
+    def replayed(self, stamp: bytes) -> Operation[None]:
+        yield script("replayed", self.shard, self._id, stamp)
+
+    def _call(self, name: str, *arguments: Argument, keys: tuple[str, ...] = ()) -> list[Any]:
+        reply = self._link.perform(script(name, self.shard, self._id, self._counter, *arguments, keys=keys))
+        if reply is None:
+            raise Refused(f"Redis: {self.shard.name} has lost data, or has another worker")
+        self._counter = reply[0]
+        return list(reply[1:])
+
+    def _read_plans(self) -> None:
+        fields: dict[bytes, bytes] = {}
+        cursor = None
+        while cursor != 0:
+            cursor, found = self._link.perform(Call(("HSCAN", self.shard.state, cursor or 0, "COUNT", 200)))
+            fields |= found
+        self.plans = {
+            name.removeprefix(b"plan:").decode(): _read_plan(encoded)
+            for name, encoded in fields.items()
+            if name.startswith(b"plan:")
+        }
+        self._suspended = {id for id in self.plans if f"since:{id}".encode() not in fields}
+
+
+def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
+    """Returns the next cursor, which is empty after a whole pass, and how many entries went."""
+    cursor, cleared = yield script("sweep", shard, shard.pages, cursor)
+    return cursor, cleared
+
+
+def _read_plan(encoded: bytes) -> Plan:
+    try:
+        return msgspec.json.decode(encoded, type=Plan)
+    except msgspec.DecodeError:
+        # Of another format, so its pages went with the flush. It is only here to be removed.
+        return Plan()
+
+
+def _token() -> str:
+    return token_urlsafe()[:TOKEN_LENGTH]
