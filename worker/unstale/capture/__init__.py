@@ -1,0 +1,28 @@
+"""The Postgres side: migrations, triggers, the change log, its doorbell, and drift."""
+
+from unstale.capture.connection import Connection, connect, deadline
+from unstale.capture.doorbell import Doorbell
+from unstale.capture.installed import Installed, inspect
+from unstale.capture.installer import install, install_sql, uninstall, uninstall_sql
+from unstale.capture.log import Backlog, Batch, backlog, drain, tidy
+from unstale.capture.schema import identity, require_schema
+
+__all__ = [
+    "Backlog",
+    "Batch",
+    "Connection",
+    "Doorbell",
+    "Installed",
+    "backlog",
+    "connect",
+    "deadline",
+    "drain",
+    "identity",
+    "inspect",
+    "install",
+    "install_sql",
+    "require_schema",
+    "tidy",
+    "uninstall",
+    "uninstall_sql",
+]

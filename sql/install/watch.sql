@@ -1,0 +1,60 @@
+declare
+  outdated boolean := obj_description(to_regprocedure({{function_text}}), 'pg_proc')
+                      is distinct from {{description}};
+  members regclass[] := array(
+    with recursive tree(oid) as (
+      select {{table_text}}::regclass::oid
+      union
+      select inhrelid from pg_inherits join tree on inhparent = tree.oid
+    )
+    select oid from tree join pg_class using (oid) where relkind in ('r', 'p') and relpersistence <> 't'
+  );
+  touched boolean := outdated;
+  item record;
+begin
+  if outdated then
+    create or replace function {{function}} returns trigger language plpgsql security definer
+      {{settings}}
+    as {{source}};
+    comment on function {{function}} is {{description}};
+    -- Whoever adds a partition needs this right. Without USAGE on the schema it gives nothing else.
+    grant execute on function {{function}} to public;
+    -- It runs as its owner, who must be able to write the log whoever installs.
+    execute format('alter function %s owner to %s', {{function_text}},
+                   (select relowner::regrole from pg_class where oid = {{log_text}}::regclass));
+  end if;
+
+  -- Triggers are replaced along with their function, because only that waits for open writers.
+  for item in
+    select member, wanted.*
+    from unnest(members) with ordinality as tree(member, position)
+    join pg_class on pg_class.oid = member
+    cross join (values ({{row_trigger}}, 'insert or update or delete', 'row'),
+                       ({{truncate_trigger}}, 'truncate', 'statement')) as wanted(name, events, level)
+    left join pg_trigger on tgrelid = member and tgname = wanted.name
+    where outdated or tgenabled is distinct from 'A'
+    order by position
+  loop
+    -- A partition gets its row trigger from its parent.
+    if item.level = 'statement' or item.member = members[1]
+       or not (select relispartition from pg_class where oid = item.member) then
+      execute format('create or replace trigger %I after %s on %s for each %s execute function %s',
+                     item.name, item.events, item.member, item.level, {{function_text}});
+    end if;
+    -- ALWAYS also fires for logical replication and with session_replication_role = replica.
+    execute format('alter table %s enable always trigger %I', item.member, item.name);
+    touched := true;
+  end loop;
+  if touched then
+    raise info 'installed triggers on %', {{table_text}};
+  end if;
+
+  -- Triggers stay on a table that is renamed or detached.
+  for item in
+    select tgname, tgrelid::regclass from pg_trigger
+    where tgfoid = to_regprocedure({{function_text}}) and tgparentid = 0 and tgrelid <> all (members::oid[])
+  loop
+    execute format('drop trigger %I on %s', item.tgname, item.tgrelid);
+    raise info 'removed trigger % from %', item.tgname, item.tgrelid;
+  end loop;
+end;

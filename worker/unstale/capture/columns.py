@@ -1,0 +1,59 @@
+"""What capture needs to know of a table's columns."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from unstale.capture.connection import Connection, read
+from unstale.capture.templates import array, render
+
+DATES = "set datestyle = 'ISO, YMD'"
+ZONE = "set timezone = 'UTC'"
+FLOATS = "set extra_float_digits = 1"
+INTERVALS = "set intervalstyle = postgres"
+BYTES = "set bytea_output = hex"
+MONEY = "set lc_monetary from current"
+ALL_SETTINGS = frozenset({DATES, ZONE, FLOATS, INTERVALS, BYTES, MONEY})
+
+# By a type's output function: the writer's settings that would change its text. Pinning one costs every
+# write, so a trigger pins only those that its columns need.
+SETTINGS: dict[str, frozenset[str]] = {
+    **dict.fromkeys(("int2out", "int4out", "int8out", "numeric_out", "oidout", "boolout"), frozenset()),
+    **dict.fromkeys(("textout", "varcharout", "bpcharout", "nameout", "enum_out"), frozenset()),
+    **dict.fromkeys(("uuid_out", "json_out", "jsonb_out", "inet_out", "cidr_out", "time_out"), frozenset()),
+    "citextout": frozenset(),
+    "date_out": frozenset({DATES}),
+    "timestamp_out": frozenset({DATES}),
+    "timestamptz_out": frozenset({DATES, ZONE}),
+    "float4out": frozenset({FLOATS}),
+    "float8out": frozenset({FLOATS}),
+    "interval_out": frozenset({INTERVALS}),
+    "byteaout": frozenset({BYTES}),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    output: str  # its type's output function
+    virtual: bool  # computed when read, so triggers never see its value
+    keyed: bool  # part of an index or a foreign key
+
+    @property
+    def settings(self) -> frozenset[str]:
+        return SETTINGS.get(self.output, ALL_SETTINGS)
+
+
+@dataclass(frozen=True)
+class Relation:
+    kind: str  # pg_class.relkind
+    columns: dict[str, Column] = field(default_factory=dict)
+
+
+def describe(conn: Connection, names: Iterable[str]) -> dict[str, Relation]:
+    """Those of the relations that exist."""
+    found: dict[str, Relation] = {}
+    query = render("worker/columns.sql", "", names=array(names))
+    for name, kind, column, *facts in read(conn, f"set local jit = off; {query}"):
+        relation = found.setdefault(name, Relation(kind))
+        if column is not None:
+            relation.columns[column] = Column(*facts)
+    return found

@@ -1,0 +1,107 @@
+"""What is really installed, and what has happened to the tables that no trigger can see."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import msgspec
+
+from unstale.capture.columns import Relation, describe
+from unstale.capture.connection import Connection, read
+from unstale.capture.templates import array, identifier, render
+from unstale.capture.trigger import Trigger
+from unstale.rules.change import Watch
+
+
+@dataclass(frozen=True)
+class Seen:
+    """One relation, as the catalog had it."""
+
+    fingerprint: str
+    relation: Relation | None
+    trigger: Trigger | None
+    fault: str | None  # of the row trigger, on the table or on one of its partitions or children
+
+    @cached_property
+    def unflagged(self) -> frozenset[str]:
+        """Watched columns that the log has no flag for, such as those added since `install`."""
+        if not (self.relation and self.trigger) or self.trigger.ignored is None:
+            return frozenset()
+        return frozenset(self.relation.columns) - {*self.trigger.compared, *self.trigger.ignored}
+
+
+@dataclass(frozen=True)
+class Installed:
+    seen: Mapping[str, Seen]
+
+    @cached_property
+    def watches(self) -> Mapping[str, Watch]:
+        return {name: seen.trigger.watch for name, seen in self.seen.items() if seen.trigger}
+
+    @cached_property
+    def fingerprints(self) -> Mapping[str, str]:
+        """One changes when its relation may have changed in a way that fires no trigger."""
+        return {name: seen.fingerprint for name, seen in self.seen.items()}
+
+    def drift(self, needed: Watch) -> str | None:
+        """Why the log cannot be trusted to show the changes that `needed` asks for."""
+        table, seen = needed.table, self.seen.get(needed.table)
+        if seen and not seen.relation:
+            return f"{table} does not exist"
+        if seen and seen.relation and seen.relation.kind == "m":
+            return None
+        if not (seen and seen.relation and seen.trigger):
+            return f"{table} has no trigger"
+        reason = (
+            seen.fault or outgrown(seen.trigger, seen.relation) or gap(seen.trigger, seen.relation, needed)
+        )
+        return reason and f"{table}: {reason}"
+
+
+def outgrown(trigger: Trigger, relation: Relation) -> str | None:
+    """What migrations have done to the columns that the trigger names."""
+    for name in (*trigger.compared, *(trigger.ignored or ())):
+        if name not in relation.columns:
+            return f"column {identifier(name)} was renamed or dropped"
+    for name in trigger.compared:
+        column = relation.columns[name]
+        if column.virtual or (name in trigger.captured and not column.settings <= set(trigger.settings)):
+            return f"column {identifier(name)} has changed its type"
+    return None
+
+
+def gap(trigger: Trigger, relation: Relation, needed: Watch) -> str | None:
+    if needed.watched is not None:
+        wanted = needed.watched | needed.captured
+    elif trigger.ignored is None:
+        return "the trigger watches only some columns, and all are needed"
+    else:
+        wanted = frozenset(relation.columns) - needed.ignored | needed.captured
+    if trigger.ignored is None:
+        missed = wanted - set(trigger.compared)
+    elif any(relation.columns[name].virtual for name in wanted & relation.columns.keys()):
+        missed = frozenset(trigger.ignored)  # it may be computed from any of them
+    else:
+        missed = wanted & set(trigger.ignored)
+    return f"the trigger does not watch column {identifier(min(missed))}" if missed else None
+
+
+# The last look at each database and schema. Columns are read again only when a fingerprint moves.
+_last: dict[tuple[str, int, str, str], Installed] = {}
+
+
+def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installed:
+    """Looks at `relations` and at every table that has our triggers. It locks none of them."""
+    query = render("worker/inspect.sql", schema, names=array(sorted(set(relations))))
+    # The planner overrates recursive queries, and compiling this one takes far longer than running it.
+    rows = read(conn, f"set local jit = off; {query}")
+    key = conn.info.host, conn.info.port, conn.info.dbname, schema
+    known = _last[key].seen if key in _last else {}
+    seen = {name: known[name] for name, mark, *_ in rows if name in known and known[name].fingerprint == mark}
+    if moved := [row for row in rows if row[0] not in seen]:
+        described = describe(conn, [row[0] for row in moved])
+        for name, fingerprint, description, fault in moved:
+            trigger = msgspec.json.decode(description, type=Trigger) if description else None
+            seen[name] = Seen(fingerprint, described.get(name), trigger, fault)
+    _last[key] = installed = Installed(seen)
+    return installed

@@ -1,0 +1,174 @@
+"""Installing and uninstalling, as steps that we run or print.
+
+A step is one DO statement. It looks at the database that it runs in and does only what is missing, so a
+script made from one database works on another, and a second run locks nothing.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from textwrap import indent
+
+import psycopg
+from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random
+
+from unstale.capture.columns import describe
+from unstale.capture.connection import Connection
+from unstale.capture.schema import LATEST, MIGRATIONS, require_primary
+from unstale.capture.templates import array, dollar_quoted, identifier, literal, lock_key, render, template
+from unstale.capture.trigger import function_name, plan, watch_sql
+from unstale.errors import Problem
+from unstale.rules.change import Watch
+
+ATTEMPTS = 8
+BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+
+HEADER = """\
+-- Made by `unstale {command} --sql`. It is safe to run again.
+-- Run it with `psql -v ON_ERROR_STOP=1 -f FILE`, or one step at a time. Do not wrap it in a transaction:
+-- holding several tables at once can deadlock the application."""
+
+
+@dataclass(frozen=True)
+class Step:
+    table: str  # what it locks
+    block: str  # PL/pgSQL
+
+    @property
+    def statement(self) -> str:
+        return f"do {dollar_quoted(self.block, 'step')};"
+
+
+@dataclass(frozen=True)
+class Steps:
+    schema: str
+    attempts: int  # a script retries by itself; when we run the steps, tenacity does
+
+    def transaction(self, work: str) -> str:
+        return render(
+            "install/transaction.sql",
+            self.schema,
+            work=work,
+            attempts=self.attempts,
+            install_lock=lock_key(self.schema, "install"),
+        )
+
+    def step(self, table: str, work: str) -> Step:
+        return Step(table, f"begin\n{self.transaction(work)}\nend")
+
+    def migrate(self) -> Iterator[Step]:
+        for number, name in MIGRATIONS.items():
+            migration = indent(render(f"migrations/{name}.sql", self.schema), "  ")
+            values = {"number": number, "name": literal(name), "latest": LATEST, "migration": migration}
+            yield self.step(f"{self.schema}.log", render("install/migrate.sql", self.schema, **values))
+
+    def watch(self, conn: Connection, watches: Mapping[str, Watch]) -> Iterator[Step]:
+        relations = describe(conn, watches)
+        for table, watch in sorted(watches.items()):
+            if table not in relations:
+                raise Problem(f"table {table} does not exist")
+            if relations[table].kind == "m":  # it takes no trigger; its fingerprint shows each refresh
+                continue
+            if relations[table].kind not in ("r", "p"):
+                raise Problem(f"{table} is not an ordinary table, so no trigger can see its changes")
+            yield self.step(table, watch_sql(self.schema, plan(watch, relations[table])))
+
+    def unwatch(self, table: str, unwanted: str) -> Step:
+        transaction = indent(
+            self.transaction(indent(template("install/drop_function.sql"), " " * 4)), " " * 4
+        )
+        return Step(
+            table, render("install/unwatch.sql", self.schema, unwanted=unwanted, transaction=transaction)
+        )
+
+    def unwatch_others(self, kept: Iterable[str]) -> Step:
+        functions = sorted(function_name(self.schema, table) for table in kept)
+        return self.unwatch("", f"proname <> all ({array(functions)})")
+
+    def unwatch_each_other(self, conn: Connection, kept: Iterable[str]) -> Iterator[Step]:
+        """The same a table at a time, so that a failure can name it."""
+        functions = {function_name(self.schema, table) for table in kept}
+        for function, table in conn.execute(
+            """select proname, coalesce(obj_description(oid, 'pg_proc')::json ->> 'table', proname)
+            from pg_proc where pronamespace = to_regnamespace(%s) and starts_with(proname, 'capture_')
+            order by 2""",
+            [identifier(self.schema)],
+        ).fetchall():
+            if function not in functions:
+                yield self.unwatch(table, f"proname = {literal(function)}")
+
+    def drop_schema(self) -> Step:
+        return self.step(f"{self.schema}.log", render("install/drop_schema.sql", self.schema))
+
+
+def install(conn: Connection, schema: str, watches: Mapping[str, Watch]) -> list[str]:
+    """Brings the schema and the triggers in line with `watches`, and returns what it did."""
+    require_primary(conn)
+    steps = Steps(schema, attempts=1)
+    return run(
+        conn, [*steps.migrate(), *steps.watch(conn, watches), *steps.unwatch_each_other(conn, watches)]
+    )
+
+
+def uninstall(conn: Connection, schema: str) -> list[str]:
+    require_primary(conn)
+    steps = Steps(schema, attempts=1)
+    return run(conn, [*steps.unwatch_each_other(conn, ()), steps.drop_schema()])
+
+
+def install_sql(conn: Connection, schema: str, watches: Mapping[str, Watch]) -> str:
+    """`conn` is only asked for the tables' columns."""
+    steps = Steps(schema, ATTEMPTS)
+    return script("install", [*steps.migrate(), *steps.watch(conn, watches), steps.unwatch_others(watches)])
+
+
+def uninstall_sql(schema: str) -> str:
+    steps = Steps(schema, ATTEMPTS)
+    return script("uninstall", [steps.unwatch_others(()), steps.drop_schema()])
+
+
+def script(command: str, steps: list[Step]) -> str:
+    return "\n\n-- step\n".join([HEADER.format(command=command), *(step.statement for step in steps)]) + "\n"
+
+
+def run(conn: Connection, steps: list[Step]) -> list[str]:
+    done: list[str] = []
+    for step in steps:
+        try:
+            done += Retrying(
+                retry=retry_if_exception_type(BUSY),
+                stop=stop_after_attempt(ATTEMPTS),
+                wait=wait_random(0.1, 0.4),
+                reraise=True,
+            )(run_once, conn, step)
+        except BUSY:
+            holders = [row[0] for row in conn.execute(template("install/blockers.sql"), [step.table])]
+            raise Problem(
+                f"could not lock {step.table}: it is in use by {'; '.join(holders) or 'other sessions'}."
+                " Run this again when that has finished"
+            ) from None
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise Problem(
+                f"{error.diag.message_primary}. The installer's role must own the watched tables,"
+                " and own our schema or be allowed to create it"
+            ) from None
+        except (psycopg.errors.RaiseException, psycopg.errors.DependentObjectsStillExist) as error:
+            raise Problem(
+                ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
+            ) from None
+    return done
+
+
+def run_once(conn: Connection, step: Step) -> list[str]:
+    done: list[str] = []
+
+    def note(notice: psycopg.errors.Diagnostic) -> None:
+        if notice.severity_nonlocalized == "INFO" and notice.message_primary:
+            done.append(notice.message_primary)
+
+    conn.add_notice_handler(note)
+    try:
+        # After waiting for another installer, a step must see what that one did.
+        conn.execute(f"set transaction isolation level read committed; {step.statement}")
+    finally:
+        conn.remove_notice_handler(note)
+    return done

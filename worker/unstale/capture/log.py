@@ -1,0 +1,133 @@
+"""Draining the change log, and keeping it small."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
+from typing import NamedTuple
+
+import msgspec
+
+from unstale.capture.connection import Connection, read
+from unstale.capture.installed import Installed, Seen
+from unstale.capture.templates import array, identifier, literal, render
+from unstale.rules.change import Change, Changes
+
+CHUNK = 5_000  # rows
+WINDOW = 1_024  # the pages of the log that one statement looks at
+HUGE = 100_000  # with more rows than this waiting, a table is dropped whole
+KEPT_BYTES = 1 << 20  # a log up to this size keeps its space, to use it again
+
+Values = list[str | None] | None
+Entry = tuple[str, str, str | None, Values, Values]  # table, version, changed, before, after
+decode = msgspec.json.Decoder(list[Entry]).decode
+
+
+@dataclass(frozen=True)
+class Batch:
+    changes: Changes
+    oldest: datetime  # when its first change was written, by Postgres's clock
+
+
+class Backlog(NamedTuple):
+    rows: int  # exact up to HUGE, and estimated beyond
+    age: float  # of the oldest change, in seconds; 0 if there is none
+
+
+def drain(conn: Connection, schema: str, installed: Installed) -> Iterator[Batch]:
+    """Deletes and yields every change that the caller's REPEATABLE READ transaction sees.
+
+    The log has no index, so it is walked by position. A window is scanned again until it is empty, which
+    relies on no order of rows and is still linear in the log's size.
+    """
+    start, counted = 0, False
+    while True:
+        [(size, oldest, payload)] = conn.execute(take_sql(schema, start)).fetchall()
+        entries = decode(payload) if payload else []
+        if entries:
+            yield Batch(changes_of(entries, installed), datetime.fromtimestamp(oldest, UTC))
+        if len(entries) < CHUNK:
+            start += WINDOW
+            if start >= size:
+                return
+        elif not counted:
+            counted = True
+            yield from collapse(
+                conn, schema, range(start, size, WINDOW), Counter(map(itemgetter(0), entries))
+            )
+
+
+def pages(start: int) -> str:
+    return f"ctid >= '({start},0)' and ctid < '({start + WINDOW},0)'"
+
+
+@lru_cache(maxsize=16)
+def take_sql(schema: str, start: int) -> bytes:
+    return render("worker/take.sql", schema, pages=pages(start), limit=CHUNK).encode()
+
+
+def collapse(conn: Connection, schema: str, windows: range, counts: Counter[str]) -> Iterator[Batch]:
+    """Reports the tables with a huge backlog as a whole, and discards their rows unread."""
+    log = f"{identifier(schema)}.log"
+    oldest: defaultdict[str, list[float]] = defaultdict(list)
+    for start in windows:
+        for table, count, first in conn.execute(
+            f"select relation, count(*), extract(epoch from min(at))::float8 from {log}"
+            f" where {pages(start)} group by relation"
+        ):
+            counts[table] += count
+            oldest[table].append(first)
+    if huge := [table for table, count in counts.items() if count > HUGE]:
+        yield Batch(dict.fromkeys(huge), datetime.fromtimestamp(min(min(oldest[t]) for t in huge), UTC))
+        for start in windows:
+            conn.execute(f"delete from {log} where {pages(start)} and relation = any ({array(huge)})")
+
+
+def changes_of(entries: list[Entry], installed: Installed) -> Changes:
+    by_table: defaultdict[str, list[Entry]] = defaultdict(list)
+    for table, run in groupby(entries, itemgetter(0)):
+        by_table[table] += run
+    return {table: read_entries(found, installed.seen.get(table)) for table, found in by_table.items()}
+
+
+def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None:
+    if not (seen and (trigger := seen.trigger)):
+        return None
+    changed: dict[str | None, frozenset[str] | None] = {None: None}
+    changes = []
+    for _, version, flags, before, after in entries:
+        if version != trigger.version or (before is None and after is None):
+            return None
+        if flags not in changed:
+            flagged = {name for name, flag in zip(trigger.compared, flags or "", strict=True) if flag == "t"}
+            # With no flag set, it was a column that the trigger has no name for.
+            changed[flags] = seen.unflagged | flagged if flagged else None
+        old = None if before is None else dict(zip(trigger.captured, before, strict=True))
+        new = None if after is None else dict(zip(trigger.captured, after, strict=True))
+        changes.append(Change(old, new, changed[flags]))
+    return changes
+
+
+def backlog(conn: Connection, schema: str) -> Backlog:
+    log = f"{identifier(schema)}.log"
+    [(rows, age, sampled, size)] = read(
+        conn,
+        f"""select count(*), coalesce(extract(epoch from clock_timestamp() - min(at)), 0)::float8,
+                   count(distinct (ctid::text::point)[0]) * current_setting('block_size')::integer,
+                   pg_relation_size({literal(log)})
+        from (select ctid, at from {log} limit {HUGE}) as sample""",
+    )
+    return Backlog(rows if rows < HUGE else rows * size // sampled, max(age, 0.0))
+
+
+def tidy(conn: Connection, schema: str) -> None:
+    """Frees drained rows. Only the log's owner may; for any other role, this is left to autovacuum.
+
+    Giving space back takes a lock that VACUUM never queues for, and lets go of when a writer waits.
+    """
+    log = f"{identifier(schema)}.log"
+    [(large,)] = read(conn, f"select pg_total_relation_size({literal(log)}) > {KEPT_BYTES}")
+    conn.execute(f"vacuum (skip_locked, truncate {large}) {log}")

@@ -1,0 +1,129 @@
+"""Turns a Watch into the SQL of its trigger.
+
+Each watched name has a function and triggers of its own, and they log under that name. So a partition
+whose root is watched too logs under both, and the worker never has to work out who belongs to whom.
+"""
+
+import msgspec
+
+from unstale.capture.columns import Relation
+from unstale.capture.templates import dollar_quoted, identifier, literal, lock_key, render, short_hash
+from unstale.errors import Problem
+from unstale.rules.change import Watch
+
+MAX_BYTES = 16_000  # of captured values in one change; beyond it, the whole table counts as changed
+BULK_ROWS = 60_000  # a transaction that writes more rows of a table logs it as a whole...
+BULK_GRACE = 500  # ...after this many
+
+
+class Trigger(msgspec.Struct, frozen=True):
+    """How to read what a trigger logs. It is kept as the comment on the trigger's function."""
+
+    table: str
+    compared: tuple[str, ...]  # the order of the log's `changed` flags
+    captured: tuple[str, ...]  # the order of the log's values
+    ignored: tuple[str, ...] | None  # if not None, all other columns are watched, later ones too
+    settings: tuple[str, ...]
+    version: str = ""
+
+    @property
+    def watch(self) -> Watch:
+        watched = frozenset(self.compared) if self.ignored is None else None
+        return Watch(self.table, watched, frozenset(self.captured), frozenset(self.ignored or ()))
+
+
+def plan(watch: Watch, relation: Relation) -> Trigger:
+    columns = relation.columns
+    named = watch.captured | (watch.watched or set())
+    if missing := named - columns.keys():
+        raise Problem(f"{watch.table} has no column {identifier(min(missing))}")
+    virtual = {name for name, column in columns.items() if column.virtual}
+    ignored = (watch.ignored & columns.keys()) - watch.captured
+    watched = columns.keys() - ignored if watch.watched is None else set(named)
+    open_ended = watch.watched is None
+    if watched & virtual:  # any other column may be what it is computed from
+        watched, ignored, open_ended = set(columns), frozenset(), True
+    captured = watch.captured - virtual
+    return Trigger(
+        table=watch.table,
+        compared=tuple(sorted(watched - virtual)),
+        captured=tuple(sorted(captured)),
+        ignored=tuple(sorted(ignored - virtual)) if open_ended else None,
+        settings=tuple(sorted({setting for name in captured for setting in columns[name].settings})),
+    )
+
+
+def function_name(schema: str, table: str) -> str:
+    return f"capture_{short_hash(schema, table)}"
+
+
+def watch_sql(schema: str, trigger: Trigger) -> str:
+    """A PL/pgSQL block that installs the trigger, and does nothing where it is already in order."""
+    version = short_hash(source(schema, trigger), repr(trigger))
+    trigger = msgspec.structs.replace(trigger, version=version)
+    function = f"{identifier(schema)}.{function_name(schema, trigger.table)}()"
+    prefix = f"{schema[:40]}_{short_hash(schema, trigger.table)}"
+    return render(
+        "install/watch.sql",
+        schema,
+        table_text=literal(trigger.table),
+        function=function,
+        function_text=literal(function),
+        description=literal(msgspec.json.encode(trigger).decode()),
+        settings=" ".join(("set search_path = pg_catalog, pg_temp", *trigger.settings)),
+        source=dollar_quoted(source(schema, trigger), "capture"),
+        row_trigger=literal(f"{prefix}_rows"),
+        truncate_trigger=literal(f"{prefix}_truncate"),
+    )
+
+
+def source(schema: str, trigger: Trigger) -> str:
+    changed, before, after = flags(trigger), values(trigger, "old"), values(trigger, "new")
+    replanned = (
+        f"select case when $3 = 'UPDATE' then {changed} end, case when $3 <> 'INSERT' then {before} end,"
+        f" case when $3 <> 'DELETE' then {after} end from (select ($1).*) as old, (select ($2).*) as new"
+    )
+    return render(
+        "install/capture.sql",
+        schema,
+        table_text=literal(trigger.table),
+        version=literal(trigger.version),
+        skip_unchanged=skip_unchanged(trigger),
+        changed=changed,
+        before=before,
+        after=after,
+        replanned=literal(replanned),
+        columns_are_listed=str(trigger.ignored is None).lower(),
+        max_bytes=MAX_BYTES,
+        bulk_counter=literal(f"unstale.{function_name(schema, trigger.table)}"),
+        bulk_rows=BULK_ROWS,
+        bulk_grace=BULK_GRACE,
+        doorbell_lock=lock_key(schema, "doorbell"),
+    )
+
+
+def row(record: str, *columns: str) -> str:
+    return f"row({', '.join(f'{record}.{identifier(name)}' for name in columns)})"
+
+
+def skip_unchanged(trigger: Trigger) -> str:
+    """Rows are compared by their bytes. Equality fails for json, and misses 1.0 to 1.00 or a to A."""
+    if trigger.ignored is None:
+        lines, old, new = [], row("old", *trigger.compared), row("new", *trigger.compared)
+    else:
+        lines = [f"new.{name} := old.{name};" for name in map(identifier, trigger.ignored)]
+        old, new = "old", "new"
+    lines += [f"if record_image_eq({old}, {new}) then", "  return null;", "end if;"]
+    return "\n".join(" " * 8 + line for line in lines)
+
+
+def flags(trigger: Trigger) -> str:
+    tests = [f"record_image_ne({row('old', name)}, {row('new', name)})" for name in trigger.compared]
+    return f"concat(variadic array[{', '.join(tests)}]::boolean[])"
+
+
+def values(trigger: Trigger, record: str) -> str:
+    """concat calls the type's output function. A cast could run a user's function as the trigger's owner."""
+    fields = [f"{record}.{identifier(name)}" for name in trigger.captured]
+    texts = [f"case when {field} is distinct from null then concat({field}) end" for field in fields]
+    return f"array[{', '.join(texts)}]::text[]"
