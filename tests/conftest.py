@@ -58,3 +58,26 @@ def redis_url(redis_server):
     with redis.Redis.from_url(redis_server.url()) as client:
         client.flushall()
     return redis_server.url()
+
+
+@pytest.fixture
+def deploy(tmp_path, database_url, redis_url):
+    """Creates a schema, installs a map and starts a worker. By default, on the shared servers."""
+    sites = []
+
+    def deploy(schema, map_text, *, database_url=database_url, redis_url=redis_url, worker=True):
+        from tests.harness import Site
+
+        folder = tmp_path / f"site{len(sites)}"
+        folder.mkdir()
+        sites.append(site := Site(folder, database_url, redis_url))
+        site.execute(schema)
+        site.use_map(map_text)
+        site.install()
+        if worker:
+            site.start_worker()
+        return site
+
+    yield deploy
+    for site in sites:
+        site.close()

@@ -30,3 +30,17 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 
 def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value, order="deterministic")))
+
+
+def listen_option(default: str, help: str) -> Callable[[Command], Command]:
+    """Passes a host and a port as `listen`."""
+
+    def parse(_context: click.Context, _option: click.Parameter, text: str) -> tuple[str, int]:
+        host, colon, port = text.rpartition(":")
+        if not (colon and port.isdecimal() and int(port) < 65536):
+            raise click.BadParameter(f'"{text}" is not HOST:PORT, such as {default}')
+        return host.strip("[]") or "127.0.0.1", int(port)
+
+    return click.option(
+        "--listen", default=default, show_default=True, metavar="HOST:PORT", callback=parse, help=help
+    )

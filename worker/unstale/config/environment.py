@@ -21,3 +21,9 @@ def _url(name: str, example: str) -> str:
     if url := os.environ.get(f"UNSTALE_{name}") or os.environ.get(name):
         return url
     raise MapError(f"{name} is not set. Set it, or UNSTALE_{name}, to a URL such as {example}")
+
+
+def replica_urls(names: tuple[str, ...]) -> dict[str, str]:
+    if missing := [name for name in names if not os.environ.get(name)]:
+        raise MapError(f"{missing[0]} is not set. The map names it in `replicas`")
+    return {name: os.environ[name] for name in names}

@@ -1,0 +1,1 @@
+"""The worker: the cycle, leadership, re-rendering, audit and metrics."""

@@ -1,0 +1,3 @@
+from unstale.cli import main
+
+main(prog_name="unstale")

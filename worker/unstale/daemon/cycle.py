@@ -1,0 +1,179 @@
+"""One batch: take the changes from the log, drop their pages, commit.
+
+The log's rows go in the transaction that commits after Redis has answered, so every change is
+applied at least once, with no cursor.
+"""
+
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from datetime import datetime
+from threading import Event
+
+import psycopg
+
+from unstale import capture
+from unstale.capture import Connection
+from unstale.config import Map, Route
+from unstale.daemon.leadership import Leadership, read_state
+from unstale.daemon.metrics import Metrics
+from unstale.daemon.tracker import Tracker
+from unstale.errors import Problem
+from unstale.rules import Hit
+from unstale.rules.change import Changes
+from unstale.store.link import Link
+from unstale.store.operation import SHARDS
+from unstale.store.session import Dropped, Session
+
+log = logging.getLogger("unstale")
+
+# Is given some changes, or none for the passing of time, and the names of the pages that they dropped.
+Observer = Callable[[Changes, list[str]], None]
+
+QUICK_SECONDS = 5  # for a statement that has no reason to be slow
+SLOW_SECONDS = 60  # for a step of many statements, which each have a time-out of their own
+TIDY_ROWS = 2_000
+FLUSH_CAUSES = {
+    "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
+    "behind": "Redis has gone back in time, by a failover or a restore",
+    "database": "Postgres has restarted, failed over or been restored",
+}
+
+
+class Cycle:
+    """Lasts as long as one connection and one lead."""
+
+    def __init__(
+        self,
+        config: Map,
+        conn: Connection,
+        link: Link,
+        leadership: Leadership,
+        tracker: Tracker,
+        metrics: Metrics,
+        observer: Observer | None,
+    ) -> None:
+        self._config, self._conn, self._leadership, self._tracker = config, conn, leadership, tracker
+        self._metrics, self._observer = metrics, observer
+        self._patterns = {route.tag: route.pattern.text for route in config.routes}
+        self._began: float | None = None
+        self._untidy_rows = 0
+        self._drift: dict[Route, str] | None = None
+        self.untidy = Event()
+
+        with capture.deadline(conn, QUICK_SECONDS):
+            self._identity = capture.identity(conn, config.name)
+            state = read_state(conn, config.name)
+        self._clock, self.report = state.clock, state.report
+        self.sessions = [
+            Session(
+                link, shard, self._identity, state.positions.get(shard.name), replicas=bool(config.replicas)
+            )
+            for shard in link.perform(SHARDS)
+        ]
+        for cause, count in Counter(session.flushed for session in self.sessions).items():
+            if cause in FLUSH_CAUSES:
+                log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])
+                metrics.flushes.labels(cause).inc(count)
+
+    def run(self, tick: bool) -> None:
+        """A tick also checks the catalog and the clock, and then confirms the cache. The first run is one."""
+        conn = self._conn
+        # Before the snapshot, so that the snapshot holds all that was committed by this time.
+        noted = [session.now() for session in self.sessions] if tick else []
+        with capture.deadline(conn, QUICK_SECONDS):
+            now = self._leadership.begin(conn)
+        began = self._began = time.monotonic()
+        if tick:
+            self._check_catalog()
+        for batch, hits in self._drain():
+            self._apply(batch.changes, hits)
+            self.report.lag = max(0, (now - batch.oldest).total_seconds() + time.monotonic() - began)
+            self._metrics.lag.observe(self.report.lag)
+        if tick:
+            self._pass_time(now)
+            for session, moment in zip(self.sessions, noted, strict=True):
+                session.confirm(moment, self._config.max_staleness)
+        self._began = None
+        with capture.deadline(conn, QUICK_SECONDS):
+            positions = {session.shard.name: session.position for session in self.sessions}
+            self._leadership.commit(conn, positions, self.report if tick else None)
+        if self._untidy_rows >= TIDY_ROWS:
+            self._untidy_rows = 0
+            self.untidy.set()
+
+    def show_life(self, stop: Event) -> None:
+        """Postgres ends a transaction that is silent for long, and a wide fan-out is all work in Redis."""
+        while not stop.wait(0.5):
+            if (began := self._began) and time.monotonic() - began > 0.5:
+                with suppress(psycopg.Error):  # the cycle meets the same error, and knows what to do
+                    self._conn.execute("select")
+
+    def _check_catalog(self) -> None:
+        conn, schema = self._conn, self._config.name
+        with capture.deadline(conn, QUICK_SECONDS):
+            capture.require_schema(conn, schema)
+            # A pooler keeps our connection open across a restart.
+            if capture.identity(conn, schema) != self._identity:
+                raise Problem(FLUSH_CAUSES["database"])
+        with capture.deadline(conn, SLOW_SECONDS):
+            changed = self._tracker.refresh(conn)
+        if changed or self._drift is None:
+            plans = self._tracker.plans
+            for session in self.sessions:
+                for dropped in session.publish(plans):
+                    self._count(dropped)
+            self._tell_drift()
+
+    def _tell_drift(self) -> None:
+        before, self._drift = self._drift or {}, self._tracker.drift
+        for route in self._config.routes:
+            reason = self._drift.get(route)
+            self._metrics.drift.labels(route.pattern.text).set(bool(reason))
+            if reason and reason != before.get(route):
+                log.warning("%s is not cached: %s", route.pattern, reason)
+            elif route in before and not reason:
+                log.info("%s is cached again", route.pattern)
+
+    def _drain(self) -> Iterator[tuple[capture.Batch, list[Hit]]]:
+        batches = capture.drain(self._conn, self._config.name, self._tracker.installed)
+        while True:
+            with capture.deadline(self._conn, SLOW_SECONDS):
+                if not (batch := next(batches, None)):
+                    return
+                hits = self._tracker.rules.apply(self._conn, batch.changes)
+            for table, changes in batch.changes.items():
+                self._metrics.changes.labels(table).inc(len(changes) if changes else 1)
+                self._untidy_rows += len(changes) if changes else TIDY_ROWS
+            yield batch, hits
+
+    def _pass_time(self, now: datetime) -> None:
+        with capture.deadline(self._conn, SLOW_SECONDS):
+            hits = self._tracker.rules.tick(self._conn, self._clock or now)
+        self._clock = now
+        if hits:
+            self._apply({}, hits)
+
+    def _apply(self, changes: Changes, hits: list[Hit]) -> None:
+        tags = list({tag for hit in hits for tag in hit.tags})
+        causes: Counter[str] = Counter()
+        names: list[str] = []
+        for session in self.sessions:
+            for dropped in session.invalidate(tags):
+                self._count(dropped)
+                causes.update(page.cause for page in dropped)
+                if self._observer:
+                    names += (page.name for page in dropped)
+        for hit in hits:
+            if pages := causes.pop(hit.rule.id, 0):
+                self.report.count_drops(hit.rule.table, hit.columns, pages)
+            if hit.widened:
+                self._metrics.widenings.labels(hit.rule.table, hit.widened).inc()
+        if self._observer:
+            self._observer(changes, names)
+
+    def _count(self, dropped: Iterable[Dropped]) -> None:
+        for route, pages in Counter(page.route for page in dropped).items():
+            self._metrics.dropped.labels(self._patterns.get(route, "(removed)")).inc(pages)

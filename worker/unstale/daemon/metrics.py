@@ -1,0 +1,43 @@
+"""The worker's metrics. Labels hold only routes, tables and fixed words, so their number is bounded."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+
+_SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self.registry = registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, namespace="unstale", registry=registry)
+
+        def gauge(name: str, meaning: str, *labels: str) -> Gauge:
+            return Gauge(name, meaning, labels, namespace="unstale", registry=registry)
+
+        self.leader = gauge("leader", "1 if this worker leads, 0 if not.")
+        self.ready = gauge("ready", "1 if this worker is caught up, or standing by.")
+        self.confirmed = gauge(
+            "last_confirmed_timestamp_seconds", "When this worker last confirmed the cache to readers."
+        )
+        self.lag = Histogram(
+            "unstale_invalidation_lag_seconds",
+            "From the oldest write of a batch until its pages are gone.",
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.backlog_rows = gauge("backlog_rows", "Changes that wait in the log.")
+        self.backlog_age = gauge("backlog_age_seconds", "Age of the oldest change in the log.")
+        self.replica_wait = gauge(
+            "replica_wait_seconds", "How long the worker has waited for a read replica."
+        )
+        self.drift = gauge(
+            "route_drift", "1 while a route is not cached for want of a trigger or table.", "route"
+        )
+        self.changes = counter("changes", "Row changes applied. A whole table counts as one.", "table")
+        self.dropped = counter("pages_dropped", "Pages deleted from the cache.", "route")
+        self.renders = counter("renders", "Pages that the worker rendered again.", "route", "outcome")
+        self.widenings = counter("widenings", "Times that a rule dropped all its pages.", "table", "cause")
+        self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")
+        self.reconnects = counter("reconnects", "Times that a task failed and started over.", "task")

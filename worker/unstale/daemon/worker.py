@@ -1,0 +1,192 @@
+"""The daemon's life: connect, stand by, lead, and start over after any failure."""
+
+import logging
+import socket
+import time
+from contextlib import closing, suppress
+from functools import partial
+from queue import SimpleQueue
+from threading import Event
+
+import psycopg
+
+from unstale import capture
+from unstale.capture import Connection
+from unstale.config import Map
+from unstale.config.environment import replica_urls
+from unstale.daemon import chores
+from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
+from unstale.daemon.leadership import Deposed, Leadership
+from unstale.daemon.metrics import Metrics
+from unstale.daemon.tasks import Fatal, Task, beside, describe, persist
+from unstale.daemon.tracker import Tracker
+from unstale.errors import MapError, Problem
+from unstale.rules import compile_map
+from unstale.store import inbox
+from unstale.store.link import Link
+
+log = logging.getLogger("unstale")
+
+TICK_SECONDS = 0.5
+STANDBY_SECONDS = 0.25
+READY_SECONDS = 5
+REDIS_TIMEOUT = 2
+# libpq gives no code for a failed login. These are faults of the set-up, and no outage.
+LOGIN_FAULTS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf")
+
+
+class Worker:
+    def __init__(
+        self, config: Map, database_url: str, redis_url: str, observer: Observer | None = None
+    ) -> None:
+        self.metrics = Metrics()
+        self.metrics.ready.set_function(lambda: self.readiness()[0])
+        self._config, self._database_url, self._redis_url = config, database_url, redis_url
+        self._replicas = replica_urls(config.replicas)
+        self._observer = observer
+        self._link = Link(redis_url, config.name, timeout=REDIS_TIMEOUT, cooldown=0)
+        self._leadership, self._tracker = Leadership(config.name), Tracker(config)
+        self._tick_seconds = min(TICK_SECONDS, (config.max_staleness or TICK_SECONDS * 4) / 4)
+        self._stop = Event()
+        self._messages: SimpleQueue[inbox.Message] = SimpleQueue()
+        self._waker, self._woken = socket.socketpair()
+        self._waker.setblocking(False)
+        self._woken.setblocking(False)
+        self._set_up = False
+        self._state = "starting", 0.0  # and until when that counts as ready
+
+    def run(self) -> None:
+        """Returns after `stop`. Raises at once if the set-up is wrong, and for no failure after that."""
+        try:
+            with closing(self._link), self._waker, self._woken, beside(self._shared_tasks(), self.metrics):
+                persist("cycle", self._serve, self._stop, self.metrics)
+        except Fatal as fatal:
+            raise fatal.args[0] from None
+
+    def stop(self) -> None:
+        self._stop.set()
+        self._wake()
+
+    def readiness(self) -> tuple[bool, str]:
+        state, until = self._state
+        if until and time.monotonic() > until:
+            return False, "behind"
+        return bool(until), state
+
+    def _serve(self, stop: Event) -> None:
+        try:
+            with closing(self._connect()) as conn:
+                while not stop.is_set():
+                    with capture.deadline(conn, QUICK_SECONDS):
+                        leading = self._leadership.claim(conn)
+                    if leading:
+                        self._lead(conn)
+                    else:
+                        self._be("standing by", time.monotonic())
+                        stop.wait(STANDBY_SECONDS)
+        except Exception as error:
+            self._state = describe(error), 0.0
+            raise
+
+    def _connect(self) -> Connection:
+        conn = None
+        try:
+            conn = capture.connect(self._database_url)
+            with capture.deadline(conn, QUICK_SECONDS):
+                capture.require_schema(conn, self._config.name)
+            if not self._set_up:
+                compiled = compile_map(conn, self._config).values()
+                if errors := dict.fromkeys(str(found) for found in compiled if isinstance(found, MapError)):
+                    raise MapError("\n".join(errors))
+        except (Problem, psycopg.Error) as error:
+            if conn:
+                conn.close()
+            if not self._set_up and (
+                isinstance(error, Problem) or any(s in str(error) for s in LOGIN_FAULTS)
+            ):
+                raise Fatal(error) from None
+            raise
+        self._set_up = True
+        return conn
+
+    def _lead(self, conn: Connection) -> None:
+        config = self._config
+        try:
+            cycle = Cycle(
+                config, conn, self._link, self._leadership, self._tracker, self.metrics, self._observer
+            )
+            self.metrics.leader.set(1)
+            with (
+                beside(self._leader_tasks(cycle), self.metrics),
+                capture.Doorbell(self._database_url, config.name) as doorbell,
+            ):
+                cycle.report.polling = doorbell.reason
+                if doorbell.reason:
+                    log.info("polling for changes: %s", doorbell.reason)
+                self._loop(cycle, doorbell)
+        except Deposed as error:
+            log.warning("%s", error)
+        finally:
+            self.metrics.leader.set(0)
+            self.metrics.drift.clear()
+            # So that a standby need not wait for the term to end.
+            with suppress(psycopg.Error), capture.deadline(conn, 1):
+                self._leadership.resign(conn)
+
+    def _loop(self, cycle: Cycle, doorbell: capture.Doorbell) -> None:
+        next_tick = 0.0
+        while not self._stop.is_set():
+            began = time.monotonic()
+            tick = self._read_messages() or began >= next_tick
+            cycle.run(tick)
+            if tick:
+                next_tick = began + self._tick_seconds
+                self.metrics.confirmed.set(time.time() - (time.monotonic() - began))
+                self._be("caught up", began)
+            doorbell.wait(max(0, next_tick - time.monotonic()), self._woken)
+
+    def _read_messages(self) -> bool:
+        with suppress(BlockingIOError):
+            self._woken.recv(4096)
+        messages = [self._messages.get() for _ in range(self._messages.qsize())]
+        return bool(messages)
+
+    def _be(self, state: str, since: float) -> None:
+        if state != self._state[0]:
+            log.info("%s", state)
+        self._state = state, since + min(READY_SECONDS, self._config.max_staleness or READY_SECONDS)
+
+    def _shared_tasks(self) -> dict[str, Task]:
+        """Those of every worker, leading or not."""
+        return {"backlog": self._measure_backlog}
+
+    def _leader_tasks(self, cycle: Cycle) -> dict[str, Task]:
+        url, link = self._database_url, self._link
+        tasks: dict[str, Task] = {
+            "heartbeat": cycle.show_life,
+            "inbox": self._listen,
+            "sweeper": partial(chores.sweep_index, link),
+            "vacuum": partial(chores.tidy_log, url, self._config.name, cycle.untidy),
+        }
+        if self._replicas:
+            tasks["replicas"] = partial(
+                chores.follow_replicas, url, self._replicas, link, cycle.sessions, self.metrics
+            )
+        return tasks
+
+    def _measure_backlog(self, stop: Event) -> None:
+        # A fault in the set-up is the cycle's to report.
+        while not self._set_up:
+            if stop.wait(0.1):
+                return
+        chores.measure_backlog(self._database_url, self._config.name, self.metrics, stop)
+
+    def _listen(self, stop: Event) -> None:
+        while not stop.is_set():
+            for message in self._link.run(inbox.receive(0.2)):
+                self._messages.put(message)
+                self._wake()
+
+    def _wake(self) -> None:
+        with suppress(OSError):  # full, so it is awake already; or closed
+            self._waker.send(b"!")
