@@ -3,18 +3,51 @@
 A tag is a rule's id followed by a digest of parameter values. The id alone is the rule's *wide*
 tag: invalidating it drops every page that carries any tag of that rule. A collision of digests
 drops a page too many, never one too few.
+
+Readers and the worker spell values with the same function, `canonical`. Its one duty is that values
+which SQL calls equal get one spelling. Unequal values may share one.
 """
 
+import re
+import unicodedata
 from base64 import urlsafe_b64encode
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
+from enum import Enum
 from hashlib import blake2b
+from itertools import product
+from math import prod
+from typing import Literal
+from uuid import UUID
 
 import msgspec
 
 Tag = str
+Kind = Literal["int", "numeric", "text", "padded", "folded", "prefix", "uuid", "bool", "date"]
 
 ID_LENGTH = 6
 TAG_LENGTH = 2 * ID_LENGTH
+MAX_VALUES = 200  # a page with more values than this for one rule takes its "any" tag
+DEEP = "deep"  # the step of a page that reaches past the last one
+# The lengths at which a LIKE prefix is tagged. Tree paths usually grow four characters a level.
+PREFIX_LENGTHS = (0, 1, 2, 3, *range(4, 49, 4))
+
+_NUMBER = re.compile(r" *(?:\+|(-))?([0-9]{1,100})(?:\.([0-9]{0,100}))? *")
+_UUID = re.compile(r"[0-9a-f]{32}")
+_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
+_LIKE_PREFIX = re.compile(r"(?:[^%_\\]|\\.){0,48}", re.DOTALL)
+_BOOLEANS = dict.fromkeys(("t", "true", "yes", "on", "1"), "t") | dict.fromkeys(
+    ("f", "false", "no", "off", "0"), "f"
+)
+# The Python types, beside str, whose str() is what Postgres would be given.
+_NATIVE: Mapping[Kind, tuple[type, ...]] = {
+    "int": (int, Decimal),
+    "numeric": (int, Decimal),
+    "uuid": (UUID,),
+    "bool": (bool,),
+    "date": (date,),
+}
 
 
 def digest(text: str, length: int = ID_LENGTH) -> str:
@@ -22,12 +55,118 @@ def digest(text: str, length: int = ID_LENGTH) -> str:
     return urlsafe_b64encode(hashed)[:length].decode()
 
 
-class Recipe(msgspec.Struct, frozen=True):
+class Part(msgspec.Struct, frozen=True, omit_defaults=True):
+    """One value in a tag: that of any of these parameters."""
+
+    kind: Kind
+    params: tuple[str, ...]
+    array: bool = False  # the SQL reads the parameter as an array, so a string is not one value
+
+
+class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
     """How a page's parameters make its tags for one rule."""
 
     rule: str
+    parts: tuple[Part, ...] = ()
+    # For a list whose LIMIT or OFFSET has a parameter. `depth` is their sum, as terms that are each a
+    # number times some parameters. The page is tagged with the first of `steps` that is as deep.
+    depth: tuple[tuple[int, tuple[str, ...]], ...] = ()
+    steps: tuple[int, ...] = ()
+
+
+def tag(rule: str, values: Sequence[str]) -> Tag:
+    return rule + digest("\0".join(values))
+
+
+def any_tag(rule: str) -> Tag:
+    """For pages whose values are not known. The worker adds it to every hit of the rule."""
+    return rule + "*" * (TAG_LENGTH - ID_LENGTH)
 
 
 def page_tags(recipes: Iterable[Recipe], params: Mapping[str, object]) -> set[Tag]:
     """The tags of a page, each TAG_LENGTH long."""
-    return {recipe.rule + digest("") for recipe in recipes}
+    tags: set[Tag] = set()
+    for recipe in recipes:
+        choices = [_choices(part, params) for part in recipe.parts]
+        if recipe.steps:
+            choices.append({_step(recipe, params)})
+        if 0 < prod(map(len, choices)) <= MAX_VALUES:
+            tags.update(tag(recipe.rule, values) for values in product(*choices))
+        else:
+            tags.add(any_tag(recipe.rule))
+    return tags
+
+
+def canonical(kind: Kind, text: str) -> str | None:
+    """The one spelling of a value, or None if only Postgres could tell it."""
+    match kind:
+        case "text" | "prefix":
+            return text
+        case "int" | "numeric":
+            if not (number := _NUMBER.fullmatch(text)):
+                return None
+            whole, fraction = number[2].lstrip("0"), (number[3] or "").rstrip("0")
+            if fraction and kind == "int":  # a cast would round it
+                return None
+            return f"{number[1] or ''}{whole}.{fraction}" if whole or fraction else "0"
+        case "padded":
+            return text.rstrip(" ")
+        case "folded":
+            return _fold(text)
+        case "uuid":
+            digits = text.lower().strip("{}").replace("-", "")
+            return digits if _UUID.fullmatch(digits) else None
+        case "bool":
+            return _BOOLEANS.get(text.lower())
+        case "date":
+            return text if _DATE.fullmatch(text) else None
+
+
+def _fold(text: str) -> str | None:
+    """Coarser than lower() and upper() are in any locale, Turkish and Lithuanian included."""
+    if text.isascii():
+        return text.lower()
+    if any(unicodedata.category(letter) == "Cn" for letter in text):  # newer than this Python's tables
+        return None
+    letters = unicodedata.normalize("NFKD", text.casefold()).casefold().replace("ı", "i")
+    return "".join(letter for letter in letters if not unicodedata.combining(letter))
+
+
+def _spelling(kind: Kind, value: object) -> str | None:
+    if isinstance(value, Enum):  # drivers differ on whether they send its name or its value
+        return None
+    if isinstance(value, str) and kind == "prefix":
+        fixed = _LIKE_PREFIX.match(value)
+        prefix = re.sub(r"\\(.)", r"\1", fixed[0], flags=re.DOTALL) if fixed else ""
+        return prefix[: max(length for length in PREFIX_LENGTHS if length <= len(prefix))]
+    if isinstance(value, int) and value.bit_length() > 256:  # str() refuses huge ones
+        return None
+    return canonical(kind, str(value)) if isinstance(value, (str, *_NATIVE.get(kind, ()))) else None
+
+
+def _choices(part: Part, params: Mapping[str, object]) -> set[str]:
+    """Empty if any value is not known."""
+    choices = set()
+    for name in part.params:
+        given = params.get(name)
+        if not isinstance(given, list | tuple):
+            if part.array:
+                return set()
+            given = (given,)
+        for value in given:
+            if (spelling := _spelling(part.kind, value)) is None or len(choices) > MAX_VALUES:
+                return set()
+            choices.add(spelling)
+    return choices
+
+
+def _step(recipe: Recipe, params: Mapping[str, object]) -> str:
+    depth = 0
+    for term, names in recipe.depth:
+        for name in names:
+            if (number := _spelling("int", params.get(name))) is None:
+                return DEEP
+            term *= int(number.rstrip("."))
+        depth += term
+    # Sites tend to clamp a page number that makes no sense, and which page they show is then unknown.
+    return next((str(step) for step in recipe.steps if 0 < depth <= step), DEEP)

@@ -1,0 +1,104 @@
+"""Comparisons of a row's time with the present. A row whose turn comes counts as changed."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from unstale.rules.emit import Emitter, is_writable
+from unstale.rules.tokens import quote
+from unstale.rules.tree import COMPARISONS, Const, Expr, Op, Ref, Source, origin, replace, walk
+
+SINCE = "\0since"  # stands for the last tick in a rule's SQL. No name or string can hold it
+
+
+class ClockTerm(NamedTuple):
+    source: Source
+    time: Expr
+    operator: str
+    present: Expr
+
+
+def clock_term(expr: Expr) -> ClockTerm | None:
+    """Reads `published_at <= now()` and its kin, written either way round."""
+    if not isinstance(expr, Op) or expr.name not in COMPARISONS:
+        return None
+    first, second = expr.args
+    for time, operator, present in ((first, expr.name, second), (second, COMPARISONS[expr.name], first)):
+        if _is_present(present):
+            time = replace(time, origin)
+            source = next((part.source for part in walk(time) if isinstance(part, Ref)), None)
+            if source and is_writable(time, source) and _is_time(time):
+                return ClockTerm(source, time, operator, present)
+    return None
+
+
+def has_clock(expr: Expr) -> bool:
+    return any(isinstance(part, Op) and part.name == "now" for part in walk(expr))
+
+
+def at_any_time(term: Expr) -> Expr | None:
+    """A term that is true of a row if this one has ever been. None if there is no useful one."""
+    if not has_clock(term):
+        return term
+    if isinstance(term, Op) and term.name in ("and", "or"):
+        args = tuple(at_any_time(arg) or Const("keyword", "true") for arg in term.args)
+        return Op(term.name, args)
+    if not (clock := clock_term(term)):
+        return None
+    # Local time and calendar arithmetic can step back. Only the bare clock never does.
+    if clock.operator in ("<", "<=") and not is_zoned(clock.time, clock.present):
+        return term
+    return Op("not", (Op("is", (clock.time, Const("keyword", "null"))),))
+
+
+def is_zoned(time: Expr, present: Expr) -> bool:
+    """Whether the session's time zone might decide when the comparison turns."""
+    match time, present:
+        case Ref(_, column), Op("now"):
+            return column.base != "timestamptz"
+    return True
+
+
+def due_sql(source: Source, captured: Sequence[str]) -> str:
+    """Selects, as capture would log them, the rows for which a comparison has turned since the last tick."""
+    then, now = Emitter([source], SINCE), Emitter([source])
+    turned = set()
+    for time, present in source.clocks:
+        ends = f"{then.expr(present)}, {now.expr(present)}"
+        moved = f"{then.expr(present)} <> {now.expr(present)}"
+        turned.add(f"({moved} and {now.expr(time)} between least({ends}) and greatest({ends}))")
+    values = ", ".join(
+        f"case when t0.{c} is not null then format('%s', t0.{c}) end" for c in map(quote, captured)
+    )
+    return (
+        f"select array[{values}]::text[] from {source.relation.name} t0 where {' or '.join(sorted(turned))}"
+    )
+
+
+def _is_present(expr: Expr) -> bool:
+    """Whether it is the clock, shifted or rounded: something that moves forward with it."""
+    match expr:
+        case Op("now"):
+            return True
+        case Op("cast", (inner,), "date" | "timestamp" | "timestamptz"):
+            return _is_present(inner)
+        case Op("+" | "-", (inner, fixed)) | Op("call", (fixed, inner), "date_trunc" | "timezone"):
+            return _is_present(inner) and is_writable(fixed) and not has_clock(fixed)
+    return False
+
+
+def _is_time(expr: Expr) -> bool:
+    """Whether it needs a row to have a value. An outer join's row of NULLs has no turn to be found by."""
+    match expr:
+        case Ref():
+            return True
+        case Op("call", args, "coalesce" | "greatest" | "least"):
+            return all(_is_time(arg) or _is_infinity(arg) for arg in args)
+        case Op("+" | "-" | "*" | "cast", args) | Op("call", args, "date_trunc" | "timezone"):
+            return any(map(_is_time, args)) and not has_clock(expr)
+    return False
+
+
+def _is_infinity(expr: Expr) -> bool:
+    if isinstance(expr, Op) and expr.name == "cast":
+        return _is_infinity(expr.args[0])
+    return isinstance(expr, Const) and expr.text.lstrip("-").lower() == "infinity"

@@ -1,0 +1,121 @@
+"""Runs rules' SQL so that no rule can hold up the rest for long."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import psycopg
+
+from unstale.rules.rule import Rule
+
+log = logging.getLogger(__name__)
+
+TIMEOUT = 0.5  # seconds, for one statement
+BUDGET = 1.5  # for all the statements of one call
+MAX_REST = 60.0
+MAX_ROWS = 25_000  # from one rule
+# Rules share a statement, up to this many of them and this much SQL, the changed rows included.
+GROUP_RULES = 25
+GROUP_LENGTH = 50_000
+
+Values = Sequence[str | None]
+Outcome = list[Values] | str  # the rows, or why there are none: "timeout", "error" or "bulk"
+
+# With row security off, a policy that would hide rows from the worker raises an error instead.
+_BEGIN = (
+    "savepoint lookup; set local statement_timeout = {}; set local lock_timeout = 100;"
+    "set local row_security = off; set local jit = off; set local datestyle = 'ISO';"
+    "set local intervalstyle = 'postgres'; set local extra_float_digits = 1;"
+)
+_END = "rollback to savepoint lookup; release savepoint lookup"
+
+
+class _Rest(NamedTuple):
+    cause: str
+    seconds: float
+    until: float
+
+
+class Lookups:
+    """A rule that has failed runs alone until it succeeds. One that times out again rests between tries."""
+
+    def __init__(self) -> None:
+        self._suspects: dict[Rule, _Rest] = {}
+
+    def run(self, conn: psycopg.Connection[Any], statements: Mapping[Rule, str]) -> dict[Rule, Outcome]:
+        """Each statement selects one text[]. Raises only if the connection is lost."""
+        start = time.monotonic()
+        outcomes: dict[Rule, Outcome] = {}
+        groups = deque(_groups({rule: sql for rule, sql in statements.items() if rule not in self._suspects}))
+        # The longest rested go first, so that each gets its turn within the budget.
+        for rule in sorted(statements.keys() & self._suspects.keys(), key=lambda r: self._suspects[r].until):
+            if self._suspects[rule].until > start:
+                outcomes[rule] = self._suspects[rule].cause
+            else:
+                groups.append([rule])
+        while groups:
+            group = groups.popleft()
+            left = start + BUDGET - time.monotonic()
+            if left < TIMEOUT / 10:
+                outcomes |= dict.fromkeys(group, "timeout")
+                continue
+            try:
+                results = _select(conn, [statements[rule] for rule in group], min(TIMEOUT, left))
+            except psycopg.Error as error:
+                conn.execute(_END)
+                if len(group) > 1:
+                    self._suspects |= dict.fromkeys(group, _Rest("", 0, 0))
+                    groups.extend([rule] for rule in group)
+                else:
+                    outcomes[group[0]] = self._fail(group[0], error)
+                continue
+            for rule, rows in zip(group, results, strict=True):
+                self._suspects.pop(rule, None)
+                outcomes[rule] = rows if len(rows) <= MAX_ROWS else "bulk"
+        return outcomes
+
+    def _fail(self, rule: Rule, error: psycopg.Error) -> str:
+        slow = isinstance(error, psycopg.errors.QueryCanceled | psycopg.errors.LockNotAvailable)
+        cause = "timeout" if slow else "error"
+        last = self._suspects.get(rule, _Rest("", 0, 0))
+        if last.cause != cause:
+            # The message of a data error may quote a captured value.
+            detail = (
+                type(error).__name__ if isinstance(error, psycopg.DataError) else error.diag.message_primary
+            )
+            log.warning(
+                "a lookup for %s (%s) failed, so its rule widens: %s", rule.table, rule.describe(), detail
+            )
+        # An error costs no time, so there is no reason to wait before the next try.
+        seconds = min(max(2 * last.seconds, 1), MAX_REST) if slow else 0
+        self._suspects[rule] = _Rest(cause, seconds, time.monotonic() + seconds)
+        return cause
+
+
+def _groups(statements: Mapping[Rule, str]) -> list[list[Rule]]:
+    groups: list[list[Rule]] = []
+    length = 0
+    for rule, sql in statements.items():
+        length += len(sql)
+        if not groups or len(groups[-1]) == GROUP_RULES or length > GROUP_LENGTH:
+            groups.append([])
+            length = len(sql)
+        groups[-1].append(rule)
+    return groups
+
+
+def _select(conn: psycopg.Connection[Any], statements: Sequence[str], seconds: float) -> list[list[Values]]:
+    """One round trip, which leaves no lock or setting behind."""
+    union = " union all ".join(
+        f'(select {n}, found::text[] collate "C" from ({sql}) rule(found) limit {MAX_ROWS + 1})'
+        for n, sql in enumerate(statements)
+    )
+    cursor = conn.execute(f"{_BEGIN.format(int(seconds * 1000))} {union}; {_END}", prepare=False)
+    while cursor.description is None:
+        cursor.nextset()
+    results: list[list[Values]] = [[] for _ in statements]
+    for n, values in cursor.fetchall():
+        results[n].append(values)
+    return results

@@ -1,0 +1,183 @@
+"""Makes the rule for each source, from what is known of it and what capture can log."""
+
+from collections.abc import Iterator, Mapping, Sequence, Set
+from dataclasses import replace
+
+from unstale.catalog import Column
+from unstale.rules import facts
+from unstale.rules.clock import due_sql, is_zoned
+from unstale.rules.emit import Emitter, Unwritable
+from unstale.rules.facts import Key
+from unstale.rules.forest import Branch, grow
+from unstale.rules.rule import Captured, Notes, Rule
+from unstale.rules.survey import Survey
+from unstale.rules.tokens import tokenize
+from unstale.rules.tree import Expr, Param, Ref, Source, walk
+from unstale.rules.window import Window, find_windows, window_sql
+from unstale.tags import Recipe
+
+MAX_HOPS = 8
+
+
+def plan(survey: Survey, captured: Mapping[str, Set[str]] | None) -> Iterator[tuple[Rule, Recipe]]:
+    windows, no_window = find_windows(survey)
+    for branch in grow(survey.sources, windows):
+        relation = branch.source.relation
+        if relation.kind == "materialized view":
+            rule = Rule(relation.name, None, materialized=True)
+            yield rule, Recipe(rule.id)
+            continue
+        logged = (
+            {c.name for c in relation.columns} if captured is None else captured.get(relation.name, set())
+        )
+        yield _Plan(branch, logged, windows, no_window).finish()
+
+
+def columns_read(source: Source) -> frozenset[str] | None:
+    if source.reads_all:
+        return None
+    # Triggers never see a virtual column's value, only those that it is computed from.
+    columns = source.relation.columns
+    virtual = [column for column in columns if column.virtual and column.name in source.reads]
+    named = {token.name for column in virtual for token in tokenize(column.virtual or "")}
+    bases = named & {column.name for column in columns}
+    return frozenset((source.reads | bases) - {column.name for column in virtual})
+
+
+class _Plan:
+    def __init__(
+        self,
+        branch: Branch,
+        logged: Set[str],
+        windows: Mapping[Source, Window],
+        no_window: Mapping[Source, str],
+    ) -> None:
+        self.source = branch.source
+        self.logged = logged
+        self.widened: list[str] = []
+        # Doing without what is not logged makes this rule wider. Lookups through this table still read
+        # the table itself, and lose nothing.
+        first = replace(
+            branch,
+            keys=[key for key in branch.keys if self._is_logged(key.value)],
+            filters=[term for term in branch.filters if self._is_logged(term)],
+            via=[link for link in branch.via if self._is_logged(link.mine)],
+        )
+        self.path = [first, *(list(branch.path())[1 : MAX_HOPS + 1] if first.via else ())]
+        by_given: dict[Expr, Key] = {}
+        for step in self.path:
+            by_given |= {key.given: key for key in step.keys if key.given not in by_given}
+        self.keys = list(by_given.values())
+        self.tests = {term: test for term in first.filters if (test := facts.as_test(term))}
+        self.window: Window | None = None
+        self.lookup: str | None = None
+        self.inputs: list[Expr] = []
+        if not branch.is_single and self.source in no_window:
+            self.widened.append(f"LIMIT is not used: the query has {no_window[self.source]}")
+        for at, step in enumerate(self.path):
+            if not self.window and step.source in windows and not step.is_single:
+                self._try_window(windows[step.source], at)
+        if not self.window and (len(self.path) > 1 or len(self.tests) < len(first.filters)):
+            self._plain_lookup()
+
+    def finish(self) -> tuple[Rule, Recipe]:
+        source, window = self.source, self.window
+        if self.lookup:
+            refs = (part for expr in self.inputs for part in walk(expr) if isinstance(part, Ref))
+            inputs = sorted({_captured(ref.column) for ref in refs if ref.source is source})
+        else:
+            inputs = [_captured(key.ref.column) for key in self.keys]
+        read = columns_read(source)
+        rule = Rule(
+            table=source.relation.name,
+            columns=None if read is None else read - source.hidden,
+            ignored=source.hidden if read is None else frozenset(),
+            tests=tuple(sorted(set(self.tests.values()), key=repr)),
+            inputs=tuple(inputs),
+            lookup=self.lookup,
+            kinds=tuple(key.part.kind for key in self.keys),
+            steps=window.steps if window else (),
+            notes=self._notes(),
+        )
+        if source.clocks:
+            rule = replace(rule, due=due_sql(source, rule.captured))
+        parts = tuple(key.part for key in self.keys)
+        return rule, Recipe(rule.id, parts, window.depth if window else (), rule.steps)
+
+    def _is_logged(self, expr: Expr) -> bool:
+        missing = sorted(facts.columns(expr) - set(self.logged))
+        self.widened += [f"the trigger does not log {column}" for column in missing]
+        return not missing
+
+    def _found(self, outputs: Sequence[Expr]) -> tuple[list[str], str]:
+        """The outputs as SQL, and the clauses that lead from the changed rows up the path."""
+        # A page may have been rendered after the worker's transaction began, though not after its snapshot.
+        emitter = Emitter([step.source for step in self.path], now="statement_timestamp()")
+        conditions = [term for step in self.path for term in step.filters if term not in self.tests]
+        conditions += [link.term for step in self.path[:-1] for link in step.via]
+        self.inputs = [*outputs, *conditions]
+        tables = "".join(f", {step.source.relation.name} t{n}" for n, step in enumerate(self.path) if n)
+        where = " and ".join(sorted(set(map(emitter.expr, conditions)))) or "true"
+        return list(map(emitter.expr, outputs)), f"from changed t0{tables} where {where}"
+
+    def _plain_lookup(self) -> None:
+        values, rows = self._found([key.value for key in self.keys])
+        if values:
+            self.lookup = f"select distinct array[{', '.join(f'{value}::text' for value in values)}] {rows}"
+        else:
+            self.lookup = f"select array[]::text[] where exists (select {rows})"
+
+    def _try_window(self, window: Window, at: int) -> None:
+        if at == 0 and not all([self._is_logged(key) for key in window.sort_keys]):  # noqa: C419
+            return
+        above = {key.given for step in self.path[at:] for key in step.keys if key.part.kind != "prefix"}
+        values, rows = self._found([*(key.value for key in self.keys), *window.sort_keys])
+        names = [f"k{n}" for n in range(len(self.keys))] + [f"s{n}" for n in range(len(window.sort_keys))]
+        found = f"select distinct {', '.join(map('{} as {}'.format, values, names))} {rows}"
+        try:
+            self.lookup = window_sql(
+                window, found, self.keys, [key for key in self.keys if key.given in above]
+            )
+            self.window = window
+        except Unwritable as error:
+            if at == 0:
+                self.widened.append(f"LIMIT is not used: the query has {error}")
+
+    def _notes(self) -> Notes:
+        source, window = self.source, self.window
+        used = {name for key in self.keys for name in key.part.params}
+        for fact in source.facts:
+            parts = list(walk(fact))
+            if any(isinstance(part, Ref) and part.source is source for part in parts):
+                self.widened += [
+                    f":{part.name} is not tracked: only `column = :{part.name}` among the ANDs gives a tag"
+                    for part in parts
+                    if isinstance(part, Param) and part.name not in used
+                ]
+        times = [part for time, _ in source.clocks for part in walk(time) if isinstance(part, Ref)]
+        searches = [[link.theirs for link in step.via] for step in self.path[:-1]] + [[ref] for ref in times]
+        if window and not self.keys:
+            searches.append([part for part in walk(window.sort_keys[0]) if isinstance(part, Ref)])
+        unindexed = [
+            (refs[0].source.relation.name, refs[0].column.name)
+            for refs in searches
+            if refs and not any(ref.column.name in ref.source.relation.indexed for ref in refs)
+        ]
+        return Notes(
+            by=tuple(
+                dict.fromkeys(k.ref.column.name + " prefix" * (k.part.kind == "prefix") for k in self.keys)
+            ),
+            through=tuple(step.source.relation.short for step in self.path[1:]),
+            where=tuple(sorted({name for term in self.path[0].filters for name in facts.columns(term)})),
+            top=window.rows if window and not window.steps else None,
+            clock=tuple(sorted({ref.column.name for ref in times})),
+            zoned=any(is_zoned(*clock) for clock in source.clocks),
+            widened=tuple(dict.fromkeys(self.widened)),
+            unindexed=tuple(dict.fromkeys(unindexed)),
+        )
+
+
+def _captured(column: Column) -> Captured:
+    return Captured(
+        column.name, f"::{column.type}" + (f" collate {column.collation}" if column.collation else "")
+    )

@@ -1,0 +1,139 @@
+"""From changes, and from the passing of time, to tags."""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from itertools import product
+from typing import Any
+
+import psycopg
+
+from unstale.rules.change import Change, Changes, Row
+from unstale.rules.clock import SINCE
+from unstale.rules.emit import literal
+from unstale.rules.lookups import Lookups, Values
+from unstale.rules.rule import Rule
+from unstale.rules.tokens import quote
+from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
+
+
+@dataclass(frozen=True)
+class Hit:
+    rule: Rule
+    tags: set[Tag]
+    columns: frozenset[str] = frozenset()  # the updated columns that mattered
+    # Why `tags` is the rule's wide tag: "bulk", "timeout", "error", "uncaptured" or "value".
+    widened: str | None = None
+
+
+class RuleSet:
+    """Call it inside a transaction whose snapshot includes the changes. A lookup that fails widens its rule."""
+
+    def __init__(self, rules: Iterable[Rule]) -> None:
+        self.rules = tuple(dict.fromkeys(rules))
+        self._by_table: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            self._by_table.setdefault(rule.table, []).append(rule)
+        self._due = {rule: rule.due for rule in self.rules if rule.due}
+        self._lookups, self._ticks = Lookups(), Lookups()
+
+    def apply(self, conn: psycopg.Connection[Any], changes: Changes) -> list[Hit]:
+        work = {rule: rows for table, rows in changes.items() for rule in self._by_table.get(table, ())}
+        return self._evaluate(conn, work)
+
+    def tick(self, conn: psycopg.Connection[Any], since: datetime) -> list[Hit]:
+        """The hits of the rows whose time came after `since`, up to the transaction's now()."""
+        moment = f"cast({literal(since.isoformat())} as timestamptz)"
+        outcomes = self._ticks.run(
+            conn, {rule: sql.replace(SINCE, moment) for rule, sql in self._due.items()}
+        )
+        hits, work = [], {}
+        for rule, rows in outcomes.items():
+            if isinstance(rows, str):
+                hits.append(_wide(rule, rows))
+            else:
+                work[rule] = [Change(None, dict(zip(rule.captured, row, strict=True)), None) for row in rows]
+        return hits + self._evaluate(conn, work)
+
+    def _evaluate(
+        self, conn: psycopg.Connection[Any], work: Mapping[Rule, Sequence[Change] | None]
+    ) -> list[Hit]:
+        hits: list[Hit | None] = []
+        statements, updated = {}, {}
+        for rule, changes in work.items():
+            if changes is None:
+                hits.append(_wide(rule, "bulk"))
+                continue
+            rows, columns = _relevant(rule, changes)
+            try:
+                inputs = _inputs(rule, rows)
+            except KeyError:  # logged by a trigger older than the rule
+                hits.append(_wide(rule, "uncaptured", columns))
+                continue
+            if inputs and rule.lookup:
+                statements[rule], updated[rule] = _statement(rule, inputs), columns
+            elif inputs:
+                hits.append(_hit(rule, inputs, columns))
+        for rule, found in self._lookups.run(conn, statements).items():
+            columns = updated[rule]
+            hits.append(_wide(rule, found, columns) if isinstance(found, str) else _hit(rule, found, columns))
+        return [hit for hit in hits if hit]
+
+
+def _relevant(rule: Rule, changes: Sequence[Change]) -> tuple[list[Row], frozenset[str]]:
+    """The old and new rows of the changes that touch what the rule reads, and the columns touched."""
+    touched = {
+        changed: changed - rule.ignored if rule.columns is None else changed & rule.columns
+        for changed in {change.changed for change in changes}
+        if changed is not None
+    }
+    rows = [
+        row
+        for old, new, changed in changes
+        if changed is None or touched[changed]
+        for row in (old, new)
+        if row is not None
+    ]
+    return rows, frozenset().union(*touched.values())
+
+
+def _inputs(rule: Rule, rows: list[Row]) -> set[tuple[str | None, ...]]:
+    for column, values, negated in rule.tests:
+        rows = [row for row in rows if (row[column] in values) != negated]
+    if not rule.inputs:
+        return {()} if rows else set()
+    return set(zip(*([row[column] for row in rows] for column, _ in rule.inputs), strict=True))
+
+
+def _statement(rule: Rule, inputs: Collection[Values]) -> str:
+    arrays = ", ".join(f"{literal(_array(values))}::text[]" for values in zip(*inputs, strict=True))
+    names = ", ".join(f"v{n}" for n in range(len(rule.inputs)))
+    typed = ", ".join(f"v{n}{cast} as {quote(column)}" for n, (column, cast) in enumerate(rule.inputs))
+    return f"with changed as (select {typed} from unnest({arrays}) logged({names})) select * from ({rule.lookup}) found"
+
+
+def _array(values: Values) -> str:
+    items = ("NULL" if v is None else '"' + v.replace("\\", "\\\\").replace('"', '\\"') + '"' for v in values)
+    return "{" + ",".join(items) + "}"
+
+
+def _hit(rule: Rule, rows: Iterable[Values], columns: frozenset[str]) -> Hit | None:
+    tags: set[Tag] = set()
+    for row in rows:
+        if None in row:  # NULL equals no parameter
+            continue
+        choices = []
+        for kind, text in zip(rule.kinds, row, strict=False):
+            if (value := canonical(kind, text or "")) is None:
+                return _wide(rule, "value", columns)
+            choices.append([value[:length] for length in PREFIX_LENGTHS] if kind == "prefix" else [value])
+        if rule.steps:
+            choices.append([DEEP, *(str(step) for step in rule.steps if step > int(row[-1] or 0))])
+        tags.update([tag(rule.id, values) for values in product(*choices)])
+    if tags and rule.kinds:
+        tags.add(any_tag(rule.id))
+    return Hit(rule, tags, columns) if tags else None
+
+
+def _wide(rule: Rule, cause: str, columns: frozenset[str] = frozenset()) -> Hit:
+    return Hit(rule, {rule.id}, columns, cause)
