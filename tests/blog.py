@@ -16,3 +16,4 @@ routes."/list".reads = ["select slug from posts order by slug"]
 routes."/about".reads = ["settings"]
 """
 A, B, LIST, ABOUT = PAGES = "/posts/a", "/posts/b", "/list", "/about"
+RETITLE_A = "update posts set title = 'New A' where slug = 'a'"

@@ -30,8 +30,11 @@ from unstale.store.keys import Address
 from unstale.store.link import Link
 
 HOST = "site.test"
-# A loaded machine must not look like a dead Redis.
-PATIENT = "?socket_timeout=10&socket_connect_timeout=10"
+
+
+def patient(redis_url):
+    """A loaded machine must not look like a dead Redis."""
+    return f"{redis_url}{'&' if '?' in redis_url else '?'}socket_timeout=10&socket_connect_timeout=10"
 
 
 class Site:
@@ -57,7 +60,7 @@ class Site:
         self.path.write_text(text, encoding="utf-8")
         self.config = load_map(self.path)
         self.link = Link(self.redis_url, self.config.name, timeout=10, cooldown=0)
-        app = CacheMiddleware(self._app, config=self.config, redis_url=self.redis_url + PATIENT)
+        app = CacheMiddleware(self._app, config=self.config, redis_url=patient(self.redis_url))
         self._client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{HOST}")
 
     def close(self):
