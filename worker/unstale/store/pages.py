@@ -35,7 +35,7 @@ class Lease:
 class Denial(NamedTuple):
     reason: Literal[
         "stored",  # meanwhile, by another reader
-        "busy",  # another reader is rendering it
+        "busy",  # another reader is rendering it; the detail tells one renderer from the next
         "unconfirmed",  # no worker has confirmed the cache within max_staleness
         "unknown-route",  # the worker's map does not have this route, or defines it differently
         "untracked",  # the worker cannot see all changes to what the route reads
@@ -73,7 +73,7 @@ def lease(address: Address, *, exclusive: bool = True) -> Operation[Lease | Deni
         return Lease(address, shard, decode_plan(rest[0]), holder, *rest[1:])
     if outcome == b"untracked":
         return Denial("untracked", decode_plan(rest[0]).refusal)
-    return Denial(outcome.decode(), rest[0].decode() if outcome == b"unstorable" else "")
+    return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "")
 
 
 def renew(lease: Lease) -> Operation[None]:

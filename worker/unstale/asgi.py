@@ -1,0 +1,205 @@
+"""The reader for ASGI sites: `app = CacheMiddleware(app)`, outside all other middleware."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Iterable, MutableMapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import unquote
+
+from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
+from unstale.reader.key import CLIENT, Key
+from unstale.reader.leases import MAX_RENDER_SECONDS
+from unstale.reader.links import LoopLinks
+from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status
+from unstale.reader.miss import Miss
+from unstale.reader.orders import ORDER_HEADER, Order, Report
+from unstale.reader.target import spell_path
+
+Scope = MutableMapping[str, Any]
+Message = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+App = Callable[[Scope, Receive, Send], Awaitable[None]]
+
+# What servers and routers put in a scope. Anything else may say who the visitor is.
+_ANONYMOUS = frozenset(
+    {"type", "asgi", "http_version", "method", "scheme", "path", "raw_path", "query_string", "root_path"}
+    | {"headers", "client", "server", "state", "extensions", "app", "router", "route", "endpoint"}
+    | {"path_params", "app_root_path", "starlette.exception_handlers", "fastapi_middleware_astack"}
+)
+_DISCARD_SECONDS = 1.0  # for a render that no one wants to notice, before it is cancelled
+
+
+class CacheMiddleware:
+    """Finds the map and Redis as the commands do, unless they are given."""
+
+    proxied = False
+
+    def __init__(self, app: App, *, config: MapSource = None, redis_url: str | None = None) -> None:
+        self.app = app
+        self._reader = Reader(config, redis_url, proxied=self.proxied)
+        self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
+        self._lifespan_state: Scope = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            if scope["type"] == "lifespan":
+                self._lifespan_state = scope.get("state", {})
+            return await self.app(scope, receive, send)
+        request, link = read_request(scope), await self._links.current()
+        request.identity = self._identity(scope)
+        while True:
+            outcome: object = await link.run(self._reader.look_up(request))
+            if isinstance(outcome, Miss):
+                outcome = await self._render(outcome, scope, receive, send)
+            if isinstance(outcome, Reply):
+                return await send_reply(outcome, send)
+            if isinstance(outcome, Refusal):
+                return await self._pass(request, outcome, scope, receive, send)
+            if isinstance(outcome, Report):
+                return await send_reply(outcome.reply(), send)
+            if outcome is None:
+                return None
+
+    async def carry_out(self, order: Order) -> Report:
+        """Renders a page for this process itself, with no visitor."""
+
+        async def nobody(*_: Message) -> Any:
+            await asyncio.Future()
+
+        outcome: object = await (await self._links.current()).run(self._reader.accept(order))
+        if isinstance(outcome, Miss):
+            outcome = await self._render(outcome, {"type": "http"}, nobody, nobody)
+        assert isinstance(outcome, Report)
+        return outcome
+
+    def _identity(self, scope: Scope) -> str:
+        if not _ANONYMOUS.issuperset(scope):
+            return min(scope.keys() - _ANONYMOUS)
+        for name, value in scope.get("state", {}).items():
+            if name not in self._lifespan_state or value is not self._lifespan_state[name]:
+                return f"state.{name}"
+        tls = (scope.get("extensions") or {}).get("tls")
+        return "a client certificate" if tls and tls.get("client_cert_chain") else ""
+
+    async def _pass(self, request: Request, why: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
+        async def label(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                headers = list(message.get("headers", ()))
+                if request.method not in SAFE_METHODS:
+                    drop = self._reader.drop_written(request, message["status"], decode_headers(headers))
+                    await (await self._links.current()).run(drop)
+                message = {**message, "headers": headers + encode_headers([cache_status(why)])}
+            await send(message)
+
+        self._reader.passed(request, why)
+        if ORDER_HEADER in request.headers:
+            kept = [header for header in scope["headers"] if header[0].lower() != ORDER_HEADER.encode()]
+            scope = {**scope, "headers": kept}
+        await self.app(scope, receive, label)
+
+    async def _render(self, miss: Miss, scope: Scope, receive: Receive, send: Send) -> object:
+        """Returns what is to be done instead, or None if the visitor has been answered."""
+        run, ended = (await self._links.current()).run, asyncio.Event()
+        request_body = [{"type": "http.request", "body": b"", "more_body": False}]
+
+        async def listen() -> Message:
+            if request_body:
+                return request_body.pop()
+            # Others may wait for this page, and a site that hears of a disconnect may cut it short.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(ended.wait(), MAX_RENDER_SECONDS)
+            while not miss.instead and (await receive())["type"] != "http.disconnect":
+                pass
+            return {"type": "http.disconnect"}
+
+        async def collect(message: Message) -> None:
+            more = message["type"] == "http.response.start" or message.get("more_body", False)
+            if miss.instead:
+                await asyncio.sleep(0)
+            elif message["type"] == "http.response.start":
+                headers = decode_headers(message.get("headers", ()))
+                await run(miss.begin(message["status"], headers, framed=message.get("framed", True)))
+            elif miss.replied:
+                await run(miss.feed(message.get("body", b""), more))
+                await send(message)
+            elif reply := await run(miss.feed(message.get("body", b""), more)):
+                await send_reply(reply, send, more=more)
+            if miss.render.ended:
+                ended.set()
+            if miss.instead and not limit.expired():
+                when = limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
+                limit.reschedule(when if more else None)
+
+        try:
+            async with asyncio.timeout(None) as limit:
+                with miss.render.recorded():
+                    await self.app(_keyed_scope(scope, miss.render.key), listen, collect)
+        except Exception:
+            if miss.replied:
+                await run(miss.fail())
+                raise
+            if not limit.expired():
+                log.warning("rendering %s from its key failed", miss.render.key.url, exc_info=True)
+        finally:
+            miss.render.close()
+        await run(miss.fail())
+        return miss.instead
+
+
+def read_request(scope: Scope) -> Request:
+    headers = {name.decode("latin-1").lower(): value.decode("latin-1") for name, value in scope["headers"]}
+    if len(headers) < len(scope["headers"]):
+        headers = {}
+        for name, value in decode_headers(scope["headers"]):
+            joint = "; " if name == "cookie" else ", "
+            headers[name] = headers[name] + joint + value if name in headers else value
+    target = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
+    if "%" in target or target != scope["path"]:
+        # A path that is not UTF-8 keeps its spelling, which gets it refused.
+        lossy = "\ufffd" in scope["path"] and target
+        target = lossy or spell_path(scope["path"].encode(errors="surrogatepass"), target)
+    if query := scope.get("query_string"):
+        target += "?" + query.decode("latin-1")
+    client = scope.get("client") or ("",)
+    return Request(
+        scope.get("method", "GET"),
+        scope.get("scheme", "http"),
+        target,
+        headers,
+        client[0],
+        scope.get("root_path", ""),
+    )
+
+
+def _keyed_scope(scope: Scope, key: Key) -> Scope:
+    path, _, query = key.address.target.partition("?")
+    return {
+        **scope,
+        "http_version": "1.1",
+        "method": "GET",
+        "scheme": key.variant.scheme,
+        "root_path": key.variant.root,
+        "path": unquote(path),
+        "raw_path": path.encode(),
+        "query_string": query.encode(),
+        "headers": encode_headers(key.headers),
+        "client": (CLIENT, 0),
+        "state": dict(scope.get("state", {})),
+        "extensions": {},  # with them, a body could go round `send`
+    }
+
+
+async def send_reply(reply: Reply, send: Send, *, more: bool = False) -> None:
+    await send(
+        {"type": "http.response.start", "status": reply.status, "headers": encode_headers(reply.headers)}
+    )
+    await send({"type": "http.response.body", "body": reply.body, "more_body": more})
+
+
+def encode_headers(headers: Headers) -> list[tuple[bytes, bytes]]:
+    return [(name.encode("latin-1"), value.encode("latin-1")) for name, value in headers]
+
+
+def decode_headers(headers: Iterable[tuple[bytes, bytes]]) -> Headers:
+    return [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers]

@@ -1,0 +1,86 @@
+"""A key is all that the site learns of a request whose response may be stored."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import quote
+
+import msgspec
+
+from unstale.config import Map
+from unstale.reader.messages import HOP_BY_HOP, Headers
+from unstale.reader.target import Target, parse_target
+from unstale.store.keys import Address, split_name
+from unstale.tags import digest
+
+CLIENT = "192.0.2.1"  # reserved for documentation, so on no one's allow-list
+MAX_VARIED_BYTES = 2048
+FRAGMENT_HOST = "(fragment)"  # no request can name it
+
+# A page may vary on these at no cost: the key holds them in its own way, or the site never sees them.
+ALWAYS_KEYED = frozenset({"accept-encoding", "cookie", "host", "x-forwarded-host", "x-forwarded-proto"})
+# These belong to one connection or one visitor, so a page that varies on them is no one else's.
+NEVER_KEYED = HOP_BY_HOP | {
+    *("*", "forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order"),
+    *("if-none-match", "if-modified-since"),
+}
+
+
+class Variant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
+    """What it takes, beside the host and the target, to render one copy of a page."""
+
+    proxied: bool = False  # the proxy stored it, so no middleware is there to store it again
+    scheme: str = "http"
+    release: str = ""
+    headers: tuple[tuple[str, str], ...] = ()
+    root: str = ""
+
+    def encode(self) -> bytes:
+        return b"" if self == Variant() else msgspec.json.encode(self)
+
+    @property
+    def label(self) -> str:
+        parts = [] if self.scheme == "http" else [self.scheme]
+        if self.release:
+            readable = quote(self.release, safe="", errors="replace")
+            parts.append(f"release={readable if len(readable) <= 40 else digest(self.release, 22)}")
+        if self.headers or self.root:
+            parts.append(digest(repr((self.headers, self.root)), 22))
+        return ",".join(parts)
+
+
+@dataclass(frozen=True, eq=False)
+class Key:
+    target: Target
+    variant: Variant
+    address: Address
+
+    @property
+    def url(self) -> str:
+        return f"{self.variant.scheme}://{self.address.host}{self.address.target}"
+
+    @property
+    def headers(self) -> Headers:
+        """Those of the request that renders it."""
+        return [
+            ("host", self.address.host),
+            ("x-forwarded-host", self.address.host),
+            ("x-forwarded-proto", self.variant.scheme),
+            ("x-forwarded-for", CLIENT),
+            *self.variant.headers,
+        ]
+
+
+@lru_cache(maxsize=4096)
+def make_key(target: Target, host: str, variant: Variant) -> Key:
+    return Key(target, variant, Address(target.route, host, target.text, variant.label))
+
+
+def stored_key(config: Map, name: str, request: bytes) -> Key | None:
+    """The key of a stored or queued page. None for a fragment, or if the map has no place for it."""
+    host, text, _ = split_name(name)
+    try:
+        variant = msgspec.json.decode(request or b"[]", type=Variant)
+        target = parse_target(config, text)
+    except ValueError:
+        return None
+    return make_key(target, host, variant) if isinstance(target, Target) and host != FRAGMENT_HOST else None

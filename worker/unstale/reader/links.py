@@ -1,0 +1,32 @@
+"""An asynchronous link belongs to one event loop, and a reader may meet many."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+from unstale.store.link import AsyncLink
+
+
+class LoopLinks:
+    def __init__(self, url: str, prefix: str) -> None:
+        self._url, self._prefix = url, prefix
+        self._links: dict[asyncio.AbstractEventLoop, tuple[AsyncLink, object]] = {}
+
+    async def current(self) -> AsyncLink:
+        loop = asyncio.get_running_loop()
+        if loop not in self._links:
+            for other in list(self._links):
+                if other.is_closed():
+                    self._links.pop(other, None)
+            link = AsyncLink(self._url, self._prefix)
+            closer = _close_with_the_loop(link)
+            self._links[loop] = link, closer
+            await anext(closer)
+        return self._links[loop][0]
+
+
+async def _close_with_the_loop(link: AsyncLink) -> AsyncIterator[None]:
+    """A loop closes its unfinished generators as it ends, which is the only notice that it gives."""
+    try:
+        yield
+    finally:
+        await link.close()

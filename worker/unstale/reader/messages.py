@@ -1,0 +1,57 @@
+"""What drivers and the policy say to each other. Text is Latin-1, as on the wire."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+Headers = list[tuple[str, str]]  # names in lower case
+
+HOP_BY_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
+    | {"proxy-authenticate", "proxy-authentication-info", "proxy-authorization"}
+)
+
+
+@dataclass(slots=True)
+class Request:
+    method: str
+    scheme: str
+    target: str  # the whole path and the query, percent-encoded
+    headers: dict[str, str]  # repeated ones are joined
+    client: str = ""
+    root: str = ""  # the part of the path that the site is mounted at, decoded
+    identity: str = ""  # the name of something that the server or an outer middleware attached
+
+
+@dataclass(slots=True)
+class Reply:
+    status: int
+    headers: Headers
+    body: bytes
+
+
+class Refusal(NamedTuple):
+    """Why a page is not stored, or why a request goes to the site untouched."""
+
+    reason: str  # a key of `reasons.ADVICE`
+    detail: str = ""  # for the operator, never for the visitor
+    seconds: float = 0  # how long requests for the page skip the cache
+
+
+def cache_status(refusal: Refusal, forward: str = "bypass") -> tuple[str, str]:
+    if refusal.reason == "method":
+        return "cache-status", "unstale; fwd=method"
+    return "cache-status", f"unstale; fwd={forward}; detail={refusal.reason}"
+
+
+def field(headers: Headers, name: str) -> str:
+    return ", ".join(value for found, value in headers if found == name)
+
+
+def members(value: str) -> list[str]:
+    """Those of a comma-separated list, in lower case."""
+    return [member for part in value.lower().split(",") if (member := part.strip())]
+
+
+def end_to_end(headers: Headers) -> Headers:
+    dropped = HOP_BY_HOP.union(members(field(headers, "connection")))
+    return [header for header in headers if header[0] not in dropped]

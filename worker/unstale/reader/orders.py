@@ -1,0 +1,48 @@
+"""How a worker or a command has a middleware render a page, and what it hears back.
+
+An order is signed with the secret in Redis, so the secret itself never travels to the site.
+"""
+
+import hmac
+from base64 import urlsafe_b64decode, urlsafe_b64encode
+
+import msgspec
+
+from unstale.reader.messages import Refusal, Reply
+from unstale.reader.page import StoredPage
+
+ORDER_HEADER = "unstale-order"
+REPORT_TYPE = "application/vnd.unstale.report"
+
+
+class Order(msgspec.Struct, frozen=True, array_like=True):
+    name: str  # the address's
+    request: bytes  # the encoded variant
+    store: bool = False  # otherwise the page is only reported, and the cache is left as it is
+    unread: int = 0
+
+
+class Report(msgspec.Struct, frozen=True):
+    name: str  # of the address that was rendered: a middleware puts in its own release
+    refusal: Refusal | None = None
+    page: StoredPage | None = None  # if it was not to be stored, and its response may be shared
+
+    def reply(self) -> Reply:
+        headers = [("content-type", REPORT_TYPE), ("cache-control", "no-store")]
+        return Reply(200, headers, msgspec.msgpack.encode(self))
+
+
+def sign(order: Order, secret: bytes) -> str:
+    payload = urlsafe_b64encode(msgspec.msgpack.encode(order)).decode()
+    return f"{_signature(payload, secret)}.{payload}"
+
+
+def verify(header: str, secret: bytes | None) -> Order | None:
+    signature, _, payload = header.partition(".")
+    if secret and hmac.compare_digest(signature.encode(), _signature(payload, secret).encode()):
+        return msgspec.msgpack.decode(urlsafe_b64decode(payload), type=Order)
+    return None
+
+
+def _signature(payload: str, secret: bytes) -> str:
+    return hmac.digest(secret, payload.encode(), "sha256").hex()

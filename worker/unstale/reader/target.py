@@ -1,0 +1,106 @@
+"""From a request's path and query to a route and its parameters.
+
+The parameters make the page's tags, so they must be the ones that the site reads. A URL that two
+frameworks would read differently is refused.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from fnmatch import translate
+from functools import cache
+from string import punctuation
+from urllib.parse import quote, unquote, unquote_plus
+
+from unstale.config import Map, Route
+from unstale.reader.messages import Refusal
+
+MAX_TARGET = 2048
+MAX_PARAMETERS = 64
+PATH_CHARACTERS = "/!$&'()*+,;=:@"
+
+_ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
+_BAD_ESCAPE = re.compile(r"%(?![0-9A-Fa-f]{2})")
+_AMBIGUOUS_PATH = re.compile(r"%2F|%5C|%[01].|%7F|;|//|/\.\.?(?:/|$)")
+_CONTROL = re.compile(r"[\x00-\x1f\x7f]")
+_SECRET_PARAMETER = re.compile(
+    r"token|secret|passw|signature|session|sessid|api_?key|^(code|key|sig|jwt|otp|auth|ticket)$", re.I
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    route: Route
+    params: Mapping[str, str]
+    text: str  # in normal form, without ignored parameters
+    trimmed: bool  # some were ignored
+
+
+def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | Refusal:
+    raw_path, _, raw_query = raw.partition("?")
+    path = _ESCAPE.sub(_normal_escape, quote(raw_path, PATH_CHARACTERS + "%", "latin-1"))
+    found = config.match(unquote(path)) if path.startswith("/") else None
+    if not found:
+        return Refusal("no-route")
+    route, params = found
+    if "#" in raw or _AMBIGUOUS_PATH.search(path) or _decode(path) is None:
+        return Refusal("ambiguous-url", "the path")
+    # Python's servers agree that "+" in a path is a plus. Some PHP routers read it as a space.
+    if proxied and "+" in path and any("+" in value for value in params.values()):
+        return Refusal("ambiguous-url", '"+" in the path')
+
+    pairs = quote(raw_query, punctuation, "latin-1").split("&") if raw_query else []
+    if len(pairs) > MAX_PARAMETERS:
+        return Refusal("url-too-long")
+    ignored, lookalikes = wildcards(config.ignore_query), set(map(_skeleton, route.query))
+    kept = []
+    for pair in pairs:
+        encoded_name, _, encoded_value = pair.partition("=")
+        name = unquote_plus(encoded_name)
+        if route.query and ";" in pair:
+            return Refusal("ambiguous-url", '";" in the query')
+        if name in route.query:
+            # The site is given "%20", which no one reads as a plus.
+            value = _decode(encoded_value.replace("+", "%20"))
+            if name in params or not value or value != value.strip() or _CONTROL.search(value):
+                return Refusal("ambiguous-url", f'parameter "{name}"')
+            params[name] = value
+            kept.append(f"{quote(name)}={encoded_value.replace('+', '%20')}")
+        elif _skeleton(name) in lookalikes:
+            return Refusal("ambiguous-url", f'parameter "{name}"')
+        elif not ignored.fullmatch(name):
+            if _SECRET_PARAMETER.search(name):
+                return Refusal("secret-in-url", name)
+            kept.append(pair)
+    text = f"{path}?{'&'.join(kept)}" if kept else path
+    if len(text) > MAX_TARGET:
+        return Refusal("url-too-long")
+    return Target(route, {**route.query, **params}, text, len(kept) < len(pairs))
+
+
+def spell_path(path: bytes, raw: str) -> str:
+    """The path that the site routes on, spelled as the visitor did unless something has rewritten it."""
+    if unquote(raw, "latin-1").encode("latin-1", "replace") == path:
+        return raw
+    return quote(path, PATH_CHARACTERS)
+
+
+@cache
+def wildcards(patterns: Iterable[str]) -> re.Pattern[str]:
+    return re.compile("|".join(map(translate, patterns)) or "(?!)")
+
+
+def _normal_escape(escape: re.Match[str]) -> str:
+    return quote(bytes.fromhex(escape[0][1:]), safe="")
+
+
+def _decode(text: str) -> str | None:
+    try:
+        return None if _BAD_ESCAPE.search(text) else unquote(text, errors="strict")
+    except UnicodeDecodeError:
+        return None
+
+
+def _skeleton(name: str) -> str:
+    """Equal for names that some framework takes as one: `page[]`, `[page]`, `Page`, `page.`."""
+    return re.sub(r"[\W_]", "", re.split(r"[\[\]\x00]", name.lstrip("[]"))[0]).casefold()
