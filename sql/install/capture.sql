@@ -1,8 +1,8 @@
 -- Appends a change to the log, in the writer's transaction. It must never fail the write.
 declare
-  changed text;
-  before text[];
-  after text[];
+  changed boolean[];
+  before text;
+  after text;
 begin
   -- This transaction has already logged "any row may have changed".
   if current_setting({{bulk_counter}}, true) = '{{bulk_grace}}' then
@@ -12,18 +12,15 @@ begin
   -- A migration can break whatever names a column, so that is all guarded. The guard only reads:
   -- a write in it would take a transaction id for each row.
   begin
-    case tg_op
-      when 'UPDATE' then
-{{skip_unchanged}}
-        changed := {{changed}};
-        before := {{before}};
-        after := {{after}};
-      when 'INSERT' then
-        after := {{after}};
-      when 'DELETE' then
-        before := {{before}};
-      else
-    end case;
+    if tg_op = 'UPDATE' then
+{{compare}}
+      before := {{before}};
+      after := {{after}};
+    elsif tg_op = 'INSERT' then
+      after := {{after}};
+    elsif tg_op = 'DELETE' then
+      before := {{before}};
+    end if;
     -- convert_to also refuses bytes that the worker could not read.
     if octet_length(convert_to(concat(before, after), 'UTF8')) > {{max_bytes}} then
       before := null;
@@ -33,7 +30,7 @@ begin
     -- A session keeps the plans that it made before a column's type changed. EXECUTE plans afresh.
     begin
       execute {{replanned}} into changed, before, after using old, new, tg_op;
-      if strpos(changed, 't') = 0 and {{columns_are_listed}} then
+      if false = all (changed) and {{columns_are_listed}} then
         return null;
       end if;
       if octet_length(convert_to(concat(before, after), 'UTF8')) > {{max_bytes}} then

@@ -2,11 +2,11 @@
 -- for each other: no key, no index, no constraint. No sequence either, which would move lastval().
 create table {{schema}}.log (
   at timestamptz,
-  relation text,  -- the watched table's qualified name
-  version text,   -- of the trigger function, which decides what the next three columns mean
-  changed text,   -- for an update: t or f for each watched column
-  before text[],  -- the captured values; with neither array, any row may have changed
-  after text[]
+  relation text,      -- the watched table's qualified name
+  version text,       -- of the trigger function, which decides what the next three columns mean
+  changed boolean[],  -- for an update: a flag for each watched column
+  before text,        -- the captured values, as a row literal; with neither, any row may have changed
+  after text
 ) with (autovacuum_vacuum_scale_factor = 0, autovacuum_vacuum_threshold = 1000);
 -- Without a replica identity, a publication of all tables would forbid DELETE and UPDATE.
 alter table {{schema}}.log replica identity full;

@@ -6,5 +6,5 @@ with taken as (
 )
 select pg_relation_size({{log_text}}) / current_setting('block_size')::integer,
        extract(epoch from min(at))::float8,
-       json_agg(json_build_array(relation, version, changed, before, after))::text
+       json_agg(json_build_array(relation, version, array_to_string(changed, ''), before, after))::text
 from taken

@@ -6,6 +6,7 @@ from unstale.capture.installed import Installed, inspect
 from unstale.capture.installer import install, install_sql, uninstall, uninstall_sql
 from unstale.capture.log import Backlog, Batch, backlog, drain, tidy
 from unstale.capture.schema import identity, require_schema
+from unstale.capture.watches import map_watches, merge_watches, record_watches
 
 __all__ = [
     "Backlog",
@@ -21,6 +22,9 @@ __all__ = [
     "inspect",
     "install",
     "install_sql",
+    "map_watches",
+    "merge_watches",
+    "record_watches",
     "require_schema",
     "tidy",
     "uninstall",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Literal
 
 from unstale.capture.connection import Connection, read
 from unstale.capture.templates import array, render
@@ -30,16 +31,29 @@ SETTINGS: dict[str, frozenset[str]] = {
     "byteaout": frozenset({BYTES}),
 }
 
+Comparison = Literal["value", "text", "bytes"]
+
+# Likewise: the types whose equal values always look the same.
+COMPARISONS: dict[str, Comparison] = {
+    **dict.fromkeys(("int2out", "int4out", "int8out", "boolout", "uuid_out"), "value"),
+    **dict.fromkeys(("date_out", "timestamp_out", "timestamptz_out"), "value"),
+    **dict.fromkeys(("textout", "varcharout"), "text"),
+}
+
 
 @dataclass(frozen=True)
 class Column:
     output: str  # its type's output function
     virtual: bool  # computed when read, so triggers never see its value
-    keyed: bool  # part of an index or a foreign key
+    keyed: bool  # part of a B-tree's key or of a foreign key
 
     @property
     def settings(self) -> frozenset[str]:
         return SETTINGS.get(self.output, ALL_SETTINGS)
+
+    @property
+    def comparison(self) -> Comparison:
+        return COMPARISONS.get(self.output, "bytes")
 
 
 @dataclass(frozen=True)

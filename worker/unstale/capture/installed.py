@@ -63,9 +63,13 @@ def outgrown(trigger: Trigger, relation: Relation) -> str | None:
     for name in (*trigger.compared, *(trigger.ignored or ())):
         if name not in relation.columns:
             return f"column {identifier(name)} was renamed or dropped"
-    for name in trigger.compared:
+    for name, comparison in trigger.compared.items():
         column = relation.columns[name]
-        if column.virtual or (name in trigger.captured and not column.settings <= set(trigger.settings)):
+        if (
+            column.virtual
+            or comparison not in ("bytes", column.comparison)
+            or (name in trigger.captured and not column.settings <= set(trigger.settings))
+        ):
             return f"column {identifier(name)} has changed its type"
     return None
 

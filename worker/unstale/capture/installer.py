@@ -4,7 +4,8 @@ A step is one DO statement. It looks at the database that it runs in and does on
 script made from one database works on another, and a second run locks nothing.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from textwrap import indent
 
@@ -21,6 +22,9 @@ from unstale.rules.change import Watch
 
 ATTEMPTS = 8
 BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
+
+# Is given each thing as soon as it is done, since a later step may fail.
+Tell = Callable[[str], object] | None
 
 HEADER = """\
 -- Made by `unstale {command} --sql`. It is safe to run again.
@@ -66,6 +70,8 @@ class Steps:
         for table, watch in sorted(watches.items()):
             if table not in relations:
                 raise Problem(f"table {table} does not exist")
+            if re.fullmatch(r"unstale(_\w+)?\.log", table):
+                raise Problem(f"{table} is a change log: a trigger on it would fire itself without end")
             if relations[table].kind == "m":  # it takes no trigger; its fingerprint shows each refresh
                 continue
             if relations[table].kind not in ("r", "p"):
@@ -100,19 +106,18 @@ class Steps:
         return self.step(f"{self.schema}.log", render("install/drop_schema.sql", self.schema))
 
 
-def install(conn: Connection, schema: str, watches: Mapping[str, Watch]) -> list[str]:
+def install(conn: Connection, schema: str, watches: Mapping[str, Watch], tell: Tell = None) -> list[str]:
     """Brings the schema and the triggers in line with `watches`, and returns what it did."""
     require_primary(conn)
     steps = Steps(schema, attempts=1)
-    return run(
-        conn, [*steps.migrate(), *steps.watch(conn, watches), *steps.unwatch_each_other(conn, watches)]
-    )
+    planned = [*steps.migrate(), *steps.watch(conn, watches), *steps.unwatch_each_other(conn, watches)]
+    return run(conn, planned, tell)
 
 
-def uninstall(conn: Connection, schema: str) -> list[str]:
+def uninstall(conn: Connection, schema: str, tell: Tell = None) -> list[str]:
     require_primary(conn)
     steps = Steps(schema, attempts=1)
-    return run(conn, [*steps.unwatch_each_other(conn, ()), steps.drop_schema()])
+    return run(conn, [*steps.unwatch_each_other(conn, ()), steps.drop_schema()], tell)
 
 
 def install_sql(conn: Connection, schema: str, watches: Mapping[str, Watch]) -> str:
@@ -130,32 +135,40 @@ def script(command: str, steps: list[Step]) -> str:
     return "\n\n-- step\n".join([HEADER.format(command=command), *(step.statement for step in steps)]) + "\n"
 
 
-def run(conn: Connection, steps: list[Step]) -> list[str]:
-    done: list[str] = []
+def run(conn: Connection, steps: list[Step], tell: Tell) -> list[str]:
+    done = []
     for step in steps:
-        try:
-            done += Retrying(
-                retry=retry_if_exception_type(BUSY),
-                stop=stop_after_attempt(ATTEMPTS),
-                wait=wait_random(0.1, 0.4),
-                reraise=True,
-            )(run_once, conn, step)
-        except BUSY:
-            holders = [row[0] for row in conn.execute(template("install/blockers.sql"), [step.table])]
-            raise Problem(
-                f"could not lock {step.table}: it is in use by {'; '.join(holders) or 'other sessions'}."
-                " Run this again when that has finished"
-            ) from None
-        except psycopg.errors.InsufficientPrivilege as error:
-            raise Problem(
-                f"{error.diag.message_primary}. The installer's role must own the watched tables,"
-                " and own our schema or be allowed to create it"
-            ) from None
-        except (psycopg.errors.RaiseException, psycopg.errors.DependentObjectsStillExist) as error:
-            raise Problem(
-                ": ".join(filter(None, (error.diag.message_primary, error.diag.message_detail)))
-            ) from None
+        for line in run_patiently(conn, step):
+            done.append(line)
+            if tell:
+                tell(line)
     return done
+
+
+def run_patiently(conn: Connection, step: Step) -> list[str]:
+    retrying = Retrying(
+        retry=retry_if_exception_type(BUSY),
+        stop=stop_after_attempt(ATTEMPTS),
+        wait=wait_random(0.1, 0.4),
+        reraise=True,
+    )
+    try:
+        return retrying(run_once, conn, step)
+    except BUSY:
+        holders = [row[0] for row in conn.execute(template("install/blockers.sql"), [step.table])]
+        raise Problem(
+            f"could not lock {step.table}: it is in use by {'; '.join(holders) or 'other sessions'}."
+            " Run this again when that has finished"
+        ) from None
+    except psycopg.errors.InsufficientPrivilege as error:
+        raise Problem(
+            f"{error.diag.message_primary}. The installer's role must own the watched tables,"
+            " and own our schema or be allowed to create it"
+        ) from None
+    except psycopg.errors.DependentObjectsStillExist as error:
+        raise Problem(f"{error.diag.message_primary}: {error.diag.message_detail}") from None
+    except psycopg.errors.RaiseException as error:
+        raise Problem(error.diag.message_primary) from None
 
 
 def run_once(conn: Connection, step: Step) -> list[str]:

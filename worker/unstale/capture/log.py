@@ -1,5 +1,6 @@
 """Draining the change log, and keeping it small."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,16 +15,16 @@ import msgspec
 from unstale.capture.connection import Connection, read
 from unstale.capture.installed import Installed, Seen
 from unstale.capture.templates import array, identifier, literal, render
-from unstale.rules.change import Change, Changes
+from unstale.rules.change import Change, Changes, Row
 
 CHUNK = 5_000  # rows
 WINDOW = 1_024  # the pages of the log that one statement looks at
 HUGE = 100_000  # with more rows than this waiting, a table is dropped whole
 KEPT_BYTES = 1 << 20  # a log up to this size keeps its space, to use it again
 
-Values = list[str | None] | None
-Entry = tuple[str, str, str | None, Values, Values]  # table, version, changed, before, after
+Entry = tuple[str, str, str | None, str | None, str | None]  # table, version, changed, before, after
 decode = msgspec.json.Decoder(list[Entry]).decode
+FIELD = re.compile(r'[(,]("(?:[^"]++|"")*+"|[^,)]*)')
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,18 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
             flagged = {name for name, flag in zip(trigger.compared, flags or "", strict=True) if flag == "t"}
             # With no flag set, it was a column that the trigger has no name for.
             changed[flags] = seen.unflagged | flagged if flagged else None
-        old = None if before is None else dict(zip(trigger.captured, before, strict=True))
-        new = None if after is None else dict(zip(trigger.captured, after, strict=True))
+        old = None if before is None else read_row(trigger.captured, before)
+        new = old if after == before else None if after is None else read_row(trigger.captured, after)
         changes.append(Change(old, new, changed[flags]))
     return changes
+
+
+def read_row(columns: tuple[str, ...], text: str) -> Row:
+    """In a row literal NULL is nothing at all, and a quoted field has its quotes and backslashes doubled."""
+    return {
+        column: field[1:-1].replace('""', '"').replace("\\\\", "\\") if field[:1] == '"' else field or None
+        for column, field in zip(columns, FIELD.findall(text), strict=False)
+    }
 
 
 def backlog(conn: Connection, schema: str) -> Backlog:

@@ -6,7 +6,7 @@ whose root is watched too logs under both, and the worker never has to work out 
 
 import msgspec
 
-from unstale.capture.columns import Relation
+from unstale.capture.columns import Comparison, Relation
 from unstale.capture.templates import dollar_quoted, identifier, literal, lock_key, render, short_hash
 from unstale.errors import Problem
 from unstale.rules.change import Watch
@@ -15,13 +15,21 @@ MAX_BYTES = 16_000  # of captured values in one change; beyond it, the whole tab
 BULK_ROWS = 60_000  # a transaction that writes more rows of a table logs it as a whole...
 BULK_GRACE = 500  # ...after this many
 
+# Comparing bytes is right for every type, where equality fails for json and misses 1.0 to 1.00 or a to A.
+# The other two ways take a third of the time.
+DIFFERS: dict[Comparison, str] = {
+    "bytes": "record_image_ne(row(old.{0}), row(new.{0}))",
+    "value": "old.{0} is distinct from new.{0}",
+    "text": 'old.{0} is distinct from new.{0} collate "C"',
+}
+
 
 class Trigger(msgspec.Struct, frozen=True):
     """How to read what a trigger logs. It is kept as the comment on the trigger's function."""
 
     table: str
-    compared: tuple[str, ...]  # the order of the log's `changed` flags
-    captured: tuple[str, ...]  # the order of the log's values
+    compared: dict[str, Comparison]  # in the order of the log's `changed` flags
+    captured: tuple[str, ...]  # in the order of the log's values
     ignored: tuple[str, ...] | None  # if not None, all other columns are watched, later ones too
     settings: tuple[str, ...]
     version: str = ""
@@ -46,7 +54,7 @@ def plan(watch: Watch, relation: Relation) -> Trigger:
     captured = watch.captured - virtual
     return Trigger(
         table=watch.table,
-        compared=tuple(sorted(watched - virtual)),
+        compared={name: columns[name].comparison for name in sorted(watched - virtual)},
         captured=tuple(sorted(captured)),
         ignored=tuple(sorted(ignored - virtual)) if open_ended else None,
         settings=tuple(sorted({setting for name in captured for setting in columns[name].settings})),
@@ -62,7 +70,7 @@ def watch_sql(schema: str, trigger: Trigger) -> str:
     version = short_hash(source(schema, trigger), repr(trigger))
     trigger = msgspec.structs.replace(trigger, version=version)
     function = f"{identifier(schema)}.{function_name(schema, trigger.table)}()"
-    prefix = f"{schema[:40]}_{short_hash(schema, trigger.table)}"
+    prefix = f"{schema}_{short_hash(schema, trigger.table)}"
     return render(
         "install/watch.sql",
         schema,
@@ -88,8 +96,7 @@ def source(schema: str, trigger: Trigger) -> str:
         schema,
         table_text=literal(trigger.table),
         version=literal(trigger.version),
-        skip_unchanged=skip_unchanged(trigger),
-        changed=changed,
+        compare=compare(trigger),
         before=before,
         after=after,
         replanned=literal(replanned),
@@ -102,28 +109,22 @@ def source(schema: str, trigger: Trigger) -> str:
     )
 
 
-def row(record: str, *columns: str) -> str:
-    return f"row({', '.join(f'{record}.{identifier(name)}' for name in columns)})"
-
-
-def skip_unchanged(trigger: Trigger) -> str:
-    """Rows are compared by their bytes. Equality fails for json, and misses 1.0 to 1.00 or a to A."""
+def compare(trigger: Trigger) -> str:
+    """Statements that set `changed`, or return if the update is of no interest."""
+    leave = "then\n        return null;\n      end if;"
     if trigger.ignored is None:
-        lines, old, new = [], row("old", *trigger.compared), row("new", *trigger.compared)
+        lines = [f"changed := {flags(trigger)};", f"if false = all (changed) {leave}"]
     else:
         lines = [f"new.{name} := old.{name};" for name in map(identifier, trigger.ignored)]
-        old, new = "old", "new"
-    lines += [f"if record_image_eq({old}, {new}) then", "  return null;", "end if;"]
-    return "\n".join(" " * 8 + line for line in lines)
+        lines += [f"if record_image_eq(old, new) {leave}", f"changed := {flags(trigger)};"]
+    return "\n".join(f"      {line}" for line in lines)
 
 
 def flags(trigger: Trigger) -> str:
-    tests = [f"record_image_ne({row('old', name)}, {row('new', name)})" for name in trigger.compared]
-    return f"concat(variadic array[{', '.join(tests)}]::boolean[])"
+    tests = [DIFFERS[way].format(identifier(name)) for name, way in trigger.compared.items()]
+    return f"array[{', '.join(tests)}]::boolean[]"
 
 
 def values(trigger: Trigger, record: str) -> str:
-    """concat calls the type's output function. A cast could run a user's function as the trigger's owner."""
-    fields = [f"{record}.{identifier(name)}" for name in trigger.captured]
-    texts = [f"case when {field} is distinct from null then concat({field}) end" for field in fields]
-    return f"array[{', '.join(texts)}]::text[]"
+    """A row's text calls the types' output functions. Casting a field could run a user's function as us."""
+    return f"row({', '.join(f'{record}.{identifier(name)}' for name in trigger.captured)})::text"

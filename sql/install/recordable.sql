@@ -1,0 +1,8 @@
+-- The tables that a pattern in `[record] tables` can name.
+select format('%I.%I', nspname, relname), nspname, relname, pg_table_is_visible(c.oid),
+       relispartition or exists (select from pg_depend where classid = 'pg_class'::regclass and objid = c.oid
+                                                         and deptype = 'e')
+from pg_class c
+join pg_namespace n on n.oid = relnamespace
+where relkind in ('r', 'p') and nspname !~ '^pg_|^information_schema$'
+  and not exists (select from pg_class where relnamespace = n.oid and relname = 'canary' and nspname ~ '^unstale')

@@ -1,0 +1,41 @@
+"""`unstale install` and `unstale uninstall`."""
+
+import click
+
+from unstale import capture
+from unstale.cli.common import console, map_option
+from unstale.config import Map, database_url
+
+sql_option = click.option(
+    "--sql", "as_sql", is_flag=True, help="Print a script for psql, and change nothing."
+)
+
+
+@click.command()
+@map_option
+@sql_option
+def install(config: Map, as_sql: bool) -> None:
+    """Add the change log and the triggers that the map needs.
+
+    Run it again after changing the map or migrating the database. It does only what is missing, and
+    removes the triggers that are no longer needed.
+    """
+    with capture.connect(database_url()) as conn:
+        watches = capture.map_watches(conn, config)
+        if as_sql:
+            click.echo(capture.install_sql(conn, config.name, watches).encode(), nl=False)
+        elif not capture.install(conn, config.name, watches, tell=console.print):
+            console.print("already up to date")
+
+
+@click.command()
+@map_option
+@sql_option
+def uninstall(config: Map, as_sql: bool) -> None:
+    """Remove the triggers and the change log. Stop the workers first."""
+    if as_sql:
+        click.echo(capture.uninstall_sql(config.name).encode(), nl=False)
+        return
+    with capture.connect(database_url()) as conn:
+        if not capture.uninstall(conn, config.name, tell=console.print):
+            console.print("nothing is installed")
