@@ -67,7 +67,7 @@ class Reader:
                     return serve(page, request, "unstale; hit")
                 if isinstance(found, Denial):
                     return denied(found)
-                return VisitorMiss(self._render(key, found), request, partial(self._learn, key, request))
+                return VisitorMiss(self.render(key, found), request, partial(self._learn, key, request))
         except Unavailable as error:
             return Refusal("unavailable", str(error))
         return key
@@ -116,7 +116,7 @@ class Reader:
         if isinstance(found, Denial) and order.store:
             return Report(key.address.name, denied(found))
         lease = found if isinstance(found, Lease) else None
-        return OrderedMiss(self._render(key, lease, store=order.store, unread=order.unread), order)
+        return OrderedMiss(self.render(key, lease, store=order.store, unread=order.unread), order)
 
     def passed(self, request: Request, refusal: Refusal) -> None:
         """Counts a request that goes to the site untouched."""
@@ -148,7 +148,7 @@ class Reader:
                 if isinstance(target, Target):
                     yield from purge_address(Address(target.route, site[1], target.text), render_again=True)
 
-    def _render(self, key: Key, lease: Lease | None, *, store: bool = True, unread: int = 0) -> Render:
+    def render(self, key: Key, lease: Lease | None, *, store: bool = True, unread: int = 0) -> Render:
         recording = None if self._proxied else Recording(self.config, key.target.route, key.target.params)
         return Render(key, lease, self.keeper, recording, store=store, unread=unread)
 

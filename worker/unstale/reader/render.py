@@ -1,7 +1,9 @@
 """One render of a key. The driver runs the site and feeds this what comes out."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from contextvars import ContextVar
 
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS, Keeper
@@ -13,6 +15,8 @@ from unstale.store.operation import Operation, Unavailable
 from unstale.store.pages import Lease
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
+
+rendering = ContextVar("unstale.rendering", default=False)  # something that may be stored
 
 
 class Render:
@@ -44,8 +48,15 @@ class Render:
     def ended(self) -> bool:
         return bool(self.page or self.refusal)
 
-    def recorded(self) -> AbstractContextManager[object]:
-        return self._recording.active() if self._recording else nullcontext()
+    @contextmanager
+    def recorded(self) -> Iterator[None]:
+        """Around all of the site's code."""
+        token = rendering.set(True)
+        try:
+            with self._recording.active() if self._recording else nullcontext():
+                yield
+        finally:
+            rendering.reset(token)
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
         """A body that is not framed ends when the connection does, so a crash looks like its end."""

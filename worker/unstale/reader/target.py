@@ -85,6 +85,11 @@ def spell_path(path: bytes, raw: str) -> str:
     return quote(path, PATH_CHARACTERS)
 
 
+def spell_url(text: str) -> str:
+    """A path and query as someone typed them, in the form that a browser would send."""
+    return quote(text, punctuation, errors="surrogateescape")
+
+
 @cache
 def wildcards(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(translate, patterns)) or "(?!)")

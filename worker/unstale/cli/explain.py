@@ -1,0 +1,141 @@
+"""`unstale explain`."""
+
+import asyncio
+from contextlib import closing
+from datetime import timedelta
+from urllib.parse import urlsplit
+
+import click
+import msgspec
+from msgspec.structs import replace
+from rich.text import Text
+
+from unstale.cli.common import console, json_option, map_option, print_json
+from unstale.cli.urls import meaning, read_url
+from unstale.config import Map, redis_url
+from unstale.daemon.origin import Origin
+from unstale.reader.flow import Reader
+from unstale.reader.key import Key, make_key, stored_key
+from unstale.reader.messages import Refusal, Request
+from unstale.reader.page import decode_page
+from unstale.reader.reasons import ADVICE
+from unstale.reader.render import denied
+from unstale.reader.target import Target
+from unstale.store import pages, survey
+from unstale.store.keys import Address, split_name
+from unstale.store.link import Link
+from unstale.store.operation import Operation
+
+
+class Copy(msgspec.Struct):
+    url: str
+    release: str
+    headers: dict[str, str]
+    status: int
+    stored_at: int
+    seconds_left: int
+
+
+class Explanation(msgspec.Struct):
+    url: str
+    route: str | None = None
+    params: dict[str, str] = {}
+    cached: bool = False
+    copies: list[Copy] = []
+    reason: str | None = None  # why not, if the next request would not be stored either
+    meaning: str | None = None
+    advice: str | None = None
+    depends_on: object = None
+
+
+@click.command()
+@map_option
+@click.argument("url")
+@click.option("--header", "-H", "headers", multiple=True, metavar="'NAME: VALUE'", help="Of the request.")
+@json_option
+def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> None:
+    """Say whether a page is cached, why not, and what it depends on.
+
+    URL may be a bare path, for any host. A page that is not cached is rendered at `origin`, to
+    look at the response. Nothing is stored.
+    """
+    request, reader = read_url(config, url), Reader(config, None)
+    for header in headers:
+        name, colon, value = header.partition(":")
+        if not colon:
+            raise click.BadParameter(f"{header!r} is not NAME: VALUE", param_hint="--header")
+        request.headers[name.strip().lower()] = value.strip().encode(errors="replace").decode("latin-1")
+    target, found = reader.target(request.target), Explanation(request.target)
+    if isinstance(target, Refusal):
+        refusal: Refusal | None = target
+    else:
+        found.route, found.params = target.route.pattern.text, dict(target.params)
+        with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
+            found.copies = link.run(_copies(reader, target, request))
+            refusal = _obstacle(reader, link, request, probe=not found.copies)
+        found.cached = bool(found.copies) and not refusal
+    if refusal:
+        found.reason, found.meaning = refusal.reason, meaning(refusal)
+        found.advice = ADVICE.get(refusal.reason, ("", ""))[1] or None
+    if as_json:
+        print_json(found)
+    else:
+        _print(found)
+
+
+def _copies(reader: Reader, target: Target, request: Request) -> Operation[list[Copy]]:
+    """Those on the request's site, if it names one, and of our release, if we have one."""
+    copies, site = [], (request.scheme, request.headers.get("host"))
+    for name in (yield from survey.list_copies(Address(target.route, "", target.text))):
+        address = Address(target.route, *split_name(name))
+        page = yield from pages.get(address)
+        key = stored_key(reader.config, name, page.request) if page else None
+        if not (page and key) or reader.release not in ("", key.variant.release):
+            continue
+        if site[1] is None or site == (key.variant.scheme, address.host):
+            stored, left = decode_page(page.content), round((yield from survey.seconds_left(address)))
+            copies.append(
+                Copy(
+                    key.url, key.variant.release, dict(key.variant.headers), stored.status, stored.time, left
+                )
+            )
+    return copies
+
+
+def _obstacle(reader: Reader, link: Link, request: Request, *, probe: bool) -> Refusal | None:
+    request.headers.setdefault("host", urlsplit(reader.config.origin or "//localhost").netloc)
+    key = reader.key(request)
+    if isinstance(key, Refusal):
+        return key
+    if not probe:
+        return None
+    lease = link.run(pages.lease(key.address, exclusive=False))  # which holds nothing
+    if isinstance(lease, pages.Denial):
+        return None if lease.reason == "stored" else denied(lease)
+    return asyncio.run(_probe(reader.config, key)) if reader.config.origin else None
+
+
+async def _probe(config: Map, key: Key) -> Refusal | None:
+    async with Origin(config, redis_url()) as origin:
+        refusal = (await origin.fresh(key)).refusal
+        if refusal and refusal.reason == "no-middleware":
+            as_proxy = make_key(key.target, key.address.host, replace(key.variant, proxied=True))
+            refusal = (await origin.fresh(as_proxy)).refusal
+        return refusal
+
+
+def _print(found: Explanation) -> None:
+    state = Text("is cached", "green") if found.cached else Text("is not cached", "yellow")
+    console.print(Text.assemble((found.url, "bold"), " ", state))
+    if found.reason:
+        console.print(f"  {found.meaning}." + (f"\n  {found.advice}." if found.advice else ""))
+    elif not found.cached:
+        console.print("  No one has asked for it since it was last dropped. Nothing seen here keeps it out.")
+    for copy in found.copies if found.cached else ():
+        variant = {"release": copy.release} | copy.headers
+        notes = "".join(f", {name} {value!r}" for name, value in variant.items() if value)
+        console.print(
+            f"  {copy.url}   status {copy.status}, {timedelta(seconds=copy.seconds_left)} left{notes}"
+        )
+    if found.params:
+        console.print("  with " + ", ".join(f"{name} = {value!r}" for name, value in found.params.items()))

@@ -1,0 +1,34 @@
+"""URLs as users type them."""
+
+from urllib.parse import urlsplit
+
+import click
+
+from unstale.config import Map
+from unstale.reader.messages import Refusal, Request
+from unstale.reader.reasons import ADVICE
+from unstale.reader.target import spell_url
+from unstale.reader.visitor import locate
+
+
+def read_url(config: Map, text: str) -> Request:
+    """The request that a browser would send. That for a bare path has no host."""
+    if text.startswith("/"):
+        return Request("GET", "http", spell_url(text.partition("#")[0]), {})
+    try:
+        url = urlsplit(text)
+        host = url.netloc.rpartition("@")[2].encode("idna").decode()
+    except ValueError:
+        raise click.UsageError(f"{text!r} cannot be read as a URL") from None
+    target = spell_url((url.path or "/") + (f"?{url.query}" if url.query else ""))
+    site = locate(config, Request("GET", url.scheme, target, {"host": host}))
+    if isinstance(site, Refusal):
+        raise click.UsageError(
+            f"{text!r} is neither a path such as /blog nor a URL such as https://example.com/blog"
+        )
+    return Request("GET", site[0], target, {"host": site[1]})
+
+
+def meaning(refusal: Refusal) -> str:
+    text = ADVICE.get(refusal.reason, (refusal.reason, ""))[0]
+    return f"{text} ({refusal.detail})" if refusal.detail else text

@@ -1,0 +1,95 @@
+"""Each reason for not caching, as Cache-Status and the metrics name it: what it means, and what to do."""
+
+ADVICE = {
+    # The request
+    "method": ("Only GET and HEAD are cached", ""),
+    "no-route": ("No route of the map matches the path", "Add a route for it"),
+    "ambiguous-url": ("Frameworks differ on how they read this URL", "Link to a plainer spelling"),
+    "url-too-long": (
+        "The URL is too long, or has too many parameters",
+        "Add those that no page shows to ignore_query",
+    ),
+    "secret-in-url": (
+        "A query parameter is named like a secret",
+        "If it is none, name it in the route's `query`",
+    ),
+    "bad-host": (
+        "The host is missing or malformed, or forwarded headers disagree",
+        "Have the proxy in front overwrite them",
+    ),
+    "untrusted-proxy": (
+        "Forwarded headers came from an unknown address",
+        "Add that address to trusted_proxies",
+    ),
+    "authorization": ("The request has an Authorization header", ""),
+    "header": (
+        "A request header may be a credential",
+        "Remove it in front of the cache, or add it to the route's `vary`",
+    ),
+    "cookie": (
+        "The request has a cookie that may change the page",
+        "Add it to ignore_cookies if it does not, or else to the route's vary_cookies",
+    ),
+    "identity": (
+        "The server or an outer middleware attached something to the request",
+        "Put CacheMiddleware outermost",
+    ),
+    "variant-too-long": (
+        "The headers and cookies that the page varies on are too long",
+        "Vary on shorter ones",
+    ),
+    "range": ("The request is for a part of the page", ""),
+    "precondition": ("The request has a precondition that only the site can judge", ""),
+    "upgrade": ("The request asks for another protocol", ""),
+    "request-body": ("The request has a body", ""),
+    "stream": ("It is an event stream", ""),
+    # The response
+    "status": ("Only 200, 301, 308, 404 and 410 are stored", ""),
+    "error": ("The site failed", "See its log. It is asked with no cookies and few headers"),
+    "set-cookie": (
+        "The response sets a cookie",
+        "Start sessions and issue CSRF tokens only on pages that need them",
+    ),
+    "cache-control": (
+        "The response forbids shared caching",
+        "Remove that directive if the page is the same for everyone",
+    ),
+    "vary": ("The response varies on something that no two visitors share", "Name fewer headers in Vary"),
+    "encoded": ("The site compressed the response unasked", "Have it respect Accept-Encoding"),
+    "redirect": ("The redirect depends on how the visitor spelled the URL", ""),
+    "too-large": ("The body is over the size limit", "Serve it from a file server"),
+    "too-slow": ("The render, or its stream, went on for too long", ""),
+    "unframed": (
+        "Nothing marks the end of the body, so a crash would pass for it",
+        "Have the site send Content-Length or chunks",
+    ),
+    "recorded": (
+        "The route has record = true, which needs the middleware",
+        "List the route's `reads` instead",
+    ),
+    # The cache
+    "overtaken": (
+        "Its data changed during the render",
+        "If that is always so, the page may write to a table that it reads",
+    ),
+    "busy": ("Another reader is rendering it", ""),
+    "stored": ("Another reader has just stored it", ""),
+    "too-many-variants": ("The page has as many copies as it may", "Vary on fewer headers and cookies"),
+    "unconfirmed": (
+        "No worker has confirmed the cache lately",
+        "Start `unstale run`, or see `unstale status`",
+    ),
+    "unknown-route": (
+        "The worker's map lacks this route, or defines it differently",
+        "Restart the worker with this map",
+    ),
+    "untracked": (
+        "The worker cannot see every change to what the route reads",
+        "Run `unstale check`, then `unstale install`",
+    ),
+    "unavailable": ("Redis did not answer, or refused", "See `unstale status`"),
+    "no-middleware": (
+        "No CacheMiddleware on this Redis answered at `origin`",
+        "Point `origin` at the site itself",
+    ),
+}
