@@ -18,10 +18,10 @@ from urllib.parse import parse_qsl
 
 import httpx
 import psycopg
-from unstale.asgi import CacheMiddleware
 
 from tests.waiting import eventually
 from unstale import capture
+from unstale.asgi import CacheMiddleware
 from unstale.config import load_map
 from unstale.daemon.worker import Worker
 from unstale.demo.servers import free_port
@@ -83,7 +83,7 @@ class Site:
 
     def install(self):
         with capture.connect(self.database_url) as connection:
-            return capture.install(connection, self.config.name, needed_watches(connection, self.config))
+            return capture.install(connection, self.config.name, capture.map_watches(connection, self.config))
 
     # The worker
 

@@ -5,12 +5,10 @@ from threading import Event
 import psycopg
 import pytest
 
-from tests.blog import ABOUT, LIST, MAP, PAGES, SCHEMA, A, B
+from tests.blog import ABOUT, LIST, MAP, PAGES, RETITLE_A, SCHEMA, A, B
 from tests.waiting import eventually
 from unstale.demo.servers import Postgres
 from unstale.store.operation import SHARDS, Call
-
-RETITLE_A = "update posts set title = 'New A' where slug = 'a'"
 
 
 def test_an_update_drops_its_own_page_with_no_sync(blog):
@@ -110,15 +108,10 @@ def test_truncate_cascade_drops_every_dependent_page(blog):
     site.warm(A, LIST)
 
 
-@pytest.mark.parametrize(
-    "prelude",
-    [
-        "set session_replication_role = replica",
-        "create role outsider; grant select, update on posts to outsider; set role outsider",
-    ],
-)
-def test_a_write_in_any_role_commits_and_refreshes(blog, prelude):
-    site = blog()
+@pytest.mark.parametrize("prelude", ["set session_replication_role = replica", "set role pg_monitor"])
+def test_a_write_in_any_role_commits_and_refreshes(deploy, prelude):
+    site = deploy(SCHEMA + "grant select, update on posts to pg_monitor", MAP)
+    site.warm(A, B)
     site.write(f"{prelude}; {RETITLE_A}")
     assert "New A" in site.get(A).text
     assert site.hit(B)

@@ -21,8 +21,9 @@ class Catalog:
     It works in or out of a transaction, needs no privilege, and leaves nothing behind.
     """
 
-    def __init__(self, conn: psycopg.Connection[Any]) -> None:
+    def __init__(self, conn: psycopg.Connection[Any], lock_timeout_ms: int = 2000) -> None:
         self.conn = conn
+        self._settings = f"set local lock_timeout = {lock_timeout_ms:d}; set local jit = off"
         self._relations: dict[str, list[Relation]] = {}
         self._functions: dict[str, list[Function]] = {}
 
@@ -86,5 +87,5 @@ class Catalog:
     def _savepoint(self) -> Iterator[None]:
         # Rolling back frees the locks that reading a view's definition, or a query, has taken.
         with self.conn.transaction(force_rollback=True):
-            self.conn.execute("set local lock_timeout = '2s'; set local jit = off", prepare=False)
+            self.conn.execute(self._settings, prepare=False)
             yield

@@ -126,7 +126,7 @@ def show(found: Status) -> None:
     if found.backlog_rows is not None:
         polling = f"; polls, because {found.polling}" if found.polling else ""
         facts.add_row("Worker", Text(found.worker + polling if found.worker else "none"))
-        waiting = f"{found.backlog_rows:,} changes, the oldest from {_span(found.backlog_age_seconds)} ago"
+        waiting = f"{found.backlog_rows:,} change(s), the oldest from {_span(found.backlog_age_seconds)} ago"
         facts.add_row("Backlog", waiting if found.backlog_rows else "empty")
         if found.lag_seconds is not None:
             facts.add_row("Lag", f"{_span(found.lag_seconds)} in the last batch")

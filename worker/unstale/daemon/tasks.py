@@ -1,8 +1,9 @@
 """Keeps a task going through any failure, until it is told to stop."""
 
+import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from threading import Event, Thread
 
@@ -28,7 +29,7 @@ def persist(name: str, task: Task, stop: Event, metrics: Metrics) -> None:
 
     def note_failure(state: RetryCallState) -> None:
         nonlocal logged
-        error = state.outcome and state.outcome.exception()
+        error = state.outcome.exception() if state.outcome else None
         message = describe(error)
         reconnects.inc()
         if not stop.is_set() and (message != logged[0] or time.monotonic() > logged[1] + REPEAT_SECONDS):
@@ -42,7 +43,20 @@ def persist(name: str, task: Task, stop: Event, metrics: Metrics) -> None:
         sleep=stop.wait,  # type: ignore[arg-type]
         before_sleep=note_failure,
     )
-    retrying(lambda: stop.is_set() or task(stop))
+    retrying(lambda: None if stop.is_set() else task(stop))
+
+
+def until_stopped(start: Callable[[], Coroutine[object, object, None]]) -> Task:
+    """Makes a task of a coroutine that runs until it is cancelled."""
+
+    async def supervise(stop: Event) -> None:
+        async with asyncio.TaskGroup() as group:
+            running = group.create_task(start())
+            while not stop.is_set():
+                await asyncio.sleep(0.1)
+            running.cancel()
+
+    return lambda stop: asyncio.run(supervise(stop))
 
 
 def describe(error: BaseException | None) -> str:

@@ -1,19 +1,22 @@
 """Keeps the rules and the plans in step with the map, the catalog and the installed triggers."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+
+import psycopg
 
 from unstale import capture
 from unstale.capture import Connection, Installed
 from unstale.config import Map, Route
 from unstale.errors import MapError
-from unstale.rules import Query, RuleSet, compile_map, watches
+from unstale.rules import Catalog, Query, RuleSet, compile_map, watches
 from unstale.store.keys import plan_id
 from unstale.store.plans import Plan
 from unstale.tags import Tag, digest
 
 RETRY_SECONDS = 2
+LOCK_TIMEOUT_MS = 5
 
 
 @dataclass(frozen=True)
@@ -50,7 +53,7 @@ class Tracker:
             return False
 
         captured = {table: watch.captured for table, watch in installed.watches.items()}
-        compiled = compile_map(conn, replace(self.config, routes=outdated), captured)
+        compiled = self._compile(Catalog(conn, LOCK_TIMEOUT_MS), outdated, captured)
         for queries in compiled.values():
             if not isinstance(queries, MapError):
                 self._relations.update(*(query.relations for query in queries))
@@ -67,6 +70,20 @@ class Tracker:
             {rule for tracked in active for query in tracked.queries for rule in query.rules}
         )
         return plans != self.plans
+
+    def _compile(
+        self, catalog: Catalog, routes: tuple[Route, ...], captured: Mapping[str, frozenset[str]]
+    ) -> dict[Route, tuple[Query, ...] | MapError]:
+        """A migration's lock leaves its own routes uncached for now, and holds up no other."""
+        try:
+            return compile_map(catalog, replace(self.config, routes=routes), captured)
+        except psycopg.errors.LockNotAvailable:
+            if len(routes) == 1:
+                return {routes[0]: MapError("a table that it reads is locked")}
+        half = len(routes) // 2
+        return self._compile(catalog, routes[:half], captured) | self._compile(
+            catalog, routes[half:], captured
+        )
 
     def _outdated(self, route: Route, moved: Installed | None) -> bool:
         tracked = self.routes.get(route)

@@ -12,13 +12,14 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
-from unstale.config import Map
+from unstale.config import Map, Route
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
-from unstale.daemon.tasks import Fatal, Task, beside, describe, persist
+from unstale.daemon.render import render_queue
+from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
 from unstale.daemon.tracker import Tracker
 from unstale.errors import MapError, Problem
 from unstale.rules import compile_map
@@ -158,7 +159,15 @@ class Worker:
 
     def _shared_tasks(self) -> dict[str, Task]:
         """Those of every worker, leading or not."""
-        return {"backlog": self._measure_backlog}
+        tasks: dict[str, Task] = {"backlog": self._measure_backlog}
+        if any(route.on_change == "render" for route in self._config.routes):
+            tasks["render"] = until_stopped(
+                lambda: render_queue(self._config, self._redis_url, self._rendered)
+            )
+        return tasks
+
+    def _rendered(self, route: Route, outcome: str) -> None:
+        self.metrics.renders.labels(route.pattern.text, outcome).inc()
 
     def _leader_tasks(self, cycle: Cycle) -> dict[str, Task]:
         url, link = self._database_url, self._link

@@ -1,0 +1,26 @@
+import json
+
+from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA
+from unstale.demo.servers import free_port
+
+
+def test_status_counts_pages_and_ranks_what_drops_them(deploy):
+    site = deploy(SCHEMA, MAP)
+    site.warm(*PAGES)
+    site.write("update posts set title = 'new'; update settings set motto = 'new'")
+    site.sync()
+    found = json.loads(site.command("status", "--json").stdout)
+    assert (found["healthy"], found["backlog_rows"]) == (True, 0)
+    assert [route["pages"] for route in found["routes"].values()] == [0, 1, 0]
+    assert found["drops"] == [["public.posts.title", 2], ["public.settings.motto", 1]]
+    assert site.command("status").stdout.startswith("Healthy")
+
+
+def test_status_says_what_to_run(deploy):
+    site = deploy(SCHEMA, MAP, worker=False)
+    site.execute(RETITLE_A)
+    done = site.command("status", REDIS_URL=f"redis://:hunter2@127.0.0.1:{free_port()}")
+    assert done.returncode == 1
+    for part in ("`unstale run`", "Redis: ", "1 change"):
+        assert part in done.stdout
+    assert "hunter2" not in done.stdout + done.stderr
