@@ -5,6 +5,7 @@ import pwd
 import shutil
 import signal
 import socket
+import stat
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ import psycopg
 import redis
 from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_fixed
 
+from unstale.demo.programs import POSTGRES_PACKAGE, copy_packaged_postgres, postgres_folder, redis_program
 from unstale.errors import Problem
 
 
@@ -25,20 +27,11 @@ def free_port() -> int:
         return port
 
 
-def postgres_folder() -> Path:
-    """The folder that holds `postgres`, `initdb` and `psql`."""
-    if on_path := shutil.which("initdb"):
-        return Path(on_path).resolve().parent
-    debian = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb"), key=lambda path: float(path.parts[-3]))
-    if debian:
-        return debian[-1].parent
-    raise Problem("no Postgres server program found")
-
-
-def redis_program() -> str:
-    if found := shutil.which("valkey-server") or shutil.which("redis-server"):
-        return found
-    raise Problem("no Redis server program found")
+def _temporary_folder() -> Path:
+    """Root's servers run as `nobody`, who cannot enter a TMPDIR that is root's alone."""
+    folder = Path(tempfile.gettempdir())
+    closed = any(not path.stat().st_mode & stat.S_IXOTH for path in (folder, *folder.parents))
+    return Path("/tmp") if closed and os.geteuid() == 0 else folder
 
 
 class Server:
@@ -49,7 +42,7 @@ class Server:
 
     def __init__(self) -> None:
         self.port = free_port()
-        self.folder = Path(tempfile.mkdtemp(prefix="unstale-"))
+        self.folder = Path(tempfile.mkdtemp(prefix="unstale-", dir=_temporary_folder()))
         self.identity: dict[str, Any] = {}
 
     def command(self) -> list[str]:
@@ -113,7 +106,10 @@ class Postgres(Server):
         if os.geteuid() == 0:  # Postgres refuses to run as root
             nobody = pwd.getpwnam("nobody")
             self.identity = {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-            os.chown(self.folder, nobody.pw_uid, nobody.pw_gid)
+            if POSTGRES_PACKAGE in self.programs.parts:  # root's venv may be closed to other users
+                self.programs = copy_packaged_postgres(self.programs, self.folder / "programs")
+            for path in (*self.folder.rglob("*"), self.folder):
+                os.chown(path, nobody.pw_uid, nobody.pw_gid)
 
     def url(self, database: str = "postgres", user: str = "postgres") -> str:
         return f"postgresql://{user}@127.0.0.1:{self.port}/{database}"
@@ -121,7 +117,9 @@ class Postgres(Server):
     def run(self, program: str, *arguments: str) -> None:
         """Run one of Postgres's own programs as the server's user."""
         command = [str(self.programs / program), *arguments]
-        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, **self.identity)
+        done = subprocess.run(
+            command, cwd=self.folder, capture_output=True, text=True, start_new_session=True, **self.identity
+        )
         if done.returncode:
             raise Problem(f"{program} failed:\n{done.stderr}")
 

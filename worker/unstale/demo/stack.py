@@ -1,0 +1,79 @@
+"""Starts all the parts of the demo, and stops them in the opposite order."""
+
+import socket
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psycopg
+import uvicorn
+
+from unstale import capture
+from unstale.config import Map, load_map
+from unstale.daemon.cycle import Observer
+from unstale.daemon.worker import Worker
+from unstale.demo.servers import Postgres, Redis
+from unstale.demo.site import MAP, make_site
+from unstale.errors import Problem
+
+START_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Demo:
+    database_url: str
+    redis_url: str
+    psql: Path
+
+
+@contextmanager
+def run_demo(listener: socket.socket, observer: Observer) -> Iterator[Demo]:
+    config = load_map(MAP)
+    with ExitStack() as stack:
+        redis_url = stack.enter_context(Redis()).url()
+        postgres = stack.enter_context(Postgres())
+        database_url = _create_blog(postgres, config)
+
+        worker = Worker(config, database_url, redis_url, observer)
+        site = uvicorn.Server(
+            uvicorn.Config(
+                make_site(database_url, redis_url),
+                log_config=None,
+                lifespan="off",
+                ws="none",
+                timeout_graceful_shutdown=2,
+            )
+        )
+        threads = stack.enter_context(ThreadPoolExecutor())
+        stack.callback(worker.stop)
+        _wait_for("the worker", threads.submit(worker.run), lambda: worker.readiness()[0])
+        stack.callback(setattr, site, "should_exit", True)
+        _wait_for("the blog", threads.submit(site.run, [listener]), lambda: site.started)
+        yield Demo(database_url, redis_url, postgres.programs / "psql")
+
+
+def _create_blog(postgres: Postgres, config: Map) -> str:
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+        admin.execute("create role blog login")
+        admin.execute("create database blog owner blog")
+        # The server asks for no password, and a superuser could run programs as whoever started it.
+        admin.execute("alter role postgres nologin")
+    url = postgres.url("blog", user="blog")
+    with psycopg.connect(url) as owner:
+        owner.execute(MAP.with_name("blog.sql").read_bytes())
+    with capture.connect(url) as conn:
+        capture.install(conn, config.name, capture.map_watches(conn, config))
+    return url
+
+
+def _wait_for(part: str, running: Future[None], ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        if running.done():
+            running.result()
+        if time.monotonic() > deadline:
+            raise Problem(f"{part} did not start within {START_SECONDS} s")
+        time.sleep(0.01)
