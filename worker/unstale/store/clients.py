@@ -21,6 +21,7 @@ class Clients:
         self._options = {"socket_timeout": timeout, "socket_connect_timeout": timeout, "protocol": 2}
         try:
             parts = urlsplit(url)
+            self.timeout = float(dict(parse_qsl(parts.query)).get("socket_timeout", timeout))
             self._sentinel = _sentinel_settings(url) if parts.scheme.endswith("+sentinel") else None
             if not self._sentinel:
                 parse_url(url)  # type: ignore[no-untyped-call]

@@ -149,15 +149,26 @@ class AsyncLink:
     async def _call(self, call: Call) -> Any:
         async with self._calls:
             self._breaker.admit()
+            began = time.monotonic()
             try:
                 try:
-                    reply = await self._client.execute_command(*call.command)
-                except NoScriptError:
-                    reply = await self._client.execute_command("EVAL", call.source, *call.command[2:])
+                    reply = await self._execute(call)
+                except redis.TimeoutError:
+                    # A time-out that fires late was held up by a blocked event loop, and so was the
+                    # reply. That says nothing about Redis.
+                    if time.monotonic() - began < 1.2 * self._clients.timeout:
+                        raise
+                    reply = await self._execute(call)
             except _FAILURES as error:
                 raise self._breaker.failed(error) from None
         self._breaker.succeeded()
         return reply
+
+    async def _execute(self, call: Call) -> Any:
+        try:
+            return await self._client.execute_command(*call.command)
+        except NoScriptError:
+            return await self._client.execute_command("EVAL", call.source, *call.command[2:])
 
     async def _connect(self) -> None:
         async with self._connecting:

@@ -14,7 +14,7 @@ if page_token == token and page_route_token == route_token then return {'stored'
 
 local held = redis.call('GET', lock)
 if held and held:sub(1, 1) == '!' then return {'unstorable', held:sub(2)} end
-if held and holder ~= '' then return {'busy', held} end
+if held and holder ~= '' and held ~= holder then return {'busy', held} end
 if redis.call('ZLEXCOUNT', index, '[' .. variants, '(' .. variants .. SENTINEL) >= MAX_VARIANTS then
   return {'too-many-variants'}
 end
