@@ -54,14 +54,15 @@ class Site:
         thread.start()
         self._cleanup.callback(thread.join)
         self._cleanup.callback(self._loop.call_soon_threadsafe, self._loop.stop)
+        self._cleanup.callback(lambda: self._submit(self._loop.shutdown_asyncgens()).result())
 
     def use_map(self, text):
         """Restarts the site, though not the worker, with this map."""
         self.path.write_text(text, encoding="utf-8")
         self.config = load_map(self.path)
         self.link = Link(self.redis_url, self.config.name, timeout=10, cooldown=0)
-        app = CacheMiddleware(self._app, config=self.config, redis_url=patient(self.redis_url))
-        self._client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{HOST}")
+        self.app = CacheMiddleware(self._app, config=self.config, redis_url=patient(self.redis_url))
+        self._client = httpx.AsyncClient(transport=httpx.ASGITransport(self.app), base_url=f"http://{HOST}")
 
     def close(self):
         self.stop_worker()
@@ -153,7 +154,10 @@ class Site:
 
     def request(self, target, **options):
         """Returns a future."""
-        return asyncio.run_coroutine_threadsafe(self._client.get(target, **options), self._loop)
+        return self._submit(self._client.get(target, **options))
+
+    def _submit(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop)
 
     def get(self, target, **options):
         return self.request(target, **options).result(60)

@@ -1,13 +1,14 @@
 """What all commands share: the map option and the terminal."""
 
 from collections.abc import Callable
+from difflib import get_close_matches
 from typing import Any, TypeVar
 
 import click
 import msgspec
 from rich.console import Console
 
-from unstale.config import load_map
+from unstale.config import Map, Route, load_map
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -44,3 +45,12 @@ def listen_option(default: str, help: str) -> Callable[[Command], Command]:
     return click.option(
         "--listen", default=default, show_default=True, metavar="HOST:PORT", callback=parse, help=help
     )
+
+
+def find_route(config: Map, pattern: str) -> Route:
+    routes = {route.pattern.text: route for route in config.routes}
+    if pattern not in routes:
+        close = get_close_matches(pattern, routes, n=1)
+        hint = f'. Did you mean "{close[0]}"?' if close else ""
+        raise click.UsageError(f'{config.source} has no route "{pattern}"{hint}')
+    return routes[pattern]

@@ -1,13 +1,12 @@
 """`unstale purge`."""
 
 from contextlib import closing
-from difflib import get_close_matches
 
 import click
 
-from unstale.cli.common import console, map_option
+from unstale.cli.common import console, find_route, map_option
 from unstale.cli.urls import meaning, read_url
-from unstale.config import Map, Route, redis_url
+from unstale.config import Map, redis_url
 from unstale.reader.messages import Refusal
 from unstale.reader.target import parse_target
 from unstale.store.keys import Address
@@ -29,7 +28,7 @@ def purge(config: Map, urls: tuple[str, ...], patterns: tuple[str, ...], everyth
         raise click.UsageError("give URLs or --route, or else --all")
     # Every argument is checked before anything is dropped.
     purges = [purge_address(_address(config, url)) for url in urls]
-    purges += [purge_route(_route(config, pattern)) for pattern in patterns]
+    purges += [purge_route(find_route(config, pattern)) for pattern in patterns]
     with closing(Link(redis_url(), config.name, timeout=5)) as link:
         dropped = sum(map(link.run, purges or [purge_route(None)]))
     console.print(f"Dropped {dropped:,} page{'' if dropped == 1 else 's'}.")
@@ -41,12 +40,3 @@ def _address(config: Map, url: str) -> Address:
     if isinstance(target, Refusal):
         raise click.UsageError(f"{request.target} is never cached. {meaning(target)}")
     return Address(target.route, request.headers.get("host", ""), target.text)
-
-
-def _route(config: Map, pattern: str) -> Route:
-    routes = {route.pattern.text: route for route in config.routes}
-    if pattern not in routes:
-        close = get_close_matches(pattern, routes, n=1)
-        hint = f'. Did you mean "{close[0]}"?' if close else ""
-        raise click.UsageError(f'{config.source} has no route "{pattern}"{hint}')
-    return routes[pattern]

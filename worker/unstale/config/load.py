@@ -52,6 +52,7 @@ class _MapKeys(msgspec.Struct):
     namespace: str = ""
     origin: str | None = None
     max_staleness: str = "30s"
+    audit_every: str = "30s"
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
@@ -94,13 +95,12 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
         with _within("trusted_proxies"):
             proxies = tuple(ip_network(network, strict=False) for network in keys.trusted_proxies)
-        with _within("max_staleness"):
-            max_staleness = None if keys.max_staleness == "off" else _duration(keys.max_staleness)
         return Map(
             source=source,
             namespace=keys.namespace,
             origin=_origin(keys.origin) if keys.origin is not None else None,
-            max_staleness=max_staleness,
+            max_staleness=_duration_or_off("max_staleness", keys.max_staleness),
+            audit_every=_duration_or_off("audit_every", keys.audit_every),
             reads=keys.reads,
             routes=_routes(keys, record),
             record=record,
@@ -156,6 +156,11 @@ def _origin(url: str) -> str:
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or extra:
             raise ValueError('give a scheme, a host and a port alone, such as "http://127.0.0.1:8000"')
         return parts.geturl()
+
+
+def _duration_or_off(key: str, text: str) -> float | None:
+    with _within(key):
+        return None if text == "off" else _duration(text)
 
 
 def _duration(text: str) -> float:

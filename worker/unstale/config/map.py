@@ -46,6 +46,7 @@ class Map:
     namespace: str
     origin: str | None
     max_staleness: float | None  # None is "off"
+    audit_every: float | None  # likewise
     reads: tuple[str, ...]  # what every page reads
     routes: tuple[Route, ...]
     record: Record

@@ -50,11 +50,11 @@ def until_stopped(start: Callable[[], Coroutine[object, object, None]]) -> Task:
     """Makes a task of a coroutine that runs until it is cancelled."""
 
     async def supervise(stop: Event) -> None:
-        async with asyncio.TaskGroup() as group:
-            running = group.create_task(start())
-            while not stop.is_set():
-                await asyncio.sleep(0.1)
-            running.cancel()
+        running = asyncio.create_task(start())  # asyncio.run cancels it as this returns
+        while not stop.is_set() and not running.done():
+            await asyncio.wait([running], timeout=0.1)
+        if running.done():
+            running.result()
 
     return lambda stop: asyncio.run(supervise(stop))
 

@@ -15,6 +15,7 @@ from unstale.capture import Connection
 from unstale.config import Map, Route
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
+from unstale.daemon.audit import Finding, audit_slowly
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
@@ -177,11 +178,17 @@ class Worker:
             "sweeper": partial(chores.sweep_index, link),
             "vacuum": partial(chores.tidy_log, url, self._config.name, cycle.untidy),
         }
+        if self._config.origin and (seconds := self._config.audit_every):
+            audit = partial(audit_slowly, self._config, self._redis_url, seconds, self._audited)
+            tasks["audit"] = until_stopped(audit)
         if self._replicas:
             tasks["replicas"] = partial(
                 chores.follow_replicas, url, self._replicas, link, cycle.sessions, self.metrics
             )
         return tasks
+
+    def _audited(self, finding: Finding) -> None:
+        self.metrics.audits.labels(finding.route, finding.outcome).inc()
 
     def _measure_backlog(self, stop: Event) -> None:
         # A fault in the set-up is the cycle's to report.

@@ -1,0 +1,120 @@
+"""Compares cached pages with fresh renders: the proof that the map forgot nothing."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import AsyncIterator, Callable, Iterable
+from dataclasses import dataclass, field
+from secrets import token_urlsafe
+from typing import Literal
+
+from unstale.config import Map, Route
+from unstale.daemon.difference import pieces, staleness
+from unstale.daemon.origin import Origin
+from unstale.reader.key import Key, stored_key
+from unstale.reader.page import decode_page
+from unstale.store import inbox, pages, survey
+from unstale.store.keys import Address, split_name
+from unstale.store.operation import SHARDS
+from unstale.store.purge import purge_address
+
+log = logging.getLogger("unstale")
+
+Outcome = Literal["fresh", "stale", "unstable", "changed", "error"]
+
+# Together over a second, so that a clock on the page shows itself.
+PAUSES = (0.1, 1.0)
+SYNC_SECONDS = 5
+# The site has answered, with something that no cache may serve: the page is no longer public.
+WITHDRAWN = ("status", "cache-control", "set-cookie")
+
+
+@dataclass(frozen=True)
+class Finding:
+    url: str
+    route: str
+    outcome: Outcome
+    details: list[str] = field(default_factory=list)
+
+
+class Auditor:
+    def __init__(self, config: Map, origin: Origin) -> None:
+        self._config, self._origin, self._run = config, origin, origin.link.run
+
+    async def addresses(self, routes: Iterable[Route]) -> AsyncIterator[Address]:
+        for route in routes:
+            for shard in await self._origin.link.perform(SHARDS):
+                cursor = None
+                while cursor != "":
+                    names, cursor = await self._run(survey.list_pages(shard, route, cursor or ""))
+                    for name in names:
+                        yield Address(route, *split_name(name))
+
+    async def any_address(self) -> Address | None:
+        """Every route gets an equal share, since a fault of the map is in a route and not in a page."""
+        counts = await self._run(survey.count_pages(self._config.routes))
+        if not (routes := [route for route, count in counts.items() if count]):
+            return None
+        route, shards = random.choice(routes), await self._origin.link.perform(SHARDS)
+        for shard in random.sample(shards, len(shards)):
+            for cursor in (route.tag + token_urlsafe(3), ""):
+                if names := (await self._run(survey.list_pages(shard, route, cursor)))[0]:
+                    return Address(route, *split_name(random.choice(names)))
+        return None
+
+    async def audit(self, address: Address) -> Finding | None:
+        """Drops the page if it is stale. None if it is not being served, or is not an HTTP page."""
+        cached = await self._run(pages.get(address))
+        key = cached and stored_key(self._config, address.name, cached.request)
+        if not (cached and key):
+            return None
+        outcome, details = await self._compare(key, pieces(decode_page(cached.content)))
+        if outcome in ("stale", "unstable"):
+            # A change that the worker is about to apply is no fault of the map.
+            if not await self._run(inbox.wait_until_fresh(SYNC_SECONDS)):
+                details.append("No worker has caught up, so this may be a change that waits in the log")
+            current = await self._run(pages.get(address))
+            if not current or current.content != cached.content:
+                outcome, details = "changed", []
+        if outcome == "stale":
+            await self._run(purge_address(address, render_again=True))
+        return Finding(key.url, address.route.pattern.text, outcome, details)
+
+    async def _compare(self, key: Key, cached: list[str]) -> tuple[Outcome, list[str]]:
+        renders: list[list[str]] = []
+        for pause in (0, *PAUSES):
+            await asyncio.sleep(pause)
+            report = await self._origin.fresh(key)
+            refusal = f"{report.refusal.reason} {report.refusal.detail}".strip() if report.refusal else ""
+            if report.name != key.address.name:
+                return "changed", []  # the site runs another release now
+            if report.page:
+                renders.append(pieces(report.page))
+            elif report.refusal and report.refusal.reason in WITHDRAWN:
+                renders.append([f"a response that cannot be cached ({refusal})"])
+            else:
+                return "error", [f"no fresh render: {refusal}"]
+            if renders[-1] == cached:
+                return "fresh" if len(renders) == 1 else "unstable", []
+        difference = staleness(cached, renders)
+        return "stale" if difference else "unstable", difference
+
+
+async def audit_slowly(
+    config: Map, redis_url: str, seconds: float, on_finding: Callable[[Finding], None]
+) -> None:
+    """A page every so many seconds, until cancelled."""
+    async with Origin(config, redis_url) as origin:
+        auditor, took = Auditor(config, origin), 0.0
+        while True:
+            # A site that is slow already gets a longer rest.
+            await asyncio.sleep(max(seconds, took))
+            began = time.monotonic()
+            address = await auditor.any_address()
+            if finding := address and await auditor.audit(address):
+                if finding.outcome == "stale":
+                    message = "%s was stale, and is dropped. Route %s misses something that it reads: %s"
+                    log.warning(message, finding.url, finding.route, " ".join(finding.details))
+                on_finding(finding)
+            took = time.monotonic() - began
