@@ -9,6 +9,7 @@ end if;
 if exists (select from {{schema}}.migrations where number > {{latest}}) then
   raise 'schema % was installed by a newer unstale. Upgrade this one', {{schema_text}};
 end if;
+-- A schema-only dump has the tables and an empty ledger, so each migration must bear running again.
 if not exists (select from {{schema}}.migrations where number = {{number}}) then
 {{migration}}
   insert into {{schema}}.migrations (number, name) values ({{number}}, {{name}});

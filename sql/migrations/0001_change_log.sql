@@ -1,6 +1,6 @@
 -- Every watched write inserts here, so nothing about this table may refuse a row or make writers wait
 -- for each other: no key, no index, no constraint. No sequence either, which would move lastval().
-create table {{schema}}.log (
+create table if not exists {{schema}}.log (
   at timestamptz,
   relation text,      -- the watched table's qualified name
   version text,       -- of the trigger function, which decides what the next three columns mean
@@ -12,12 +12,12 @@ create table {{schema}}.log (
 alter table {{schema}}.log replica identity full;
 
 -- A crash, a promotion or a restored base backup empties an unlogged table. That is how we notice them.
-create unlogged table {{schema}}.canary (
+create unlogged table if not exists {{schema}}.canary (
   only_row boolean primary key default true check (only_row),
   value uuid not null default gen_random_uuid()
 );
 
-create table {{schema}}.worker (
+create table if not exists {{schema}}.worker (
   leader text,
   host text,
   expires timestamptz,
@@ -26,4 +26,4 @@ create table {{schema}}.worker (
   report jsonb not null default '{}'
 );
 alter table {{schema}}.worker replica identity full;
-insert into {{schema}}.worker default values;
+insert into {{schema}}.worker select where not exists (select from {{schema}}.worker);

@@ -44,7 +44,7 @@ with recursive functions as (
   group by name
 )
 select name,
-       md5(concat_ws(';', function_version, members.versions, columns.versions, case when custom is not null then (
+       md5(concat_ws(';', function_version, description, members.versions, columns.versions, case when custom is not null then (
          -- Renaming an enum's label, or a composite's field, changes values and writes no row.
          with recursive types(oid) as (
            select unnest(custom)

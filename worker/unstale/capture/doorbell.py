@@ -117,15 +117,18 @@ class Doorbell:
 
     def sleep(self, until: float, interrupts: list[socket.socket]) -> bool:
         """Whether to return. On a ring we keep the lock, so nothing stands between it and the drain."""
-        if self.rung:
+        if self.heard():
             return True
         sources: list[Connection | socket.socket] = [self.conn, *interrupts]
         ready = select.select(sources, [], [], max(0, until - time.monotonic()))[0]
         if self.conn in ready:
             self.conn.pgconn.consume_input()
-            while self.conn.pgconn.notifies():
-                self.ring()
-        return self.rung or any(interrupt in ready for interrupt in interrupts)
+        return self.heard() or any(interrupt in ready for interrupt in interrupts)
+
+    def heard(self) -> bool:
+        while self.conn.pgconn.notifies():
+            self.ring()
+        return self.rung
 
     def ring(self, _notification: object = None) -> None:
         self.rung = True

@@ -54,7 +54,7 @@ def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
 def matching(conn: Connection, record: Record) -> dict[str, str]:
     """Qualified names, with the bare ones. Wildcards pass over partitions and extensions' tables."""
     candidates = read(conn, template("install/recordable.sql"))
-    tables = {}
+    tables: dict[str, str] = {}
     for entry in record.tables:
         in_schema, _, pattern = entry.replace('"', "").rpartition(".")
         found = {
