@@ -146,7 +146,7 @@ def _spelling(kind: Kind, value: object) -> str | None:
 
 def _choices(part: Part, params: Mapping[str, object]) -> set[str]:
     """Empty if any value is not known."""
-    choices = set()
+    choices: set[str] = set()
     for name in part.params:
         given = params.get(name)
         if not isinstance(given, list | tuple):

@@ -5,7 +5,20 @@ from typing import NamedTuple
 
 from unstale.rules.emit import Emitter, is_writable
 from unstale.rules.tokens import quote
-from unstale.rules.tree import COMPARISONS, Const, Expr, Op, Ref, Source, origin, replace, walk
+from unstale.rules.tree import (
+    COMPARISONS,
+    Const,
+    Expr,
+    Op,
+    Out,
+    Ref,
+    Select,
+    Source,
+    column_of,
+    origin,
+    replace,
+    walk,
+)
 
 SINCE = "\0since"  # stands for the last tick in a rule's SQL. No name or string can hold it
 
@@ -29,6 +42,19 @@ def clock_term(expr: Expr) -> ClockTerm | None:
             if source and is_writable(time, source) and _is_time(time):
                 return ClockTerm(source, time, operator, present)
     return None
+
+
+def inner_comparisons(expr: Op) -> list[Expr]:
+    """A comparison of a subquery's column with the present, restated for each thing that the column can be."""
+    if expr.name not in COMPARISONS:
+        return []
+    column, present = sorted(expr.args, key=_is_present)
+    if not isinstance(column, Out) or column.query.open or not _is_present(present):
+        return []
+    query, index = column.query, column.index
+    if isinstance(query, Select):
+        return [Op("=", (query.outputs[index], present))]
+    return [Op("=", (Out(arm, index), present)) for arm in query.arms] if column_of(column) else []
 
 
 def has_clock(expr: Expr) -> bool:
@@ -82,6 +108,8 @@ def _is_present(expr: Expr) -> bool:
         case Op("cast", (inner,), "date" | "timestamp" | "timestamptz"):
             return _is_present(inner)
         case Op("+" | "-", (inner, fixed)) | Op("call", (fixed, inner), "date_trunc" | "timezone"):
+            if expr.name == "+" and has_clock(fixed):
+                inner, fixed = fixed, inner
             return _is_present(inner) and is_writable(fixed) and not has_clock(fixed)
     return False
 

@@ -50,10 +50,10 @@ def compile_query(
         survey = Survey(Reader(trace, ignore).statement(tokens), trace)
         sources, planned = survey.sources, list(plan(survey, captured))
     except (Unreadable, RecursionError) as error:
-        cause = str(error) if isinstance(error, Unreadable) else "too many levels"
+        why = f"the query has {error if isinstance(error, Unreadable) else 'too many levels'}"
         if untrusted:
-            raise QueryError(cause if isinstance(error, Missing) else f"the query has {cause}") from None
-        trace.everything(tokens, cause if isinstance(error, Missing) else f"the query has {cause}")
+            raise QueryError(error.message if isinstance(error, Missing) else why) from None
+        trace.everything(tokens, why)
         sources, planned = [], []
     reads: dict[str, frozenset[str] | None] = {}
     for source in sources:
@@ -156,5 +156,5 @@ def _missing_name(catalog: Catalog, tokens: Sequence[Token]) -> str | None:
     try:
         Reader(Trace(catalog, frozenset()), _NOTHING).statement(tokens)
     except (Unreadable, QueryError, RecursionError) as error:
-        return str(error) if isinstance(error, Missing) else None
+        return error.message if isinstance(error, Missing) else None
     return None

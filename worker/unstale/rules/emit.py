@@ -35,6 +35,8 @@ def literal(text: str) -> str:
 
 def is_writable(expr: Expr, *sources: Source) -> bool:
     """Whether it can be worked out from one row of these sources, and the clock."""
+    if any(isinstance(part, Sub) for part in walk(expr)):
+        return False
     try:
         Emitter(sources).expr(expr)
     except Unwritable:
@@ -49,6 +51,7 @@ class Emitter:
         self.aliases: dict[Node | None, str] = {source: f"t{n}" for n, source in enumerate(sources)}
         self.now = now
         self.given: Mapping[Expr, str] = {}  # SQL to write in place of some expressions
+        self._written: set[tuple[Select, int]] = set()  # the columns that subqueries were written with
 
     def expr(self, expr: Expr) -> str:
         if expr in self.given:
@@ -59,7 +62,8 @@ class Emitter:
                     raise Unwritable(f"a test of {column.name}, whose values are not followed")
                 return f"{self.aliases[source]}.{quote(column.name)}"
             case Out(Select() as query, index) if query in self.aliases:
-                self.expr(query.outputs[index])  # it is left out of the subquery if this fails
+                if (query, index) not in self._written:
+                    raise Unwritable("a test of a subquery's column that is not understood")
                 return f"{self.aliases[query]}.c{index}"
             case Ref() | Out():
                 raise Unwritable("a column of an outer query")
@@ -101,6 +105,7 @@ class Emitter:
         for index, output in enumerate(select.outputs):
             try:
                 outputs.append(f"{self.expr(output)} as c{index}")
+                self._written.add((select, index))
             except Unwritable:
                 if strict:
                     raise

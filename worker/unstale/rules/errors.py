@@ -15,7 +15,11 @@ class Unreadable(Exception):
 
 
 class Missing(Unreadable):
-    """A name that resolves to nothing. If Postgres agrees, this is the message to show."""
+    """A name that resolves to nothing. If Postgres agrees, `message` is the one to show."""
+
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(f'"{name}", which is no plain table or column')
+        self.message = message
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -16,6 +16,8 @@ from unstale.rules.syntax import PARAM_MARK, output_name, unwrap
 from unstale.rules.trace import CLOCK_CALLS
 from unstale.rules.tree import Const, Expr, Op, Param, Sub, Subquery
 
+MAX_PARTS = 20_000
+
 _BINARY: dict[type[exp.Expr], str] = {
     **{exp.EQ: "=", exp.NEQ: "<>", exp.LT: "<", exp.LTE: "<=", exp.GT: ">", exp.GTE: ">="},
     **{exp.Like: "~~", exp.ILike: "~~*", exp.NullSafeNEQ: "is distinct from"},
@@ -35,6 +37,7 @@ _TYPES = {
     **{"TEXT": "text", "VARCHAR": "varchar", "BPCHAR": "bpchar", "BOOLEAN": "bool", "UUID": "uuid"},
     **{"DATE": "date", "TIMESTAMP": "timestamp", "TIMESTAMPTZ": "timestamptz", "INTERVAL": "interval"},
 }
+_NUMBER = r"[0-9]{1,50}(\.[0-9]{1,50})?"
 _QUERIES = (exp.Select, exp.SetOperation, exp.Subquery)
 
 
@@ -42,10 +45,14 @@ class Expressions:
     def __init__(self, catalog: Catalog, query: Callable[[exp.Expr, Scope], Subquery]) -> None:
         self.catalog = catalog
         self.query = query
+        self.count = 0
         # Where the user has overloaded an operator or a cast, its usual meaning cannot be assumed.
         self.overloaded = {hook.symbol or "::" for hook in catalog.hooks if hook.scalar}
 
     def read(self, node: exp.Expr, scope: Scope) -> Expr:
+        self.count += 1
+        if self.count > MAX_PARTS:
+            raise Unreadable(f"more than {MAX_PARTS:,} parts, with its views and CTEs written out")
         node = unwrap(node)
         if known := (_is_clear(node) and (self._value(node, scope) or self._operator(node, scope))):
             return Op("not", (known,)) if node.args.get("negate") else known
@@ -53,9 +60,9 @@ class Expressions:
             raise Unreadable(f"a {node.key} inside an expression")
         return Op("", tuple(self.read(child, scope) for child in node.iter_expressions()))
 
-    def binary(self, symbol: str, left: Expr, right: Expr) -> Op:
+    def binary(self, symbol: str, *operands: Expr) -> Op:
         uses = "=" if symbol in ("in", "is distinct from") else symbol
-        return Op("" if uses in self.overloaded else symbol, (left, right))
+        return Op("" if uses in self.overloaded else symbol, operands)
 
     def _value(self, node: exp.Expr, scope: Scope) -> Expr | None:
         match node:
@@ -66,8 +73,10 @@ class Expressions:
                 return Op("", tuple(column for name, column in columns if name == name_of(node)))
             case exp.Literal() if node.is_string:
                 return Const("string", node.name)
-            case exp.Literal() if re.fullmatch(r"[0-9]*\.?[0-9]+", node.name):
+            case exp.Literal() if re.fullmatch(_NUMBER, node.name):
                 return Const("number", node.name)
+            case exp.Neg() if isinstance(node.this, exp.Literal) and re.fullmatch(_NUMBER, node.this.sql()):
+                return Const("number", f"-{node.this.name}")
             case exp.RawString() | exp.ByteString() | exp.National() | exp.UnicodeString():
                 return Op("", (Const("string", node.name),))
             case exp.Boolean():
@@ -95,22 +104,21 @@ class Expressions:
                 return Op(node.key, read(*node.flatten(unnest=False)))
             case exp.Not():
                 return Op("not", read(node.this))
-            case exp.Neg() if isinstance(number := read(node.this)[0], Const) and number.kind == "number":
-                return Const("number", f"-{number.text}") if number.text[0] != "-" else None
             case exp.Is() if isinstance(node.expression, exp.Null | exp.Boolean):
                 return Op("is", read(node.this, node.expression))
-            case exp.Between() if not node.args.get("symmetric"):
+            case exp.Between() if not node.args.get("symmetric") and not node.this.find(exp.Between):
                 value, low, high = read(node.this, node.args["low"], node.args["high"])
                 return Op("and", (self.binary(">=", value, low), self.binary("<=", value, high)))
             case exp.In() if node.args.get("query"):
-                return self.binary("in", *read(node.this), Sub(self.query(node.args["query"], scope), "rows"))
+                return self.binary("in", *read(node.this), self._elements(node.args["query"], scope))
             case exp.In() if node.expressions:
                 return self.binary("in", *read(node.this), Op("list", read(*node.expressions)))
             case exp.EQ() if isinstance(node.expression, exp.Any):
                 return self.binary("in", *read(node.this), self._elements(node.expression.this, scope))
-            case exp.NEQ() if isinstance(node.expression, exp.All) and "<>" not in self.overloaded:
-                among = self.binary("in", *read(node.this), self._elements(node.expression.this, scope))
-                return Op("not", (among,))
+            case exp.NEQ() if (every := _all(node.expression)) and "<>" not in self.overloaded:
+                return Op("not", (self.binary("in", *read(node.this), self._elements(every, scope)),))
+            case exp.Collate():
+                return Op("", read(node.this))
             case exp.Cast() if type(node) is exp.Cast and (name := self._type(node.to)):
                 return Op("cast", read(node.this), name)
             case exp.AtTimeZone():
@@ -178,6 +186,14 @@ def _rows(node: exp.Expr) -> exp.Expr | None:
     children = list(node.iter_expressions())
     bracketed = isinstance(node, exp.Array) and any(isinstance(child, exp.Subquery) for child in children)
     return children[0] if len(children) == 1 and isinstance(children[0], _QUERIES) and not bracketed else None
+
+
+def _all(node: exp.Expr) -> exp.Expr | None:
+    """What ALL (…) holds."""
+    is_all = isinstance(node, exp.All) or (
+        isinstance(node, exp.Anonymous) and str(node.this).lower() == "all"
+    )
+    return next(node.iter_expressions(), None) if is_all else None
 
 
 def _column(node: exp.Column, scope: Scope) -> Expr:

@@ -6,7 +6,7 @@ from unstale.rules.errors import Unreadable
 from unstale.rules.expressions import Expressions
 from unstale.rules.scope import Names, Scope, name_of, pick
 from unstale.rules.syntax import expect
-from unstale.rules.tree import Expr, Join, Node, Op, column_of, is_plain, terms
+from unstale.rules.tree import Expr, Join, Node, Op, column_of, family, is_plain, terms
 
 
 def join(
@@ -46,6 +46,4 @@ def join(
 def _alike(first: Expr, second: Expr) -> bool:
     """Whether USING can merge two columns without converting either."""
     one, other = column_of(first), column_of(second)
-    if not (one and other and is_plain(one) and one.collation == other.collation):
-        return False
-    return one.type == other.type or {one.base, other.base} <= {"int2", "int4", "int8"}
+    return bool(one and other and is_plain(one) and family(one) == family(other))

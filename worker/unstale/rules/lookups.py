@@ -1,9 +1,9 @@
 """Runs rules' SQL so that no rule can hold up the rest for long."""
 
 import logging
-import time
 from collections import deque
 from collections.abc import Mapping, Sequence
+from time import monotonic
 from typing import Any, NamedTuple
 
 import psycopg
@@ -24,10 +24,10 @@ Values = Sequence[str | None]
 Outcome = list[Values] | str  # the rows, or why there are none: "timeout", "error" or "bulk"
 
 # With row security off, a policy that would hide rows from the worker raises an error instead.
-_BEGIN = (
-    "savepoint lookup; set local statement_timeout = {}; set local lock_timeout = 100;"
+_SETTINGS = (
+    "set local statement_timeout = {}; set local lock_timeout = 100;"
     "set local row_security = off; set local jit = off; set local datestyle = 'ISO';"
-    "set local intervalstyle = 'postgres'; set local extra_float_digits = 1;"
+    "set local intervalstyle = 'postgres'; set local extra_float_digits = 1"
 )
 _END = "rollback to savepoint lookup; release savepoint lookup"
 
@@ -39,14 +39,14 @@ class _Rest(NamedTuple):
 
 
 class Lookups:
-    """A rule that has failed runs alone until it succeeds. One that times out again rests between tries."""
+    """A rule that has failed runs alone until it succeeds. One that times out alone rests between tries."""
 
     def __init__(self) -> None:
         self._suspects: dict[Rule, _Rest] = {}
 
     def run(self, conn: psycopg.Connection[Any], statements: Mapping[Rule, str]) -> dict[Rule, Outcome]:
         """Each statement selects one text[]. Raises only if the connection is lost."""
-        start = time.monotonic()
+        start = monotonic()
         outcomes: dict[Rule, Outcome] = {}
         groups = deque(_groups({rule: sql for rule, sql in statements.items() if rule not in self._suspects}))
         # The longest rested go first, so that each gets its turn within the budget.
@@ -57,7 +57,7 @@ class Lookups:
                 groups.append([rule])
         while groups:
             group = groups.popleft()
-            left = start + BUDGET - time.monotonic()
+            left = start + BUDGET - monotonic()
             if left < TIMEOUT / 10:
                 outcomes |= dict.fromkeys(group, "timeout")
                 continue
@@ -90,7 +90,7 @@ class Lookups:
             )
         # An error costs no time, so there is no reason to wait before the next try.
         seconds = min(max(2 * last.seconds, 1), MAX_REST) if slow else 0
-        self._suspects[rule] = _Rest(cause, seconds, time.monotonic() + seconds)
+        self._suspects[rule] = _Rest(cause, seconds, monotonic() + seconds)
         return cause
 
 
@@ -107,15 +107,14 @@ def _groups(statements: Mapping[Rule, str]) -> list[list[Rule]]:
 
 
 def _select(conn: psycopg.Connection[Any], statements: Sequence[str], seconds: float) -> list[list[Values]]:
-    """One round trip, which leaves no lock or setting behind."""
+    """Leaves no lock or setting behind."""
+    # Sent apart, since Postgres runs no part of a message that has a syntax error anywhere.
+    conn.execute(f"savepoint lookup; {_SETTINGS.format(int(seconds * 1000))}", prepare=False)
     union = " union all ".join(
         f'(select {n}, found::text[] collate "C" from ({sql}) rule(found) limit {MAX_ROWS + 1})'
         for n, sql in enumerate(statements)
     )
-    cursor = conn.execute(f"{_BEGIN.format(int(seconds * 1000))} {union}; {_END}", prepare=False)
-    while cursor.description is None:
-        cursor.nextset()
     results: list[list[Values]] = [[] for _ in statements]
-    for n, values in cursor.fetchall():
+    for n, values in conn.execute(f"{union}; {_END}", prepare=False).fetchall():
         results[n].append(values)
     return results

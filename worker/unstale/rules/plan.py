@@ -5,14 +5,15 @@ from dataclasses import replace
 
 from unstale.catalog import Column
 from unstale.rules import facts
-from unstale.rules.clock import due_sql, is_zoned
+from unstale.rules.clock import due_sql
 from unstale.rules.emit import Emitter, Unwritable
 from unstale.rules.facts import Key
 from unstale.rules.forest import Branch, grow
-from unstale.rules.rule import Captured, Notes, Rule
+from unstale.rules.notes import explain
+from unstale.rules.rule import Captured, Rule
 from unstale.rules.survey import Survey
 from unstale.rules.tokens import tokenize
-from unstale.rules.tree import Expr, Param, Ref, Source, walk
+from unstale.rules.tree import Expr, Ref, Source, walk
 from unstale.rules.window import Window, find_windows, window_sql
 from unstale.tags import Recipe
 
@@ -23,14 +24,10 @@ def plan(survey: Survey, captured: Mapping[str, Set[str]] | None) -> Iterator[tu
     windows, no_window = find_windows(survey)
     for branch in grow(survey.sources, windows):
         relation = branch.source.relation
-        if relation.kind == "materialized view":
-            rule = Rule(relation.name, None, materialized=True)
-            yield rule, Recipe(rule.id)
-            continue
-        logged = (
-            {c.name for c in relation.columns} if captured is None else captured.get(relation.name, set())
-        )
-        yield _Plan(branch, logged, windows, no_window).finish()
+        logged: Set[str] = {column.name for column in relation.columns}
+        if captured is not None and relation.kind == "table":  # only the clock reads a materialized view
+            logged = captured.get(relation.name, set())
+        yield _Plan(branch, logged, windows, no_window).finish(bool(survey.params))
 
 
 def columns_read(source: Source) -> frozenset[str] | None:
@@ -77,10 +74,10 @@ class _Plan:
         for at, step in enumerate(self.path):
             if not self.window and step.source in windows and not step.is_single:
                 self._try_window(windows[step.source], at)
-        if not self.window and (len(self.path) > 1 or len(self.tests) < len(first.filters)):
+        if not self.window and (len(self.path) > 1 or any(t not in self.tests for t in first.filters)):
             self._plain_lookup()
 
-    def finish(self) -> tuple[Rule, Recipe]:
+    def finish(self, has_params: bool) -> tuple[Rule, Recipe]:
         source, window = self.source, self.window
         if self.lookup:
             refs = (part for expr in self.inputs for part in walk(expr) if isinstance(part, Ref))
@@ -97,7 +94,8 @@ class _Plan:
             lookup=self.lookup,
             kinds=tuple(key.part.kind for key in self.keys),
             steps=window.steps if window else (),
-            notes=self._notes(),
+            materialized=source.relation.kind == "materialized view",
+            notes=explain(self.path, self.keys, window, self.widened, has_params),
         )
         if source.clocks:
             rule = replace(rule, due=due_sql(source, rule.captured))
@@ -142,39 +140,6 @@ class _Plan:
         except Unwritable as error:
             if at == 0:
                 self.widened.append(f"LIMIT is not used: the query has {error}")
-
-    def _notes(self) -> Notes:
-        source, window = self.source, self.window
-        used = {name for key in self.keys for name in key.part.params}
-        for fact in source.facts:
-            parts = list(walk(fact))
-            if any(isinstance(part, Ref) and part.source is source for part in parts):
-                self.widened += [
-                    f":{part.name} is not tracked: only `column = :{part.name}` among the ANDs gives a tag"
-                    for part in parts
-                    if isinstance(part, Param) and part.name not in used
-                ]
-        times = [part for time, _ in source.clocks for part in walk(time) if isinstance(part, Ref)]
-        searches = [[link.theirs for link in step.via] for step in self.path[:-1]] + [[ref] for ref in times]
-        if window and not self.keys:
-            searches.append([part for part in walk(window.sort_keys[0]) if isinstance(part, Ref)])
-        unindexed = [
-            (refs[0].source.relation.name, refs[0].column.name)
-            for refs in searches
-            if refs and not any(ref.column.name in ref.source.relation.indexed for ref in refs)
-        ]
-        return Notes(
-            by=tuple(
-                dict.fromkeys(k.ref.column.name + " prefix" * (k.part.kind == "prefix") for k in self.keys)
-            ),
-            through=tuple(step.source.relation.short for step in self.path[1:]),
-            where=tuple(sorted({name for term in self.path[0].filters for name in facts.columns(term)})),
-            top=window.rows if window and not window.steps else None,
-            clock=tuple(sorted({ref.column.name for ref in times})),
-            zoned=any(is_zoned(*clock) for clock in source.clocks),
-            widened=tuple(dict.fromkeys(self.widened)),
-            unindexed=tuple(dict.fromkeys(unindexed)),
-        )
 
 
 def _captured(column: Column) -> Captured:

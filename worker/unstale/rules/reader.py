@@ -34,7 +34,7 @@ from unstale.rules.tree import (
     terms,
 )
 
-MAX_MENTIONS = 300  # CTEs and views that each name the last one twice would multiply without end
+MAX_MENTIONS = 100  # CTEs and views that each name the last one twice would multiply without end
 
 _TAIL = ("with_", "order", "limit", "offset", "locks")
 
@@ -104,7 +104,7 @@ class Reader:
         if limit := args.get("limit"):
             count = limit.args.get("expression") or limit.args.get("count") or exp.Literal.number(1)
             select.limit = (
-                Const("keyword", "null") if count.sql().lower() == "all" else self.read(count, scope)
+                Const("keyword", "null") if count.name.lower() == "all" else self.read(count, scope)
             )
         self._grouping(node, scope, select)
         return select
@@ -222,7 +222,7 @@ class Reader:
             elsewhere = [found.name for found in catalog.relations(name)]
             hint = suggest(name, [known for _, known in catalog.user_relations])
             hint = f'. Did you mean "{elsewhere[0]}"?' if elsewhere else hint
-            raise Missing(f'table "{f"{schema}.{name}" if schema else name}" does not exist{hint}')
+            raise Missing(name, f'table "{f"{schema}.{name}" if schema else name}" does not exist{hint}')
         untracked = Rows(), Range(name, [(column.name, Op("")) for column in relation.columns])
         if relation.name in self.ignore.tables or not self.trace.relation(relation):
             return untracked

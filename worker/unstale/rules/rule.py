@@ -66,7 +66,7 @@ class Rule:
         """Which rows matter, in one line: `by slug, through posts`."""
         notes = self.notes
         if self.materialized:
-            return "any refresh: drops every page"
+            return "any refresh: drops every page" + ", and on the clock" * bool(self.due)
         phrases = [
             notes.by and f"by {' and '.join(notes.by)}",
             notes.through and f"through {' and '.join(notes.through)}",

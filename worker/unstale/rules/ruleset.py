@@ -27,7 +27,7 @@ class Hit:
 
 
 class RuleSet:
-    """Call it inside a transaction whose snapshot includes the changes. A lookup that fails widens its rule."""
+    """Call it in a transaction whose snapshot includes the changes. A failed lookup widens its rule."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = tuple(dict.fromkeys(rules))
@@ -109,7 +109,8 @@ def _statement(rule: Rule, inputs: Collection[Values]) -> str:
     arrays = ", ".join(f"{literal(_array(values))}::text[]" for values in zip(*inputs, strict=True))
     names = ", ".join(f"v{n}" for n in range(len(rule.inputs)))
     typed = ", ".join(f"v{n}{cast} as {quote(column)}" for n, (column, cast) in enumerate(rule.inputs))
-    return f"with changed as (select {typed} from unnest({arrays}) logged({names})) select * from ({rule.lookup}) found"
+    changed = f"select {typed} from unnest({arrays}) logged({names})"
+    return f"with changed as ({changed}) select * from ({rule.lookup}) found"
 
 
 def _array(values: Values) -> str:

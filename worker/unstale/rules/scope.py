@@ -113,4 +113,4 @@ def _missing(name: str, ranges: Sequence[Range]) -> Missing:
     tables = dict.fromkeys(found.source.relation.short if found.source else found.alias for found in ranges)
     known = [column for found in ranges for column, _ in found.columns]
     place = f" in {' or '.join(tables)}" if tables else ""
-    return Missing(f'column "{name}" does not exist{place}{suggest(name, known)}')
+    return Missing(name, f'column "{name}" does not exist{place}{suggest(name, known)}')

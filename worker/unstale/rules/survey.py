@@ -6,7 +6,7 @@ would leave the result as it is, whatever the tables hold.
 
 from collections.abc import Sequence
 
-from unstale.rules.clock import clock_term
+from unstale.rules.clock import clock_term, inner_comparisons
 from unstale.rules.trace import MOMENT, ON_TIME, Trace
 from unstale.rules.tree import (
     Const,
@@ -15,6 +15,7 @@ from unstale.rules.tree import (
     Node,
     Op,
     Out,
+    Param,
     Ref,
     Rows,
     Select,
@@ -36,6 +37,7 @@ class Survey:
         # Each query with ORDER BY and LIMIT, and a marker. It travels as a fact, and so reaches just the
         # sources that every row of that query has a part of.
         self.limited: dict[Expr, Select] = {}
+        self.params: set[str] = set()  # those that choose rows, as against those in LIMIT and OFFSET
         self._used: set[Expr] = set()
         self._wanted: dict[Sub, list[Expr]] = {}
         self._use(Sub(query, "rows"))
@@ -59,7 +61,9 @@ class Survey:
                     self.limited[marker] = node
                 self._node(node.node, known)
                 self._use(*node.where, *node.others, *(sort.key for sort in node.order))
+                tested = set(self.params)
                 self._use(*filter(None, (node.limit, node.offset)))
+                self.params = tested
             case SetOp():
                 for arm in node.arms:
                     self._node(arm, _inward(facts, node, arm))
@@ -86,6 +90,8 @@ class Survey:
             match expr:
                 case Ref(source, column):
                     source.reads.add(column.name)
+                case Param(name):
+                    self.params.add(name)
                 case Out(Select() as query, index):
                     self._use(*(query.outputs if query.open else [query.outputs[index]]))
                 case Sub(query, use):
@@ -99,9 +105,11 @@ class Survey:
                     clock.source.clocks.append((clock.time, clock.present))
                     self._use(clock.time, *(arg for arg in expr.args if arg is not clock.present))
                     self._use(*(part for part in walk(clock.present) if isinstance(part, Const)))
+                case Op() if inner := inner_comparisons(expr):
+                    self._use(*inner, *(arg for arg in expr.args if isinstance(arg, Out)))
                 case Op("=" | "<>" | "in" | "~~" | "~~*", (first, second)) if _is_text(first):
                     # Beside text, 'today' is only a word.
-                    self._used.update(part for part in walk(second) if isinstance(part, Const))
+                    self._used.update(_words(second))
                     self._use(first, second)
                 case Op(_, args):
                     self._use(*args)
@@ -137,6 +145,17 @@ def _inward(facts: Sequence[Expr], query: Subquery, inner: Subquery) -> list[Exp
 
 def _columns(query: Subquery) -> list[Expr]:
     return query.outputs if isinstance(query, Select) else []
+
+
+def _words(expr: Expr) -> list[Expr]:
+    """The constants in it that are never read as a time."""
+    if (
+        isinstance(expr, Op)
+        and expr.name in ("list", "cast")
+        and not expr.detail.startswith(("date", "time"))
+    ):
+        return [word for arg in expr.args for word in _words(arg)]
+    return [expr] if isinstance(expr, Const) else []
 
 
 def _is_text(expr: Expr) -> bool:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 
-from sqlglot import exp
+from sqlglot import TokenType, exp
 from sqlglot.dialects.postgres import Postgres
 from sqlglot.errors import SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
@@ -23,6 +23,7 @@ logging.getLogger("sqlglot").setLevel(logging.ERROR)
 class _Parser(PostgresParser):
     # sqlglot translates calls into dialect-neutral nodes, and may drop an argument on the way.
     FUNCTIONS = {name: PostgresParser.FUNCTIONS[name] for name in ("ARRAY",)}  # noqa: RUF012
+    LAMBDAS = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}  # noqa: RUF012  (`->` is JSON's)
     FUNCTION_PARSERS = {  # noqa: RUF012
         name: parser for name, parser in PostgresParser.FUNCTION_PARSERS.items() if name in _SPECIAL_SYNTAX
     }
@@ -39,7 +40,7 @@ def parse(tokens: Sequence[Token]) -> tuple[exp.Expr, frozenset[str]]:
     if tree is None:
         raise Unreadable("syntax that the parser does not know")
     names = {identifier(node.name, node.quoted) for node in tree.find_all(exp.Identifier)}
-    calls = {node.name.lower() for node in tree.find_all(exp.Anonymous)}
+    calls = {output_name(node) for node in tree.find_all(exp.Anonymous)}
     return tree, frozenset(token.name for token in tokens if token.name) - names - calls
 
 
@@ -64,7 +65,11 @@ def output_name(node: exp.Expr) -> str:
         case exp.Identifier():
             return identifier(node.name, node.quoted)
         case exp.Anonymous():
-            return node.name.lower()
+            return (
+                output_name(node.this)
+                if isinstance(node.this, exp.Identifier)
+                else identifier(node.name, False)
+            )
         case exp.Dot():
             return output_name(node.expression)
         case exp.Select() if node.expressions:

@@ -29,7 +29,8 @@ _STEADY = re.compile(
     r"to_(char|date|number|timestamp|jsonb?|tsvector)|\w*to_tsquery|ts_headline|jsonb?_\w+|(array|row)_to_\w+"
     r"|date(_trunc|_part|_add|_subtract)?|extract|time(tz|stamp|stamptz|zone)?|make_timestamptz|overlaps"
     r"|generate_series|concat(_ws)?|format|quote_(literal|nullable)|length|convert(_from|_to)?|numeric|money"
-    r"|enum_(first|last|range)|text|xml|xml_is_well_formed|pg_typeof|unaccent|age"
+    r"|enum_(first|last|range)|text|xml|xml_is_well_formed|pg_typeof|unaccent"
+    r"|age|system|bernoulli"  # these three are judged by how they are used
 )
 # The operators that a keyword applies.
 _IMPLIED = {
@@ -46,15 +47,14 @@ class Trace:
         self.relations: dict[str, Relation] = {}
         self.whole: dict[str, str] = {}  # the tables to track whole, and why
         self.definitions: set[str] = set()
-        self._followed: set[tuple[Function | Relation, bool]] = set()
+        self._followed: set[tuple[Function | Relation, bool, bool]] = set()
 
     def refuse(self, name: str, why: str, inside: Sequence[str] = ()) -> None:
         """Raise, unless the route accepts this name or a function that it was reached through."""
         if self.accept.isdisjoint(found.lower() for found in (name, *inside)):
             place = f", inside {inside[0]}," if inside else ""
-            raise QueryError(
-                f'{name}{place} {why}. To cache the page anyway, until its ttl, give the route accept = ["{name}"]'
-            )
+            remedy = f'To cache the page anyway, until its ttl, give the route accept = ["{name}"]'
+            raise QueryError(f"{name}{place} {why}. {remedy}")
 
     def relation(self, relation: Relation, inside: Sequence[str] = ()) -> bool:
         """Note a relation that is read. False if it cannot be tracked, and the route accepts that."""
@@ -90,7 +90,7 @@ class Trace:
                 or (reachable and (None, function.name) in called)
                 or (reachable and function.name in fields and function.takes_row and function.body)
             ):
-                self._function(function, inside)
+                self._function(function, inside, anywhere)
 
     def everything(
         self, tokens: Sequence[Token], why: str, inside: Sequence[str] = (), anywhere: bool = False
@@ -114,14 +114,14 @@ class Trace:
             for text in _texts(relation):
                 self.everything(tokenize(text), why, inside)
 
-    def _function(self, function: Function, inside: Sequence[str]) -> None:
+    def _function(self, function: Function, inside: Sequence[str], anywhere: bool) -> None:
         name = function.name
         if function.schema == "pg_catalog" and not function.body:
             if function.volatility != "i" and name not in CLOCK_CALLS and not _STEADY.fullmatch(name):
                 chance = "may give another result at each call"
                 self.refuse(name, chance if function.volatility == "v" else _ON_SESSION, inside)
             return
-        if not self._first_visit(function, inside):
+        if not self._first_visit(function, inside, anywhere):
             return
         self.definitions.add(f"{function.schema}.{name}: {function.body}")
         compiled = function.language in ("c", "internal")
@@ -133,15 +133,15 @@ class Trace:
             return
         tokens = tokenize(function.body)
         words = {token.word for token in tokens}
-        if words & {"execute", "call", "fetch"} and function.language == "plpgsql":
-            self.refuse(name, "runs SQL that it builds or is given, and may read tables unseen", inside)
+        if words & {"execute", "call"} and function.language == "plpgsql":
+            self.refuse(name, "runs SQL that it builds, and may read tables unseen", inside)
         if words & {"insert", "update", "delete", "merge", "truncate"}:
             self.refuse(name, "writes to the database, which a cached page would not do", inside)
-        self.everything(tokens, f"read inside {name}()", (*inside, name), function.own_path or bool(inside))
+        self.everything(tokens, f"read inside {name}()", (*inside, name), anywhere or function.own_path)
 
-    def _first_visit(self, thing: Function | Relation, inside: Sequence[str]) -> bool:
+    def _first_visit(self, thing: Function | Relation, inside: Sequence[str], anywhere: bool = False) -> bool:
         # What was excused inside an accepted function is judged again when it is met outside.
-        visit = (thing, not self.accept.isdisjoint(name.lower() for name in inside))
+        visit = (thing, not self.accept.isdisjoint(name.lower() for name in inside), anywhere)
         first = visit not in self._followed
         self._followed.add(visit)
         return first

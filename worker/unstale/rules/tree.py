@@ -178,9 +178,15 @@ def column_of(expr: Expr) -> Column | None:
             return column_of(query.outputs[index])
         case Out(SetOp(open=False) as query, index):
             columns = [column_of(Out(arm, index)) for arm in query.arms]
-            if len({column and (column.type, column.collation) for column in columns}) == 1:
+            if len({column and family(column) for column in columns}) == 1:
                 return columns[0]
     return None
+
+
+def family(column: Column) -> tuple[str, str | None]:
+    """Columns of one family can be merged with no change to how their values compare."""
+    wider = {"int2": "bigint", "int4": "bigint", "varchar": "text"}
+    return wider.get(column.base, column.type), column.collation
 
 
 def kind_of(column: Column) -> Kind | None:

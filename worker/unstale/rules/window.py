@@ -34,7 +34,8 @@ class Window:
 
 def find_windows(survey: Survey) -> tuple[dict[Source, Window], dict[Source, str]]:
     """The windows by the source that owns each, and for sources under another LIMIT, why it is not one."""
-    windows, reasons = {}, {}
+    windows: dict[Source, Window] = {}
+    reasons: dict[Source, str] = {}
     for marker, select in survey.limited.items():
         inside = [source for source in survey.sources if marker in source.facts]
         try:
@@ -90,9 +91,9 @@ def _window(select: Select, inside: Sequence[Source]) -> tuple[Source, Window]:
         raise Unwritable("a sort key that is not understood")
     limit = _polynomial(select.limit)
     depth = _add(limit, _polynomial(select.offset) if select.offset else {})
-    if not any(depth):
-        rows, steps = depth.get((), 0), ()
-    else:
+    rows = depth.get((), 0)
+    steps: tuple[int, ...] = ()
+    if any(depth):  # it has a parameter
         first = 0 if any(limit) else limit.get((), 0)
         doubling = tuple(first << n for n in range(10) if n == 0 or first << n <= MAX_STEP)
         steps = doubling if first > 0 else _USUAL_STEPS

@@ -1,0 +1,192 @@
+"""The rules against Postgres itself: a page whose result has changed is always dropped.
+
+Set RULES_CASES for a longer run, and RULES_SEED for other cases than the usual ones.
+"""
+
+import os
+import re
+from collections import Counter
+from contextlib import suppress
+from dataclasses import replace
+from datetime import timedelta
+from itertools import count, product
+from random import Random
+
+import psycopg
+import pytest
+from hypothesis import given, seed, settings
+from hypothesis import strategies as st
+
+from tests.rules import generate
+from unstale import capture
+from unstale.rules import Change, QueryError, RuleSet, Watch, compile_query, plan, survey, watches
+from unstale.tags import ID_LENGTH, page_tags
+
+CASES = int(os.environ.get("RULES_CASES", "200"))
+BATCHES = 4  # for each query
+
+
+class Missed(AssertionError):
+    pass
+
+
+class Lab:
+    def __init__(self, conn):
+        self.conn = conn
+        self.tally = Counter()
+        conn.execute(generate.SCHEMA)
+        conn.execute("set jit = off")
+        everything = frozenset(generate.COLUMNS)
+        tables = [f"public.{table}" for table in generate.TABLES]
+        capture.install(conn, "unstale", {table: Watch(table, everything, everything) for table in tables})
+        self.installed = capture.inspect(conn, "unstale", tables)
+
+    def check(self, case, random):
+        self.tally["cases"] += 1
+        if self.tally["cases"] % 25 == 0:
+            self.conn.execute("vacuum")
+        with self.conn.transaction(force_rollback=True):
+            self.conn.execute("; ".join([*case.views, generate.seed(random)]))
+            self.drain({})
+            captured = None
+            if random.random() < 0.2:  # as under recording, where triggers log only some columns
+                captured = {
+                    f"public.{t}": frozenset(random.sample(generate.COLUMNS, 5)) for t in generate.TABLES
+                }
+            try:
+                query = compile_query(self.conn, case.sql, captured=captured)
+            except QueryError as error:  # such as max(at) <= now()
+                assert "depends on the time" in str(error), case
+                self.tally["refused"] += 1
+                return
+            unread = [why for rule in query.rules for why in rule.notes.widened if rule.columns is None]
+            assert not [why for why in unread if re.match(r"the query has|\w+ is defined", why)], case
+            for _ in range(BATCHES):
+                self.batch(case, query, random)
+
+    def batch(self, case, query, random):
+        pages = [
+            dict(zip(case.params, v, strict=True)) for v in product(*map(generate.PARAMS.get, case.params))
+        ]
+        tables = [table for table in generate.TABLES if table in f"{case.sql} {case.views}"]
+        hours = start = random.choice([0, 0, 1, 2]) if "now()" in case.sql else 0
+        history, states = [f"{hours} hours ago"], [self.results(case, pages, hours)]
+        for _ in range(random.choice([0, 1] if hours else [1, 1, 1, 2, 3])):
+            hours = random.randint(0, hours)
+            with suppress(psycopg.IntegrityError), self.conn.transaction():
+                self.conn.execute(statement := generate.write(random, tables))
+                history.append(f"{statement}, {hours} hours ago")
+            states.append(self.results(case, pages, hours))
+        final = self.results(case, pages, 0) if hours else states[-1]
+
+        rules = RuleSet(query.rules)
+        [(now,)] = self.conn.execute("select now()")
+        hits = rules.tick(self.conn, now - timedelta(hours=start))
+        for changes in self.drain(watches([query])):
+            hits += rules.apply(self.conn, changes)
+        assert not [hit for hit in hits if hit.widened not in (None, "timeout")], case
+        tags = {tag for hit in hits for tag in hit.tags}
+        for n, page in enumerate(pages):
+            own = page_tags(query.recipes, {name: seen for name, (_, seen) in page.items()})
+            dropped = any(tag in tags or tag[:ID_LENGTH] in tags for tag in own)
+            changed = any(state[n] != final[n] for state in states)
+            self.tally.update({"pages": 1, "changed": changed, "dropped": dropped})
+            if changed and not dropped:
+                raise Missed(f"{case}\n{page}\n{history}\n{[state[n] for state in states]}\n{final[n]}")
+
+    def results(self, case, pages, hours):
+        sql = case.sql.replace("now()", f"(now() - interval '{hours} hours')")
+        bound = [re.sub(r"(?<!:):(\w+)", lambda found, page=page: page[found[1]][0], sql) for page in pages]
+        order = "" if case.ordered else "order by 1"
+        arrays = ", ".join(f"array(select r::text from ({one}) r {order})::text" for one in bound)
+        return self.conn.execute(f"select {arrays}").fetchone()
+
+    def drain(self, wanted):
+        """The log as it would be, had the triggers been installed for these watches alone."""
+
+        def narrow(change, watch):
+            old, new = (row and {column: row[column] for column in watch.captured} for row in change[:2])
+            return Change(old, new, change.changed)
+
+        return [
+            {
+                table: [
+                    narrow(change, watch)
+                    for change in batch.changes.get(table, ())
+                    if change.changed is None or watch.watched is None or change.changed & watch.watched
+                ]
+                for table, watch in wanted.items()
+            }
+            for batch in capture.drain(self.conn, "unstale", self.installed)
+        ]
+
+
+@pytest.fixture
+def lab(database_url):
+    with capture.connect(database_url) as conn:
+        yield Lab(conn)
+
+
+@pytest.mark.timeout(max(180, CASES))
+def test_a_page_whose_result_differs_from_any_state_in_the_batch_is_dropped(lab):
+    @seed(os.environ.get("RULES_SEED", "0"))
+    @settings(max_examples=CASES)
+    @given(st.randoms(use_true_random=False), st.randoms(use_true_random=True))
+    def check(shapes, data):
+        lab.check(generate.Queries(shapes).case(), data)
+
+    check()
+    print(dict(lab.tally))
+    # Neither a test in which nothing changes, nor rules that drop everything, would prove much.
+    assert lab.tally["refused"] < lab.tally["cases"] / 20
+    assert lab.tally["changed"] > lab.tally["pages"] / 20
+    assert lab.tally["dropped"] < lab.tally["pages"] * 0.6
+
+
+def push_where_onto_the_nullable_side(monkeypatch):
+    sides = survey.sides
+    monkeypatch.setattr(
+        survey,
+        "sides",
+        lambda kind, above, on: (above, [*above, *on]) if kind == "left" else sides(kind, above, on),
+    )
+    return lambda sql: "left join" in sql and "is null" in sql
+
+
+def look_up_both_ways(monkeypatch):
+    grow = plan.grow
+
+    def both_ways(sources, windowed):
+        branches = grow(sources, windowed)
+        for child in [branch for branch in branches if branch.parent and not branch.parent.parent]:
+            root = child.parent
+            child.parent = replace(root, parent=None)
+            if via := [link for link in root.links if link.theirs.source is child.source]:
+                root.parent, root.via = replace(child, parent=None), via
+        return branches
+
+    monkeypatch.setattr(plan, "grow", both_ways)
+    return lambda sql: " join " in sql
+
+
+def count_ties_as_sorting_earlier(monkeypatch):
+    window_sql = plan.window_sql
+    monkeypatch.setattr(
+        plan, "window_sql", lambda *args: window_sql(*args).replace("changed desc", "changed")
+    )
+    return lambda sql: "order by" in sql
+
+
+@pytest.mark.parametrize(
+    "breakage", [push_where_onto_the_nullable_side, look_up_both_ways, count_ties_as_sorting_earlier]
+)
+def test_the_comparison_catches_broken_logic(lab, monkeypatch, breakage):
+    exposes = breakage(monkeypatch)
+    with pytest.raises(Missed):
+        for number in count():
+            case = generate.Queries(random := Random(number)).case()
+            if len(case.sql) < 200 and exposes(case.sql):
+                lab.check(case, random)
+            if lab.tally["cases"] == 1000:
+                break
+    print(f"caught after {lab.tally['cases']} cases")
