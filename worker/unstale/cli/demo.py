@@ -43,6 +43,8 @@ def demo(context: click.Context, listen: tuple[str, int]) -> None:
     # The worker only queues its news, so a paused or closed terminal cannot hold it up.
     news: SimpleQueue[tuple[Changes, list[str]]] = SimpleQueue()
     with bind(*listen, or_any_port=not chosen) as listener:
+        # Without it, a body waits for the head to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         console.print(Text("Starting Postgres, Redis, the worker and a blog...", "dim"))
         try:
             with run_demo(listener, lambda *batch: news.put(batch)) as running:

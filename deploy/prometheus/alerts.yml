@@ -1,0 +1,110 @@
+# docs/operations.md has a remedy for each alert. Scrape each site's workers as a job of their own.
+groups:
+  - name: unstale
+    rules:
+      - alert: UnstaleNoLeader
+        # By way of the past, so that a job whose workers have all vanished is still named.
+        expr: |
+          group by (job) (last_over_time(unstale_leader[1d])) unless on (job) unstale_leader == 1
+          or absent_over_time(unstale_leader[1d])
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: No worker is leading, so the site gets all requests and the change log grows.
+
+      - alert: UnstaleCacheUnconfirmed
+        expr: time() - max by (job) (unstale_last_confirmed_timestamp_seconds) > 15
+        for: 1m
+        labels: { severity: critical }
+        annotations:
+          summary: The workers are up, but none is confirming the cache to readers.
+
+      - alert: UnstaleWorkerNotReady
+        expr: unstale_ready == 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "Worker {{ $labels.instance }} is neither caught up nor standing by."
+
+      - alert: UnstaleBacklogOld
+        expr: max by (job) (unstale_backlog_age_seconds) > 60
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "The oldest change in the log has waited {{ $value | humanizeDuration }}."
+
+      - alert: UnstaleSlowInvalidation
+        expr: |
+          histogram_quantile(0.9, sum by (job, le) (rate(unstale_invalidation_lag_seconds_bucket[5m]))) > 2.5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "One batch in ten takes over {{ $value | humanizeDuration }} from write to dropped page."
+
+      - alert: UnstaleRouteDrift
+        expr: max by (job, route) (unstale_route_drift) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.route }} is not cached, because its triggers or queries no longer fit the tables."
+
+      - alert: UnstaleStalePages
+        # A counter's series begins at its first event, which increase() cannot see.
+        expr: |
+          group by (job, route) (
+            increase(unstale_audits_total{outcome="stale"}[1h]) > 0
+            or unstale_audits_total{outcome="stale"} > 0 unless unstale_audits_total offset 1h
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: "The audit found a stale page of {{ $labels.route }}. Its map misses something."
+
+      - alert: UnstaleForgottenReads
+        expr: |
+          group by (job, route) (
+            increase(unstale_forgotten_reads_total[1h]) > 0
+            or unstale_forgotten_reads_total > 0 unless unstale_forgotten_reads_total offset 1h
+          )
+        labels: { severity: warning }
+        annotations:
+          summary: "A render of {{ $labels.route }} read something that its queries do not cover."
+
+      - alert: UnstaleFrequentFlushes
+        expr: sum by (job, cause) (increase(unstale_flushes_total[1h])) > 2
+        # Longer than one flush of a Cluster's many shards takes to leave the window.
+        for: 65m
+        labels: { severity: warning }
+        annotations:
+          summary: "The cache keeps being emptied, with the cause {{ $labels.cause }}."
+
+      - alert: UnstaleLookupsFailing
+        expr: sum by (job, table) (rate(unstale_widenings_total{cause=~"timeout|error"}[5m])) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "Changes to {{ $labels.table }} drop too many pages, because a lookup is slow or fails."
+
+      - alert: UnstaleRendersFailing
+        expr: |
+          sum by (job) (rate(unstale_renders_total{outcome="failed"}[10m]))
+          / sum by (job) (rate(unstale_renders_total[10m])) > 0.5
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of the worker's renders fail."
+
+      - alert: UnstaleReplicaBehind
+        expr: max by (job) (unstale_replica_wait_seconds) > 30
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A read replica is behind, so pages that have changed are not stored again.
+
+      - alert: UnstaleReadersWithoutRedis
+        expr: |
+          sum by (job) (rate(unstale_reader_requests_total{reason="unavailable"}[5m]))
+          / sum by (job) (rate(unstale_reader_requests_total[5m])) > 0.05
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value | humanizePercentage }} of requests go to the site because Redis does not answer."
