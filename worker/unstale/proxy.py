@@ -35,20 +35,15 @@ class Forwarder:
         self.origin, self.via = URL(config.origin), f"1.1 {config.name}"
 
     async def __aenter__(self) -> Self:
-        self.session = aiohttp.ClientSession(
-            # Shorter than the idle limit of any common server, so that it is we who close.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=1),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-            timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
-            max_line_size=65536,
-            max_field_size=65536,
-        )
+        self.session = _session(aiohttp.TCPConnector(limit=0))
+        # The site may close an idle connection just as a write is sent on it, and a write cannot be
+        # repeated. NTLM signs in the connection itself. So these requests each get their own.
+        self._single_use = _session(aiohttp.TCPConnector(limit=0, force_close=True))
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self.session.close()
+        await self._single_use.close()
 
     def url(self, target: str) -> URL:
         path, _, query = target.partition("?")
@@ -78,6 +73,8 @@ class Forwarder:
         parts: asyncio.Queue[bytes | None] = asyncio.Queue(1)
         sent = dict(scope["headers"])
         has_body = b"transfer-encoding" in sent or sent.get(b"content-length", b"0") != b"0"
+        shared = scope["method"] in ("GET", "HEAD") and not has_body and b"authorization" not in sent
+        session = self.session if shared else self._single_use
         answered = gone = False
 
         async def upload() -> AsyncIterator[bytes]:
@@ -101,7 +98,7 @@ class Forwarder:
             async with asyncio.timeout(None) as limit:
                 listener = asyncio.create_task(listen())
                 try:
-                    async with self.session.request(
+                    async with session.request(
                         scope["method"],
                         url,
                         headers=headers,
@@ -173,6 +170,18 @@ class Proxy(CacheMiddleware):
         await super().__call__(scope, receive, send)
 
 
+def _session(connector: aiohttp.TCPConnector) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        max_line_size=65536,
+        max_field_size=65536,
+    )
+
+
 def _forwarding(scope: Scope, headers: Headers) -> Headers:
     """Takes X-Forwarded-For out of the headers, and returns what is to be added."""
     client, chain = (scope.get("client") or ("",))[0], field(headers, "x-forwarded-for")
@@ -190,7 +199,8 @@ def _forwarding(scope: Scope, headers: Headers) -> Headers:
 async def _relay(response: aiohttp.ClientResponse, send: Send) -> None:
     received = decode_headers(response.raw_headers)
     chunked = "chunked" in field(received, "transfer-encoding").lower()
-    dropped = ("date", "content-length") if chunked else ("date",)  # our server adds its own date
+    # Our server adds its own date, and holds us to any length that we name.
+    dropped = ("date", "content-length") if chunked or response.status in (204, 304) else ("date",)
     headers = encode_headers([header for header in end_to_end(received) if header[0] not in dropped])
     framed = chunked or response.content_length is not None
     await send(

@@ -2,18 +2,23 @@
 
 import asyncio
 from contextlib import closing
+from dataclasses import replace
 from datetime import timedelta
 from urllib.parse import urlsplit
 
 import click
 import msgspec
-from msgspec.structs import replace
+import psycopg
 from rich.text import Text
 
+from unstale import capture
+from unstale.cli.check import RouteReport, route_report, show_route
 from unstale.cli.common import console, json_option, map_option, print_json
 from unstale.cli.urls import meaning, read_url
-from unstale.config import Map, redis_url
+from unstale.config import Map, Route, database_url, redis_url
 from unstale.daemon.origin import Origin
+from unstale.daemon.tasks import describe
+from unstale.errors import MapError, Problem
 from unstale.reader.flow import Reader
 from unstale.reader.key import Key, make_key, stored_key
 from unstale.reader.messages import Refusal, Request
@@ -21,6 +26,7 @@ from unstale.reader.page import decode_page
 from unstale.reader.reasons import ADVICE
 from unstale.reader.render import denied
 from unstale.reader.target import Target
+from unstale.rules import compile_map
 from unstale.store import pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
@@ -45,7 +51,8 @@ class Explanation(msgspec.Struct):
     reason: str | None = None  # why not, if the next request would not be stored either
     meaning: str | None = None
     advice: str | None = None
-    depends_on: object = None
+    depends_on: RouteReport | None = None
+    depends_on_error: str | None = None
 
 
 @click.command()
@@ -74,6 +81,10 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
             found.copies = link.run(_copies(reader, target, request))
             refusal = _obstacle(reader, link, request, probe=not found.copies)
         found.cached = bool(found.copies) and not refusal
+        try:
+            found.depends_on = _tracking(config, target.route)
+        except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
+            found.depends_on_error = describe(error)
     if refusal:
         found.reason, found.meaning = refusal.reason, meaning(refusal)
         found.advice = ADVICE.get(refusal.reason, ("", ""))[1] or None
@@ -119,9 +130,19 @@ async def _probe(config: Map, key: Key) -> Refusal | None:
     async with Origin(config, redis_url()) as origin:
         refusal = (await origin.fresh(key)).refusal
         if refusal and refusal.reason == "no-middleware":
-            as_proxy = make_key(key.target, key.address.host, replace(key.variant, proxied=True))
+            as_proxy = make_key(
+                key.target, key.address.host, msgspec.structs.replace(key.variant, proxied=True)
+            )
             refusal = (await origin.fresh(as_proxy)).refusal
         return refusal
+
+
+def _tracking(config: Map, route: Route) -> RouteReport:
+    with capture.connect(database_url()) as conn:
+        queries = compile_map(conn, replace(config, routes=(route,)))[route]
+    if isinstance(queries, MapError):
+        raise queries
+    return route_report(route, queries)
 
 
 def _print(found: Explanation) -> None:
@@ -137,5 +158,10 @@ def _print(found: Explanation) -> None:
         console.print(
             f"  {copy.url}   status {copy.status}, {timedelta(seconds=copy.seconds_left)} left{notes}"
         )
+    if found.depends_on:
+        console.print()
+        show_route(found.depends_on)
+    elif found.route:
+        console.print(f"\nWhat {found.route} depends on cannot be shown. {found.depends_on_error}")
     if found.params:
         console.print("  with " + ", ".join(f"{name} = {value!r}" for name, value in found.params.items()))

@@ -21,11 +21,12 @@ STATUSES = (200, 301, 308, 404, 410)
 
 _GZIP = 31  # zlib's name for the format
 _MIN_COMPRESSED = 500
+_MAX_INFLATED = 8_000_000
 _COMPRESSIBLE = re.compile(r"text/|[/+](json|xml|javascript)\b")
 _STREAM = re.compile(r"text/event-stream|multipart/x-mixed-replace", re.I)
 _FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
 _OURS = frozenset({"age", "cache-status", "content-length", "date", "etag", "vary"})
-_NOT_MODIFIED = frozenset({"cache-control", "content-location", "expires", "vary"})
+_ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding"})
 
 
 class StoredPage(msgspec.Struct, array_like=True, gc=False):
@@ -46,6 +47,25 @@ class StoredPage(msgspec.Struct, array_like=True, gc=False):
 
 
 decode_page = msgspec.msgpack.Decoder(StoredPage).decode
+
+
+class _Inflated:
+    """Bodies lately unzipped for clients that take no gzip, which costs more than the rest of a hit."""
+
+    def __init__(self) -> None:
+        self._by_etag: dict[str, bytes] = {}
+        self._size = 0
+
+    def body(self, page: StoredPage) -> bytes:
+        if (body := self._by_etag.get(page.etag)) is None:
+            if self._size > _MAX_INFLATED:
+                self._by_etag, self._size = {}, 0
+            body = self._by_etag[page.etag] = page.body
+            self._size += len(body)
+        return body
+
+
+_inflated = _Inflated()
 
 
 def judge(status: int, headers: Headers) -> Refusal | None:
@@ -98,7 +118,7 @@ def make_page(route: Route, status: int, headers: Headers, body: bytes) -> Store
         status=status,
         headers=shared_headers(route, headers, gzipped=gzipped),
         vary=varies_on(headers),
-        etag=f'"{urlsafe_b64encode(hashed[:12]).decode()}"',
+        etag=f'"{urlsafe_b64encode(hashed[:15]).decode()}"',
         time=int(time.time()),
         gzipped=gzipped,
         content=zlib.compress(body, wbits=_GZIP) if gzipped else body,
@@ -113,12 +133,12 @@ def serve(page: StoredPage, request: Request, cache_status: str) -> Reply:
     ]
     held = request.headers.get("if-none-match")
     if held and page.status == 200 and (page.etag in held or held == "*"):
-        return Reply(304, [header for header in page.headers if header[0] in _NOT_MODIFIED] + ours, b"")
+        return Reply(304, [header for header in page.headers if header[0] not in _ABOUT_BODY] + ours, b"")
     if page.gzipped and _accepts_gzip(request.headers.get("accept-encoding", "")[:200]):
         body = page.content
         ours.append(("content-encoding", "gzip"))
     else:
-        body = page.body
+        body = _inflated.body(page) if page.gzipped else page.content
     ours.append(("content-length", str(len(body))))
     return Reply(page.status, page.headers + ours, b"" if request.method == "HEAD" else body)
 

@@ -1,0 +1,192 @@
+"""What was rendered for one visitor never reaches another."""
+
+import pytest
+
+from tests.reader.rig import HOST, page
+from unstale.reader.key import CLIENT
+from unstale.reader.orders import Order, sign
+
+PERSONAL = [
+    "User-Agent",
+    "Referer",
+    "Accept",
+    "Accept-Language",
+    "Origin",
+    "From",
+    "X-Real-IP",
+    "X-Forwarded-For",
+]
+PERSONAL += ["X-Original-URL", "X-HTTP-Method-Override", "CF-IPCountry", "X-Who", "X-Forwarded-Port", "Via"]
+CREDENTIALS = ["Authorization", "Proxy-Authorization", "X-Api-Key", "X-Auth-Request-Email", "Remote-User"]
+CREDENTIALS += [
+    "X-Forwarded-User",
+    "Cf-Access-Jwt-Assertion",
+    "X-Amzn-Oidc-Data",
+    "X-CSRF-Token",
+    "X-Client-Cert",
+]
+
+
+def echo(seen):
+    return page(repr(seen))
+
+
+def test_a_page_for_someone_logged_in_is_neither_stored_nor_taken_from_the_cache(rig):
+    rig.site.respond = lambda seen: page(f"hello {seen.headers.get('cookie', 'stranger')}")
+    for _ in ("before the page is stored", "after"):
+        response = rig.get("/posts/a", cookie="_ga=1; session=ann")
+        assert (response.text, response.cache) == ("hello _ga=1; session=ann", "cookie")
+        assert rig.warm("/posts/a").text == "hello stranger"
+
+
+def test_a_stored_page_is_the_same_whoever_asked_first(rig):
+    rig.site.respond = echo
+    plain = rig.warm("/posts/a").text
+    rig.change("a")
+    headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann"}
+    assert rig.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == "miss"
+    assert rig.get("/posts/a").text == plain
+    assert rig.site.seen[-1].headers["x-forwarded-for"] == CLIENT
+    assert rig.kind == "proxy" or rig.site.seen[-1].client == CLIENT
+
+
+def test_a_request_with_a_credential_goes_to_the_site(rig):
+    rig.restart('trusted_proxies = ["127.0.0.1"]')
+    rig.site.respond = echo
+    rig.warm("/posts/a")
+    for name in CREDENTIALS:
+        assert rig.get("/posts/a", **{name: "ann"}).cache in ("authorization", "header"), name
+    assert rig.site.seen[-1].headers["x-client-cert"] == "ann"
+    assert rig.get("/posts/a?reset_token=ann").cache == "secret-in-url"
+    assert rig.stored() == [f"{HOST}/posts/a"]
+
+
+def test_a_browsers_own_headers_are_no_credentials(rig):
+    names = [
+        "Sec-Fetch-User",
+        "Sec-CH-UA",
+        "User-Agent",
+        "Upgrade-Insecure-Requests",
+        "Priority",
+        "DNT",
+        "CF-Ray",
+    ]
+    rig.warm("/posts/a", **dict.fromkeys(names, "1"))
+
+
+def test_a_credential_that_a_route_varies_on_has_a_copy_to_itself(rig):
+    rig.site.respond = lambda seen: page(seen.headers.get("x-api-key", "none"))
+    assert [rig.warm("/themed/a", x_api_key=key).text for key in ("ann", "bob")] == ["ann", "bob"]
+    assert rig.warm("/themed/a").text == "none"
+    assert "ann" not in "".join(rig.stored())
+
+
+def test_a_response_that_is_not_for_sharing_is_rendered_for_the_visitors_own_request(rig):
+    responses = [
+        ("set-cookie", {"set_cookie": "csrf=1"}),
+        ("cache-control", {"cache_control": "max-age=5, Private"}),
+        ("cache-control", {"cache_control": 'no-cache="set-cookie"'}),
+        ("cache-control", {"cache_control": "no-store"}),
+        ("cache-control", {"cache_control": "s-maxage=0"}),
+        ("cache-control", {"cdn_cache_control": "no-store"}),
+        ("vary", {"vary": "*"}),
+        ("vary", {"vary": "X-Forwarded-For"}),
+        ("encoded", {"content_encoding": "br"}),
+        ("status", {"status": 401}),
+        ("status", {"status": 302, "location": "/login"}),
+    ]
+    for number, (reason, options) in enumerate(responses):
+        rig.site.respond = lambda seen, options=options: page(seen.headers.get("x-who", "no one"), **options)
+        rig.site.seen.clear()
+        for visitor in ("ann", "bob"):
+            response = rig.get(f"/posts/{number}", x_who=visitor)
+            assert (response.text, response.cache) == (visitor, reason)
+        assert len(rig.site.seen) == 3  # only the first request costs a second render
+    assert rig.stored() == []
+
+
+def test_a_site_that_fails_without_the_visitors_headers_still_answers(rig):
+    rig.site.respond = lambda seen: page(seen.headers["user-agent"])
+    assert rig.get("/posts/a", user_agent="ann").text == "ann"
+
+
+@pytest.mark.parametrize("answer", [page(status=302, location="/", set_cookie="session=1"), page(status=503)])
+def test_a_sign_in_link_or_an_overloaded_site_is_not_asked_twice(rig, answer):
+    rig.site.respond = lambda _: answer
+    response = rig.get("/posts/once")
+    assert (response.status, len(rig.site.seen)) == (answer[0], 1)
+    assert response.headers["set-cookie"] == dict(answer[1]).get("set-cookie")
+
+
+def test_hosts_and_schemes_have_their_own_pages(rig):
+    rig.restart('trusted_proxies = ["127.0.0.1"]')
+    rig.site.respond = lambda seen: page(f"{seen.headers['x-forwarded-proto']}://{seen.headers['host']}")
+    assert rig.warm("/posts/a").text == f"http://{HOST}"
+    assert rig.warm("/posts/a", host="b.test:8080").text == "http://b.test:8080"
+    assert rig.warm("/posts/a", x_forwarded_proto="https", x_forwarded_host="c.test").text == "https://c.test"
+    assert rig.kind == "proxy" or rig.site.seen[-1].scheme == "https"
+    assert rig.get("/posts/a", forwarded='for=1.2.3.4;proto=https;host="c.test"').cache == "hit"
+    rig.site.respond = echo
+    assert rig.get("/posts/a", x_forwarded_host="c.test, d.test").cache == "bad-host"
+    assert rig.get("/posts/a", host=f"{HOST}/posts/b#").cache == "bad-host"
+    assert len(rig.change("a")) == 3
+
+
+def test_forwarded_headers_from_a_stranger_shape_no_stored_page(rig):
+    rig.restart('trusted_proxies = ["127.0.0.1"]')
+    rig.site.respond = echo
+    claims = {"x_forwarded_host": "evil.test", "forwarded": "host=evil.test", "x_forwarded_prefix": "/evil"}
+    for name, value in (claims | {"x_forwarded_proto": "https"}).items():
+        rig.get("/posts/a", source="127.0.0.7", **{name: value})
+    assert "evil" not in rig.get("/posts/a").text
+    assert rig.stored() == [f"{HOST}/posts/a"]
+
+
+def test_a_forged_order_is_an_ordinary_request_and_never_reaches_the_site(rig):
+    forged = sign(Order(f"{HOST}/posts/b", b"", store=True), b"a guess")
+    for header in (forged, "é.", ""):
+        assert rig.get("/posts/a", unstale_order=header).text == "/posts/a v1"
+        rig.get("/posts/a", unstale_order=header, cookie="session=1")
+    assert len(rig.site.seen) == 4
+    assert not any("unstale-order" in seen.headers for seen in rig.site.seen)
+
+
+@pytest.mark.parametrize(
+    ("kind", "attached"),
+    [
+        ("asgi", {"user": "ann"}),
+        ("asgi", {"session": {}}),
+        ("asgi", {"state": {"tenant": "ann"}}),
+        ("asgi", {"extensions": {"tls": {"client_cert_chain": ["ann"]}}}),
+        ("wsgi", {"REMOTE_USER": "ann"}),
+        ("wsgi", {"SSL_CLIENT_S_DN": "ann"}),
+        ("wsgi", {"shop.customer": object()}),
+    ],
+)
+def test_what_an_outer_layer_attached_keeps_a_request_out_of_the_cache(make_rig, kind, attached):
+    rig = make_rig(kind)
+    rig.warm("/posts/a")
+    inner = rig.front.app
+    rig.front.app = lambda request, *rest: inner(request | attached, *rest)
+    assert rig.get("/posts/a").cache == "identity"
+
+
+@pytest.mark.parametrize(("kind", "name"), [("asgi", "root_path"), ("wsgi", "SCRIPT_NAME")])
+def test_a_mounted_site_is_matched_by_its_whole_path_and_keyed_by_its_root(make_rig, kind, name):
+    rig = make_rig(kind)
+    rig.warm("/posts/a")
+    inner = rig.front.app
+    mounted = {name: "/posts"} | ({"PATH_INFO": "/a"} if kind == "wsgi" else {})
+    rig.front.app = lambda request, *rest: inner(request | mounted, *rest)
+    assert rig.get("/posts/a").cache == "miss"
+    assert rig.site.seen[-1].path == ("/a" if kind == "wsgi" else "/posts/a")
+    assert len(rig.change("a")) == 2
+
+
+@pytest.mark.parametrize(("kind", "name"), [("asgi", "path"), ("wsgi", "PATH_INFO")])
+def test_a_path_that_an_outer_layer_rewrote_is_keyed_as_the_site_sees_it(make_rig, kind, name):
+    rig = make_rig(kind)
+    inner = rig.front.app
+    rig.front.app = lambda request, *rest: inner(request | {name: "/posts/b"}, *rest)
+    rig.warm("/posts/a")
+    assert rig.change("b") == [f"{HOST}/posts/b"]

@@ -1,0 +1,111 @@
+"""Real frameworks under real servers, in several processes, with a database and a worker."""
+
+import os
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from urllib.parse import quote
+
+import pytest
+
+from tests.reader.rig import fetch, patient
+from tests.waiting import eventually
+from unstale.demo.servers import free_port
+
+HERE = Path(__file__).parent
+SCHEMA = """
+create table posts (slug text primary key, title text);
+insert into posts values ('שלום עולם', 'First'), ('other', 'Other');
+create sequence renders;
+create function slow_title(wanted text) returns text language sql as $$
+  select nextval('renders'), pg_sleep(0.1);
+  select title from posts where slug = wanted
+$$
+"""
+MAP = """
+origin = "http://127.0.0.1:{port}"
+routes."/posts/{{slug}}" = {{ on_change = "render", reads = ["select title from posts where slug = :slug"] }}
+"""
+GUNICORN = "gunicorn --workers 2 --threads 8 --preload --bind 127.0.0.1:{port}"
+UVICORN = "uvicorn --workers 2 --no-access-log --port {port}"
+SERVERS = {
+    "django-wsgi": f"{GUNICORN} django_site:wsgi_application",
+    "django-asgi": f"{UVICORN} django_site:asgi_application",
+    "flask": f"{GUNICORN} flask_site:app",
+    "fastapi": f"{UVICORN} fastapi_site:app",
+    "node": "unstale proxy --listen 127.0.0.1:{port}",
+}
+POST = "/posts/" + quote("שלום עולם")
+
+
+def answers(port):
+    try:
+        return fetch(port, "/").status == 404
+    except OSError:
+        return False
+
+
+@pytest.fixture(params=SERVERS)
+def running(request, deploy, tmp_path):
+    """The deployment, and the port that visitors use."""
+
+    def start(command, folder):
+        process = cleanup.enter_context(subprocess.Popen(command, cwd=folder, env=environment))
+        cleanup.callback(process.terminate)
+
+    port = origin = free_port()
+    if request.param == "node":
+        origin = free_port()
+    site = deploy(SCHEMA, MAP.format(port=origin))
+    environment = os.environ | {
+        "DATABASE_URL": site.database_url,
+        "REDIS_URL": patient(site.redis_url),
+        "UNSTALE_CONFIG": str(site.path),
+        "NODE_ENV": "production",
+        "XDG_RUNTIME_DIR": str(tmp_path),  # for gunicorn's control socket
+    }
+    with ExitStack() as cleanup:
+        if request.param == "node":
+            folder = shutil.copytree(HERE / "node_site", tmp_path / "node_site")
+            subprocess.run(
+                ["npm", "ci", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=folder, check=True
+            )
+            start(["node", "server.js", str(origin)], folder)
+        start(
+            [sys.executable, "-m", *SERVERS[request.param].format(port=port).split()], HERE / "python_sites"
+        )
+        eventually(lambda: answers(port), 60)
+        yield site, port
+
+
+def test_a_site_is_cached_fresh_and_private(running, pool):
+    site, port = running
+
+    def renders():
+        return site.execute("select last_value from renders")[0][0]
+
+    crowd = list(pool.map(lambda _: fetch(port, POST), range(100)))
+    assert all("<h1>First</h1><p>stranger</p>" in response.text for response in crowd)
+    assert renders() == 1
+
+    cookie = fetch(port, "/login/ann").headers["set-cookie"].partition(";")[0]
+    assert "<p>ann</p>" in fetch(port, POST, cookie=cookie).text
+    assert "<p>stranger</p>" in fetch(port, POST).text
+
+    assert fetch(port, "/posts/new").status == 404
+    fetch(port, "/posts/other")
+    before = renders()
+    site.write(
+        "update posts set title = 'Second' where title = 'First'; insert into posts values ('new', 'New')"
+    )
+    eventually(lambda: len(site.cached(POST, "/posts/new")) == 2)  # by the worker, with no visitor
+    for target, title in ((POST, "Second"), ("/posts/new", "New"), ("/posts/other", "Other")):
+        response = fetch(port, target)
+        assert (response.cache, f"<h1>{title}</h1>" in response.text) == ("hit", True)
+    assert renders() == before + 2
+
+    site.stop_worker()  # so that only the POST itself can drop the page
+    assert fetch(port, POST, "POST", "Third").status == 303
+    assert "<h1>Third</h1>" in fetch(port, POST).text

@@ -1,0 +1,253 @@
+"""What every reader stores, under which key, and how it serves it."""
+
+from urllib.parse import quote
+
+from prometheus_client import REGISTRY
+
+from tests.reader.rig import HOST, page
+from unstale.store.scripts import MAX_VARIANTS
+
+LONG = "words " * 500
+
+
+def test_a_page_is_rendered_once_until_its_row_changes(rig):
+    first, second = rig.get("/posts/a"), rig.get("/posts/a")
+    assert first.headers["cache-status"] == "unstale; fwd=miss; stored"
+    assert second.headers["cache-status"] == "unstale; hit"
+    assert (first.text, second.text, len(rig.site.seen)) == ("/posts/a v1", "/posts/a v1", 1)
+    assert rig.change("a") == [f"{HOST}/posts/a"]
+    assert rig.get("/posts/a").text == "/posts/a v2"
+
+
+def test_an_odd_slug_refreshes_and_takes_no_other_page_with_it(rig):
+    slugs = ["a b", "สวัสดี", "שלום", "100%", "a%20b", "*", "a*", "{0}", "{", "a?b", "a#b", "a+b", "[a-z]", "a"]
+    targets = {slug: f"/posts/{quote(slug, safe='*')}" for slug in slugs}
+    for target in targets.values():
+        rig.warm(target)
+    for slug, target in targets.items():
+        assert rig.change(slug) == [HOST + target]
+        assert rig.get(target).text == f"/posts/{slug} v{rig.site.version}"
+
+
+def test_spellings_that_mean_the_same_share_a_page(rig):
+    rig.warm("/posts/%D7%A9a")
+    assert rig.get("/posts/%d7%a9%61", host="SITE.test:80").cache == "hit"
+
+
+def test_a_query_parameter_makes_the_tag_that_the_site_sees(rig):
+    for target in ("/search", "/search?slug=a+b", "/search?slug=a%2Bb", "/search?%73lug=c&x=1"):
+        rig.warm(target)
+    assert [seen.query for seen in rig.site.seen] == ["", "slug=a%20b", "slug=a%2Bb", "slug=c&x=1"]
+    assert [len(rig.change(slug)) for slug in ("all", "a b", "a+b", "c")] == [1, 1, 1, 1]
+
+
+def test_an_ambiguous_url_goes_to_the_site(rig):
+    paths = ["a%2Fb", "..", "%2e%2E", "a;v=1", "a%5Cb", "a%00"]
+    queries = [
+        "slug=a&slug=b",
+        "slug=",
+        "slug",
+        "slug[]=a",
+        "slug%5B0%5D=a",
+        "Slug=a",
+        "+slug=a",
+        "x=1;slug=a",
+    ]
+    queries += ["slug=%FF", "slug=%zz", "slug=%20a", "slug=a%00"]
+    for target in [f"/posts/{path}" for path in paths] + [f"/search?{query}" for query in queries]:
+        assert rig.get(target).cache in ("ambiguous-url", "no-route"), target
+    assert rig.stored() == []
+    assert rig.site.seen[-1].query == queries[-1]
+
+
+def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
+    rig.get("/posts/a?utm_source=mail&x=1&gclid=abc", cookie="_ga=1; _hjSession=2")
+    assert (rig.site.seen[0].query, rig.site.seen[0].headers.get("cookie")) == ("x=1", None)
+    assert rig.get("/posts/a?x=1&fbclid=9", cookie="_ga=2").cache == "hit"
+    assert rig.get("/posts/a?x=2").cache == "miss"
+
+
+def test_a_redirect_keeps_the_visitors_click_ids(rig):
+    rig.site.respond = lambda seen: page("", 301, location=f"/posts/b?{seen.query}")
+    for _ in ("missed", "stored"):
+        assert rig.get("/posts/a?utm_source=x").headers["location"] == "/posts/b?utm_source=x"
+    assert rig.get("/posts/a").cache == "hit"
+
+
+def test_a_site_that_prefers_another_spelling_is_not_put_in_a_loop(rig):
+    rig.site.respond = lambda seen: page() if "+" in seen.query else page("", 301, location="?slug=a+b")
+    assert [rig.get("/search?slug=a+b").status for _ in range(2)] == [200, 200]
+
+
+def test_every_encoding_and_language_changes_together(rig):
+    def respond(seen):
+        return page(
+            f"{seen.headers.get('accept-language')} v{rig.site.version} {LONG}", vary="Accept-Language"
+        )
+
+    def all_variants():
+        return [
+            rig.get("/posts/a", accept_language=language, accept_encoding=encoding)
+            for language in ("en", "he")
+            for encoding in ("identity", "gzip")
+        ]
+
+    rig.site.respond = respond
+    assert [response.text[:5] for response in all_variants()] == ["en v1", "en v1", "he v1", "he v1"]
+    assert len(rig.site.seen) == 3  # one more than the variants, to learn the header
+    assert [response.cache for response in all_variants()] == ["hit"] * 4
+    rig.change("a")
+    assert [response.text[:5] for response in all_variants()] == ["en v2", "en v2", "he v2", "he v2"]
+
+
+def test_a_new_process_learns_what_a_page_varies_on_from_the_page(rig):
+    rig.site.respond = lambda seen: page(seen.headers.get("accept-language", "none"), vary="accept-language")
+    rig.warm("/posts/a", accept_language="he")
+    rig.restart()
+    response = rig.get("/posts/a", accept_language="he")
+    assert (response.text, response.cache) == ("he", "hit")
+    rig.restart()
+    assert [rig.get("/posts/a").text, rig.get("/posts/a", accept_language="th").text] == ["none", "th"]
+
+
+def test_a_route_has_one_copy_for_each_value_that_it_varies_on(rig):
+    rig.site.respond = lambda seen: page(f"{seen.headers.get('x-device')} {seen.headers.get('cookie')}")
+    assert rig.warm("/themed/a").text == "None None"
+    assert rig.warm("/themed/a", cookie="_ga=1; theme=dark").text == "None theme=dark"
+    response = rig.warm("/themed/a", cookie="theme=light", x_device="phone")
+    assert response.text == "phone theme=light"
+    assert response.headers["vary"] == "X-Device, X-Api-Key, Cookie"
+    assert rig.get("/themed/a", cookie="theme=dark; theme=light").cache == "cookie"
+    assert len(rig.change("a")) == 3
+
+
+def test_a_new_release_never_serves_the_last_ones_pages(rig, monkeypatch):
+    for release in ("v1", "v 2/#"):
+        monkeypatch.setenv("UNSTALE_RELEASE", release)
+        rig.restart()
+        rig.site.respond = lambda _, release=release: page(release)
+        assert rig.get("/posts/a").text == rig.warm("/posts/a").text == release
+    assert rig.stored() == [f"{HOST}/posts/a#release=v%202%2F%23", f"{HOST}/posts/a#release=v1"]
+
+
+def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
+    rig.site.respond = lambda seen: page(
+        LONG, content_type="image/png" if "png" in seen.path else "text/html"
+    )
+    zipped = rig.warm("/posts/a", accept_encoding="br, gzip")
+    assert "accept-encoding" not in rig.site.seen[0].headers
+    assert (zipped.text, zipped.headers["vary"]) == (LONG, "Accept-Encoding")
+    assert len(zipped.content) < 100
+    for refusing in ("identity", "br", "gzip;q=0", "*, gzip; q=0.0"):
+        assert rig.get("/posts/a", accept_encoding=refusing).content == LONG.encode()
+    assert rig.warm("/posts/png", accept_encoding="gzip").content == LONG.encode()
+
+
+def test_an_etag_gets_a_304_until_the_page_changes(rig):
+    rig.site.respond = lambda _: page(f"v{rig.site.version}", etag='"the same for ever"')
+    etag = rig.get("/posts/a").headers["etag"]
+    response = rig.get("/posts/a", if_none_match=f'"other", {etag}')
+    assert (response.status, response.content, response.headers["etag"]) == (304, b"", etag)
+    rig.change("a")
+    assert rig.get("/posts/a", if_none_match=etag).text == "v2"
+
+
+def test_a_conditional_request_does_not_store_a_304(rig):
+    rig.site.respond = lambda seen: page("", 304) if "if-modified-since" in seen.headers else page()
+    rig.get("/posts/a", if_modified_since="Thu, 01 Jan 2099 00:00:00 GMT")
+    assert rig.get("/posts/a").text == "a page"
+
+
+def test_head_shares_the_page_of_get(rig):
+    head = rig.get("/posts/a", "HEAD")
+    assert (head.content, head.headers["content-length"], head.headers["age"].isdigit()) == (b"", "11", True)
+    response = rig.get("/posts/a")
+    assert (response.cache, response.text) == ("hit", "/posts/a v1")
+
+
+def test_no_lifetime_reaches_a_browser_or_a_cdn(rig):
+    lifetimes = {"expires": "Thu, 01 Jan 2099 00:00:00 GMT", "cdn_cache_control": "max-age=600"}
+    lifetimes |= {"surrogate_control": "max-age=600", "cache_control": "public, max-age=60, s-maxage=600"}
+    rig.site.respond = lambda _: page(**lifetimes)
+    for response in (rig.get("/posts/a"), rig.get("/posts/a")):
+        assert [response.headers[name.replace("_", "-")] for name in lifetimes] == [
+            None,
+            None,
+            None,
+            "no-cache",
+        ]
+    rig.site.respond = lambda _: page(cache_control="max-age=600, immutable")
+    assert rig.warm("/posts/b").headers["cache-control"] == "max-age=600, immutable"
+
+
+def test_a_visitor_cannot_ask_for_a_render(rig):
+    rig.warm("/posts/a")
+    assert (
+        rig.get("/posts/a", cache_control="no-cache, no-store, max-age=0", pragma="no-cache").cache == "hit"
+    )
+
+
+def test_headers_of_one_connection_are_not_stored(rig):
+    rig.site.respond = lambda _: page(
+        connection="x-hop", x_hop="1", keep_alive="timeout=5", x_kept="ש".encode().decode("latin-1")
+    )
+    headers = rig.warm("/posts/a").headers
+    assert (headers["x-hop"], headers["keep-alive"], headers["x-kept"].encode("latin-1")) == (
+        None,
+        None,
+        "ש".encode(),
+    )
+
+
+def test_lasting_answers_are_stored_and_passing_ones_are_not(rig):
+    rig.site.respond = lambda seen: page(status=int(seen.path[-3:]), location="/elsewhere")
+    for status in (200, 301, 308, 404, 410, 201, 206, 302, 401, 403, 429, 500, 503):
+        assert rig.get(f"/posts/{status}").status == status
+    assert [name[-3:] for name in rig.stored()] == ["200", "301", "308", "404", "410"]
+
+
+def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
+    for target in ("/posts/a", "/posts/b", "/posts/c"):
+        rig.warm(target)
+    rig.warm("/posts/c", host="other.test")
+    everything = rig.stored()
+    rig.site.respond = lambda seen: page(status=int(seen.body[:3]), location=seen.body[3:].decode())
+    assert rig.get("/posts/a", "POST", "403b").cache == "method"
+    rig.get("/comments", "POST", "303http://other.test/posts/c")
+    assert rig.stored() == everything
+    rig.get("/posts/a", "POST", "303b#comment-1")
+    assert rig.stored() == ["other.test/posts/c", f"{HOST}/posts/c"]
+
+
+def test_past_a_limit_a_page_passes_through(rig):
+    assert rig.get("/posts/" + "a" * 2100).cache == "url-too-long"
+    assert rig.get("/search?" + "&" * 100 + "slug=a").cache == "url-too-long"
+    assert rig.get("/themed/a", x_device="x" * 2100).cache == "variant-too-long"
+    results = [rig.get("/themed/a", x_device=str(number)).cache for number in range(MAX_VARIANTS + 1)]
+    assert results == ["miss"] * MAX_VARIANTS + ["too-many-variants"]
+
+
+def test_nothing_is_served_or_stored_without_the_workers_word(rig):
+    rig.warm("/posts/a")
+    rig.restart('ignore_cookies = ["another map"]')
+    assert rig.get("/posts/a").cache == "unknown-route"
+    rig.restart()
+    rig.session.confirm(rig.session.now() - 31_000_000, 30)
+    assert rig.get("/posts/a").cache == "unconfirmed"
+
+
+def test_requests_are_counted_by_route_pattern(rig):
+    def counts():
+        return [
+            REGISTRY.get_sample_value(
+                "unstale_reader_requests_total",
+                {"route": "/posts/{slug}", "result": result, "reason": reason},
+            )
+            or 0
+            for result, reason in (("miss", ""), ("hit", ""), ("bypass", "cookie"))
+        ]
+
+    before = counts()
+    for cookie in ("", "", "", "session=1"):
+        rig.get("/posts/a", cookie=cookie)
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 2, 1]

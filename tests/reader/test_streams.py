@@ -1,0 +1,110 @@
+"""Bodies that come in parts, late, too long or not whole."""
+
+from http.client import IncompleteRead
+from itertools import count
+from threading import Event
+from time import sleep
+
+import pytest
+
+from tests.reader.rig import opened, page
+from tests.waiting import eventually
+from unstale.reader import render
+from unstale.reader.page import MAX_BODY
+
+
+def gated(gate):
+    yield b"first\n"
+    assert gate.wait(60)
+    yield b"second\n"
+
+
+def endless():
+    for number in count():
+        yield b"%d\n" % number
+        sleep(0.01)
+
+
+def test_a_streamed_page_reaches_its_visitor_at_once_and_is_stored_when_it_ends(rig):
+    gate = Event()
+    rig.site.respond = lambda _: page(gated(gate))
+    with opened(rig.port, "/posts/a") as response:
+        assert response.readline() == b"first\n"
+        gate.set()
+        assert response.read() == b"second\n"
+    response = rig.get("/posts/a")
+    assert (response.cache, response.text) == ("hit", "first\nsecond\n")
+
+
+@pytest.mark.parametrize("accept", ["text/event-stream", "*/*"])
+def test_an_event_stream_flows_for_the_visitors_own_request(rig, accept):
+    rig.site.respond = lambda _: page(endless(), content_type="text/event-stream")
+    with opened(rig.port, "/posts/a", accept=accept) as response:
+        assert [response.readline(), response.readline()] == [b"0\n", b"1\n"]
+        assert response.headers["cache-status"].endswith("detail=stream")
+    assert rig.site.seen[-1].headers["accept"] == accept
+
+
+def test_a_body_that_trickles_for_ever_keeps_flowing_and_holds_no_one_up(rig, monkeypatch):
+    monkeypatch.setattr(render, "MAX_STREAM_SECONDS", 0.1)
+    rig.site.respond = lambda _: page(endless())
+    with opened(rig.port, "/posts/a") as first:
+        assert [first.readline() for _ in range(30)] == [b"%d\n" % number for number in range(30)]
+        with opened(rig.port, "/posts/a") as second:
+            assert second.headers["cache-status"].endswith("detail=too-slow")
+
+
+@pytest.mark.parametrize("declared", [True, False])
+def test_a_body_past_the_limit_arrives_whole_from_one_render(rig, declared):
+    parts = [bytes([number]) * (MAX_BODY // 4) for number in range(6)]
+    length = {"content_length": str(sum(map(len, parts)))} if declared else {}
+    rig.site.respond = lambda _: page(iter(parts), **length)
+    assert rig.get("/posts/a").content == b"".join(parts)
+    assert len(rig.site.seen) == 1
+    assert rig.get("/posts/a").cache == "too-large"
+
+
+def test_a_stream_that_breaks_off_is_not_stored_and_does_not_pass_for_whole(rig):
+    gate = Event()
+
+    def breaking():
+        yield b"half\n"
+        assert gate.wait(60)
+        raise RuntimeError("the database went away")
+
+    rig.site.respond = lambda _: page(breaking())
+    with opened(rig.port, "/posts/a") as response:
+        response.readline()
+        gate.set()
+        with pytest.raises(IncompleteRead):
+            response.read()
+    assert rig.stored() == []
+
+
+def test_a_body_shorter_than_it_said_is_not_stored(rig):
+    rig.site.respond = lambda _: (
+        page("half", content_length="8") if len(rig.site.seen) == 1 else page("whole")
+    )
+    assert rig.get("/posts/a").text == "whole"
+    assert rig.stored() == []
+
+
+def test_a_visitor_who_leaves_does_not_get_half_a_page_stored(rig):
+    gate = Event()
+    rig.site.respond = lambda _: page(part for _ in range(3) for part in gated(gate))
+    with opened(rig.port, "/posts/a") as response:
+        response.readline()
+    sleep(0.05)  # for the server to notice
+    gate.set()
+    assert rig.get("/posts/a").text == "first\nsecond\n" * 3
+
+
+def test_ranges_and_uploads_go_to_the_site(rig):
+    rig.warm("/posts/a")
+    assert rig.get("/posts/a", range="bytes=0-1").cache == "range"
+    assert rig.get("/posts/a", "GET", b"fat").cache == "request-body"
+    upload = bytes(range(256)) * 20_000
+    rig.get("/posts/a", "PUT", upload)
+    eventually(lambda: len(rig.site.seen) == 4)
+    assert [seen.body for seen in rig.site.seen[2:]] == [b"fat", upload]
+    assert rig.site.seen[1].headers["range"] == "bytes=0-1"
