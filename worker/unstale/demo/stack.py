@@ -15,6 +15,7 @@ from unstale import capture
 from unstale.config import Map, load_map
 from unstale.daemon.cycle import Observer
 from unstale.daemon.worker import Worker
+from unstale.demo.programs import postgres_folder
 from unstale.demo.servers import Postgres, Redis
 from unstale.demo.site import MAP, make_site
 from unstale.errors import Problem
@@ -52,7 +53,7 @@ def run_demo(listener: socket.socket, observer: Observer) -> Iterator[Demo]:
         _wait_for("the worker", threads.submit(worker.run), lambda: worker.readiness()[0])
         stack.callback(setattr, site, "should_exit", True)
         _wait_for("the blog", threads.submit(site.run, [listener]), lambda: site.started)
-        yield Demo(database_url, redis_url, postgres.programs / "psql")
+        yield Demo(database_url, redis_url, postgres_folder() / "psql")
 
 
 def _create_blog(postgres: Postgres, config: Map) -> str:
