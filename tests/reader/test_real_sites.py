@@ -94,8 +94,8 @@ def test_a_site_is_cached_fresh_and_private(running, pool):
     assert "<p>ann</p>" in fetch(port, POST, cookie=cookie).text
     assert "<p>stranger</p>" in fetch(port, POST).text
 
-    assert fetch(port, "/posts/new").status == 404
-    fetch(port, "/posts/other")
+    assert [fetch(port, f"/posts/{slug}").status for slug in ("new", "other")] == [404, 200]
+    eventually(lambda: len(site.cached("/posts/new", "/posts/other")) == 2)
     before = renders()
     site.write(
         "update posts set title = 'Second' where title = 'First'; insert into posts values ('new', 'New')"

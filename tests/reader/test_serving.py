@@ -76,7 +76,13 @@ def test_a_redirect_keeps_the_visitors_click_ids(rig):
 
 def test_a_site_that_prefers_another_spelling_is_not_put_in_a_loop(rig):
     rig.site.respond = lambda seen: page() if "+" in seen.query else page("", 301, location="?slug=a+b")
-    assert [rig.get("/search?slug=a+b").status for _ in range(2)] == [200, 200]
+    assert [rig.get(f"/search?slug={slug}").status for slug in ("a%20b", "a+b", "a+b")] == [301, 200, 200]
+
+
+def test_a_site_that_learns_of_https_in_its_own_way_is_not_put_in_a_loop(rig):
+    upgrade = page("", 301, location=f"https://{HOST}/posts/a")
+    rig.site.respond = lambda seen: page() if "x-secure" in seen.headers else upgrade
+    assert [rig.get("/posts/a").status, rig.get("/posts/a", x_secure="1").status] == [301, 200]
 
 
 def test_every_encoding_and_language_changes_together(rig):
@@ -127,7 +133,7 @@ def test_a_new_release_never_serves_the_last_ones_pages(rig, monkeypatch):
         rig.restart()
         rig.site.respond = lambda _, release=release: page(release)
         assert rig.get("/posts/a").text == rig.warm("/posts/a").text == release
-    assert rig.stored() == [f"{HOST}/posts/a#release=v%202%2F%23", f"{HOST}/posts/a#release=v1"]
+    assert rig.stored() == [f"{HOST}/posts/a#release=v%202%2F%23;", f"{HOST}/posts/a#release=v1;"]
 
 
 def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
@@ -219,12 +225,15 @@ def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
     assert rig.stored() == ["other.test/posts/c", f"{HOST}/posts/c"]
 
 
-def test_past_a_limit_a_page_passes_through(rig):
+def test_past_a_limit_a_page_passes_through(rig, monkeypatch):
     assert rig.get("/posts/" + "a" * 2100).cache == "url-too-long"
     assert rig.get("/search?" + "&" * 100 + "slug=a").cache == "url-too-long"
     assert rig.get("/themed/a", x_device="x" * 2100).cache == "variant-too-long"
     results = [rig.get("/themed/a", x_device=str(number)).cache for number in range(MAX_VARIANTS + 1)]
     assert results == ["miss"] * MAX_VARIANTS + ["too-many-variants"]
+    monkeypatch.setenv("UNSTALE_RELEASE", "the next")
+    rig.restart()
+    rig.warm("/themed/a", x_device="0")
 
 
 def test_nothing_is_served_or_stored_without_the_workers_word(rig):

@@ -1,14 +1,19 @@
 """Bodies that come in parts, late, too long or not whole."""
 
+from contextlib import suppress
 from http.client import IncompleteRead
 from itertools import count
 from threading import Event
 from time import sleep
 
 import pytest
+from fastapi import FastAPI
+from fastapi.responses import StreamingResponse
 
 from tests.reader.rig import opened, page
 from tests.waiting import eventually
+from unstale import wsgi
+from unstale.asgi import CacheMiddleware
 from unstale.reader import render
 from unstale.reader.page import MAX_BODY
 
@@ -81,6 +86,51 @@ def test_a_stream_that_breaks_off_is_not_stored_and_does_not_pass_for_whole(rig)
     assert rig.stored() == []
 
 
+def test_a_broken_stream_that_starlette_ends_neatly_is_not_stored(make_rig):
+    rig, site = make_rig("asgi"), FastAPI()
+
+    @site.middleware("http")
+    async def wrap(request, call_next):
+        return await call_next(request)
+
+    @site.get("/posts/{divisor}")
+    def post(divisor: int):
+        return StreamingResponse(str(1 // number) for number in (1, divisor))
+
+    rig.front.app = CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
+    assert rig.warm("/posts/1").text == "11"
+    for _ in range(2):
+        with suppress(IncompleteRead):
+            assert rig.get("/posts/0").cache != "hit"
+    assert rig.stored() == ["site.test/posts/1"]
+
+
+def test_a_wsgi_body_is_closed_and_may_come_through_write(make_rig):
+    rig, closed = make_rig("wsgi"), []
+
+    class Body(list):
+        def close(self):
+            closed.append(self)
+
+    def site(environ, start_response):
+        private = [("Cache-Control", "private")] * environ["PATH_INFO"].endswith("private")
+        write = start_response("200 OK", private)
+        if not private:
+            write(b"written, ")
+        return Body([b"returned"])
+
+    rig.front.app = wsgi.CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
+    assert rig.get("/posts/a").text == rig.warm("/posts/a").text == "written, returned"
+    assert rig.get("/posts/private").text == "returned"
+    eventually(lambda: len(closed) == 3)
+
+
+def test_head_of_a_stream_has_no_body_and_stores_the_page(rig):
+    rig.site.respond = lambda _: page(iter([b"one, ", b"two"]))
+    assert rig.get("/posts/a", "HEAD").headers["content-length"] == "8"
+    assert (rig.get("/posts/a").text, len(rig.site.seen)) == ("one, two", 1)
+
+
 def test_a_body_shorter_than_it_said_is_not_stored(rig):
     rig.site.respond = lambda _: (
         page("half", content_length="8") if len(rig.site.seen) == 1 else page("whole")
@@ -105,6 +155,5 @@ def test_ranges_and_uploads_go_to_the_site(rig):
     assert rig.get("/posts/a", "GET", b"fat").cache == "request-body"
     upload = bytes(range(256)) * 20_000
     rig.get("/posts/a", "PUT", upload)
-    eventually(lambda: len(rig.site.seen) == 4)
     assert [seen.body for seen in rig.site.seen[2:]] == [b"fat", upload]
     assert rig.site.seen[1].headers["range"] == "bytes=0-1"

@@ -8,12 +8,13 @@ from urllib.parse import unquote
 
 from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
-from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.links import LoopLinks
 from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status
 from unstale.reader.miss import Miss
 from unstale.reader.orders import ORDER_HEADER, Order, Report
+from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
+from unstale.store.link import AsyncLink
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -51,7 +52,7 @@ class CacheMiddleware:
         while True:
             outcome: object = await link.run(self._reader.look_up(request))
             if isinstance(outcome, Miss):
-                outcome = await self._render(outcome, scope, receive, send)
+                outcome = await _Render(outcome, link, receive, send).drive(self.app, scope)
             if isinstance(outcome, Reply):
                 return await send_reply(outcome, send)
             if isinstance(outcome, Refusal):
@@ -67,9 +68,10 @@ class CacheMiddleware:
         async def nobody(*_: Message) -> Any:
             await asyncio.Future()
 
-        outcome: object = await (await self._links.current()).run(self._reader.accept(order))
+        link = await self._links.current()
+        outcome: object = await link.run(self._reader.accept(order))
         if isinstance(outcome, Miss):
-            outcome = await self._render(outcome, {"type": "http"}, nobody, nobody)
+            outcome = await _Render(outcome, link, nobody, nobody).drive(self.app, {"type": "http"})
         assert isinstance(outcome, Report)
         return outcome
 
@@ -98,53 +100,79 @@ class CacheMiddleware:
             scope = {**scope, "headers": kept}
         await self.app(scope, receive, label)
 
-    async def _render(self, miss: Miss, scope: Scope, receive: Receive, send: Send) -> object:
+
+class _Render:
+    """Stands between the site and the server for one miss."""
+
+    def __init__(self, miss: Miss, link: AsyncLink, receive: Receive, send: Send) -> None:
+        self._miss, self._run, self._receive, self._send = miss, link.run, receive, send
+        self._decided, self._ended = asyncio.Event(), asyncio.Event()
+        self._limit = asyncio.timeout(None)
+        self._asked = self._streamed = self._finished = False
+
+    async def drive(self, app: App, scope: Scope) -> object:
         """Returns what is to be done instead, or None if the visitor has been answered."""
-        run, ended = (await self._links.current()).run, asyncio.Event()
-        request_body = [{"type": "http.request", "body": b"", "more_body": False}]
-
-        async def listen() -> Message:
-            if request_body:
-                return request_body.pop()
-            # Others may wait for this page, and a site that hears of a disconnect may cut it short.
-            with suppress(TimeoutError):
-                await asyncio.wait_for(ended.wait(), MAX_RENDER_SECONDS)
-            while not miss.instead and (await receive())["type"] != "http.disconnect":
-                pass
-            return {"type": "http.disconnect"}
-
-        async def collect(message: Message) -> None:
-            more = message["type"] == "http.response.start" or message.get("more_body", False)
-            if miss.instead:
-                await asyncio.sleep(0)
-            elif message["type"] == "http.response.start":
-                headers = decode_headers(message.get("headers", ()))
-                await run(miss.begin(message["status"], headers, framed=message.get("framed", True)))
-            elif miss.replied:
-                await run(miss.feed(message.get("body", b""), more))
-                await send(message)
-            elif reply := await run(miss.feed(message.get("body", b""), more)):
-                await send_reply(reply, send, more=more)
-            if miss.render.ended:
-                ended.set()
-            if miss.instead and not limit.expired():
-                when = limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
-                limit.reschedule(when if more else None)
-
+        miss = self._miss
         try:
-            async with asyncio.timeout(None) as limit:
+            async with self._limit:
                 with miss.render.recorded():
-                    await self.app(_keyed_scope(scope, miss.render.key), listen, collect)
+                    await app(_keyed_scope(scope, miss.render.key), self._listen, self._collect)
+            if self._finished and not miss.instead and (reply := await self._run(miss.feed(b"", False))):
+                await send_reply(reply, self._send)
         except Exception:
             if miss.replied:
-                await run(miss.fail())
                 raise
-            if not limit.expired():
+            if not self._limit.expired():
                 log.warning("rendering %s from its key failed", miss.render.key.url, exc_info=True)
         finally:
             miss.render.close()
-        await run(miss.fail())
+            await self._run(miss.fail())  # unless it has ended
         return miss.instead
+
+    async def _listen(self) -> Message:
+        if not self._asked:
+            self._asked = True
+            return {"type": "http.request", "body": b"", "more_body": False}
+        # A site that hears of a disconnect may cut the page short, so it hears only when it is too
+        # late to store it.
+        await self._decided.wait()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._ended.wait(), MAX_STREAM_SECONDS)
+        while self._miss.replied and (await self._receive())["type"] != "http.disconnect":
+            pass
+        return {"type": "http.disconnect"}
+
+    async def _collect(self, message: Message) -> None:
+        miss = self._miss
+        if miss.instead:
+            await asyncio.sleep(0)
+        elif message["type"] == "http.response.start":
+            headers = decode_headers(message.get("headers", ()))
+            await self._run(miss.begin(message["status"], headers, framed=message.get("framed", True)))
+        else:
+            try:
+                await self._take(message.get("body", b""), message.get("more_body", False))
+            except BaseException:
+                await self._run(miss.fail())  # the site may swallow this, and end the body early
+                raise
+        self._finished = message["type"] == "http.response.body" and not message.get("more_body")
+        if miss.replied or miss.instead or self._finished:
+            self._decided.set()
+        if miss.render.ended or self._finished:
+            self._ended.set()
+        if miss.instead and not self._limit.expired():
+            when = self._limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
+            self._limit.reschedule(None if self._finished else when)
+
+    async def _take(self, part: bytes, more: bool) -> None:
+        miss, relaying = self._miss, self._miss.replied
+        # Starlette's middleware ends a stream that has failed as if it were whole, and only then
+        # raises. So a stream is whole when the site returns.
+        self._streamed |= more and miss.render.length < 0
+        if reply := await self._run(miss.feed(part, more or self._streamed)):
+            await send_reply(reply, self._send, more=more)
+        elif relaying:
+            await self._send({"type": "http.response.body", "body": part, "more_body": more})
 
 
 def read_request(scope: Scope) -> Request:

@@ -53,6 +53,8 @@ class Reader:
         try:
             if ORDER_HEADER in request.headers and not self._proxied:
                 order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
+                if order and request.identity:
+                    return Report(order.name, Refusal("identity", request.identity))
                 if order:
                     return (yield from self.accept(order))
             while isinstance(key := self.key(request), Key):

@@ -40,12 +40,11 @@ class Variant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     @property
     def label(self) -> str:
         parts = [] if self.scheme == "http" else [self.scheme]
-        if self.release:
-            readable = quote(self.release, safe="", errors="replace")
-            parts.append(f"release={readable if len(readable) <= 40 else digest(self.release, 22)}")
         if self.headers or self.root:
             parts.append(digest(repr((self.headers, self.root)), 22))
-        return ",".join(parts)
+        readable = quote(self.release, safe="", errors="replace")
+        release = readable if len(readable) <= 40 else digest(self.release, 22)
+        return (f"release={release};" if release else "") + ",".join(parts)
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,12 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from urllib.parse import urljoin
 
 from unstale.reader import metrics
 from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status, field
 from unstale.reader.orders import Order, Report
-from unstale.reader.page import SKIP_SECONDS, judge, serve, shared_headers, varies_on
+from unstale.reader.page import serve, shared_headers, varies_on
 from unstale.reader.render import Render
 from unstale.store.operation import Operation
 
@@ -62,23 +61,17 @@ class VisitorMiss(Miss):
         """`learn` is told what the page varies on, and says whether the key lacked any of it."""
         super().__init__(render)
         self._request, self._learn = request, learn
-        self._other_variant = self._broken = False
+        self._other_variant = False
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
         self._other_variant = self._learn(varies_on(headers))
-        if status in (301, 308) and self._redirects_to_itself(field(headers, "location")):
-            self._broken = True
-            yield from self.render.refuse(Refusal("redirect", seconds=SKIP_SECONDS))
-        else:
-            yield from self.render.begin(status, headers, framed=framed)
-        self._decide()
+        yield from super().begin(status, headers, framed=framed)
 
     def feed(self, chunk: bytes, more: bool) -> Operation[Reply | None]:
         render, refused = self.render, self.render.ended
         yield from render.feed(chunk, more)
         if self.replied:
             return None
-        self._broken = not refused and bool(render.refusal and render.refusal.reason == "error")
         self._decide()
         # A body of known length is worth waiting for: whole, it gets an ETag and compression.
         wait = not render.ended and (render.length >= 0 or not self._can_relay())
@@ -86,10 +79,6 @@ class VisitorMiss(Miss):
             return None
         self.replied = True
         return self._reply(chunk if refused else bytes(render.body))
-
-    def fail(self) -> Operation[None]:
-        self._broken = True
-        yield from super().fail()
 
     def _decide(self) -> None:
         render = self.render
@@ -105,13 +94,13 @@ class VisitorMiss(Miss):
     def _is_theirs(self) -> bool:
         """Whether the visitor gets an unstorable response, though the site saw only their key."""
         status, headers = self.render.status, self.render.headers
-        if self._broken or self._request.method == "HEAD":
+        if self.render.broken or self._request.method == "HEAD":
             return False
         if status in (502, 503, 504):
             return True  # asking twice would add to the overload
         if status in (302, 303, 307) and field(headers, "set-cookie"):
             return True  # signing in by a link works only once
-        return not judge(status, headers) and self._can_relay()
+        return self.render.shareable and self._can_relay()
 
     def _can_relay(self) -> bool:
         return self._request.method == "GET" and not self._other_variant and not self._loses_parameters()
@@ -119,14 +108,6 @@ class VisitorMiss(Miss):
     def _loses_parameters(self) -> bool:
         """A redirect that was rendered without the click ids would take them from the visitor."""
         return self.render.status in (301, 308) and self.render.key.target.trimmed
-
-    def _redirects_to_itself(self, location: str) -> bool:
-        """As when the site prefers the spelling that the visitor used to that of the key."""
-        site = self.render.key.url.removesuffix(self.render.key.address.target)
-        try:
-            return urljoin(self.render.key.url, location) == site + self._request.target
-        except ValueError:
-            return False
 
     def _reply(self, body: bytes) -> Reply:
         render, route, refusal = self.render, self.render.key.target.route, self.render.refusal

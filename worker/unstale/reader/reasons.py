@@ -56,7 +56,7 @@ ADVICE = {
     ),
     "vary": ("The response varies on something that no two visitors share", "Name fewer headers in Vary"),
     "encoded": ("The site compressed the response unasked", "Have it respect Accept-Encoding"),
-    "redirect": ("The redirect depends on how the visitor spelled the URL", ""),
+    "redirect": ("The redirect leads back to its own URL, or would lose click ids", ""),
     "too-large": ("The body is over the size limit", "Serve it from a file server"),
     "too-slow": ("The render, or its stream, went on for too long", ""),
     "unframed": (
@@ -66,6 +66,61 @@ ADVICE = {
     "recorded": (
         "The route has record = true, which needs the middleware",
         "List the route's `reads` instead",
+    ),
+    # Recording
+    "learning": (
+        "It ran a statement that was new to the worker",
+        "The next render is stored. If not, see whether `unstale status` shows the most statements allowed",
+    ),
+    "forgotten": (
+        "The render read what the route's queries do not",
+        "Add it to `reads`, or to [record] ignore if no page shows it, or set record = true",
+    ),
+    "no-sql": (
+        "The render ran no SQL that could be recorded",
+        "If it reads nothing, give it a route with reads = []",
+    ),
+    "untracked-sql": (
+        "The render ran SQL that cannot be tracked",
+        "Change that, or list the route's `reads`",
+    ),
+    "unhooked-driver": (
+        "The site uses a database driver that cannot be recorded",
+        "Use psycopg or asyncpg, or psycopg2 under Django or SQLAlchemy, or list the route's `reads`",
+    ),
+    "writes": (
+        "The render wrote to the database",
+        "If it always does, and no page shows what it writes, add that to [record] ignore",
+    ),
+    "other-database": (
+        "The render read a database that the worker does not watch",
+        "List the route's `reads`",
+    ),
+    "replica": ("The render read a replica, which may lag", "Name it in the map's `replicas`"),
+    "search-path": (
+        "The site and the worker may mean different tables by one name",
+        "Give them the same search_path, or list the route's `reads`",
+    ),
+    "old-snapshot": (
+        "The render read from a transaction that began before it",
+        "End transactions with their requests",
+    ),
+    "old-session": (
+        "The render used a SQLAlchemy session that held objects from before it",
+        "Use one session for each request",
+    ),
+    # Stored, but only briefly
+    "clock": (
+        "The render put a time near the present into a query",
+        'Compare with the database\'s now() instead, or give the route accept = ["now"]',
+    ),
+    "framework-cache": (
+        "The render took something from the framework's cache",
+        "If the site works it out again when it is missing, add the key's prefix to [record] recompute",
+    ),
+    "unchecked": (
+        "The worker did not say in time what the render's statements read",
+        "See `unstale status`",
     ),
     # The cache
     "overtaken": (

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
+from urllib.parse import unquote_plus, urljoin, urlsplit
 
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS, Keeper
@@ -36,6 +37,8 @@ class Render:
         self.status, self.length = 0, -1
         self.headers: Headers = []
         self.body = bytearray()
+        self.shareable = False  # as far as its head says
+        self.broken = False
         self.page: StoredPage | None = None
         self.refusal: Refusal | None = None
         self._lease, self._keeper, self._recording = lease, keeper, recording
@@ -63,7 +66,11 @@ class Render:
         self.status, self.headers = status, headers
         length = field(headers, "content-length").strip()
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
-        if refusal := judge(status, headers):
+        refusal = judge(status, headers)
+        if status in (301, 308) and _leads_back(self.key, field(headers, "location")):
+            refusal = Refusal("redirect", seconds=SKIP_SECONDS)
+        self.shareable = not refusal
+        if refusal:
             yield from self.refuse(refusal)
         elif self.length > MAX_BODY:
             yield from self.refuse(Refusal("too-large", seconds=SKIP_SECONDS))
@@ -93,6 +100,7 @@ class Render:
 
     def fail(self) -> Operation[None]:
         if not self.ended:
+            self.broken = True
             yield from self.refuse(Refusal("error", "the response broke off", ERROR_SKIP_SECONDS))
 
     def refuse(self, refusal: Refusal) -> Operation[None]:
@@ -128,6 +136,18 @@ class Render:
             store = pages.store(lease, tags, request, content, ttl=ttl, shapes=shapes, unread=self._unread)
             if not (yield from store):
                 self.refusal = Refusal("overtaken")
+
+
+def _leads_back(key: Key, location: str) -> bool:
+    """Whether a redirect changes only the spelling or the scheme. The site may then have missed
+    something in the visitor's request, and the stored redirect would be a loop."""
+    try:
+        here, there = urlsplit(key.url), urlsplit(urljoin(key.url, location))
+    except ValueError:
+        return False
+    return (
+        len({(url.hostname, unquote_plus(url.path), unquote_plus(url.query)) for url in (here, there)}) == 1
+    )
 
 
 def denied(denial: pages.Denial) -> Refusal:

@@ -59,7 +59,7 @@ class Address:
     route: Route
     host: str
     target: str  # the path, which starts with "/", and the query
-    variant: str = ""  # what else tells copies apart: scheme, release, headers, cookies
+    variant: str = ""  # what else tells copies apart: any release and ";", then scheme, headers, cookies
 
     @property
     def name(self) -> str:

@@ -66,7 +66,9 @@ def lease(address: Address, *, exclusive: bool = True) -> Operation[Lease | Deni
     """Call it before the render's first query. A lease that is not exclusive ignores other renderers."""
     shard = address.shard((yield SHARDS))
     id, holder = plan_id(address.route.id), token_hex(8) if exclusive else ""
-    variants = f"{address.tag}{address.host}{address.target}#"
+    # Each release has its own allowance, or the pages of past ones would use it up.
+    release = address.variant[: address.variant.find(";") + 1]
+    variants = f"{address.tag}{address.host}{address.target}#{release}"
     keys = (shard.pages + address.name, _lock(shard, address), shard.route_key(id))
     outcome, *rest = yield script("lease", shard, id, holder, int(LOCK_SECONDS * 1000), variants, keys=keys)
     if outcome == b"granted":
