@@ -31,6 +31,7 @@ from unstale.store import pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
 from unstale.store.operation import Operation
+from unstale.store.plans import read_doubt
 
 
 class Copy(msgspec.Struct):
@@ -49,6 +50,7 @@ class Explanation(msgspec.Struct):
     cached: bool = False
     copies: list[Copy] = []
     reason: str | None = None  # why not, if the next request would not be stored either
+    short_lived: str | None = None  # why it is kept for less than the route's ttl
     meaning: str | None = None
     advice: str | None = None
     depends_on: RouteReport | None = None
@@ -80,6 +82,10 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
         with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
             found.copies = link.run(_copies(reader, target, request))
             refusal = _obstacle(reader, link, request, probe=not found.copies)
+            doubt = link.run(read_doubt(Address(target.route, "", target.text)))
+        if doubt and not refusal:
+            found.short_lived, found.meaning = doubt[0], meaning(Refusal(*doubt))
+            found.advice = ADVICE.get(doubt[0], ("", ""))[1] or None
         found.cached = bool(found.copies) and not refusal
         try:
             found.depends_on = _tracking(config, target.route)
@@ -150,6 +156,8 @@ def _print(found: Explanation) -> None:
     console.print(Text.assemble((found.url, "bold"), " ", state))
     if found.reason:
         console.print(f"  {found.meaning}." + (f"\n  {found.advice}." if found.advice else ""))
+    elif found.short_lived:
+        console.print(f"  It is kept only briefly. {found.meaning}.\n  {found.advice}.")
     elif not found.cached:
         console.print("  No one has asked for it since it was last dropped. Nothing seen here keeps it out.")
     for copy in found.copies if found.cached else ():

@@ -14,7 +14,7 @@ from unstale.cli.common import console, json_option, map_option, print_json
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.leadership import read_state
 from unstale.daemon.tasks import describe
-from unstale.daemon.tracker import Tracker
+from unstale.daemon.tracker import MAX_SHAPES, Tracker
 from unstale.errors import MapError, Problem
 from unstale.store import queue, survey
 from unstale.store.keys import plan_id
@@ -30,6 +30,7 @@ ROWS = 10  # of each list, so that it all fits on one screen
 class RouteStatus:
     pages: int | None = None
     problem: str | None = None
+    forgotten: list[str] = field(default_factory=list)  # what its renders read, and its map does not
 
 
 @dataclass
@@ -44,6 +45,7 @@ class Status:
     backlog_rows: int | None = None
     backlog_age_seconds: float | None = None
     render_queue: int | None = None
+    shapes: int = 0
     routes: dict[str, RouteStatus] = field(default_factory=dict)
     drops: list[tuple[str, int]] = field(default_factory=list)  # the most first
 
@@ -87,6 +89,17 @@ def ask_postgres(found: Status, config: Map, url: str) -> None:
         tracker.refresh(conn)
     for route, reason in tracker.drift.items():
         found.routes[route.pattern.text].problem = f"not cached: {reason}"
+    for pattern, reads in state.report.lately_forgotten().items():
+        if entry := found.routes.get(pattern):
+            entry.forgotten = sorted(reads)
+            entry.problem = (
+                entry.problem or f"not cached: it reads {_some(entry.forgotten)}, which `reads` leaves out"
+            )
+    found.shapes = state.report.shapes
+    if found.shapes >= MAX_SHAPES:
+        found.problems.append(
+            f"The site has run {MAX_SHAPES:,} different statements. Pages that run others are not cached"
+        )
     found.worker, found.polling, found.lag_seconds = state.leader, state.report.polling, state.report.lag
     drops = [
         (f"{table}.{column}" if column else f"{table} (whole rows)", pages)
@@ -134,6 +147,8 @@ def show(found: Status) -> None:
         age = found.confirmed_seconds_ago
         confirmed = "never confirmed" if age is None else f"confirmed {_span(age)} ago"
         facts.add_row("Cache", f"{'serving' if found.serving else 'readers go to the site'}; {confirmed}")
+    if found.shapes:
+        facts.add_row("Recorded", f"{found.shapes:,} statements, of at most {MAX_SHAPES:,}")
     if found.render_queue:
         facts.add_row("To render", f"{found.render_queue:,} pages")
     if facts.rows:

@@ -23,6 +23,7 @@ from unstale.daemon.tracker import Tracker
 from unstale.errors import Problem
 from unstale.rules import Hit
 from unstale.rules.change import Changes
+from unstale.store.inbox import MAX_FORGOTTEN, Forgotten
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.session import Dropped, Session
@@ -67,6 +68,7 @@ class Cycle:
             self._identity = capture.identity(conn, config.name)
             state = read_state(conn, config.name)
         self._clock, self.report = state.clock, state.report
+        self.report.forgotten = {}  # the map may be another one now
         self.sessions = [
             Session(
                 link, shard, self._identity, state.positions.get(shard.name), replicas=bool(config.replicas)
@@ -111,6 +113,15 @@ class Cycle:
                 with suppress(psycopg.Error):  # the cycle meets the same error, and knows what to do
                     self._conn.execute("select")
 
+    def tell_forgotten(self, message: Forgotten) -> None:
+        for pattern in (route.pattern.text for route in self._config.routes if route.id == message.route):
+            self._metrics.forgotten.labels(pattern).inc()
+            names = ["".join(filter(str.isprintable, name[:200])) for name in message.reads[:MAX_FORGOTTEN]]
+            if news := self.report.note_forgotten(pattern, names):
+                log.warning(
+                    "%s is not cached: it reads %s, which its map leaves out", pattern, ", ".join(news)
+                )
+
     def _check_catalog(self) -> None:
         conn, schema = self._conn, self._config.name
         with capture.deadline(conn, QUICK_SECONDS):
@@ -118,14 +129,17 @@ class Cycle:
             # A pooler keeps our connection open across a restart.
             if capture.identity(conn, schema) != self._identity:
                 raise Problem(FLUSH_CAUSES["database"])
+        tracker, first = self._tracker, self._drift is None
         with capture.deadline(conn, SLOW_SECONDS):
-            changed = self._tracker.refresh(conn)
-        if changed or self._drift is None:
-            plans = self._tracker.plans
+            changed = tracker.adopt(conn, self.sessions) if first else tracker.refresh(conn)
+        if changed or first:
             for session in self.sessions:
-                for dropped in session.publish(plans):
+                for dropped in session.publish(tracker.plans_for(session)):
                     self._count(dropped)
             self._tell_drift()
+        tracker.age(self.sessions)
+        self.report.shapes = len(tracker.shapes)
+        self._metrics.shapes.set(len(tracker.shapes))
 
     def _tell_drift(self) -> None:
         before, self._drift = self._drift or {}, self._tracker.drift

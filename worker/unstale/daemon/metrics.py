@@ -39,6 +39,8 @@ class Metrics:
         self.dropped = counter("pages_dropped", "Pages deleted from the cache.", "route")
         self.renders = counter("renders", "Pages that the worker rendered again.", "route", "outcome")
         self.audits = counter("audits", "Cached pages compared with a fresh render.", "route", "outcome")
+        self.forgotten = counter("forgotten_reads", "Renders that read more than their map says.", "route")
+        self.shapes = gauge("shapes", "Recorded statements that have a plan.")
         self.widenings = counter("widenings", "Times that a rule dropped all its pages.", "table", "cause")
         self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")
         self.reconnects = counter("reconnects", "Times that a task failed and started over.", "task")

@@ -1,22 +1,34 @@
-"""Keeps the rules and the plans in step with the map, the catalog and the installed triggers."""
+"""Keeps the rules and the plans in step with the map, the shapes, the catalog and the triggers."""
 
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import psycopg
+from msgspec import structs
 
 from unstale import capture
 from unstale.capture import Connection, Installed
+from unstale.capture.connection import read
 from unstale.config import Map, Route
+from unstale.daemon.shapes import Backlog, Failure
 from unstale.errors import MapError
-from unstale.rules import Catalog, Query, RuleSet, compile_map, watches
+from unstale.reader.recording.source import PROBE, read_view
+from unstale.rules import Catalog, Ignore, Query, RuleSet, compile_map, watches
+from unstale.store.inbox import Shape
 from unstale.store.keys import plan_id
-from unstale.store.plans import Plan
-from unstale.tags import Tag, digest
+from unstale.store.plans import Plan, Source
+from unstale.store.session import Session
+from unstale.tags import Recipe, Tag, digest
 
 RETRY_SECONDS = 2
 LOCK_TIMEOUT_MS = 5
+MAX_SHAPES = 2000
+COMPILE_SECONDS = 0.05  # of new shapes, between two looks at the log
+ADOPT_SECONDS = 5
+# How long a shape outlives its last page.
+IDLE_SECONDS = 3600
+BRIEF_IDLE_SECONDS = 30  # if it was refused, or there is no room for more
 
 
 @dataclass(frozen=True)
@@ -24,52 +36,120 @@ class Tracked:
     queries: tuple[Query, ...]
     plan: Plan
 
+    @property
+    def relations(self) -> set[str]:
+        return {name for query in self.queries for name in query.relations}
+
 
 class Tracker:
     def __init__(self, config: Map) -> None:
         self.config = config
         self.installed = Installed({})
         self.routes: dict[Route, Tracked] = {}
+        self.shapes: dict[str, Tracked] = {}  # by the id of their plans
+        self.backlog = Backlog(config)
         self.rules = RuleSet(())
+        self._source: Source | None = None
+        self._asked: set[str] = set()  # the shapes that a shard may lack, and a reader wants
         self._relations: set[str] = set()
-        self._retry_at = 0.0
+        self._retry_at = self._age_at = 0.0
 
     @property
     def plans(self) -> dict[str, Plan]:
-        return {plan_id(route.id): tracked.plan for route, tracked in self.routes.items()}
+        routes = {plan_id(route.id): tracked.plan for route, tracked in self.routes.items()}
+        return routes | {id: tracked.plan for id, tracked in self.shapes.items()}
 
     @property
     def drift(self) -> dict[Route, str]:
         """The routes that cannot be cached now, and why."""
         return {route: tracked.plan.refusal for route, tracked in self.routes.items() if tracked.plan.refusal}
 
-    def refresh(self, conn: Connection) -> bool:
-        """Compiles again whatever rests on something that has changed. True if a plan has."""
+    def plans_for(self, session: Session) -> dict[str, Plan]:
+        """All but the shapes that have aged out of this shard, and that no one has asked for since."""
+        wanted = self._asked | session.plans.keys()
+        return {id: plan for id, plan in self.plans.items() if id in wanted or not plan.shape}
+
+    def ask(self, shapes: Iterable[Shape]) -> None:
+        """The next refreshes compile them."""
+        for shape in shapes:
+            if shape.id in self.shapes:
+                self._asked.add(shape.id)
+            elif len(self.shapes) + len(self.backlog) < MAX_SHAPES:
+                self.backlog.add(shape)
+
+    def adopt(self, conn: Connection, sessions: Sequence[Session]) -> bool:
+        """A new leader's first refresh. The shapes that it has no time for lose their pages."""
+        plans = (plan for session in sessions for plan in session.plans.values())
+        self.ask(plan.shape for plan in plans if plan.shape and not plan.refusal)
+        return self.refresh(conn, ADOPT_SECONDS)
+
+    def age(self, sessions: Sequence[Session]) -> None:
+        """Call it after publishing. Lets go of the shapes that no page has needed for a while."""
+        self._asked.clear()
+        if not self.shapes or time.monotonic() < self._age_at:
+            return
+        self._age_at = time.monotonic() + RETRY_SECONDS
+        # A refusal is soon forgotten, so that the shape is tried again if it is still in use.
+        idle = BRIEF_IDLE_SECONDS if len(self.shapes) >= MAX_SHAPES else IDLE_SECONDS
+        by_age: dict[int, list[str]] = {}
+        for id, tracked in self.shapes.items():
+            refused = RETRY_SECONDS if tracked.plan.passing else BRIEF_IDLE_SECONDS
+            by_age.setdefault(refused if tracked.plan.refusal else idle, []).append(id)
+        for session in sessions:
+            for seconds, ids in by_age.items():
+                session.expire([id for id in ids if id in session.plans], seconds)
+        if gone := [id for id in self.shapes if not any(id in session.plans for session in sessions)]:
+            for id in gone:
+                del self.shapes[id]
+            self._gather_rules()
+
+    def refresh(self, conn: Connection, seconds: float = COMPILE_SECONDS) -> bool:
+        """Compiles what is new, or rests on something that has changed. True if it is to be published."""
         installed = capture.inspect(conn, self.config.name, self._relations)
         moved = installed if installed != self.installed else None
-        outdated = tuple(route for route in self.config.routes if self._outdated(route, moved))
-        if not outdated:
-            self.installed = installed
-            return False
+        records = any(route.record for route in self.config.routes)
+        source = read_view(read(conn, PROBE)[0]).source if records else None
+        elsewhere = source != self._source
+        outdated = tuple(route for route in self.config.routes if elsewhere or self._outdated(route, moved))
+        if not (outdated or moved or self.backlog):
+            return bool(self._asked)
 
+        catalog = Catalog(conn, LOCK_TIMEOUT_MS)
         captured = {table: watch.captured for table, watch in installed.watches.items()}
-        compiled = self._compile(Catalog(conn, LOCK_TIMEOUT_MS), outdated, captured)
-        for queries in compiled.values():
-            if not isinstance(queries, MapError):
-                self._relations.update(*(query.relations for query in queries))
-        # Nothing is kept until here, so a refresh that fails is done again whole.
-        self.installed = capture.inspect(conn, self.config.name, self._relations)
-        self._retry_at = time.monotonic() + RETRY_SECONDS
+        routes = self._compile(catalog, outdated, captured) if outdated else {}
+        shapes = self.backlog.compile(catalog, installed, captured, seconds)
+        queries = [query for found in routes.values() if not isinstance(found, MapError) for query in found]
+        queries += (found for found in shapes.values() if isinstance(found, Query))
+        if relations := {name for query in queries for name in query.relations} - installed.seen.keys():
+            # Nothing is kept until here, so a refresh that fails is done again whole.
+            installed = capture.inspect(conn, self.config.name, installed.seen.keys() | relations)
+        self._relations.update(*(query.relations for query in queries))
+        before, self.installed, self._source = self.installed, installed, source
+        if outdated:
+            self._retry_at = time.monotonic() + RETRY_SECONDS
 
         plans = self.plans
-        self.routes |= {
-            route: track(found, (route.tag,), self.installed) for route, found in compiled.items()
-        }
-        active = [tracked for tracked in self.routes.values() if not tracked.plan.refusal]
-        self.rules = RuleSet(
-            {rule for tracked in active for query in tracked.queries for rule in query.rules}
-        )
-        return plans != self.plans
+        for route, found in routes.items():
+            self.routes[route] = track(found, (route.tag,), installed, source if route.record else None)
+        if moved or elsewhere:
+            self.shapes = {
+                id: tracked
+                for id, tracked in self.shapes.items()
+                if not (elsewhere or tracked.plan.refusal)
+                and not installed.differs(before, tracked.relations)
+            }
+        for shape, compiled in shapes.items():
+            self.shapes[shape.id] = _track_shape(shape, compiled, installed, self.backlog.ignore)
+            self._asked.add(shape.id)
+        self._gather_rules()
+        return bool(self._asked) or plans != self.plans
+
+    def _gather_rules(self) -> None:
+        recorded = [t for t in self.shapes.values() if t.plan.shape and not t.plan.shape.check]
+        active = [tracked for tracked in (*self.routes.values(), *recorded) if not tracked.plan.refusal]
+        rules = {rule for tracked in active for query in tracked.queries for rule in query.rules}
+        if rules != set(self.rules.rules):  # a rule set remembers which of its lookups are slow
+            self.rules = RuleSet(rules)
 
     def _compile(
         self, catalog: Catalog, routes: tuple[Route, ...], captured: Mapping[str, frozenset[str]]
@@ -92,20 +172,53 @@ class Tracker:
         if tracked.plan.refusal and not tracked.queries:
             # It did not compile, so there is no telling which relation it waits for.
             return moved is not None or time.monotonic() >= self._retry_at
-        return moved is not None and tracked.plan.basis != basis(tracked.queries, moved)
+        return moved is not None and moved.differs(self.installed, tracked.relations)
 
 
-def track(queries: tuple[Query, ...] | MapError, wide: tuple[Tag, ...], installed: Installed) -> Tracked:
+def track(
+    queries: tuple[Query, ...] | MapError,
+    wide: tuple[Tag, ...],
+    installed: Installed,
+    source: Source | None = None,
+) -> Tracked:
     if isinstance(queries, MapError):
         return Tracked((), Plan(wide=wide, refusal=str(queries)))
     faults = [fault for watch in watches(queries).values() if (fault := installed.drift(watch))]
     plan = Plan(
         recipes=tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes)),
+        reads=_reads(queries),
+        source=source,
         wide=wide,
         basis=basis(queries, installed),
         refusal=f"{'; '.join(sorted(faults))}. Run `unstale install`" if faults else "",
     )
     return Tracked(queries, plan)
+
+
+def _track_shape(shape: Shape, query: Query | Failure, installed: Installed, ignore: Ignore) -> Tracked:
+    if isinstance(query, Failure):
+        return Tracked((), Plan(shape=shape, refusal=query.message, passing=query.passing))
+    if shape.check:
+        reads: dict[str, tuple[str, ...] | None] = {}
+        for table, named in query.reads.items():
+            relation = installed.seen[table].relation
+            columns = frozenset(relation.columns if named is None and relation else named or ())
+            reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
+        return Tracked((query,), Plan(shape=shape, reads=reads, basis=basis((query,), installed)))
+    plan = track((query,), (), installed).plan
+    # With no rule, as for a view of constants, its pages still need a tag to be found by.
+    recipes = plan.recipes or (Recipe(digest(shape.id)),)
+    wide = tuple(sorted({recipe.rule for recipe in recipes}))
+    return Tracked((query,), structs.replace(plan, shape=shape, recipes=recipes, wide=wide, reads={}))
+
+
+def _reads(queries: Iterable[Query]) -> dict[str, tuple[str, ...] | None]:
+    reads: dict[str, tuple[str, ...] | None] = {}
+    for query in queries:
+        for table, columns in query.reads.items():
+            known = reads.get(table, ())
+            reads[table] = None if known is None or columns is None else tuple(sorted({*known, *columns}))
+    return reads
 
 
 def basis(queries: Iterable[Query], installed: Installed) -> str:

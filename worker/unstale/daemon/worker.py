@@ -139,18 +139,22 @@ class Worker:
         next_tick = 0.0
         while not self._stop.is_set():
             began = time.monotonic()
-            tick = self._read_messages() or began >= next_tick
+            tick = self._read_messages(cycle) or began >= next_tick
             cycle.run(tick)
             if tick:
-                next_tick = began + self._tick_seconds
+                next_tick = began + (0 if self._tracker.backlog else self._tick_seconds)
                 self.metrics.confirmed.set(time.time() - (time.monotonic() - began))
                 self._be("caught up", began)
             doorbell.wait(max(0, next_tick - time.monotonic()), self._woken)
 
-    def _read_messages(self) -> bool:
+    def _read_messages(self, cycle: Cycle) -> bool:
         with suppress(BlockingIOError):
             self._woken.recv(4096)
         messages = [self._messages.get() for _ in range(self._messages.qsize())]
+        self._tracker.ask(message for message in messages if isinstance(message, inbox.Shape))
+        for message in messages:
+            if isinstance(message, inbox.Forgotten):
+                cycle.tell_forgotten(message)
         return bool(messages)
 
     def _be(self, state: str, since: float) -> None:

@@ -16,6 +16,7 @@ CLOCK_WORDS = frozenset({"current_timestamp", "current_date", "localtimestamp"})
 # Postgres reads these strings as the present when it wants a date or a time.
 MOMENT = re.compile(r"[\s\d:.,{\[(+-]*\b(now|today|tomorrow|yesterday)\b[\s\d:.,}\])+-]*", re.IGNORECASE)
 ON_TIME = "depends on the time, and only a comparison of a column with now() or current_date can be tracked"
+ANYTHING = "\0"  # in `accept`, when all that is wanted is what a query reads
 
 _ON_SESSION = "depends on the session or on the server's state, which no trigger sees"
 _KEYWORDS = {
@@ -51,7 +52,7 @@ class Trace:
 
     def refuse(self, name: str, why: str, inside: Sequence[str] = ()) -> None:
         """Raise, unless the route accepts this name or a function that it was reached through."""
-        if self.accept.isdisjoint(found.lower() for found in (name, *inside)):
+        if self.accept.isdisjoint(found.lower() for found in (name, *inside, ANYTHING)):
             place = f", inside {inside[0]}," if inside else ""
             remedy = f'To cache the page anyway, until its ttl, give the route accept = ["{name}"]'
             raise QueryError(f"{name}{place} {why}. {remedy}")

@@ -2,25 +2,48 @@
 
 import time
 from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 
-from unstale.store.keys import Shard
+from unstale.store.keys import Shard, plan_id
 from unstale.store.operation import SHARDS, Call, Operation, Pause
 from unstale.store.scripts import script
+from unstale.tags import digest
+
+MAX_SHAPE_LENGTH = 30_000
+MAX_FORGOTTEN = 20
 
 
 class Hurry(msgspec.Struct, tag=True):
     """Someone waits for the next confirmation."""
 
 
-class Shape(msgspec.Struct, tag=True):
+class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     """A recorded statement that has no plan yet."""
 
     sql: str
+    accept: tuple[str, ...] = ()  # that of the route that ran it, sorted
+    check: bool = False  # its plan is to say what it reads, and needs no rules
+
+    @property
+    def id(self) -> str:
+        return _shape_id(self)
 
 
-Message = Hurry | Shape
+class Forgotten(msgspec.Struct, tag=True):
+    """A declared route's render read these tables and columns, and its map does not."""
+
+    route: str  # its id
+    reads: list[str]
+
+
+@lru_cache(maxsize=4096)
+def _shape_id(shape: Shape) -> str:
+    return plan_id(digest(msgspec.json.encode(shape).decode(), 16))
+
+
+Message = Hurry | Shape | Forgotten
 _decoder = msgspec.json.Decoder(Message)
 
 
@@ -37,7 +60,7 @@ def receive(seconds: float) -> Operation[list[Message]]:
     rest = yield Call(("LPOP", shard.key("inbox"), 100))
     messages = []
     for encoded in (first[1], *(rest or ())):
-        with suppress(msgspec.DecodeError, RecursionError):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             messages.append(_decoder.decode(encoded))
     return messages
 

@@ -1,0 +1,87 @@
+"""`unstale init`."""
+
+import json
+import os
+from glob import escape
+from pathlib import Path
+
+import click
+
+from unstale import capture
+from unstale.capture.connection import read
+from unstale.capture.templates import template
+from unstale.cli.common import console
+from unstale.config import database_url
+from unstale.errors import MapError, Problem
+from unstale.rules import resolve_ignore
+
+# Only what public pages all but never show. A table that no page reads drops nothing, ignored or not.
+USUAL = {
+    "Migrations": "django_migrations alembic_version schema_migrations ar_internal_metadata",
+    "Sessions and sign-ins": (
+        "django_session authtoken_token auth_user.password auth_user.last_login"
+        " users.encrypted_password users.password_digest users.hashed_password users.sign_in_count"
+        " users.current_sign_in_at users.current_sign_in_ip users.last_sign_in_ip"
+    ),
+    "Queues, and logs of the admin": (
+        "django_admin_log django_celery_* django_tasks_* delayed_jobs good_job* solid_queue_* solid_cable_*"
+        " wagtailadmin_* wagtailcore_*logentry wagtailcore_referenceindex wagtailcore_pagesubscription"
+        " wagtailcore_comment wagtailcore_commentreply wagtailcore_workflowstate wagtailcore_taskstate"
+        " wagtailusers_userprofile.*_notifications wagtailusers_userprofile.dismissibles"
+    ),
+    "What saving a draft, or locking a page, changes": (
+        "wagtailcore_page.draft_title wagtailcore_page.has_unpublished_changes"
+        " wagtailcore_page.latest_revision_* wagtailcore_page.locked*"
+    ),
+}
+
+_MAP = """\
+# Every page depends on whatever SQL its render ran. That takes the middleware, and so a Python site.
+# For any other, replace `record` with each route's queries, and run `unstale proxy`.
+
+# The site itself, for `explain`, `audit` and on_change = "render".
+# origin = "http://127.0.0.1:8000"
+
+[routes."/{{rest:path}}"]
+record = true
+
+[record]
+# Where `unstale install` puts triggers.
+tables = [{tables}]
+# Changes to these drop no page, so remove any that a page shows.
+# `unstale status` ranks what drops the most pages.
+ignore = [{ignore}]
+"""
+
+
+@click.command()
+@click.option("--config", metavar="FILE", help="Where to write. Default: $UNSTALE_CONFIG, or ./unstale.toml.")
+def init(config: str | None) -> None:
+    """Write a first map, from the tables in the database."""
+    path = Path(config or os.environ.get("UNSTALE_CONFIG") or "unstale.toml")
+    if path.exists():
+        raise MapError(f"{path} exists already. Edit it, or name another file with --config")
+    with capture.connect(database_url()) as conn:
+        text = first_map(conn)
+    try:
+        with path.open("x", encoding="utf-8") as file:
+            file.write(text)
+    except OSError as error:
+        raise MapError(f"{path}: {error.strerror}") from None
+    console.print(f"Wrote {path}. Read its `ignore` list, and then:\n")
+    console.print("  1. Wrap the site in CacheMiddleware, from unstale.wsgi or unstale.asgi")
+    console.print("  2. unstale install")
+    console.print("  3. unstale run")
+
+
+def first_map(conn: capture.Connection) -> str:
+    schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
+    if not schemas:
+        raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
+    lines = []
+    for title, entries in USUAL.items():
+        absent = resolve_ignore(conn, entries.split()).unmatched
+        if present := [entry for entry in entries.split() if entry not in absent]:
+            lines += [f"# {title}", *(f'"{entry}",' for entry in present)]
+    tables = ", ".join(json.dumps(f"{escape(schema)}.*", ensure_ascii=False) for schema in schemas)
+    return _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))

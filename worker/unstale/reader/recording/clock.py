@@ -1,0 +1,27 @@
+"""ORMs seldom write now(). They send the time as a value, and the result then ages with no change."""
+
+import re
+import time
+from contextlib import suppress
+from datetime import date, datetime
+
+NEAR_SECONDS = 26 * 3600  # takes in the start of today, in any zone
+STEP_SECONDS = 900  # "a week ago" is a whole number of these from now, in any zone
+
+_TIME = re.compile(r"\d{4}-\d\d-\d\d|(now|today|tomorrow|yesterday)$", re.IGNORECASE)
+
+
+def is_from_clock(value: object, elapsed: float) -> bool:
+    """Whether the value may have been worked out from the time, in the last `elapsed` seconds."""
+    if isinstance(value, int | float):
+        return value > 1e9 and time.time() - NEAR_SECONDS < value < time.time() + NEAR_SECONDS
+    if isinstance(value, tuple):
+        return any(is_from_clock(item, elapsed) for item in value)
+    with suppress(ValueError, OverflowError, OSError):  # no date after all, or one far from now
+        if isinstance(value, str) and (found := _TIME.match(value)):
+            value = datetime.now() if found[1] else datetime.fromisoformat(value)
+        if isinstance(value, date):
+            moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
+            ago = time.time() - moment.timestamp()
+            return abs(ago) < NEAR_SECONDS or (bool(moment.microsecond) and ago % STEP_SECONDS <= elapsed + 1)
+    return False

@@ -1,0 +1,110 @@
+"""Hooks in Django and SQLAlchemy, for what never reaches a hooked driver."""
+
+import re
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from unstale.reader.recording.drivers import note_for_driver
+from unstale.reader.recording.tape import Tape, running
+from unstale.reader.recording.wrapping import around, before
+
+# The code that reads these keys works the value out again when it is missing.
+RECOMPUTED = (
+    "template.cache.",
+    "views.decorators.cache.",
+    "wagtail-rendition-",
+    "wagtail_site_root_paths",
+    "wagtail_locales_display_name",
+)
+_MISSING = object()
+
+
+def hook_django_cursors() -> None:
+    def execute(tape: Tape, cursor: Any, sql: Any, params: Any = None) -> None:
+        note_for_driver(tape, cursor.db.connection, sql, params)
+
+    def many(tape: Tape, cursor: Any, sql: Any, param_list: Any) -> None:
+        note_for_driver(tape, cursor.db.connection, sql, [None])
+
+    def unseen(tape: Tape, cursor: Any, /, *_: Any, **__: Any) -> None:
+        note_for_driver(tape, cursor.db.connection, "call", None)
+
+    def attribute(tape: Tape, cursor: Any, name: str) -> None:
+        if name.startswith("copy_"):
+            note_for_driver(tape, cursor.db.connection, "copy", None)
+
+    wrapper = sys.modules["django.db.backends.utils"].CursorWrapper
+    before(wrapper, "execute", execute)
+    before(wrapper, "executemany", many)
+    before(wrapper, "callproc", unseen)
+    before(wrapper, "__getattr__", attribute)
+
+
+def hook_django_caches() -> None:
+    """Each backend has its own `get`, so each is hooked as its class is made."""
+    base = sys.modules["django.core.cache.backends.base"].BaseCache
+
+    def hook(backend: Any) -> None:
+        for name, wrapper in (("get", _get), ("get_many", _get_many), ("has_key", _has_key)):
+            if name in vars(backend):
+                around(backend, name, wrapper)
+        for child in backend.__subclasses__():
+            hook(child)
+
+    hook(base)
+    base.__init_subclass__ = classmethod(hook)
+
+
+def _hidden(tape: Tape, key: object) -> bool:
+    return tape.whole and str(key).startswith(RECOMPUTED + tape.recompute)
+
+
+def _taken(tape: Tape, key: object) -> None:
+    # The rest of a key may be a session's id.
+    start = re.split(r"[^A-Za-z_.-]", str(key))[0][:24]
+    tape.doubts["framework-cache"] = f'a key that starts with "{start}"'
+
+
+def _get(
+    tape: Tape, get: Any, /, cache: Any, key: Any, default: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    if _hidden(tape, key) or (value := get(cache, key, _MISSING, *args, **kwargs)) is _MISSING:
+        return default
+    _taken(tape, key)
+    return value
+
+
+def _get_many(
+    tape: Tape, get_many: Any, /, cache: Any, keys: Iterable[Any], *args: Any, **kwargs: Any
+) -> Any:
+    found = get_many(cache, [key for key in keys if not _hidden(tape, key)], *args, **kwargs)
+    for key in found:
+        _taken(tape, key)
+    return found
+
+
+def _has_key(
+    tape: Tape, has_key: Callable[..., bool], /, cache: Any, key: Any, *args: Any, **kw: Any
+) -> bool:
+    if found := not _hidden(tape, key) and has_key(cache, key, *args, **kw):
+        _taken(tape, key)
+    return found
+
+
+def hook_sqlalchemy_engines() -> None:
+    def execute(conn: Any, _cursor: Any, sql: str, params: Any, _context: Any, many: bool) -> None:
+        if tape := running():
+            note_for_driver(tape, conn.connection.driver_connection, sql, [None] if many else params)
+
+    sqlalchemy = sys.modules["sqlalchemy"]
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", execute)
+
+
+def hook_sqlalchemy_sessions() -> None:
+    def use(tape: Tape, session: Any, /, *_: Any, **__: Any) -> None:
+        # A session answers from the objects that it holds, and a query does not refresh them.
+        if tape.first_use(session) and any(not state.expired for state in session.identity_map.all_states()):
+            tape.refuse("old-session")
+
+    before(sys.modules["sqlalchemy.orm"].Session, "execute scalar scalars get", use)
