@@ -1,6 +1,6 @@
 declare
-  outdated boolean := obj_description(to_regprocedure({{function_text}}), 'pg_proc')
-                      is distinct from {{description}};
+  previous text := obj_description(to_regprocedure({{function_text}}), 'pg_proc');
+  outdated boolean := previous is distinct from {{description}};
   members regclass[] := array(
     with recursive tree(oid) as (
       select {{table_text}}::regclass::oid
@@ -12,6 +12,26 @@ declare
   touched boolean := outdated;
   item record;
 begin
+  -- Replacing a trigger moves no fingerprint, so that routes keep their pages when the map changes. What
+  -- the old one may have missed is logged instead: anything, if it was tampered with; else the columns
+  -- that it did not watch.
+  if outdated and previous is not null then
+    execute format('lock table %s in share row exclusive mode', members[1]);
+    if 2 * cardinality(members) <> (
+      select count(*) from pg_trigger t join pg_proc p on p.oid = tgfoid
+      where p.oid = to_regprocedure({{function_text}}) and t.xmin = p.xmin and tgrelid = any (members::oid[])
+    ) then
+      insert into {{schema}}.log values (clock_timestamp(), {{table_text}}, {{unwatched}});
+    else
+      insert into {{schema}}.log (at, relation, version, before)
+      select clock_timestamp(), {{table_text}}, {{unwatched}}, json_agg(name)
+      from json_object_keys({{description}}::json -> 'compared') as name
+      where not previous::jsonb -> 'compared' ? name
+        and (previous::jsonb -> 'ignored' = 'null' or previous::jsonb -> 'ignored' ? name)
+      having count(*) > 0;
+    end if;
+  end if;
+
   if outdated then
     create or replace function {{function}} returns trigger language plpgsql security definer
       {{settings}}

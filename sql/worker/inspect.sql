@@ -14,10 +14,11 @@ with recursive functions as (
             and c.relnamespace = (select oid from pg_namespace where nspname = parts[1]::name)) as oid
   from unnest({{names}}::text[]) as name
   full join functions f using (name)
-), tree(name, function, oid, link) as (
-  select name, function, oid, null::text from roots
+), tree(name, function, function_version, oid, link) as (
+  select name, function, function_version::text, oid, null::text from roots
   union
-  select name, function, inhrelid, pg_inherits.xmin::text from pg_inherits join tree on inhparent = tree.oid
+  select name, function, function_version, inhrelid, pg_inherits.xmin::text
+  from pg_inherits join tree on inhparent = tree.oid
 ), members as (
   select name,
          string_agg(concat_ws(' ',
@@ -37,14 +38,15 @@ with recursive functions as (
   -- OFFSET 0 keeps this an index lookup, however large the catalog and however wrong the estimates.
   cross join lateral (select xmin, * from pg_class where oid = tree.oid and relpersistence <> 't' offset 0) c
   cross join lateral (
-    select string_agg(xmin::text, ' ' order by oid) as versions,
+    -- `install` writes the function and its triggers together, and logs what a replacement may have missed.
+    select string_agg(coalesce(nullif(xmin::text, function_version), 'installed'), ' ' order by oid) as versions,
            min(tgenabled::text) filter (where tgtype & 1 = 1) as row_state
     from pg_trigger where tgrelid = c.oid and tgfoid = function
   ) triggers
   group by name
 )
 select name,
-       md5(concat_ws(';', function_version, description, members.versions, columns.versions, case when custom is not null then (
+       md5(concat_ws(';', function, members.versions, columns.versions, case when custom is not null then (
          -- Renaming an enum's label, or a composite's field, changes values and writes no row.
          with recursive types(oid) as (
            select unnest(custom)

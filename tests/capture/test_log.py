@@ -46,6 +46,7 @@ def test_a_batch_knows_when_its_first_change_was_written(db, posts):
 
 def test_a_long_log_comes_whole_in_chunks_across_its_empty_stretches(db, posts):
     install(db, watch(captured=["id", "slug"]))
+    drained(db)
     db.execute("insert into posts select n, repeat('x', 900) from generate_series(1, 24000) n")
     assert one(db, "select pg_relation_size('unstale.log') / 8192") > 2 * WINDOW
     db.execute(f"delete from unstale.log where ctid >= '({WINDOW - 1},0)' and ctid < '({2 * WINDOW + 1},0)'")

@@ -93,6 +93,13 @@ def test_a_leader_that_freezes_inside_a_batch_loses_the_batch_to_the_standby(dep
         assert site.cached(A, B) == [B]
 
 
+def test_a_term_from_a_clock_that_was_ahead_does_not_keep_a_standby_waiting(deploy):
+    site = deploy(SCHEMA, MAP, worker=False)
+    site.execute("update unstale.worker set leader = 'dead', expires = now() + interval '1 day'")
+    site.start_worker()
+    site.warm(A)
+
+
 def test_a_new_map_keeps_the_pages_of_its_unchanged_routes(blog):
     site = blog()
     site.stop_worker()
@@ -103,6 +110,34 @@ def test_a_new_map_keeps_the_pages_of_its_unchanged_routes(blog):
     site.warm(A)
     site.write("update posts set views = 7")
     assert site.cached(*PAGES) == [LIST, ABOUT]
+
+
+@pytest.mark.parametrize("worker_running", [True, False])
+def test_a_column_that_went_unwatched_between_two_installs_drops_its_pages(blog, worker_running):
+    site = blog()
+    if not worker_running:
+        site.stop_worker()
+    site.use_map(MAP.replace("select title", "select views"))
+    site.install()
+    site.execute(RETITLE_A)
+    site.use_map(MAP)
+    if worker_running:
+        site.sync()
+        assert [site.hit(A), site.hit(A)] == [False, False]
+    site.install()
+    site.sync() if worker_running else site.start_worker()
+    assert site.cached(*PAGES) == [LIST, ABOUT]
+    site.warm(A)
+
+
+def test_replacing_a_trigger_does_not_hide_that_it_was_disabled(blog):
+    site = blog()
+    site.stop_worker()
+    site.execute(f"alter table posts disable trigger all; {RETITLE_A}")
+    site.use_map(MAP + 'routes."/new".reads = ["select views from posts"]')
+    site.install()
+    site.start_worker()
+    assert site.cached(*PAGES) == [ABOUT]
 
 
 def test_a_map_that_is_rolled_back_revives_nothing(blog):

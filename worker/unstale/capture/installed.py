@@ -43,6 +43,10 @@ class Installed:
         """One changes when its relation may have changed in a way that fires no trigger."""
         return {name: seen.fingerprint for name, seen in self.seen.items()}
 
+    def differs(self, other: "Installed", relations: Iterable[str]) -> bool:
+        """Whether any of the relations has another fingerprint there, or another trigger."""
+        return any(self.seen.get(name) != other.seen.get(name) for name in relations)
+
     def drift(self, needed: Watch) -> str | None:
         """Why the log cannot be trusted to show the changes that `needed` asks for."""
         table, seen = needed.table, self.seen.get(needed.table)
@@ -90,8 +94,8 @@ def gap(trigger: Trigger, relation: Relation, needed: Watch) -> str | None:
     return f"the trigger does not watch column {identifier(min(missed))}" if missed else None
 
 
-# The last look at each database and schema. Columns are read again only when a fingerprint moves.
-_last: dict[tuple[str, int, str, str], Installed] = {}
+# The last look at each database and schema. Columns are read again only for what has changed.
+_last: dict[tuple[str, int, str, str], dict[tuple[object, ...], Seen]] = {}
 
 
 def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installed:
@@ -100,12 +104,12 @@ def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installe
     # The planner overrates recursive queries, and compiling this one takes far longer than running it.
     rows = read(conn, f"set local jit = off; {query}")
     key = conn.info.host, conn.info.port, conn.info.dbname, schema
-    known = _last[key].seen if key in _last else {}
-    seen = {name: known[name] for name, mark, *_ in rows if name in known and known[name].fingerprint == mark}
-    if moved := [row for row in rows if row[0] not in seen]:
+    known = _last.get(key, {})
+    seen = {row[0]: known[row] for row in rows if row in known}
+    if moved := [row for row in rows if row not in known]:
         described = describe(conn, [row[0] for row in moved])
         for name, fingerprint, description, fault in moved:
             trigger = msgspec.json.decode(description, type=Trigger) if description else None
             seen[name] = Seen(fingerprint, described.get(name), trigger, fault)
-    _last[key] = installed = Installed(seen)
-    return installed
+    _last[key] = {row: seen[row[0]] for row in rows}
+    return Installed(seen)

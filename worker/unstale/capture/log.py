@@ -15,6 +15,7 @@ import msgspec
 from unstale.capture.connection import Connection, read
 from unstale.capture.installed import Installed, Seen
 from unstale.capture.templates import array, identifier, literal, render
+from unstale.capture.trigger import UNWATCHED
 from unstale.rules.change import Change, Changes, Row
 
 CHUNK = 5_000  # rows
@@ -100,6 +101,9 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
     changed: dict[str | None, frozenset[str] | None] = {None: None}
     changes = []
     for _, version, flags, before, after in entries:
+        if version == UNWATCHED and before:
+            changes.append(Change({}, {}, msgspec.json.decode(before, type=frozenset[str])))
+            continue
         if version != trigger.version or (before is None and after is None):
             return None
         if flags not in changed:

@@ -14,6 +14,7 @@ from unstale.rules.change import Watch
 MAX_BYTES = 16_000  # of captured values in one change; beyond it, the whole table counts as changed
 BULK_ROWS = 60_000  # a transaction that writes more rows of a table logs it as a whole...
 BULK_GRACE = 500  # ...after this many
+UNWATCHED = "unwatched"  # in place of a version: `before` lists columns that may have changed in any row
 
 # Comparing bytes is right for every type, where equality fails for json and misses 1.0 to 1.00 or a to A.
 # The other two ways take a third of the time.
@@ -80,6 +81,7 @@ def watch_sql(schema: str, trigger: Trigger) -> str:
         description=literal(msgspec.json.encode(trigger).decode()),
         settings=" ".join(("set search_path = pg_catalog, pg_temp", *trigger.settings)),
         source=dollar_quoted(source(schema, trigger), "capture"),
+        unwatched=literal(UNWATCHED),
         row_trigger=literal(f"{prefix}_rows"),
         truncate_trigger=literal(f"{prefix}_truncate"),
     )
