@@ -43,8 +43,8 @@ insert into products select n, 'p' || n, 'product ' || n, 'text', random() * 100
 insert into reviews (product_id, customer_id, stars, body, approved)
   select 1 + floor(random() * 300), 1 + floor(random() * 200), 1 + floor(random() * 5), 'text', random() < 0.8
   from generate_series(1, 1200);
-insert into product_tags select 1 + floor(random() * 300), 1 + floor(random() * 12) from generate_series(1, 600)
-  on conflict do nothing;
+insert into product_tags select 1 + floor(random() * 300), 1 + floor(random() * 12)
+  from generate_series(1, 600) on conflict do nothing;
 analyze;
 """
 

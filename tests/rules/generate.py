@@ -10,7 +10,8 @@ TABLES = ("authors", "posts", "comments", "links")
 COLUMNS = ("id", "x", "y", "s", "c", "f", "at", "body")
 SCHEMA = """
 create extension citext;
-create table authors (id int primary key, x int, y bigint, s text, c citext, f bool, at timestamptz, body text);
+create table authors (id int primary key, x int, y bigint, s text, c citext, f bool, at timestamptz,
+                      body text);
 create table posts (like authors including all,
                     foreign key (x) references authors on update cascade on delete cascade);
 create table comments (like authors including all,
@@ -24,6 +25,8 @@ PARAMS = {
     "m": [("1", 1), ("'2'", "2")],
     "w": [("'a'", "a"), ("'A'", "A"), ("'ab'", "ab")],
     "like": [("'a%'", "a%"), ("'_b'", "_b")],
+    "low": [("'A'", "A"), ("'a'", "a")],
+    "high": [("'ab'", "ab"), ("'b'", "b")],
     "ids": [("array[1, 2]", [1, 2]), ("array[3]", [3])],
     "page": [("'1'", "1"), ("'2'", "2"), ("'3'", "3")],
     "size": [("1", 1), ("3", 3)],
@@ -146,6 +149,10 @@ class Queries:
                 sql += f" {kind} {self.relation(depth)} {alias} on {on}"
             aliases.append(alias)
         terms = [self.term(aliases, depth) for _ in range(self.pick([0, 1, 1, 2]))]
+        if self.chance(12):
+            sql += f", {self.pick(TABLES)} {(alias := self.name('t'))}"
+            terms.append(f"{self.number([alias])} = {self.number(aliases)}")
+            aliases.append(alias)
         if outer:
             terms.append(f"{self.number(aliases)} {self.pick('====<')} {self.number(outer)}")
         elif self.chance(60):
@@ -166,7 +173,7 @@ class Queries:
             ]
             return self.pick(forms).format(alias)
         if param == "like":
-            return f"{alias}.s like :like"
+            return f"{alias}.s like :like" if self.chance(60) else f"{alias}.s between :low and :high"
         if param == "ids":
             return self.pick(["{} = any(:ids)"] * 4 + ["{} <> all(:ids)"]).format(number)
         other = "m" if "m" in self.params else param
@@ -180,7 +187,7 @@ class Queries:
             *("{1} = 1", "{1} <> 2", "{1} > 1", "{1} in (1, 3)", "{1} not in (1, 2)", "{1} between 2 and 3"),
             *("{0}.s = 'a'", "{0}.s not in ('a', 'b')", "{0}.c = 'A'", "{0}.s not like 'a%'", "{1} = {2}"),
             *("coalesce({1}, 1) = 1", "{1} is distinct from 2", "{1} + 1 < {2} * 2", "{1} % 2 = 1"),
-            *("{1} = 1 is not true", "{0}.s || 'b' = 'ab'"),
+            *("({1}, {0}.f) = (1, true)", "{1} = 1 is not true", "{0}.s || 'b' = 'ab'"),
         ]
         if not self.in_view:  # the test turns the clock back by editing the query's text
             forms += ["{0}.at <= now()", "{0}.at <= now()", "now() < {0}.at", "not {0}.at < now()"]

@@ -46,8 +46,8 @@ def test_a_list_is_dropped_only_by_rows_in_its_window(track):
 
 
 def test_each_tag_has_a_window_of_its_own(track):
-    page = track("""select title from posts p join post_tags l on l.post_id = p.id join tags t on t.id = l.tag_id
-                    where t.slug = :tag order by p.id desc limit 3""")
+    page = track("""select title from posts p join post_tags l on l.post_id = p.id
+                    join tags t on t.id = l.tag_id where t.slug = :tag order by p.id desc limit 3""")
     tags = ["odd", "even"]
     assert page.drops("update posts set title = 'x' where id = 25", tag=tags) == ["odd"]
     assert page.drops("update posts set title = 'x' where id in (23, 24)", tag=tags) == []
@@ -72,6 +72,10 @@ def test_a_tree_path_drops_the_pages_of_its_ancestors(conn, track):
     patterns = ["%", "0001%", "00010002%", "00010003%", "0002%", "0001_002%"]
     dropped = page.drops("insert into nodes values ('000100020007', 3)", p1=patterns)
     assert dropped == ["%", "0001%", "00010002%", "0001_002%"]
+    children = track("select title from nodes where path between :low and :high")
+    for parent, goes in (("00010002", True), ("00010003", False)):
+        write = "update nodes set title = random()"
+        assert bool(children.drops(write, low=[f"{parent}0000"], high=f"{parent}ZZZZ")) == goes
 
 
 KEYS = [
@@ -99,7 +103,7 @@ def test_values_that_sql_calls_equal_meet_in_one_tag(conn, track):
     for number, (kind, value, same, other) in enumerate(KEYS):
         conn.execute(f"create table own{number} (key {kind}); create table far{number} (key {kind}, id int)")
         page = track(
-            f"select 1 from far{number} f join own{number} o using (key) join tags t on t.id = f.id where o.key = :key"
+            f"select from far{number} join own{number} o using (key) join tags using (id) where o.key = :key"
         )
         for write in (
             f"insert into own{number} values ({value})",
@@ -133,6 +137,20 @@ def test_a_star_covers_columns_that_are_added_later(conn, track):
     assert page.drops("update tags set colour = 'red' where id = 1", id=[1, 2]) == [1]
 
 
+def test_a_generated_column_changes_with_what_it_is_made_from(conn, track):
+    kind = "virtual" if conn.info.server_version >= 180000 else "stored"
+    conn.execute(f"alter table tags add loud text generated always as (upper(slug)) {kind}")
+    page = track("select id from tags where loud = :loud")
+    assert page.drops("update tags set slug = 'new' where id = 1", loud=["ODD", "NEW"]) == ["ODD", "NEW"]
+
+
+def test_a_constant_keeps_its_quotes_and_backslashes(conn, track):
+    for test in ("=", ">="):  # one is tested in Python, and one in SQL
+        page = track(rf"select body from posts where title {test} 'z''\n%s'")
+        assert page.drops(r"update posts set title = 'z''\n%s' where id = 1")
+        assert page.drops("update posts set title = 'a' where id = 1")
+
+
 def test_a_partition_may_be_named_directly(conn, track):
     conn.execute("""create table events (id int, year int) partition by list (year);
                     create table events_old partition of events for values in (1)""")
@@ -141,8 +159,10 @@ def test_a_partition_may_be_named_directly(conn, track):
 
 
 def test_the_clock_finds_rows_whose_time_has_come_or_gone(conn, track):
-    conn.execute("""create table offers (id int, starts timestamptz, ends timestamptz, live bool default true);
-        insert into offers values (1, now() - interval '1 min', null), (2, '2020-01-01', now() - interval '1 min'),
+    conn.execute("""
+        create table offers (id int, starts timestamptz, ends timestamptz, live bool default true);
+        insert into offers values (1, now() - interval '1 min', null),
+          (2, '2020-01-01', now() - interval '1 min'),
           (3, '2020-01-01', null), (4, now() + interval '1 hour', null);
         insert into offers values (5, now() - interval '1 min', null, false)""")
     page = track(
@@ -154,6 +174,15 @@ def test_the_clock_finds_rows_whose_time_has_come_or_gone(conn, track):
         assert page.dropped_by(page.rules.tick(conn, now - timedelta(minutes=5)), id=ids) == [1, 2]
         assert page.rules.tick(conn, now - timedelta(seconds=1)) == []
     assert page.drops("delete from offers where id in (2, 4)", id=ids) == [2]
+
+
+@pytest.mark.parametrize("interval", ["'1 day 02:00:00'", "'P1M'", "'1.5 days'", "'2' day", "'1 hour ago'"])
+def test_the_clock_may_be_shifted_by_any_interval(conn, track, interval):
+    conn.execute(f"create table news as select now() - interval {interval} as at")
+    page = track(f"select 1 from news where at > now() - interval {interval}")
+    with conn.transaction():
+        [(now,)] = conn.execute("select now()")
+        assert page.dropped_by(page.rules.tick(conn, now - timedelta(minutes=10)))
 
 
 def test_a_date_turns_at_midnight_in_the_session_s_zone(conn, track):

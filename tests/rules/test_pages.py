@@ -91,9 +91,10 @@ def test_pages_go_when_children_and_their_parent_are_deleted_together(deploy):
     site = deploy(
         BLOG,
         """routes."/{author}/{comment}".reads = ['''
-             select c.body from comments c join posts p on p.id = c.post_id join authors a on a.id = p.author_id
-             where a.name = :author and c.body = :comment''']
-           routes."/{slug}".reads = ["select c.body from comments c join posts p on p.id = post_id where slug = :slug"]
+             select c.body from comments c join posts p on p.id = c.post_id
+             join authors a on a.id = p.author_id where a.name = :author and c.body = :comment''']
+           routes."/{slug}".reads = [
+             "select c.body from comments c join posts p on p.id = post_id where slug = :slug"]
         """,
     )
     pages = ["/author%202/first", "/author%202/second", "/p1", "/p2"]

@@ -7,6 +7,7 @@ import pytest
 
 from tests.rules import generate
 from unstale import capture
+from unstale.catalog import code_fingerprint
 from unstale.config import parse_map
 from unstale.rules import Catalog, QueryError, compile_map, compile_query
 from unstale.rules.tokens import tokenize
@@ -132,7 +133,7 @@ def test_accepting_a_function_excuses_only_what_is_inside_it(shared, tracking):
     [
         "select to_char(published_at, 'YYYY'), concat(title, 'x'), unaccent(shout(title)) from posts",
         "select age(published_at, '2000-01-01'), json_agg(title) from posts group by 1",
-        "select title from posts where status in ('today', 'now') and to_tsvector(body) @@ plainto_tsquery(:q)",
+        "select title from posts where status in ('today', 'now') and to_tsvector(body) @@ to_tsquery(:q)",
         "select title from recent",
     ],
 )
@@ -159,17 +160,19 @@ def test_tables_read_inside_functions_are_tracked_whole_whatever_their_label(tra
 
 
 def test_a_new_function_body_changes_the_definitions(shared):
-    before = compile_query(shared, "select score(1)").definitions
+    before, fingerprint = compile_query(shared, "select score(1)").definitions, code_fingerprint(shared)
+    assert code_fingerprint(shared) == fingerprint
     with shared.transaction(force_rollback=True):
         shared.execute("create or replace function replies(int) returns bigint language sql as 'select 1'")
         assert compile_query(shared, "select score(1)").definitions != before
+        assert code_fingerprint(shared) != fingerprint
 
 
 def test_a_map_error_names_the_file_the_route_and_the_query(shared):
     config = parse_map("""
         reads = ["tags"]
         routes."/good/{id}".reads = ["select title from posts where id = :id"]
-        routes."/blog/{slug}".reads = ["select 1 from posts where slug = :slg", "select aproved from comments"]
+        routes."/blog/{slug}".reads = ["select 1 from tags where slug = :slg", "select aproved from comments"]
     """)
     good, bad = compile_map(shared, config).values()
     assert [query.sql for query in good] == ["tags", "select title from posts where id = :id"]
@@ -197,7 +200,7 @@ def test_a_locked_table_is_no_fault_of_the_query(shared):
     with capture.connect(shared.info.dsn) as migration, migration.transaction():
         migration.execute("lock table posts")
         with pytest.raises(psycopg.errors.LockNotAvailable):
-            compile_query(shared, "posts")
+            compile_query(Catalog(shared, lock_timeout_ms=10), "posts")
 
 
 def test_none_of_an_untrusted_query_reaches_postgres(shared, tmp_path):
@@ -236,6 +239,11 @@ def test_garbled_sql_raises_nothing_but_query_errors(shared):
             except QueryError:
                 refused += 1
         assert 0 < refused < 400
+
+
+def test_nesting_that_the_parser_would_take_years_over_is_given_up(shared):
+    with pytest.raises(QueryError, match="too long to parse"):
+        compile_query(shared, "select " + "array[" * 35 + "1" + "]" * 35, untrusted=True)
 
 
 def test_a_query_that_multiplies_when_written_out_is_tracked_whole(tracking):

@@ -17,7 +17,8 @@ create schema shop;
 create table shop."Order Items" ("Order" int, line int, "select" text, primary key ("Order", line));
 create table people (
   id uuid primary key, nick handle, code char(4), name text collate loose, state state, born date,
-  score numeric, seen timestamp, path varchar(255), depth int, year int, interval int);
+  score numeric, seen timestamp, path varchar(255), depth int, year int, interval int,
+  title text collate "und-x-icu");
 create view live_posts as
   select p.id, p.slug, p.title, p.body, p.published_at, a.name,
          (select count(*) from comments c where c.post_id = p.id) as replies
@@ -26,7 +27,8 @@ create view live_posts as
 create view titles as select slug, upper(title) as title from live_posts;
 create view feed as select slug, published_at as at from posts union all select name, last_login from authors;
 create view odd_syntax as select j.title from (posts join tags using (id)) j;
-create materialized view totals as select author_id, count(*), max(published_at) as latest from posts group by 1;
+create materialized view totals as
+  select author_id, count(*), max(published_at) as latest from posts group by 1;
 create table secrets (id int primary key, body text, team int);
 create table members (team int, open bool);
 alter table secrets enable row level security;
@@ -56,13 +58,17 @@ SHAPES = {
     """select "select" from shop."Order Items" i where i."Order" = :o and line = :l""": {
         'shop."Order Items"': "by Order and line"
     },
-    "select 1 from people where id = :a and nick = :b and code = :c and state = :d and born = :e and score = :f": {
+    "select 1 from people where (id, nick, code, state, born, score) = (:a, :b, :c, :d, :e, :f)": {
         "people": "by id and nick and code and state and born and score"
     },
     "select 1 from people where name = :name": {"people": ANY},
     "select 1 from people where state = 'live'::state": {"people": "filtered on state"},
     "select 1 from people where path::text like :p and depth >= :d": {"people": "by path prefix"},
-    "select 1 from people where path between :a and :b and depth = :d": {"people": "by depth"},
+    "select 1 from people where path between :a and :b and depth = :d": {
+        "people": "by depth and path prefix"
+    },
+    "select 1 from people where title between :a and :b": {"people": ANY},
+    "select 1 from people where (depth, year) = (:a, :b)": {"people": "by depth and year"},
     # Joins
     "select a.name from posts p, authors a where a.id = p.author_id and p.slug = :slug": {
         "posts": "by slug",
@@ -125,7 +131,7 @@ SHAPES = {
     "select n from (select post_id, count(*) n from comments group by cube (1)) c where post_id is null": {
         "comments": ANY
     },
-    "select 1 from (select post_id from comments group by grouping sets ((post_id), ())) c where post_id is null": {
+    "select 1 from (select id from comments group by grouping sets ((id), ())) c where id is null": {
         "comments": ANY
     },
     "select n from (select id, rank() over (order by title) n from posts) p where id = :id": {"posts": ANY},
@@ -159,7 +165,8 @@ SHAPES = {
     },
     # Lists
     "select title from posts order by published_at desc limit 10": {"posts": "top 10"},
-    "select title, (select count(*) from comments where post_id = p.id) from posts p order by 1 limit 5 offset 5": {
+    "select title, (select count(*) from comments where post_id = p.id) from posts p"
+    " order by 1 limit 5 offset 5": {
         "posts": "top 10",
         "comments": "through posts, top 10",
     },
@@ -184,7 +191,7 @@ SHAPES = {
         "posts": ANY,
         "authors": "through posts",
     },
-    "select id from tags union all select id from authors union all select id from posts order by id limit 3": {
+    "select id from tags union select id from authors union all select id from posts order by id limit 3": {
         "tags": ANY,
         "authors": ANY,
         "posts": ANY,

@@ -30,7 +30,7 @@ ID_LENGTH = 6
 TAG_LENGTH = 2 * ID_LENGTH
 MAX_VALUES = 200  # a page with more values than this for one rule takes its "any" tag
 DEEP = "deep"  # the step of a page that reaches past the last one
-# The lengths at which a LIKE prefix is tagged. Tree paths usually grow four characters a level.
+# The lengths at which a prefix is tagged. Tree paths usually grow four characters a level.
 PREFIX_LENGTHS = (0, 1, 2, 3, *range(4, 49, 4))
 
 _NUMBER = re.compile(r" *(?:\+|(-))?([0-9]{1,100})(?:\.([0-9]{0,100}))? *")
@@ -61,6 +61,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: Kind
     params: tuple[str, ...]
     array: bool = False  # the SQL reads the parameter as an array, so a string is not one value
+    between: bool = False  # the two parameters are the ends of a range, and the value is their common start
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -137,15 +138,23 @@ def _spelling(kind: Kind, value: object) -> str | None:
         return None
     if isinstance(value, str) and kind == "prefix":
         fixed = _LIKE_PREFIX.match(value)
-        prefix = re.sub(r"\\(.)", r"\1", fixed[0], flags=re.DOTALL) if fixed else ""
-        return prefix[: max(length for length in PREFIX_LENGTHS if length <= len(prefix))]
+        return _shortened(re.sub(r"\\(.)", r"\1", fixed[0], flags=re.DOTALL) if fixed else "")
     if isinstance(value, int) and value.bit_length() > 256:  # str() refuses huge ones
         return None
     return canonical(kind, str(value)) if isinstance(value, (str, *_NATIVE.get(kind, ()))) else None
 
 
+def _shortened(prefix: str) -> str:
+    return prefix[: max(length for length in PREFIX_LENGTHS if length <= len(prefix))]
+
+
 def _choices(part: Part, params: Mapping[str, object]) -> set[str]:
     """Empty if any value is not known."""
+    if part.between:
+        low, high = (_spelling("text", params.get(name)) for name in part.params)
+        if low is None or high is None:
+            return set()
+        return {_shortened(low[: max(n for n in PREFIX_LENGTHS if low[:n] == high[:n])])}
     choices: set[str] = set()
     for name in part.params:
         given = params.get(name)

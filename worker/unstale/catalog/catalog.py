@@ -15,6 +15,12 @@ from unstale.catalog.objects import Function, Hook, Relation
 T = TypeVar("T")
 
 
+def code_fingerprint(conn: psycopg.Connection[Any]) -> str:
+    """Changes when any function, operator or cast does. Compile again then, and compare `definitions`."""
+    [(fingerprint,)] = conn.execute(queries.CODE_FINGERPRINT, prepare=False)
+    return str(fingerprint)
+
+
 class Catalog:
     """Remembers every answer, so make a new one when the schema may have changed.
 

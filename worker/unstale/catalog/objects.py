@@ -11,6 +11,7 @@ class Column(msgspec.Struct, frozen=True):
     base: str  # the same in one word, for built-in types, "enum" and "citext". Else empty
     collation: str | None  # qualified and quoted, unless it is the database's own
     deterministic: bool  # whether its collation calls only identical strings equal
+    bytewise: bool  # whether its collation sorts by bytes alone
     virtual: str | None  # the expression of a generated column that is not stored
 
 

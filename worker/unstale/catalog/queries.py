@@ -1,4 +1,4 @@
-"""The catalog's SQL. Each row is one JSON value, in the shape of a class in `objects`."""
+"""The catalog's SQL. Each row is one value, most often JSON in the shape of a class in `objects`."""
 
 from typing import Final
 
@@ -38,6 +38,11 @@ select json_build_object(
       'collation', case when l.collname <> 'default'
                    then l.collnamespace::regnamespace || '.' || quote_ident(l.collname) end,
       'deterministic', coalesce(l.collisdeterministic, true),
+      'bytewise', coalesce(case l.collprovider
+        when 'c' then l.collcollate in ('C', 'POSIX')
+        when 'd' then (select datcollate in ('C', 'POSIX')
+                         and to_jsonb(d) ->> 'datlocprovider' is distinct from 'i'
+                       from pg_database d where datname = current_database()) end, false),
       'virtual', (select pg_get_expr(adbin, adrelid) from pg_attrdef
                   where adrelid = c.oid and adnum = a.attnum and a.attgenerated = 'v'))
     from pg_attribute a
@@ -116,6 +121,13 @@ join pg_proc p on p.oid = hook.function
 join pg_namespace n on n.oid = p.pronamespace
 where not {_FROM_EXTENSION}
 order by hook.symbol, n.nspname, p.proname
+"""
+
+CODE_FINGERPRINT: Final = """
+select md5(concat(
+  array(select (oid, xmin) from pg_proc where oid >= 16384 order by oid),
+  array(select (oid, xmin) from pg_operator where oid >= 16384 order by oid),
+  array(select (oid, xmin) from pg_cast where oid >= 16384 order by oid)))
 """
 
 LABEL_TYPES: Final = f"""

@@ -45,7 +45,7 @@ def clock_term(expr: Expr) -> ClockTerm | None:
 
 
 def inner_comparisons(expr: Op) -> list[Expr]:
-    """A comparison of a subquery's column with the present, restated for each thing that the column can be."""
+    """A comparison of a subquery's column with the present, restated for all that the column can be."""
     if expr.name not in COMPARISONS:
         return []
     column, present = sorted(expr.args, key=_is_present)

@@ -83,8 +83,6 @@ class Expressions:
                 return Const("keyword", "true" if node.this else "false")
             case exp.Null():
                 return Const("keyword", "null")
-            case exp.Interval():
-                return _interval(node)
             case exp.CurrentTimestamp() | exp.CurrentDate() | exp.Localtimestamp():
                 return _clock(node)
             case exp.Exists():
@@ -113,6 +111,9 @@ class Expressions:
                 return self.binary("in", *read(node.this), self._elements(node.args["query"], scope))
             case exp.In() if node.expressions:
                 return self.binary("in", *read(node.this), Op("list", read(*node.expressions)))
+            case exp.EQ(this=exp.Tuple() as left, expression=exp.Tuple() as right) if not node.find(exp.Star):
+                pairs = zip(left.expressions, right.expressions, strict=False)
+                return Op("and", tuple(self.binary("=", *read(*pair)) for pair in pairs))
             case exp.EQ() if isinstance(node.expression, exp.Any):
                 return self.binary("in", *read(node.this), self._elements(node.expression.this, scope))
             case exp.NEQ() if (every := _all(node.expression)) and "<>" not in self.overloaded:
@@ -210,15 +211,6 @@ def _column(node: exp.Column, scope: Scope) -> Expr:
                 raise Unreadable("a column that names its schema")
         return scope.qualified(name_of(table), name)
     return scope.column(name)
-
-
-def _interval(node: exp.Interval) -> Expr | None:
-    unit = node.args.get("unit")
-    if not isinstance(node.this, exp.Literal):
-        return None
-    if unit and not (isinstance(unit, exp.Var) and re.fullmatch(r"-?[0-9]+", node.this.name)):
-        return None
-    return Op("cast", (Const("string", f"{node.this.name} {unit.name if unit else ''}".strip()),), "interval")
 
 
 def _clock(node: exp.Expr) -> Expr:

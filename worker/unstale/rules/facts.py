@@ -44,6 +44,7 @@ def keys(source: Source) -> Iterator[Key]:
             for value, given in ways:
                 if (key := _key(value, given, like=fact.name == "~~")) and key.ref.source is source:
                     yield key
+    yield from _ranges(source)
 
 
 def links(source: Source) -> Iterator[Link]:
@@ -99,11 +100,7 @@ def as_test(term: Expr, negated: bool = False) -> Test | None:
         case _:
             return None
     # NULL passes neither a comparison nor its opposite.
-    return Test(column.name, (*sorted(filter(_is_text, values), key=str), *[None] * negated), negated)
-
-
-def _is_text(value: str | None) -> bool:
-    return value is not None
+    return Test(column.name, (*sorted(values, key=str), *[None] * negated), negated)
 
 
 def _output_text(expr: Expr, ref: Ref) -> str | None:
@@ -130,7 +127,7 @@ def _strict_column(expr: Expr) -> Ref | None:
     return None
 
 
-def _key(value: Expr, given: Expr, like: bool) -> Key | None:
+def _key(value: Expr, given: Expr, like: bool = False) -> Key | None:
     if not (ref := _strict_column(value)) or not (kind := _kind(value)):
         return None
     array = isinstance(given, Op) and given.name == "elements"
@@ -149,6 +146,25 @@ def _key(value: Expr, given: Expr, like: bool) -> Key | None:
     if like and kind != "text":
         return None
     return Key(ref, value, given, Part("prefix" if like else kind, tuple(names), array))
+
+
+def _ranges(source: Source) -> Iterator[Key]:
+    """Where text sorts by bytes, all that lies between two strings starts as they both do."""
+    lows: dict[str, Key] = {}
+    highs: dict[str, Key] = {}
+    for fact in source.facts:
+        if isinstance(fact, Op) and fact.name in (">", ">=", "<", "<="):
+            key = _key(fact.args[0], fact.args[1])
+            if key and key.ref.source is source and key.value is key.ref and key.part.kind == "text":
+                (lows if fact.name[0] == ">" else highs)[key.ref.column.name] = key
+    for name, low in lows.items():
+        if name in highs and low.ref.column.bytewise:
+            yield Key(
+                low.ref,
+                low.ref,
+                low.given,
+                Part("prefix", low.part.params + highs[name].part.params, between=True),
+            )
 
 
 def _keeps(cast: str, kind: Kind, ref: Ref) -> bool:

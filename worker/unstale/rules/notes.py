@@ -23,6 +23,10 @@ def explain(
     reasons = [*widened, *_unused_facts(source, keys)]
     if has_params and not keys and not reasons:
         reasons.append("no equality that holds for all its rows leads from this table to a parameter")
+    queried = [step.source.relation for step in path[0 if source.clocks else 1 :]]
+    reasons += [
+        f"if row security on {t.short} applies to the worker's role" for t in queried if t.row_security
+    ]
     times = [ref for time, _ in source.clocks for ref in _refs(time)]
     # Each is a search that the rule's SQL makes. An index on any one of its columns will do.
     searches = [[link.theirs for link in step.via] for step in path[:-1]] + [[ref] for ref in times]

@@ -64,7 +64,9 @@ class _Plan:
         by_given: dict[Expr, Key] = {}
         for step in self.path:
             by_given |= {key.given: key for key in step.keys if key.given not in by_given}
-        self.keys = list(by_given.values())
+        # Each prefix multiplies a row's tags, so one is enough.
+        prefixes = [key for key in by_given.values() if key.part.kind == "prefix"]
+        self.keys = [key for key in by_given.values() if key not in prefixes[1:]]
         self.tests = {term: test for term in first.filters if (test := facts.as_test(term))}
         self.window: Window | None = None
         self.lookup: str | None = None

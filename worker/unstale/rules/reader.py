@@ -152,11 +152,16 @@ class Reader:
         values = [*select.outputs, *(sort.key for sort in select.order)]
         own = list(members(select.node))
         bare = any(owner(v) in own for v in values) or all(isinstance(v, Const | Param) for v in values)
-        select.one_to_one = bare and not (select.merges or select.entangled or multiplies)
+        select.one_to_one = bare and not (select.merges or select.entangled or select.open or multiplies)
 
     def _output_or_input(self, node: exp.Expr, scope: Scope, select: Select) -> Expr:
         node = unwrap(node)
-        if isinstance(node, exp.Literal) and node.is_int:
+        if (
+            isinstance(node, exp.Literal)
+            and not node.is_string
+            and node.name.isdecimal()
+            and len(node.name) < 9
+        ):
             if select.open or not 0 < int(node.name) <= len(select.outputs):
                 raise Unreadable("a position among columns that are not known")
             return select.outputs[int(node.name) - 1]

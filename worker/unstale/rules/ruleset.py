@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import product
 from typing import Any
 
 import psycopg
@@ -118,22 +117,25 @@ def _array(values: Values) -> str:
     return "{" + ",".join(items) + "}"
 
 
-def _hit(rule: Rule, rows: Iterable[Values], columns: frozenset[str]) -> Hit | None:
-    tags: set[Tag] = set()
-    for row in rows:
-        if None in row:  # NULL equals no parameter
-            continue
-        choices = []
-        for kind, text in zip(rule.kinds, row, strict=False):
-            if (value := canonical(kind, text or "")) is None:
-                return _wide(rule, "value", columns)
-            choices.append([value[:length] for length in PREFIX_LENGTHS] if kind == "prefix" else [value])
-        if rule.steps:
-            choices.append([DEEP, *(str(step) for step in rule.steps if step > int(row[-1] or 0))])
-        tags.update([tag(rule.id, values) for values in product(*choices)])
-    if tags and rule.kinds:
-        tags.add(any_tag(rule.id))
-    return Hit(rule, tags, columns) if tags else None
+def _hit(rule: Rule, found: Iterable[Values], columns: frozenset[str]) -> Hit | None:
+    rows: list[Any] = [row for row in found if None not in row]  # NULL equals no parameter
+    if not rows:
+        return None
+    parts: list[list[Any]] = [[canonical(kind, row[n]) for row in rows] for n, kind in enumerate(rule.kinds)]
+    if any(None in part for part in parts):
+        return _wide(rule, "value", columns)
+    values: Iterable[Sequence[str]] = zip(*parts, strict=True) if parts else [()] * len(rows)
+    if rule.steps:
+        values = [
+            (*value, step)
+            for value, row in zip(values, rows, strict=True)
+            for step in (DEEP, *(str(step) for step in rule.steps if step > int(row[-1])))
+        ]
+    if "prefix" in rule.kinds:
+        at = rule.kinds.index("prefix")
+        values = {(*v[:at], v[at][:length], *v[at + 1 :]) for v in values for length in PREFIX_LENGTHS}
+    tags = {tag(rule.id, value) for value in values}
+    return Hit(rule, tags | {any_tag(rule.id)} if rule.kinds else tags, columns)
 
 
 def _wide(rule: Rule, cause: str, columns: frozenset[str] = frozenset()) -> Hit:

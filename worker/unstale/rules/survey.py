@@ -29,6 +29,8 @@ from unstale.rules.tree import (
     walk,
 )
 
+MAX_FACTS = 300  # for one source. Forgetting a fact only widens its rule
+
 
 class Survey:
     def __init__(self, query: Subquery, trace: Trace) -> None:
@@ -45,7 +47,7 @@ class Survey:
     def _node(self, node: Node, facts: Sequence[Expr]) -> None:
         match node:
             case Source():
-                node.facts = list(facts)
+                node.facts = list(facts[:MAX_FACTS])
                 self.sources.append(node)
                 self._use(*node.policies)
             case Join(left, right, kind, on):

@@ -1,6 +1,7 @@
 """sqlglot, set up to keep what was written."""
 
 import logging
+import re
 from collections.abc import Sequence
 
 from sqlglot import TokenType, exp
@@ -28,13 +29,24 @@ class _Parser(PostgresParser):
         name: parser for name, parser in PostgresParser.FUNCTION_PARSERS.items() if name in _SPECIAL_SYNTAX
     }
 
+    patience = 0  # how many more tokens it may read a second time
+
+    def _retreat(self, index: int) -> None:
+        # Some nestings make it backtrack exponentially.
+        self.patience -= self._index - index
+        if self.patience < 0:
+            raise Unreadable("nesting that takes too long to parse")
+        super()._retreat(index)
+
 
 def parse(tokens: Sequence[Token]) -> tuple[exp.Expr, frozenset[str]]:
     """The syntax tree, and the words that are not among its names."""
-    sql = render(tokens, lambda name: f'"{PARAM_MARK}{name}"')
+    sql = render(_plain_intervals(tokens), lambda name: f'"{PARAM_MARK}{name}"')
     dialect = Postgres()
+    parser = _Parser(dialect=dialect)
+    parser.patience = 10_000 + 2 * len(tokens)
     try:
-        tree = _Parser(dialect=dialect).parse(dialect.tokenize(sql), sql)[0]
+        tree = parser.parse(dialect.tokenize(sql), sql)[0]
     except (SqlglotError, ValueError, TypeError, AttributeError, LookupError):
         tree = None
     if tree is None:
@@ -42,6 +54,23 @@ def parse(tokens: Sequence[Token]) -> tuple[exp.Expr, frozenset[str]]:
     names = {identifier(node.name, node.quoted) for node in tree.find_all(exp.Identifier)}
     calls = {output_name(node) for node in tree.find_all(exp.Anonymous)}
     return tree, frozenset(token.name for token in tokens if token.name) - names - calls
+
+
+def _plain_intervals(tokens: Sequence[Token]) -> list[Token]:
+    """Writes interval literals as casts. sqlglot takes their text apart, and loses some of it."""
+    plain: list[Token] = []
+    for token in tokens:
+        plain.append(token)
+        match [part.word for part in plain[-2:]]:
+            case ["interval", text] if text.startswith("'"):
+                plain[-2:] = [Token("interval", f"cast({text} as interval)", True)]
+            case [cast, "year" | "month" | "day" | "hour" | "minute" | "second" as unit] if (
+                plain[-2].kind == "interval"
+            ):
+                if not (number := re.fullmatch(r"cast\('(-?[0-9]+)' as interval\)", cast)):
+                    raise Unreadable("an interval that is cut to some fields")
+                plain[-2:] = [Token("interval", f"cast('{number[1]} {unit}' as interval)", True)]
+    return plain
 
 
 def expect(node: exp.Expr, *known: str) -> None:
