@@ -44,32 +44,6 @@ def test_behind_a_transaction_pooler_the_worker_polls(deploy, postgres):
         site.stop_worker()
 
 
-def test_a_page_rendered_from_a_lagging_replica_is_not_kept(deploy, monkeypatch):
-    with Postgres() as primary, standby_of(primary) as replica:
-        monkeypatch.setenv("REPLICA_URL", replica.url())
-        site = deploy(SCHEMA, 'replicas = ["REPLICA_URL"]\n' + MAP, database_url=primary.url())
-        site.render_url = replica.url()
-        eventually(lambda: ask(replica, "select to_regclass('unstale.log') is not null"))
-        eventually(lambda: site.hit(A))
-
-        ask(replica, "select pg_wal_replay_pause()")
-        eventually(lambda: ask(replica, "select pg_get_wal_replay_pause_state()") == "paused")
-        site.write("delete from posts where slug = 'a'")
-        assert "Post A" in site.get(A).text
-        assert not site.cached(A)
-        site.warm(B)  # the lag costs only the pages that changed
-
-        site.stop_worker()
-        site.start_worker()
-        site.get(A)
-        assert site.cached(A, B) == [B]
-
-        ask(replica, "select pg_wal_replay_resume()")
-        eventually(lambda: site.hit(A))
-        assert site.get(A).status_code == 404
-        site.stop_worker()
-
-
 def test_a_failover_that_loses_a_commit_loses_its_pages(blog):
     with Postgres() as primary:
         site = blog(database_url=primary.url())

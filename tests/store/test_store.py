@@ -51,6 +51,11 @@ class Cache:
     def invalidate(self, *tags):
         return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
 
+    def see_replicas(self, runs="first run", seconds_ago=0):
+        """They have replayed everything."""
+        looked = self.session.now() - seconds_ago * 1_000_000
+        self.run(self.session.replayed(looked, self.run(self.session.stamp()), runs))
+
     def lease(self, address):
         return self.run(pages.lease(address))
 
@@ -236,13 +241,43 @@ def test_a_plan_expires_only_after_its_pages(cache):
 
 def test_a_page_is_not_stored_until_the_replicas_have_its_last_change(cache):
     cache.open(cache.session.position, replicas=True)
-    catch_up = lambda: cache.run(cache.session.replayed(cache.run(cache.session.stamp())))  # noqa: E731
-    catch_up()
+    cache.see_replicas()
     cache.invalidate(ONE)
     assert not cache.store(cache.lease(post(1)), ONE)
     cache.put(post(2), TWO)
-    catch_up()
+    cache.see_replicas()
     cache.put(post(1), ONE)
+
+
+def test_the_cache_is_confirmed_only_as_far_as_the_last_look_at_the_replicas(cache):
+    cache.open(cache.session.position, replicas=True)
+    cache.see_replicas(seconds_ago=31)
+    cache.put(post(1))
+    cache.session.confirm(cache.session.now(), 30)
+    assert not cache.has(post(1))
+    cache.see_replicas()
+    cache.session.confirm(cache.session.now(), 30)
+    assert cache.has(post(1))
+
+
+def test_a_replica_that_is_new_or_has_restarted_is_a_flush(cache):
+    assert cache.open(cache.session.position, replicas=True) == "replica"
+    cache.see_replicas()
+    cache.put(post(1))
+    assert cache.open(cache.session.position, replicas=True) is None
+    cache.see_replicas("second run")
+    assert not cache.has(post(1))
+    assert cache.open(cache.session.position, replicas=True) == "replica"
+    assert not cache.has(post(1))
+
+
+def test_a_second_flush_does_not_strand_the_pages_of_the_first(cache):
+    for number in range(3):
+        cache.put(post(number))
+    cache.open(None)
+    cache.open(None)
+    cache.sweep()
+    assert cache.redis.keys("*site/posts*") == []
 
 
 def test_the_index_shrinks_as_pages_expire(cache):

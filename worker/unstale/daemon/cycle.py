@@ -40,6 +40,7 @@ FLUSH_CAUSES = {
     "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
     "behind": "Redis has gone back in time, by a failover or a restore",
     "database": "Postgres has restarted, failed over or been restored",
+    "replica": "a read replica has restarted, or is new",
 }
 
 
@@ -69,12 +70,16 @@ class Cycle:
             state = read_state(conn, config.name)
         self._clock, self.report = state.clock, state.report
         self.report.forgotten = {}  # the map may be another one now
-        self.sessions = [
-            Session(
-                link, shard, self._identity, state.positions.get(shard.name), replicas=bool(config.replicas)
+        self.sessions: list[Session] = []
+        for shard in link.perform(SHARDS):
+            # Opening every shard can outlast a term. Two workers would then depose each other for ever.
+            with capture.deadline(conn, QUICK_SECONDS):
+                leadership.begin(conn)
+                leadership.commit(conn, state.positions)
+            position = state.positions.get(shard.name)
+            self.sessions.append(
+                Session(link, shard, self._identity, position, replicas=bool(config.replicas))
             )
-            for shard in link.perform(SHARDS)
-        ]
         for cause, count in Counter(session.flushed for session in self.sessions).items():
             if cause in FLUSH_CAUSES:
                 log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])

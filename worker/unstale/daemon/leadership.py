@@ -35,7 +35,10 @@ select now() from {table} where leader = {me} for update
 """
 _CLAIM = """
 update {table} set leader = {me}, host = {host}, expires = now() + {seconds} * interval '1 s'
-where ctid = (select ctid from {table} where leader = {me} or expires is null or expires < now()
+where ctid = (select ctid from {table}
+              where leader = {me} or expires is null or expires < now()
+                 -- The clock has been set back, or another server's has taken its place.
+                 or expires > clock_timestamp() + {seconds} * interval '1 s'
               for update skip locked)
 returning leader
 """

@@ -20,6 +20,7 @@ from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
 from unstale.daemon.render import render_queue
+from unstale.daemon.replicas import follow_replicas
 from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
 from unstale.daemon.tracker import Tracker
 from unstale.errors import MapError, Problem
@@ -187,7 +188,7 @@ class Worker:
             tasks["audit"] = until_stopped(audit)
         if self._replicas:
             tasks["replicas"] = partial(
-                chores.follow_replicas, url, self._replicas, link, cycle.sessions, self.metrics
+                follow_replicas, url, self._replicas, self._config.name, link, cycle.sessions, self.metrics
             )
         return tasks
 

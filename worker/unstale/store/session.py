@@ -40,7 +40,7 @@ class Session:
         last_session, last_counter = position or ("", 0)
         arguments = (self._id, f"{FORMAT} {identity}", last_session, last_counter, _token(), token_urlsafe())
         cause = link.perform(script("open", shard, *arguments, int(replicas)))
-        # Why the shard was flushed, if it was: "new", "lost", "database" or "behind".
+        # Why the shard was flushed, if it was: "new", "lost", "database", "replica" or "behind".
         self.flushed: str | None = cause and cause.decode()
         self._read_plans()
 
@@ -65,9 +65,7 @@ class Session:
             ]
 
     def confirm(self, noted: int, max_staleness: float | None) -> None:
-        self._call(
-            "confirm", noted, "" if max_staleness is None else int(noted / 1000 + max_staleness * 1000)
-        )
+        self._call("confirm", noted, "" if max_staleness is None else int(max_staleness * 1000))
 
     def publish(self, plans: Mapping[str, Plan]) -> Iterator[list[Dropped]]:
         """Makes these the shard's only plans. The pages of a plan that changes or goes are dropped."""
@@ -97,8 +95,8 @@ class Session:
         found: bytes | None = yield Call(("HGET", self.shard.state, "stamp"))
         return found or b"0"
 
-    def replayed(self, stamp: bytes) -> Operation[None]:
-        yield script("replayed", self.shard, self._id, stamp)
+    def replayed(self, looked: int, stamp: bytes, runs: str) -> Operation[None]:
+        yield script("replayed", self.shard, self._id, looked, stamp, runs)
 
     def _call(self, name: str, *arguments: Argument, keys: tuple[str, ...] = ()) -> list[Any]:
         reply = self._link.perform(script(name, self.shard, self._id, self._counter, *arguments, keys=keys))

@@ -1,13 +1,15 @@
 -- Starts a worker's session, and flushes unless the shard is known to have seen every invalidation.
 local session, identity, last_session, last_counter, token, secret, replicas = unpack(ARGV)
 local position = last_session .. ' ' .. last_counter
-local held = redis.call('HMGET', state, 'identity', 'session', 'counter', 'opened_from')
+local held = redis.call('HMGET', state, 'identity', 'session', 'counter', 'opened_from', 'replayed')
 
 local cause = false
 if not intact() then
   cause = last_session == '' and 'new' or 'lost'
 elseif held[1] ~= identity then
   cause = 'database'
+elseif replicas == '1' and not held[5] then
+  cause = 'replica'
 elseif held[2] == last_session then
   cause = tonumber(held[3]) < tonumber(last_counter) and 'behind'
 else
@@ -16,18 +18,19 @@ else
 end
 
 if cause then
-  redis.call('UNLINK', live, seen, doomed)
-  if redis.call('EXISTS', index) == 1 then redis.call('RENAME', index, doomed) end
+  -- If the last flush is not yet swept up, the smaller lot of pages is left to expire.
+  if redis.call('ZCARD', index) > redis.call('ZCARD', doomed) then
+    redis.call('UNLINK', doomed)
+    redis.call('RENAME', index, doomed)
+  end
+  redis.call('UNLINK', live, seen, index)
   redis.call('ZADD', index, 0, SENTINEL)
   redis.call('ZADD', seen, '+inf', SENTINEL)
   redis.call('HSETNX', state, 'stamp', 0)
   redis.call('HSET', state, 'token', token, 'secret', secret, 'identity', identity, 'floor', next_stamp())
-  redis.call('HDEL', state, 'replayed')
+  redis.call('HSET', state, 'replayed', 0, 'looked', now())
+  redis.call('HDEL', state, 'runs')
 end
-if replicas == '1' then
-  redis.call('HSETNX', state, 'replayed', 0)
-else
-  redis.call('HDEL', state, 'replayed')
-end
+if replicas ~= '1' then redis.call('HDEL', state, 'replayed', 'looked', 'runs') end
 redis.call('HSET', state, 'session', session, 'counter', 0, 'opened_from', position)
 return cause
