@@ -1,7 +1,10 @@
 """Redis restored, emptied, full, failed over, locked down and spread over nodes."""
 
+import asyncio
 import os
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import redis
@@ -9,8 +12,12 @@ import redis
 from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA, A, B
 from tests.topologies import Sentinel, ask, follow, redis_cluster, self_signed
 from tests.waiting import eventually
+from unstale.daemon.leadership import TERM_SECONDS
+from unstale.daemon.worker import Worker
 from unstale.demo.servers import Redis, free_port
-from unstale.store.operation import Unavailable
+from unstale.store.link import AsyncLink
+from unstale.store.operation import SHARDS, Unavailable
+from unstale.store.session import Session
 
 MORE_POSTS = "; insert into posts select n, 'p' || n, 'old' from generate_series(10, 49) n"
 POSTS = [f"/posts/p{number}" for number in range(10, 50)]
@@ -57,6 +64,34 @@ def test_a_deleted_page_does_not_return_with_a_failover_to_a_replica_that_is_beh
             assert site.metric("flushes_total", cause="behind") == 1
             eventually(lambda: site.hit(B))
             site.stop_worker()
+
+
+def test_a_closed_link_leaves_no_connection_to_a_sentinel(redis_server):
+    async def use_and_close(link):
+        await link.perform(SHARDS)
+        await link.close()
+
+    with Sentinel(redis_server) as sentinel:
+        link = AsyncLink(sentinel.master_url, "unstale", timeout=10)
+        asyncio.run(use_and_close(link))
+        eventually(lambda: ask(sentinel, "INFO")["connected_clients"] == 1)
+
+
+def test_two_workers_settle_although_opening_every_shard_outlasts_a_term(deploy, monkeypatch):
+    def distant_session(*arguments, **options):
+        time.sleep(TERM_SECONDS / 10)
+        return Session(*arguments, **options)
+
+    monkeypatch.setattr("unstale.daemon.cycle.Session", distant_session)
+    with redis_cluster() as nodes, ThreadPoolExecutor() as pool:
+        site = deploy(SCHEMA, MAP, redis_url=nodes[0].url(), worker=False)
+        other = Worker(site.config, site.database_url, site.redis_url)
+        pool.submit(other.run)
+        try:
+            site.start_worker()
+            site.stop_worker()
+        finally:
+            other.stop()
 
 
 def test_the_cache_fills_again_after_flushall(blog, redis_server):

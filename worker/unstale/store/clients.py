@@ -47,6 +47,11 @@ class Clients:
         return library.RedisCluster.from_url(self._url, retry=retry, max_connections=10_000, **self._options)
 
 
+def sentinels_of(client: Any) -> Any:
+    """Their connections stay open when a master's client is closed."""
+    return getattr(getattr(client, "connection_pool", None), "sentinel_manager", None)
+
+
 def is_cluster(hello: Any) -> bool:
     """Reads the server's answer to HELLO."""
     facts = hello if isinstance(hello, dict) else dict(zip(hello[::2], hello[1::2], strict=True))

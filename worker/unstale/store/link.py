@@ -9,7 +9,7 @@ import redis
 import redis.asyncio
 from redis.exceptions import ClusterError, NoScriptError, RedisClusterException, ResponseError
 
-from unstale.store.clients import Clients, is_cluster
+from unstale.store.clients import Clients, is_cluster, sentinels_of
 from unstale.store.keys import Shard, make_shards
 from unstale.store.operation import Call, Operation, Pause, Unavailable
 
@@ -82,6 +82,8 @@ class Link:
     def close(self) -> None:
         if self._client:
             self._client.close()
+            if sentinels := sentinels_of(self._client):
+                sentinels.close()
 
     def _call(self, call: Call) -> Any:
         self._breaker.admit()
@@ -145,6 +147,8 @@ class AsyncLink:
     async def close(self) -> None:
         if self._client:
             await self._client.aclose()
+            if sentinels := sentinels_of(self._client):
+                await sentinels.aclose()
 
     async def _call(self, call: Call) -> Any:
         async with self._calls:
