@@ -3,7 +3,7 @@ from collections import defaultdict
 import pytest
 
 from unstale import capture
-from unstale.rules import RuleSet, compile_query, watches
+from unstale.rules import RuleSet, compile_query, lookups, watches
 from unstale.tags import ID_LENGTH, page_tags
 
 BLOG = """
@@ -58,6 +58,13 @@ class Tracked:
             return goes({})
         (name, values), *fixed = pages.items()
         return [value for value in values if goes({name: value, **dict(fixed)})]
+
+
+@pytest.fixture(autouse=True)
+def patience(monkeypatch):
+    """A loaded machine must not look like a slow lookup."""
+    monkeypatch.setattr(lookups, "TIMEOUT", 30)
+    monkeypatch.setattr(lookups, "BUDGET", 120)
 
 
 @pytest.fixture

@@ -226,6 +226,7 @@ def test_a_blocked_lookup_widens_its_own_rule_and_then_rests(conn, two_lookups, 
 
 
 def test_slow_lookups_do_not_add_up(conn, monkeypatch, caplog):
+    monkeypatch.setattr(lookups, "TIMEOUT", 0.09)  # sooner than the wait for a lock ends
     monkeypatch.setattr(lookups, "BUDGET", 0.3)
     rules = RuleSet(rule for n in range(50) for rule in compile_query(conn, f"{POST} and p.id > {n}").rules)
     with capture.connect(conn.info.dsn) as migration, migration.transaction(), conn.transaction():

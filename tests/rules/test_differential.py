@@ -84,7 +84,7 @@ class Lab:
         hits = rules.tick(self.conn, now - timedelta(hours=start))
         for changes in self.drain(watches([query])):
             hits += rules.apply(self.conn, changes)
-        assert not [hit for hit in hits if hit.widened not in (None, "timeout")], case
+        assert not [hit for hit in hits if hit.widened], case
         tags = {tag for hit in hits for tag in hit.tags}
         for n, page in enumerate(pages):
             own = page_tags(query.recipes, {name: seen for name, (_, seen) in page.items()})

@@ -13,12 +13,12 @@ from unstale.rules import Catalog, QueryError, compile_map, compile_query
 from unstale.rules.tokens import tokenize
 
 SCHEMA = """
-create extension file_fdw;
+create foreign data wrapper elsewhere;
 create extension unaccent;
-create server files foreign data wrapper file_fdw;
-create foreign table remote (id int) server files options (filename '/dev/null');
+create server files foreign data wrapper elsewhere;
+create foreign table remote (id int) server files;
 create table mixed (id int) partition by range (id);
-create foreign table mixed_far partition of mixed default server files options (filename '/dev/null');
+create foreign table mixed_far partition of mixed default server files;
 create sequence counter;
 create view lucky as select title from posts order by random();
 create view recent as select title, now() - published_at as age from posts;
