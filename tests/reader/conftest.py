@@ -13,9 +13,13 @@ def servers():
 
 
 @pytest.fixture
-def make_rig(servers, redis_url):
+def make_rig(servers, redis_url, caplog):
     with ExitStack() as cleanup:
         yield lambda kind, redis_url=redis_url: Rig(kind, servers, redis_url, cleanup)
+    # A task that fails unseen shows nowhere else.
+    assert [
+        record.message for record in caplog.get_records("call") if "never retrieved" in record.message
+    ] == []
 
 
 @pytest.fixture(params=["asgi", "wsgi", "proxy"])

@@ -8,16 +8,23 @@ import time
 from threading import Barrier
 
 import httpx
+import pytest
 import redis
 
 from tests.reader.rig import HOST, page
 from tests.waiting import eventually
 from unstale.asgi import CacheMiddleware
 from unstale.demo.servers import Redis
+from unstale.reader import leases
 from unstale.store import pages
 from unstale.store.keys import Address
 from unstale.store.link import AsyncLink
 from unstale.store.pages import LOCK_SECONDS
+
+
+@pytest.fixture(autouse=True)
+def no_waiter_gives_up(monkeypatch):
+    monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
 
 
 def address(rig, target="/posts/a"):

@@ -54,6 +54,7 @@ def running(request, deploy, tmp_path):
     def start(command, folder):
         process = cleanup.enter_context(subprocess.Popen(command, cwd=folder, env=environment))
         cleanup.callback(process.terminate)
+        return process
 
     port = origin = free_port()
     if request.param == "node":
@@ -73,11 +74,12 @@ def running(request, deploy, tmp_path):
                 ["npm", "ci", "--no-audit", "--no-fund", "--ignore-scripts"], cwd=folder, check=True
             )
             start(["node", "server.js", str(origin)], folder)
-        start(
+        server = start(
             [sys.executable, "-m", *SERVERS[request.param].format(port=port).split()], HERE / "python_sites"
         )
         eventually(lambda: answers(port), 60)
         yield site, port
+    assert request.param != "node" or server.returncode == 0  # the proxy stops cleanly
 
 
 def test_a_site_is_cached_fresh_and_private(running, pool):

@@ -137,7 +137,8 @@ class _Render:
         # late to store it.
         await self._decided.wait()
         with suppress(TimeoutError):
-            await asyncio.wait_for(self._ended.wait(), MAX_STREAM_SECONDS)
+            async with asyncio.timeout(MAX_STREAM_SECONDS):
+                await self._ended.wait()
         while self._miss.replied and (await self._receive())["type"] != "http.disconnect":
             pass
         return {"type": "http.disconnect"}

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import signal
 import socket
 
 import click
@@ -56,9 +57,13 @@ def proxy(config: Map, listen: tuple[str, int], metrics_port: int | None) -> Non
     # Accepted sockets inherit it. Without it, a body waits for the head to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
+    server = uvicorn.Server(settings)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, server.handle_exit)  # uvicorn raises the signal again once it has stopped
+
     async def serve() -> None:
         async with forwarder:
-            await uvicorn.Server(settings).serve([listener])
+            await server.serve([listener])
 
     log.info("caching %s on %s:%d", config.origin, *listener.getsockname()[:2])
     with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
