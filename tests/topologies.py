@@ -1,9 +1,11 @@
 """Replicas, poolers, Sentinels and Clusters of real servers, and a relay that can go silent."""
 
 import shutil
+import signal
 import socket
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
+from itertools import product
 from threading import Event, Thread
 
 import psycopg
@@ -28,11 +30,16 @@ class PgBouncer(Server):
         self.identity = postgres.identity
         self.folder.chmod(0o755)
         (self.folder / "users").write_text('"postgres" ""\n')
+        self.point_at(postgres)
+
+    def point_at(self, postgres):
         (self.folder / "pgbouncer.ini").write_text(
             f"[databases]\n* = host=127.0.0.1 port={postgres.port}\n"
             f"[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {self.port}\nunix_socket_dir =\n"
             "auth_type = trust\nauth_file = users\npool_mode = transaction\nserver_login_retry = 1\n"
         )
+        if hasattr(self, "process"):
+            self.process.send_signal(signal.SIGHUP)
 
     stop_signal = Redis.stop_signal
 
@@ -71,15 +78,22 @@ class Sentinel(Redis):
 
 
 @contextmanager
-def redis_cluster(size=3):
+def redis_cluster(size=3, replicas=False, options=()):
+    """Yields the masters, and after them a replica of each if asked."""
     with ExitStack() as stack:
-        buses = [free_port() for _ in range(size)]
-        options = ("--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1", "--cluster-port")
-        nodes = [stack.enter_context(Redis([*options, str(bus)])) for bus in buses]
-        for number, node in enumerate(nodes):
+        buses = [free_port() for _ in range(size * (1 + replicas))]
+        options = (*options, "--cluster-enabled", "yes", "--cluster-announce-ip", "127.0.0.1")
+        nodes = [stack.enter_context(Redis([*options, "--cluster-port", str(bus)])) for bus in buses]
+        for number, node in enumerate(nodes[:size]):
             ask(node, "CLUSTER", "ADDSLOTSRANGE", 16384 * number // size, 16384 * (number + 1) // size - 1)
-            ask(node, "CLUSTER", "MEET", "127.0.0.1", nodes[0].port, buses[0])
+        for number, node in enumerate(nodes):
+            ask(node, "CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+        for node, (other, bus) in product(nodes, zip(nodes, buses, strict=True)):
+            if node.port < other.port:
+                ask(node, "CLUSTER", "MEET", "127.0.0.1", other.port, bus)
         eventually(lambda: all("cluster_state:ok" in ask(node, "CLUSTER", "INFO") for node in nodes))
+        for master, replica in zip(nodes, nodes[size:], strict=False):
+            ask(replica, "CLUSTER", "REPLICATE", ask(master, "CLUSTER", "MYID"))
         yield nodes
 
 
@@ -95,7 +109,7 @@ class Relay:
     """Forwards a loopback port. Once silenced, its connections stay open and never carry another byte."""
 
     def __init__(self, port):
-        self._target = port
+        self.target = port
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
         self._silent = Event()
@@ -123,7 +137,7 @@ class Relay:
                 client, _ = self._listener.accept()
                 self._sockets.append(client)
                 try:
-                    server = socket.create_connection(("127.0.0.1", self._target))
+                    server = socket.create_connection(("127.0.0.1", self.target))
                 except OSError:
                     client.close()
                     continue
@@ -140,3 +154,4 @@ class Relay:
         if not silent.is_set():
             with suppress(OSError):
                 sink.shutdown(socket.SHUT_RDWR)
+            source.close()

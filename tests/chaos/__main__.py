@@ -1,0 +1,49 @@
+"""Random faults under load. Exits with 1 if the cache breaks a promise."""
+
+import argparse
+import random
+import shutil
+import signal
+import sys
+import tempfile
+from collections import Counter
+from functools import partial
+from pathlib import Path
+from time import monotonic
+
+from tests.chaos.run import Run
+
+
+def main():
+    parser = argparse.ArgumentParser("python -m tests.chaos", description=__doc__)
+    parser.add_argument("--seed", type=int, default=random.randrange(10**6), help="default: a random one")
+    parser.add_argument("--reads", type=int, default=1_000_000, help="at least this many (%(default)s)")
+    parser.add_argument("--faults", type=int, default=200, help="at least this many (%(default)s)")
+    parser.add_argument("--cluster", action="store_true", help="a Redis Cluster in place of Sentinel")
+    options = parser.parse_args()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+
+    folder, began = Path(tempfile.mkdtemp(prefix="unstale-chaos-")), monotonic()
+    print(f"seed {options.seed}; the workers' logs are in {folder}, and stay if the run fails")
+    run = Run(folder, options.seed, options.cluster, partial(print, flush=True))
+    checker = run.go(options.reads, options.faults)
+
+    counts = checker.counts
+    print(f"\n{run.injected.total()} faults in {monotonic() - began:.0f} s:")
+    print(", ".join(f"{name} {count}" for name, count in sorted(run.injected.items())))
+    print(f"{counts['reads']:,} reads, of which {counts['cache']:,} hits")
+    print(f"{counts['commits']:,} commits and {counts['syncs']:,} syncs")
+    print(f"stalest page: {checker.stalest:.3f} s, against a bound of {checker.bound} s")
+    print(f"stale after a sync that Redis then lost, within the bound: {counts['rewound']:,}")
+    print(f"slowest recovery: {run.slowest_recovery:.1f} s")
+    kinds = Counter(failure.partition(":")[0] for failure in checker.failures)
+    for kind, count in kinds.items():
+        print(f"FAILED {count} times, first with", next(f for f in checker.failures if f.startswith(kind)))
+    if not kinds:
+        print("no failure")
+        shutil.rmtree(folder)
+    return bool(kinds)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,78 @@
+"""The site under test: its tables, its two maps, and its pages as SQL and again as plain Python."""
+
+import json
+from collections import defaultdict
+
+AUTHORS, POSTS, SLUGS, COMMENTS, TOP_PAGES = 9, 60, 90, 150, 3
+
+SCHEMA = f"""
+create table authors (id int primary key, name text);
+create table posts (
+  id int primary key, slug text unique, title text, author_id int, score int, published bool,
+  note text, views int default 0
+);
+create table comments (id int primary key, post_id int, body text);
+insert into authors select n, 'author ' || n from generate_series(0, {AUTHORS - 1}) n;
+insert into posts select n, 's' || n, 'post ' || n, n % {AUTHORS}, n * 16, true
+from generate_series(0, {POSTS - 1}) n;
+insert into comments select n, n % {POSTS}, 'comment ' || n from generate_series(0, {COMMENTS - 1}) n;
+"""
+
+# A page is the list of its queries' results. Each of those is a part, and is checked by itself.
+QUERIES = {
+    "posts": [
+        "select p.title, a.name from posts p join authors a on a.id = p.author_id"
+        " where p.slug = :slug and p.published",
+        "select c.body from comments c join posts p on p.id = c.post_id where p.slug = :slug order by c.id",
+    ],
+    "authors": ["select slug from posts where author_id = :id order by id"],
+    "top": [
+        "select slug, title from posts where published order by score desc, id limit 5 offset (:page - 1) * 5"
+    ],
+}
+TARGETS = [
+    *(f"/posts/s{number}" for number in range(SLUGS)),
+    *(f"/authors/{number}" for number in range(AUTHORS)),
+    *(f"/top?page={number + 1}" for number in range(TOP_PAGES)),
+]
+TABLES = """
+select (select json_agg(json_build_array(id, name)) from authors),
+       (select json_agg(json_build_array(id, slug, title, author_id, score, published) order by id)
+        from posts),
+       (select json_agg(json_build_array(post_id, body) order by id) from comments)
+"""
+
+
+def route_of(target):
+    return target[1:].partition("/")[0].partition("?")[0]
+
+
+def map_text(edition, origin_port, max_staleness):
+    """The editions differ in one route, and in a column that the triggers must watch."""
+    extra = ["select note from posts where slug = :slug", "select note, views from posts where slug = :slug"]
+    return f"""
+origin = "http://127.0.0.1:{origin_port}"
+max_staleness = "{max_staleness}s"
+replicas = ["REPLICA_URL"]
+routes."/posts/{{slug}}".reads = {json.dumps([*QUERIES["posts"], extra[edition]])}
+routes."/authors/{{id}}" = {{ on_change = "render", reads = {json.dumps(QUERIES["authors"])} }}
+routes."/top" = {{ query = {{ page = 1 }}, reads = {json.dumps(QUERIES["top"])} }}
+"""
+
+
+def true_parts(authors, posts, comments):
+    """What every part of every page should be, worked out from the rows of TABLES with no SQL."""
+    names, bodies = dict(authors), defaultdict(list)
+    for post_id, body in comments or ():
+        bodies[post_id].append((body,))
+    parts = {(target, n): [] for target in TARGETS for n in range(len(QUERIES[route_of(target)]))}
+    ranking = []
+    for id, slug, title, author_id, score, published in posts or ():
+        parts[f"/posts/{slug}", 1] = bodies[id]
+        parts[f"/authors/{author_id}", 0].append((slug,))
+        if published:
+            parts[f"/posts/{slug}", 0].append((title, names[author_id]))
+            ranking.append((-score, id, slug, title))
+    for place, (_, _, slug, title) in enumerate(sorted(ranking)[: 5 * TOP_PAGES]):
+        parts[f"/top?page={place // 5 + 1}", 0].append((slug, title))
+    return {part: repr(rows) for part, rows in parts.items()}

@@ -1,0 +1,110 @@
+"""Knows what every page should have been at every moment, and judges each one that was served.
+
+It imports nothing of the product. Every time that it keeps errs in the cache's favour: a version lasts from
+before its commit was sent until after the next one was answered, and a read is as early as its start. So a
+starved machine can hide a fault, but cannot invent one.
+"""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from contextlib import contextmanager
+from dataclasses import dataclass
+from math import inf
+from threading import Lock
+from time import monotonic
+from typing import NamedTuple
+
+ROUNDING = 0.005  # Redis expires keys by the millisecond, on the wall clock
+
+
+class Read(NamedTuple):
+    target: str
+    parts: list[str]
+    began: float
+    ended: float
+    source: str  # "cache" if the site did not run; else "primary" or "replica"
+
+
+@dataclass
+class Span:
+    began: float
+    ended: float = inf
+
+
+class Checker:
+    def __init__(self, bound, truth):
+        """`truth` gives the present content of every part, by (target, number)."""
+        self.bound, self._truth = bound, truth
+        self.failures = []
+        self.counts = Counter()
+        self.stalest = 0.0
+        self.newest_hit = {}  # by target: since when the newest version that the cache served was true
+        self._lock = Lock()
+        self._present = {}
+        self._spans = defaultdict(list)  # by part and content
+        self._syncs, self._rewinds = [], []
+        with self.change():
+            pass
+
+    def fail(self, kind, detail):
+        self.failures.append(f"{kind}: {detail}")
+
+    @contextmanager
+    def change(self):
+        """Around each commit, and whatever else alters the data. They take turns, so their order is known."""
+        with self._lock:
+            began = monotonic()
+            yield
+            ended = monotonic()
+            for part, content in self._truth().items():
+                if (before := self._present.get(part)) != content:
+                    if before is not None:
+                        self._spans[part, before][-1].ended = ended
+                    self._spans[part, content].append(Span(began))
+                    self._present[part] = content
+
+    @contextmanager
+    def rewind(self):
+        """Around a Redis restore or failover, until one master is left. It undoes the syncs so far."""
+        self._rewinds.append(span := Span(monotonic()))
+        yield
+        span.ended = monotonic()
+
+    def synced(self, began):
+        self._syncs.append(Span(began, monotonic()))
+        self.counts["syncs"] += 1
+
+    def judge(self, reads):
+        with self._lock:  # so that any commit that these reads saw is on record
+            for read in reads:
+                self.counts["reads"] += 1
+                self.counts[read.source] += 1
+                # What a lagging replica tells the site is the site's affair, until the cache keeps it.
+                if read.source != "replica":
+                    for number, content in enumerate(read.parts):
+                        self._judge(read, number, content)
+
+    def _judge(self, read, number, content):
+        span = _latest(self._spans.get(((read.target, number), content), ()), read.ended)
+        if not span:
+            return self.fail("a page that was never true", f"{read.target} {content} from the {read.source}")
+        if read.source == "cache":
+            self.newest_hit[read.target] = max(span.began, self.newest_hit.get(read.target, 0))
+        age = read.began - span.ended
+        if age <= 0:
+            return None
+        self.stalest = max(self.stalest, age)
+        detail = f"{read.target} {content} from the {read.source}, {age:.3f} s after it changed"
+        if age > self.bound + ROUNDING:
+            return self.fail("a page older than the bound", detail)
+        done = bisect_right(self._syncs, read.began, key=lambda sync: sync.ended)
+        if done and (sync := self._syncs[done - 1]).began > span.ended:
+            rewind = _latest(self._rewinds, read.ended)
+            if not rewind or rewind.ended < sync.began:
+                return self.fail("a stale page after sync", detail)
+            self.counts["rewound"] += 1
+        return None
+
+
+def _latest(spans, moment):
+    return next((span for span in reversed(spans) if span.began <= moment), None)

@@ -1,0 +1,156 @@
+"""One chaos run: traffic all the time, and rounds of faults. After each round the cache must recover."""
+
+import multiprocessing
+import random
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from queue import Empty
+from threading import Event, Thread
+from time import monotonic, sleep, strftime
+from types import SimpleNamespace
+
+from tests.chaos import blog
+from tests.chaos.caches import Clustered, Sentinelled
+from tests.chaos.checker import Checker
+from tests.chaos.databases import Databases
+from tests.chaos.patience import PATIENCE
+from tests.chaos.readers import visit
+from tests.chaos.workers import Workers
+from tests.chaos.writers import WRITERS, write
+from unstale.demo.servers import free_port
+from unstale.store.inbox import wait_until_fresh
+from unstale.store.link import Link
+from unstale.store.operation import Unavailable
+
+MAX_STALENESS = 2
+CALM_SECONDS = 0.5  # lets the cache fill, and a page that a fault left stale be read
+
+
+class Run(ExitStack):
+    """The seed fixes the faults and their order. The machine decides how they meet the traffic."""
+
+    def __init__(self, folder, seed, cluster=False, tell=print):
+        super().__init__()
+        self._folder, self._seed, self._tell = folder, seed, tell
+        self._caches = Clustered() if cluster else Sentinelled()
+        self._stop = Event()
+        self.injected = Counter()
+        self.slowest_recovery = 0.0
+
+    def go(self, reads, faults):
+        """Goes on until it has had that many of both, or until the first failure. Returns the checker."""
+        with self:
+            self._start()
+            checker, rounds = self._checker, self._rounds()
+            self._recover()
+            while not checker.failures and (
+                self.injected.total() < faults or checker.counts["reads"] < reads
+            ):
+                chosen = next(rounds)
+                names = [fault.__name__ for fault, _ in chosen]
+                progress = f"{self.injected.total():4} faults {checker.counts['reads']:9,} reads"
+                self._tell(f"{strftime('%X')} {progress}  {', '.join(names)}")
+                with ThreadPoolExecutor() as pool:
+                    for running in [pool.submit(_inject, *pair) for pair in chosen]:
+                        running.result()
+                self.injected.update(names)
+                self._workers.install()
+                self._recover()
+                sleep(CALM_SECONDS)
+        return checker
+
+    def _start(self):
+        databases, caches = self.enter_context(Databases()), self.enter_context(self._caches)
+        databases.start()
+        caches.start()
+        self._checker = databases.checker = caches.checker = Checker(MAX_STALENESS, databases.truth)
+        processes = multiprocessing.get_context("spawn")
+        self._settings = settings = SimpleNamespace(
+            maps=[self._folder / f"unstale-{edition}.toml" for edition in range(2)],
+            edition=processes.RawValue("i"),
+            database_urls={"primary": databases.url, "replica": databases.replica_url},
+            redis_url=caches.url,
+            origin_port=free_port(),
+            reads=processes.Queue(),
+        )
+        for edition, path in enumerate(settings.maps):
+            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS))
+        self._workers = self.enter_context(Workers(self._folder, databases, settings, self._checker))
+        self._workers.start()
+        self._groups = [self._workers, databases, caches]
+
+        for interface in ("wsgi", "asgi"):
+            reader = processes.Process(target=visit, args=(settings, interface, f"{self._seed} {interface}"))
+            reader.start()
+            self.callback(reader.join)
+            self.callback(reader.kill)
+        self._beside(self._collect)
+        self._beside(self._sync)
+        for number in range(WRITERS):
+            self._beside(write, number, self._seed, databases, self._checker, self._stop)
+        self.callback(self._stop.set)
+
+    def _rounds(self):
+        """Up to three faults at once: of the workers, Postgres and Redis. Each kind is dealt in its turn."""
+        rng, decks = random.Random(self._seed), {}
+        while True:
+            chosen = []
+            for group in rng.sample(self._groups, rng.choice([1, 2, 2, 3])):
+                decks[group] = decks.get(group) or rng.sample(group.faults, len(group.faults))
+                chosen.append((decks[group].pop(), random.Random(rng.random())))
+            yield chosen
+
+    def _recover(self):
+        """Waits for a sync, and on every route for a hit on something written since the faults ended."""
+        checker, began = self._checker, monotonic()
+        syncs = checker.counts["syncs"]
+        while not checker.failures:
+            self._workers.revive()
+            hit = {
+                blog.route_of(target) for target, since in checker.newest_hit.copy().items() if since > began
+            }
+            if hit == blog.QUERIES.keys() and checker.counts["syncs"] > syncs:
+                break
+            if monotonic() > began + PATIENCE:
+                syncs = checker.counts["syncs"] - syncs
+                checker.fail("a cache that did not recover", f"{syncs} syncs, and hits on {sorted(hit)}")
+            sleep(0.05)
+        if self.injected:
+            self.slowest_recovery = max(self.slowest_recovery, monotonic() - began)
+
+    def _collect(self):
+        while not self._stop.is_set():
+            with suppress(Empty):
+                reads = self._settings.reads.get(timeout=0.1)
+                if isinstance(reads, str):
+                    self._checker.fail("a failed request", reads)
+                else:
+                    self._checker.judge(reads)
+
+    def _sync(self):
+        """What `unstale sync` does, without the cost of a process each time."""
+        rng = random.Random(f"{self._seed} sync")
+        with closing(Link(self._settings.redis_url, "unstale", timeout=1, cooldown=0)) as link:
+            while not self._stop.wait(rng.expovariate(4)):
+                began = monotonic()
+                with suppress(Unavailable):
+                    if link.run(wait_until_fresh(1)):
+                        self._checker.synced(began)
+
+    def _beside(self, task, *arguments):
+        def guarded():
+            try:
+                task(*arguments)
+            except Exception as error:
+                self._checker.fail("a fault in the run itself", repr(error))
+                raise
+
+        thread = Thread(target=guarded, daemon=True)
+        thread.start()
+        self.callback(thread.join, PATIENCE)
+
+
+def _inject(fault, rng):
+    sleep(rng.uniform(0, 0.7))
+    fault(rng)

@@ -1,0 +1,52 @@
+"""A short chaos run, and that its checker catches what it should."""
+
+import time
+
+import pytest
+
+from tests.chaos.checker import Checker, Read
+from tests.chaos.run import Run
+
+
+@pytest.mark.timeout(600)
+def test_random_faults_under_load_break_no_promise(tmp_path):
+    assert Run(tmp_path, seed=1).go(reads=10_000, faults=7).failures == []
+
+
+@pytest.fixture
+def checker():
+    """Of one page, which has just changed from "old" to "new"."""
+    page = {("/", 0): "old"}
+    checker = Checker(60, page.copy)
+    with checker.change():
+        page["/", 0] = "new"
+    return checker
+
+
+def verdict(checker, content, later=0, source="cache"):
+    began = time.monotonic() + later
+    checker.judge([Read("/", [content], began, began, source)])
+    return checker.failures.pop().partition(":")[0] if checker.failures else None
+
+
+def test_an_old_page_passes_only_within_the_bound(checker):
+    assert verdict(checker, "old") is None
+    assert verdict(checker, "old", later=61) == "a page older than the bound"
+    assert verdict(checker, "new", later=61) is None
+    assert verdict(checker, "other") == "a page that was never true"
+
+
+def test_a_lagging_replica_excuses_only_the_request_that_read_it(checker):
+    assert verdict(checker, "old", later=61, source="replica") is None
+    assert verdict(checker, "old", later=61, source="primary")
+
+
+def test_a_redis_restore_excuses_only_the_syncs_before_its_end(checker):
+    checker.synced(time.monotonic())
+    assert verdict(checker, "old") == "a stale page after sync"
+    with checker.rewind():
+        checker.synced(time.monotonic())
+    assert verdict(checker, "old") is None
+    assert verdict(checker, "old", later=61) == "a page older than the bound"
+    checker.synced(time.monotonic())
+    assert verdict(checker, "old") == "a stale page after sync"
