@@ -19,7 +19,7 @@ from tests.chaos.blog import QUERIES, TARGETS, route_of
 from tests.chaos.checker import Read
 from unstale import asgi, wsgi
 
-VISITORS = 4  # in each process
+VISITORS = 6  # in each process
 RELOADS = 20  # a visitor stays on a page for up to this many hits
 PAUSE = 0.01  # seconds after a render. Renders are dear, and must not starve the recovery from a fault
 HOST = "site.test"
@@ -58,7 +58,7 @@ class Site:
                 return self._render(path, query)
             return 503, b""
         sources.get([]).append(source)
-        if self._random.random() < 0.005:
+        if self._random.random() < 0.06:
             time.sleep(self._random.expovariate(1 / 0.12))
         return 404 if parts[0] == "[]" else 200, "\n".join(parts).encode()
 

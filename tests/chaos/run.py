@@ -135,7 +135,7 @@ class Run(ExitStack):
             while not self._stop.wait(rng.expovariate(4)):
                 began = monotonic()
                 with suppress(Unavailable):
-                    if link.run(wait_until_fresh(1)):
+                    if link.run(wait_until_fresh(10)):
                         self._checker.synced(began)
 
     def _beside(self, task, *arguments):
