@@ -53,7 +53,7 @@ failed: list[str] = []  # the libraries whose version does not fit our hook
 def install() -> int:
     """Returns how many libraries are yet to be imported. If that falls, a render may have missed some SQL."""
     with _lock:
-        for name in [name for name in _waiting if name in sys.modules]:
+        for name in [name for name in _waiting if sys.modules.get(name)]:
             hook = _waiting.pop(name)
             try:
                 import_module(name)  # waits, if another thread is halfway through it

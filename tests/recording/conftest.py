@@ -1,0 +1,100 @@
+"""A site whose pages are whatever function a test gives, behind the real middleware."""
+
+import asyncio
+import inspect
+import json
+from contextlib import closing
+
+import psycopg
+import pytest
+from click.testing import CliRunner
+
+from tests.harness import HOST, Site
+from unstale.cli import main
+from unstale.store import survey
+from unstale.store.keys import Address
+
+SCHEMA = """
+create table authors (id int primary key, name text, last_login timestamptz);
+create table posts (
+  id int primary key, slug text unique, title text, author_id int references authors,
+  views int default 0, published_at timestamptz default '2001-01-01'
+);
+create table sessions (key text primary key, data text);
+insert into authors values (1, 'Ann'), (2, 'Bo');
+insert into posts values (1, 'one', 'One', 1), (2, 'two', 'Two', 2), (3, 'three', 'Three', 2);
+"""
+MAP = """
+routes."/{rest:path}".record = true
+record.ignore = ["sessions", "authors.last_login", "posts.views"]
+"""
+
+
+class Recorded(Site):
+    """`view` is given the last part of the path. It runs on a thread, unless it is a coroutine."""
+
+    view = None
+
+    async def _app(self, scope, _receive, send):
+        last = scope["path"].rpartition("/")[2]
+        is_async = inspect.iscoroutinefunction(self.view)
+        body = await (self.view(last) if is_async else asyncio.to_thread(self.view, last))
+        await send({"type": "http.response.start", "status": 200, "headers": []})
+        await send({"type": "http.response.body", "body": repr(body).encode()})
+
+    def outcome(self, target):
+        """The end of Cache-Status, once the worker knows the page's statements."""
+        for _ in range(100):
+            status = self.get(target).headers["cache-status"].rpartition(" ")[2].removeprefix("detail=")
+            if status not in ("learning", "overtaken"):
+                return status
+            self.sync()
+        return status
+
+    def warm(self, *targets):
+        for target in targets:
+            assert self.outcome(target) in ("stored", "hit"), self.explain(target)
+
+    def seconds_left(self, target):
+        return self.link.run(survey.seconds_left(Address(self.config.match(target)[0], HOST, target)))
+
+    def ask(self, *command):
+        """In this process: a new one may take longer to start than a refusal is remembered."""
+        return json.loads(CliRunner().invoke(main, [*command, "--json"], env=self._environment({})).stdout)
+
+    def explain(self, target):
+        return self.ask("explain", f"http://{HOST}{target}")
+
+    def run(self, coroutine):
+        return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result(60)
+
+
+@pytest.fixture
+def unstarted(tmp_path, database_url, redis_url):
+    with closing(Recorded(tmp_path, database_url, redis_url)) as site:
+        yield site
+
+
+@pytest.fixture
+def record(unstarted):
+    def start(map_text=MAP, schema=""):
+        site = unstarted
+        site.execute(SCHEMA + schema)
+        site.use_map(map_text)
+        site.install()
+        site.start_worker()
+        return site
+
+    return start
+
+
+@pytest.fixture
+def site(record):
+    return record()
+
+
+@pytest.fixture
+def conn(database_url):
+    """The site's own connection, which outlives its requests."""
+    with psycopg.connect(database_url, autocommit=True) as connection:
+        yield connection

@@ -1,0 +1,63 @@
+from collections import defaultdict
+from pathlib import Path
+
+import django
+from django.conf import settings
+from psycopg.conninfo import conninfo_to_dict
+
+WAGTAIL = ("", ".admin", ".documents", ".images", ".search", ".snippets", ".users", ".contrib.redirects")
+DJANGO = ("auth", "contenttypes", "sessions", "messages", "postgres", "staticfiles")
+
+
+class NoMigrations(defaultdict):
+    """Tables made straight from the models take a tenth of the time."""
+
+    def __contains__(self, _app):
+        return True
+
+
+def start_django(database_url, folder):
+    database = conninfo_to_dict(database_url)
+    settings.configure(
+        SECRET_KEY="for tests",
+        ALLOWED_HOSTS=["*"],
+        ROOT_URLCONF=f"{__package__}.urls",
+        INSTALLED_APPS=[
+            __package__,
+            *(f"wagtail{app}" for app in WAGTAIL),
+            "taggit",
+            *(f"django.contrib.{app}" for app in DJANGO),
+        ],
+        MIDDLEWARE=[
+            "django.contrib.sessions.middleware.SessionMiddleware",
+            "django.middleware.common.CommonMiddleware",
+            "django.middleware.csrf.CsrfViewMiddleware",
+            "django.contrib.auth.middleware.AuthenticationMiddleware",
+            "wagtail.contrib.redirects.middleware.RedirectMiddleware",
+        ],
+        DATABASES={
+            "default": {
+                "ENGINE": "django.db.backends.postgresql",
+                "NAME": database.pop("dbname"),
+                "OPTIONS": database,
+                "CONN_MAX_AGE": None,
+            }
+        },
+        TEMPLATES=[
+            {
+                "BACKEND": "django.template.backends.django.DjangoTemplates",
+                "APP_DIRS": True,
+                "OPTIONS": {"context_processors": ["django.template.context_processors.request"]},
+            }
+        ],
+        MIGRATION_MODULES=NoMigrations(lambda: None),
+        DEFAULT_AUTO_FIELD="django.db.models.AutoField",
+        LANGUAGE_CODE="en",
+        STATIC_URL="/static/",
+        MEDIA_URL="/media/",
+        MEDIA_ROOT=Path(folder) / "media",
+        WAGTAIL_SITE_NAME="Magazine",
+        WAGTAILADMIN_BASE_URL="http://site.test",
+        WAGTAIL_FRONTEND_LOGIN_URL="/login/",
+    )
+    django.setup()

@@ -1,0 +1,127 @@
+"""Runs the magazine behind the cache with the map that `unstale init` writes, and edits it.
+
+    python -m tests.recording.wagtail_site.trial FOLDER DATABASE_URL REDIS_URL [--no-index]
+
+It prints, as JSON, what each edit did to the cache.
+"""
+
+import json
+import logging
+import re
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import httpx
+from django.core.cache import cache
+from django.core.wsgi import get_wsgi_application
+from django.db import connection
+
+from tests.harness import HOST, Site, patient
+from unstale import capture
+from unstale.cli.init import first_map
+from unstale.demo.programs import postgres_folder
+from unstale.wsgi import CacheMiddleware
+
+from .setup import start_django
+
+# The log holds the values of indexed columns alone, and these are what Wagtail's menus select by.
+INDEX = "create index on wagtailcore_page (depth, live, show_in_menus)"
+
+
+class Magazine:
+    def __init__(self, site, urls):
+        self.site, self.urls = site, urls
+        self.app = get_wsgi_application()
+        cached = CacheMiddleware(self.app, config=site.config, redis_url=patient(site.redis_url))
+        self._direct, self._cached = (
+            httpx.Client(transport=httpx.WSGITransport(app), base_url=f"http://{HOST}")
+            for app in (self.app, cached)
+        )
+
+    def visit(self, url):
+        """What a visitor gets, once the page has settled in the cache or has proved unstorable."""
+        for _ in range(20):
+            response = self._cached.get(url)
+            status = response.headers["cache-status"]
+            if not re.search("learning|writes|overtaken", status):
+                return _content(response), status
+        raise AssertionError(f"{url} does not settle: {status}")
+
+    def visit_all(self):
+        while True:
+            seen = {url: self.visit(url) for url in self.urls}
+            self.site.sync()  # a render that makes a rendition may drop other pages
+            storable = [url for url, (_, status) in seen.items() if "detail=" not in status]
+            if self.site.cached(*storable) == storable:
+                return seen
+
+    def render(self, url):
+        """The page with no cache of any kind, and the tables that it read."""
+        tables = set()
+
+        def note(execute, sql, *rest):
+            tables.update(re.findall(r'(?:FROM|JOIN) "(\w+)"', sql))
+            return execute(sql, *rest)
+
+        cache.clear()
+        with connection.execute_wrapper(note):
+            return _content(self._direct.get(url)), tables
+
+    def checksums(self, tables):
+        each = (f"select '{t}', sum(hashtext(t::text)) from {t} t" for t in tables)
+        return set(self.site.execute(" union all ".join(each)))
+
+    def try_edits(self, edits):
+        self.visit_all()
+        fresh = {url: self.render(url) for url in self.urls}
+        for name, edit in edits.items():
+            held, before = self.site.cached(*self.urls), fresh
+            read = set().union(*(tables for _, tables in before.values()))
+            checksums = self.checksums(read)
+            if callable(edit):
+                edit()
+            else:
+                psql = [postgres_folder() / "psql", "--no-psqlrc", self.site.database_url, "--command", edit]
+                subprocess.run(psql, check=True, stdout=subprocess.DEVNULL)
+            self.site.sync()
+            written = {table for table, _ in self.checksums(read) - checksums}
+            kept = self.site.cached(*held)
+            seen = self.visit_all()
+            fresh = {url: self.render(url) for url in self.urls}
+            yield {
+                "edit": name,
+                "cached": len(held),
+                "changed": sum(before[url][0] != fresh[url][0] for url in held),
+                "dropped": len(held) - len(kept),
+                "whole_table": sum(bool(before[url][1] & written) for url in held),
+                "stale": [url for url in self.urls if seen[url][0] != fresh[url][0]],
+                "refused": {url: status for url, (_, status) in seen.items() if "detail=" in status},
+            }
+
+
+def _content(response):
+    return response.status_code, response.headers.get("location"), response.text
+
+
+@contextmanager
+def magazine(folder, database_url, redis_url, *, index=True):
+    start_django(database_url, folder)
+    logging.getLogger("django.request").setLevel(logging.ERROR)
+    from . import content
+
+    content.create()
+    with closing(Site(Path(folder), database_url, redis_url)) as site, capture.connect(database_url) as conn:
+        if index:
+            conn.execute(INDEX)
+        conn.execute("analyze")
+        site.use_map(first_map(conn))
+        site.install()
+        site.start_worker()
+        yield Magazine(site, content.urls()), content.EDITS
+
+
+if __name__ == "__main__":
+    with magazine(*sys.argv[1:4], index="--no-index" not in sys.argv) as (running, edits):
+        print(json.dumps(list(running.try_edits(edits))))
