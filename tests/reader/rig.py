@@ -27,6 +27,7 @@ from unstale.tags import Part, Recipe, tag
 HOST = "site.test"
 RULE = "bySlug"
 ROUTES = """
+routes."/" = { reads = [] }
 routes."/posts/{slug}" = { reads = [] }
 routes."/search" = { reads = [], query = { slug = "all" } }
 routes."/themed/{slug}" = { reads = [], vary = ["X-Device", "X-Api-Key"], vary_cookies = ["theme"] }

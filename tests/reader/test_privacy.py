@@ -1,5 +1,7 @@
 """What was rendered for one visitor never reaches another."""
 
+from ipaddress import ip_address
+
 import pytest
 
 from tests.reader.rig import HOST, page
@@ -50,6 +52,14 @@ def test_a_stored_page_is_the_same_whoever_asked_first(rig):
     assert rig.kind == "proxy" or rig.site.seen[-1].client == CLIENT
 
 
+def test_what_a_site_shows_to_its_own_network_is_not_stored_for_everyone(rig):
+    def respond(seen):
+        return page("drafts" if ip_address(seen.headers["x-forwarded-for"]).is_private else "published")
+
+    rig.site.respond = respond
+    assert rig.warm("/posts/a").text == "published"
+
+
 def test_a_request_with_a_credential_goes_to_the_site(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
     rig.site.respond = echo
@@ -88,6 +98,10 @@ def test_a_response_that_is_not_for_sharing_is_rendered_for_the_visitors_own_req
         ("cache-control", {"cache_control": 'no-cache="set-cookie"'}),
         ("cache-control", {"cache_control": "no-store"}),
         ("cache-control", {"cache_control": "s-maxage=0"}),
+        ("cache-control", {"cache_control": 'private="x-who"'}),
+        ("cache-control", {"cache_control": "public, max-age=0, must-revalidate"}),
+        ("cache-control", {"expires": "Thu, 01 Jan 1970 00:00:00 GMT"}),
+        ("cache-control", {"expires": "0"}),
         ("cache-control", {"cdn_cache_control": "no-store"}),
         ("vary", {"vary": "*"}),
         ("vary", {"vary": "X-Forwarded-For"}),
@@ -116,6 +130,15 @@ def test_a_sign_in_link_or_an_overloaded_site_is_not_asked_twice(rig, answer):
     response = rig.get("/posts/once")
     assert (response.status, len(rig.site.seen)) == (answer[0], 1)
     assert response.headers["set-cookie"] == dict(answer[1]).get("set-cookie")
+
+
+def test_a_front_page_that_picks_a_language_picks_the_visitors_own(rig):
+    def respond(seen):
+        language = seen.headers.get("accept-language", "en")
+        return page(status=307, location=f"/{language}", set_cookie=f"language={language}")
+
+    rig.site.respond = respond
+    assert rig.get("/", accept_language="he").headers["set-cookie"] == "language=he"
 
 
 def test_hosts_and_schemes_have_their_own_pages(rig):

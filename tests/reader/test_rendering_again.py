@@ -1,6 +1,8 @@
 """The worker's render queue, against each kind of reader."""
 
 import asyncio
+import subprocess
+import sys
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 
@@ -13,6 +15,7 @@ from unstale.demo.servers import Redis
 from unstale.reader.key import stored_key
 from unstale.store import pages, queue, survey
 from unstale.store.keys import Address
+from unstale.store.operation import SHARDS, Call
 from unstale.store.scripts import MAX_UNREAD
 
 
@@ -135,6 +138,30 @@ def test_renders_are_bounded_and_a_stopped_worker_gives_its_jobs_back(make_rig):
     assert len(rig.site.seen) == render.CONCURRENCY
     assert len(rig.link.run(queue.claim(100, 60))) == len(slugs)
     gate.set()
+
+
+def test_a_worker_holds_a_slow_job_while_it_lives_and_the_next_one_takes_it_over(make_rig):
+    def due():
+        return rig.link.perform(Call(("ZRANGE", rig.link.perform(SHARDS)[0].queue, 0, 0, "WITHSCORES")))
+
+    rig, gate = make_rig("proxy"), Event()
+    rig.warm("/warm/a")
+    rig.change("a")
+    rig.site.respond = lambda _: gate.wait(60) and page("new")
+    program = (
+        "import asyncio, sys; from unstale import config; from unstale.daemon import render;"
+        "asyncio.run(render.render_queue(config.parse_map(sys.argv[1]), sys.argv[2], print))"
+    )
+    with subprocess.Popen([sys.executable, "-c", program, rig.map_text, rig.redis_url]) as first:
+        try:
+            eventually(lambda: len(rig.site.seen) == 2)
+            claimed = due()
+            eventually(lambda: due() != claimed)
+        finally:
+            first.kill()
+            gate.set()
+    assert drain(rig) == ["stored"]
+    assert rig.get("/warm/a").text == "new"
 
 
 def test_the_queue_goes_on_after_redis_was_away(make_rig):

@@ -186,6 +186,12 @@ def test_no_lifetime_reaches_a_browser_or_a_cdn(rig):
     assert rig.warm("/posts/b").headers["cache-control"] == "max-age=600, immutable"
 
 
+def test_a_lifetime_for_shared_caches_outranks_none_for_browsers(rig):
+    for slug, directives in (("a", "max-age=0, s-maxage=60"), ("b", "max-age=60, must-revalidate")):
+        rig.site.respond = lambda _, directives=directives: page(cache_control=directives, expires="0")
+        assert rig.warm(f"/posts/{slug}").headers["cache-control"] == "no-cache"
+
+
 def test_a_visitor_cannot_ask_for_a_render(rig):
     rig.warm("/posts/a")
     assert (

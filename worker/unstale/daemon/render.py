@@ -16,7 +16,6 @@ from tenacity import (
 from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
-from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Refusal
 from unstale.store import queue
 from unstale.store.operation import Unavailable
@@ -26,7 +25,7 @@ CONCURRENCY = 4
 ATTEMPTS = 5
 POLL_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 5
-CLAIM_SECONDS = MAX_RENDER_SECONDS + 2 * MAX_BACKOFF_SECONDS  # outlasts one attempt and the wait after it
+CLAIM_SECONDS = 3  # how long a dead worker keeps its jobs. A living one renews
 
 _PASSING = ("error", "no-middleware", "overtaken", "busy", "unconfirmed", "unavailable")
 _OUTCOMES = {
@@ -74,6 +73,7 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
             await origin.link.run(queue.finish(job))
             return
         retrying = AsyncRetrying(
+            # A job is no longer claimed once a later change has queued the page anew.
             retry=retry_if_result(
                 lambda refusal: bool(refusal and job.claimed) and refusal.reason in _PASSING
             ),
@@ -81,12 +81,18 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
             wait=wait_random_exponential(0.25, MAX_BACKOFF_SECONDS, min=0.1),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
+        attempts: asyncio.Task[Refusal | None] = asyncio.create_task(retrying(_attempt, origin, job, key))
         try:
-            refusal: Refusal | None = await retrying(_attempt, origin, job, key)
+            while not (await asyncio.wait([attempts], timeout=CLAIM_SECONDS / 3))[0]:
+                await origin.link.run(queue.postpone(job, CLAIM_SECONDS))
         except asyncio.CancelledError:
             with suppress(Unavailable):
                 await origin.link.run(queue.postpone(job, 0))
             raise
+        finally:
+            attempts.cancel()
+            await asyncio.gather(attempts, return_exceptions=True)
+        refusal = attempts.result()
         await origin.link.run(queue.finish(job))
         outcome = _OUTCOMES.get(refusal.reason, "refused") if refusal else "stored"
         if refusal and outcome == "failed":
@@ -95,7 +101,4 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
 
 
 async def _attempt(origin: Origin, job: Job, key: Key) -> Refusal | None:
-    await origin.link.run(queue.postpone(job, CLAIM_SECONDS))
-    if not job.claimed:  # a later change has queued the page anew
-        return Refusal("busy")
     return (await origin.store(key, job.unread + 1)).refusal

@@ -12,7 +12,9 @@ from unstale.reader.target import Target, parse_target
 from unstale.store.keys import Address, split_name
 from unstale.tags import digest
 
-CLIENT = "192.0.2.1"  # reserved for documentation, so on no one's allow-list
+# Reserved for documentation, so on no one's allow-list. The better-known ranges will not do: sites
+# test for their own network with `ipaddress`, which calls those private.
+CLIENT = "233.252.0.1"
 MAX_VARIED_BYTES = 2048
 FRAGMENT_HOST = "(fragment)"  # no request can name it
 

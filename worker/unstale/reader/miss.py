@@ -84,6 +84,8 @@ class VisitorMiss(Miss):
         render = self.render
         if self.replied or self.instead or not render.ended:
             return
+        if render.wrote and self._request.method == "GET":
+            return
         if render.page and self._other_variant:
             self.instead = Again()
         elif render.page and self._loses_parameters():
@@ -99,7 +101,10 @@ class VisitorMiss(Miss):
         if status in (502, 503, 504):
             return True  # asking twice would add to the overload
         if status in (302, 303, 307) and field(headers, "set-cookie"):
-            return True  # signing in by a link works only once
+            # Signing in by a link works only once. But a URL with no room for a secret is no such
+            # link: that is a front page choosing a language, which takes the visitor's own request.
+            target = self.render.key.target
+            return "?" in target.text or any(target.params[name] for name in target.route.pattern.params)
         return self.render.shareable and self._can_relay()
 
     def _can_relay(self) -> bool:

@@ -4,6 +4,8 @@ import re
 import time
 import zlib
 from base64 import urlsafe_b64encode
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
 from functools import lru_cache
 from hashlib import sha256
 
@@ -25,6 +27,7 @@ _MAX_INFLATED = 8_000_000
 _COMPRESSIBLE = re.compile(r"text/|[/+](json|xml|javascript)\b")
 _STREAM = re.compile(r"text/event-stream|multipart/x-mixed-replace", re.I)
 _FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
+_LIFETIME = re.compile(r"\b(s-maxage|max-age)=\"?(-?[0-9]+)")
 _OURS = frozenset({"age", "cache-status", "content-length", "date", "etag", "vary"})
 _ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding"})
 
@@ -83,6 +86,8 @@ def judge(status: int, headers: Headers) -> Refusal | None:
             return Refusal("stream", "", SKIP_SECONDS)
         if name == "content-encoding" and value.lower() != "identity":
             return Refusal("encoded", value, SKIP_SECONDS)
+    if stale := _stale_at_once(headers):
+        return Refusal("cache-control", stale, SKIP_SECONDS)
     vary = varies_on(headers)
     if len(vary) > MAX_VARY or not NEVER_KEYED.isdisjoint(vary):
         return Refusal("vary", ", ".join(vary)[:200], SKIP_SECONDS)
@@ -141,6 +146,20 @@ def serve(page: StoredPage, request: Request, cache_status: str) -> Reply:
         body = _inflated.body(page) if page.gzipped else page.content
     ours.append(("content-length", str(len(body))))
     return Reply(page.status, page.headers + ours, b"" if request.method == "HEAD" else body)
+
+
+def _stale_at_once(headers: Headers) -> str:
+    """What leaves a shared cache no time at all, if anything does. RFC 9111, section 4.2.1."""
+    lifetimes = dict(_LIFETIME.findall(field(headers, "cache-control").lower()))
+    for name in ("s-maxage", "max-age"):
+        if name in lifetimes:
+            return "" if float(lifetimes[name]) > 0 else f"cache-control: {name}={lifetimes[name]}"
+    if not (expires := field(headers, "expires")):
+        return ""
+    with suppress(ValueError, OverflowError):  # what is not a date is in the past
+        if (date := parsedate_tz(expires)) and mktime_tz(date) > time.time():
+            return ""
+    return f"expires: {expires[:100]}"
 
 
 def _is_directive(name: str) -> bool:

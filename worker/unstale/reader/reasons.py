@@ -51,8 +51,8 @@ ADVICE = {
         "Start sessions and issue CSRF tokens only on pages that need them",
     ),
     "cache-control": (
-        "The response forbids shared caching",
-        "Remove that directive if the page is the same for everyone",
+        "The response forbids shared caching, or is stale at once",
+        "Remove that header if the page is the same for everyone",
     ),
     "vary": ("The response varies on something that no two visitors share", "Name fewer headers in Vary"),
     "encoded": ("The site compressed the response unasked", "Have it respect Accept-Encoding"),
@@ -119,7 +119,7 @@ ADVICE = {
         "If the site works it out again when it is missing, add the key's prefix to [record] recompute",
     ),
     "unchecked": (
-        "The worker did not say in time what the render's statements read",
+        "The render could not be checked against the route's queries in time",
         "See `unstale status`",
     ),
     # The cache

@@ -39,6 +39,7 @@ class Render:
         self.body = bytearray()
         self.shareable = False  # as far as its head says
         self.broken = False
+        self.wrote = False  # it was refused, but has done something that may work only once
         self.page: StoredPage | None = None
         self.refusal: Refusal | None = None
         self._lease, self._keeper, self._recording = lease, keeper, recording
@@ -116,6 +117,8 @@ class Render:
                     )
                 else:
                     yield from pages.release(self._lease)
+                if self._recording and not self.broken and self.status < 400:
+                    self.wrote = yield from self._recording.wrote(self._lease)
 
     def close(self) -> None:
         if self._lease:

@@ -63,6 +63,12 @@ class Recording:
         self._tape.stop()
         return self._recorded(lease) if self._route.record else self._checked(lease)
 
+    def wrote(self, lease: Lease) -> Operation[bool]:
+        """Whether the render has written to something that the map does not ignore."""
+        writes = [Shape(sql, check=True) for sql in list(self._tape.writes)]
+        plans, _ = yield from ask(self._config, lease.shard, writes)
+        return any(any(plan.reads.values()) for plan in plans.values())
+
     def _checked(self, lease: Lease) -> Operation[Dependencies | Refusal]:
         shapes = [Shape(sql, check=True) for sql in list(self._tape.reads)]
         plans, _ = yield from ask(self._config, lease.shard, shapes)
@@ -70,7 +76,9 @@ class Recording:
             yield from inbox.post(Forgotten(self._route.id, names[: inbox.MAX_FORGOTTEN]))
             return Refusal("forgotten", ", ".join(names[: inbox.MAX_FORGOTTEN]), SKIP_SECONDS)
         found = declared(lease, self._params)
-        return found if len(plans) == len(shapes) else (yield from self._doubt(lease, found, "unchecked", ""))
+        if len(plans) < len(shapes) or hooks.install() != self._unhooked:
+            return (yield from self._doubt(lease, found, "unchecked", ""))
+        return found
 
     def _recorded(self, lease: Lease) -> Operation[Dependencies | Refusal]:
         tape, accept = self._tape, tuple(sorted(self._route.accept))
