@@ -25,7 +25,10 @@ from unstale.store.keys import Address
 def overhead(running, rounds):
     """By the CPU time of the rendering thread, which other work on the machine hardly moves."""
     site = running.site
-    running.visit_all()
+    urls = running.urls[::3]
+    for url in urls:
+        running.visit(url)
+    site.sync()
     route = site.config.routes[0]
     lease = site.link.run(pages.lease(Address(route, HOST, "/never-stored"), exclusive=False))
 
@@ -45,7 +48,6 @@ def overhead(running, rounds):
 
     # `cold` leaves Django's cache as warm as this page needs it, for the `plain` that follows.
     ways = {"the site, its cache empty": cold, "the site, its cache warm": plain, "recorded": recorded}
-    urls = running.urls[::3]
     seconds = {(name, url): [] for name in ways for url in urls}
     for _ in range(rounds):
         for url in urls:

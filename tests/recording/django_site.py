@@ -45,6 +45,7 @@ settings.configure(
 )
 with asyncio.Runner() as runner:
     if interface == "wsgi":
+        connection.ensure_connection()  # before any hook, yet Django's
         get = httpx.Client(transport=httpx.WSGITransport(wsgi.CacheMiddleware(get_wsgi_application()))).get
     else:
         client = httpx.AsyncClient(

@@ -1,5 +1,6 @@
 """What recording cannot follow is not stored, or not for long, and `explain` says why."""
 
+import time
 from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
@@ -9,6 +10,7 @@ import pytest
 import sqlalchemy
 from sqlalchemy.orm import DeclarativeBase, Session
 
+from tests.topologies import standby_of
 from unstale.reader.recording.clock import is_from_clock
 
 TITLES = "select title from posts"
@@ -126,4 +128,16 @@ def test_a_time_from_the_clock_shortens_the_life_of_the_page(site):
     ],
 )
 def test_times_that_move_with_the_clock_are_told_from_others(value, expected):
-    assert is_from_clock(value(), elapsed=60) == expected
+    assert is_from_clock(value(), since=time.monotonic() - 60) == expected
+
+
+def test_a_replica_that_the_worker_does_not_wait_for_is_noticed(site, postgres):
+    with standby_of(postgres) as standby:
+        url = standby.url(site.database_url.rpartition("/")[2])
+
+        def view(_):
+            with psycopg.connect(url) as replica:
+                return replica.execute(TITLES).fetchall()
+
+        site.view = view
+        assert site.outcome("/page") == "replica"

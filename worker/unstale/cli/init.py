@@ -52,6 +52,11 @@ tables = [{tables}]
 # `unstale status` ranks what drops the most pages.
 ignore = [{ignore}]
 """
+_WAGTAIL = """
+# Only indexed columns narrow down what a change drops, and menus select by these three.
+# Without this index, each edit of a page drops the whole site. Create it before `unstale install`:
+#   create index on wagtailcore_page (depth, live, show_in_menus);
+"""
 
 
 @click.command()
@@ -68,7 +73,7 @@ def init(config: str | None) -> None:
             file.write(text)
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from None
-    console.print(f"Wrote {path}. Read its `ignore` list, and then:\n")
+    console.print(f"Wrote {path}. Read it through, and then:\n")
     console.print("  1. Wrap the site in CacheMiddleware, from unstale.wsgi or unstale.asgi")
     console.print("  2. unstale install")
     console.print("  3. unstale run")
@@ -84,4 +89,5 @@ def first_map(conn: capture.Connection) -> str:
         if present := [entry for entry in entries.split() if entry not in absent]:
             lines += [f"# {title}", *(f'"{entry}",' for entry in present)]
     tables = ", ".join(json.dumps(f"{escape(schema)}.*", ensure_ascii=False) for schema in schemas)
-    return _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))
+    text = _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))
+    return text if resolve_ignore(conn, ["wagtailcore_page"]).unmatched else text + _WAGTAIL

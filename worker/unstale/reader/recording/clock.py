@@ -11,17 +11,19 @@ STEP_SECONDS = 900  # "a week ago" is a whole number of these from now, in any z
 _TIME = re.compile(r"\d{4}-\d\d-\d\d|(now|today|tomorrow|yesterday)$", re.IGNORECASE)
 
 
-def is_from_clock(value: object, elapsed: float) -> bool:
-    """Whether the value may have been worked out from the time, in the last `elapsed` seconds."""
-    if isinstance(value, int | float):
+def is_from_clock(value: object, since: float) -> bool:
+    """Whether the value may have been worked out from the time. `since` is by the monotonic clock."""
+    if isinstance(value, (int, float)):
         return value > 1e9 and time.time() - NEAR_SECONDS < value < time.time() + NEAR_SECONDS
     if isinstance(value, tuple):
-        return any(is_from_clock(item, elapsed) for item in value)
+        return any(is_from_clock(item, since) for item in value)
+    if isinstance(value, str) and not _TIME.match(value):
+        return False
     with suppress(ValueError, OverflowError, OSError):  # no date after all, or one far from now
-        if isinstance(value, str) and (found := _TIME.match(value)):
-            value = datetime.now() if found[1] else datetime.fromisoformat(value)
+        if isinstance(value, str):
+            value = datetime.now() if value.isalpha() else datetime.fromisoformat(value)
         if isinstance(value, date):
             moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
-            ago = time.time() - moment.timestamp()
+            ago, elapsed = time.time() - moment.timestamp(), time.monotonic() - since
             return abs(ago) < NEAR_SECONDS or (bool(moment.microsecond) and ago % STEP_SECONDS <= elapsed + 1)
     return False

@@ -5,6 +5,7 @@ import math
 import sys
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
+from functools import cache
 from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
@@ -35,9 +36,11 @@ def hook_psycopg() -> None:
     import psycopg
     from psycopg.rows import tuple_row
 
+    raw = psycopg.RawCursor, psycopg.AsyncRawCursor, psycopg.RawServerCursor, psycopg.AsyncRawServerCursor
+
     def note(tape: Tape, cursor: Any, query: Any = None, params: Any = None, **_: Any) -> bool:
         style: Style = "plain" if params is None else "percent"
-        if isinstance(cursor, psycopg.raw_cursor.RawCursorMixin):
+        if isinstance(cursor, raw):
             style = "dollar"
         sql = _text(tape, query, cursor)
         return tape.note(cursor.connection, sql, style, params)
@@ -139,8 +142,8 @@ def hook_psycopg2() -> None:
 
 def note_for_driver(tape: Tape, conn: Any, query: Any, params: Any) -> None:
     """Takes a statement that a framework is about to run, unless the driver's own hook will."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(conn).__mro__}
-    if packages & {"psycopg", "asyncpg"}:
+    packages = _packages(type(conn).__mro__)
+    if "psycopg" in packages or "asyncpg" in packages:
         return
     if "psycopg2" not in packages:
         tape.refuse("unhooked-driver", type(conn).__module__)
@@ -149,6 +152,11 @@ def note_for_driver(tape: Tape, conn: Any, query: Any, params: Any) -> None:
         with _probing(tape, conn.info.transaction_status) as saw, conn.cursor(cursor_factory=plain) as cursor:
             cursor.execute(PROBE)
             saw(cursor.fetchone())
+
+
+@cache
+def _packages(kinds: tuple[type, ...]) -> frozenset[str]:
+    return frozenset(kind.__module__.partition(".")[0] for kind in kinds)
 
 
 def _copy(tape: Tape, /, *_: Any, **__: Any) -> None:

@@ -52,8 +52,12 @@ def hook_django_caches() -> None:
         for child in backend.__subclasses__():
             hook(child)
 
+    def subclassed(backend: Any, /, **options: Any) -> None:
+        super(base, backend).__init_subclass__(**options)
+        hook(backend)
+
     hook(base)
-    base.__init_subclass__ = classmethod(hook)
+    base.__init_subclass__ = classmethod(subclassed)
 
 
 def _hidden(tape: Tape, key: object) -> bool:

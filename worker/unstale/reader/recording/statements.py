@@ -32,14 +32,15 @@ class Statement(NamedTuple):
     params: tuple[tuple[str, Slot | list[Slot]], ...] = ()
 
     def bind(self, arguments: Any) -> Mapping[str, object]:
-        def value(slot: Slot) -> object:
-            found = slot.literal if slot.key is None else arguments[slot.key]
-            return tuple(found) if isinstance(found, list) else found  # the site may use its list again
-
-        return {
-            name: tuple(map(value, slots)) if isinstance(slots, list) else value(slots)
-            for name, slots in self.params
-        }
+        values: dict[str, object] = {}
+        value: object
+        for name, slot in self.params:
+            if isinstance(slot, list):
+                value = [literal if key is None else arguments[key] for key, literal in slot]
+            else:
+                value = slot.literal if slot.key is None else arguments[slot.key]
+            values[name] = tuple(value) if isinstance(value, list) else value  # the site may reuse its list
+        return values
 
 
 # Until the end, a value stands in the text as its slot's number between NULs, which no SQL can hold.

@@ -75,6 +75,10 @@ class Tape:
         """Threads and tasks that outlive the render keep the tape, but not what it held on to."""
         self.until = 0
         self._probed, self._sessions = {}, {}
+        # All at once, which costs far less than between the site's own work.
+        for runs in list(self.reads.values()):
+            for params in runs:
+                self._examine(params)
 
     def _has_room(self) -> bool:
         if len(self.reads) + len(self.writes) < MAX_SHAPES:
@@ -92,14 +96,17 @@ class Tape:
             params = statement.bind(arguments)
         except (LookupError, TypeError):  # the driver is about to say what is wrong
             params = {}
-        elapsed = self.age()
+        if len(runs) <= MAX_RUNS:
+            runs.append(params)
+        else:
+            self._examine(params)
+
+    def _examine(self, params: Params) -> None:
         for value in params.values():
-            if is_from_clock(value, elapsed):
+            if is_from_clock(value, self._began):
                 self.doubts["clock"] = ""
             elif type(value).__name__ == "AsIs":  # psycopg2 pastes it into the text
                 self.refuse("untracked-sql", "a parameter that is itself SQL")
-        if len(runs) <= MAX_RUNS:
-            runs.append(params)
 
 
 current: ContextVar[Tape | None] = ContextVar("unstale.tape", default=None)
