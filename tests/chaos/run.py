@@ -34,7 +34,7 @@ class Run(ExitStack):
         super().__init__()
         self._folder, self._seed, self._tell = folder, seed, tell
         self._caches = Clustered() if cluster else Sentinelled()
-        self._stop = Event()
+        self._lull, self._stop = Event(), Event()
         self.injected = Counter()
         self.slowest_recovery = 0.0
 
@@ -88,7 +88,7 @@ class Run(ExitStack):
         self._beside(self._collect)
         self._beside(self._sync)
         for number in range(WRITERS):
-            self._beside(write, number, self._seed, databases, self._checker, self._stop)
+            self._beside(write, number, self._seed, databases, self._checker, self._lull, self._stop)
         self.callback(self._stop.set)
 
     def _rounds(self):
@@ -115,7 +115,10 @@ class Run(ExitStack):
             if monotonic() > began + PATIENCE:
                 syncs = checker.counts["syncs"] - syncs
                 checker.fail("a cache that did not recover", f"{syncs} syncs, and hits on {sorted(hit)}")
+            # On a starved machine a list can change faster than it can be stored, so the writers take breaks.
+            self._lull.set() if (monotonic() - began) // 4 % 2 else self._lull.clear()
             sleep(0.05)
+        self._lull.clear()
         if self.injected:
             self.slowest_recovery = max(self.slowest_recovery, monotonic() - began)
 

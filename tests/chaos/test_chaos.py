@@ -10,7 +10,7 @@ from tests.chaos.run import Run
 
 @pytest.mark.timeout(600)
 def test_random_faults_under_load_break_no_promise(tmp_path):
-    assert Run(tmp_path, seed=1).go(reads=10_000, faults=7).failures == []
+    assert Run(tmp_path, seed=1).go(reads=10_000, faults=8).failures == []
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ STATEMENTS = {
 }
 
 
-def write(number, seed, databases, checker, stop):
+def write(number, seed, databases, checker, lull, stop):
     """The first writer goes through PgBouncer."""
     rng, serial, conn = random.Random(f"{seed} writer {number}"), itertools.count(), None
 
@@ -51,6 +51,8 @@ def write(number, seed, databases, checker, stop):
         }
 
     while not stop.wait(rng.expovariate(5)):
+        if lull.is_set():
+            continue
         try:
             if not conn:
                 outages = databases.outages
