@@ -136,11 +136,13 @@ def backlog(conn: Connection, schema: str) -> Backlog:
     return Backlog(rows if rows < HUGE else rows * size // sampled, max(age, 0.0))
 
 
-def tidy(conn: Connection, schema: str) -> None:
+def tidy(conn: Connection, schema: str) -> bool:
     """Frees drained rows. Only the log's owner may; for any other role, this is left to autovacuum.
 
     Giving space back takes a lock that VACUUM never queues for, and lets go of when a writer waits.
+    Returns whether there was space to give back.
     """
     log = f"{identifier(schema)}.log"
     [(large,)] = read(conn, f"select pg_total_relation_size({literal(log)}) > {KEPT_BYTES}")
     conn.execute(f"vacuum (skip_locked, truncate {large}) {log}")
+    return bool(large)

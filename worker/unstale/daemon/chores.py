@@ -1,5 +1,7 @@
 """What the leader does beside its cycle, so that none of it delays an invalidation."""
 
+import math
+import time
 from threading import Event
 
 from unstale import capture
@@ -10,6 +12,7 @@ from unstale.store.scripts import PAGES_PER_CALL
 from unstale.store.session import sweep
 
 ANSWER_SECONDS = 10
+TIDY_AGAIN_SECONDS = 5
 
 
 def sweep_index(link: Link, stop: Event) -> None:
@@ -35,10 +38,12 @@ def measure_backlog(url: str, schema: str, metrics: Metrics, stop: Event) -> Non
 
 
 def tidy_log(url: str, schema: str, wanted: Event, stop: Event) -> None:
+    again_at = 0.0
     while not stop.wait(0.25):
-        if wanted.is_set():
+        if wanted.is_set() or time.monotonic() > again_at:
+            wanted.clear()
             with capture.connect(url) as conn:
-                # Only now, so that a failed connection is tried again.
-                wanted.clear()
-                capture.tidy(conn, schema)
+                large = capture.tidy(conn, schema)
+            # An open snapshot or a writer can keep one attempt from giving the space back.
+            again_at = time.monotonic() + TIDY_AGAIN_SECONDS if large else math.inf
             stop.wait(1)
