@@ -88,7 +88,8 @@ class Magazine:
             self.site.sync()
             written = {table for table, _ in self.checksums(read) - checksums}
             kept = self.site.cached(*held)
-            seen = self.visit_all()
+            # One that is not stored comes from the site, with whatever Django's cache holds.
+            seen = {url: page for url, (page, status) in self.visit_all().items() if "detail=" not in status}
             fresh = {url: self.render(url) for url in self.urls}
             yield {
                 "edit": name,
@@ -96,8 +97,7 @@ class Magazine:
                 "changed": sum(before[url][0] != fresh[url][0] for url in held),
                 "dropped": len(held) - len(kept),
                 "whole_table": sum(bool(before[url][1] & written) for url in held),
-                "stale": [url for url in self.urls if seen[url][0] != fresh[url][0]],
-                "refused": {url: status for url, (_, status) in seen.items() if "detail=" in status},
+                "stale": [url for url in seen if seen[url] != fresh[url][0]],
             }
 
 

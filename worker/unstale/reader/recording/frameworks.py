@@ -9,12 +9,14 @@ from unstale.reader.recording.drivers import note_for_driver
 from unstale.reader.recording.tape import Tape, running
 from unstale.reader.recording.wrapping import around, before
 
+# Wagtail asks for this at each link in a rich text, so a render gets back what it has worked out itself.
+SITE_PATHS = "wagtail_site_root_paths"
 # The code that reads these keys works the value out again when it is missing.
 RECOMPUTED = (
     "template.cache.",
     "views.decorators.cache.",
     "wagtail-rendition-",
-    "wagtail_site_root_paths",
+    SITE_PATHS,
     "wagtail_locales_display_name",
 )
 _MISSING = object()
@@ -49,6 +51,8 @@ def hook_django_caches() -> None:
         for name, wrapper in (("get", _get), ("get_many", _get_many), ("has_key", _has_key)):
             if name in vars(backend):
                 around(backend, name, wrapper)
+        if "set" in vars(backend):
+            before(backend, "set", _set)
         for child in backend.__subclasses__():
             hook(child)
 
@@ -70,9 +74,16 @@ def _taken(tape: Tape, key: object) -> None:
     tape.doubts["framework-cache"] = f'a key that starts with "{start}"'
 
 
+def _set(tape: Tape, _cache: Any, /, key: Any = None, value: Any = None, *_: Any, **__: Any) -> None:
+    if key == SITE_PATHS and tape.whole:
+        tape.site_paths = tuple(value)
+
+
 def _get(
     tape: Tape, get: Any, /, cache: Any, key: Any, default: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
+    if key == SITE_PATHS and tape.site_paths is not None:
+        return list(tape.site_paths)
     if _hidden(tape, key) or (value := get(cache, key, _MISSING, *args, **kwargs)) is _MISSING:
         return default
     _taken(tape, key)

@@ -28,6 +28,7 @@ class Tape:
         self.views: list[View] = []
         self.blind: Refusal | None = None  # something was read that cannot be tracked
         self.doubts: dict[str, str] = {}  # reasons for a short life, each with a detail
+        self.site_paths: tuple[object, ...] | None = None  # Wagtail's, as this render read them
         self._began = time.monotonic()
         # A render that is refused never stops its tape, and its threads may go on for ever.
         self.until = self._began + 2 * MAX_RENDER_SECONDS
