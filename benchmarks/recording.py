@@ -1,7 +1,7 @@
 """What recording costs a render of the tests' Wagtail site, and how many pages it drops.
 
 python -m benchmarks.recording overhead
-python -m benchmarks.recording precision [--no-index]
+python -m benchmarks.recording precision
 """
 
 import argparse
@@ -88,14 +88,13 @@ def precision(running, edits):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("measure", nargs="?", choices=["overhead", "precision"], help="default: both")
-    parser.add_argument("--no-index", action="store_true", help="leave out the index that the guide adds")
     parser.add_argument("--rounds", type=int, default=15)
     options = parser.parse_args()
     with (
         Postgres() as postgres,
         Redis() as redis,
         TemporaryDirectory() as folder,
-        magazine(folder, postgres.url(), redis.url(), index=not options.no_index) as (running, edits),
+        magazine(folder, postgres.url(), redis.url()) as (running, edits),
     ):
         if options.measure != "precision":
             overhead(running, options.rounds)

@@ -65,5 +65,5 @@ def test_recording_adds_to_the_declared_watches_only_when_a_route_records(db):
     """
     assert set(capture.map_watches(db, parse_map(declared))) == {POSTS}
     assert capture.map_watches(db, parse_map(f'{declared}[routes."/"]\nrecord = true')) == by_table(
-        watch(POSTS, None, ["slug"], ["views"]), watch("public.menu", None, ())
+        watch(POSTS, None, ["id", "slug"], ["views"]), watch("public.menu", None, ())
     )

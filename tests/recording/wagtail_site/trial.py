@@ -1,6 +1,6 @@
 """Runs the magazine behind the cache with the map that `unstale init` writes, and edits it.
 
-    python -m tests.recording.wagtail_site.trial FOLDER DATABASE_URL REDIS_URL [--no-index]
+    python -m tests.recording.wagtail_site.trial FOLDER DATABASE_URL REDIS_URL
 
 It prints, as JSON, what each edit did to the cache.
 """
@@ -25,9 +25,6 @@ from unstale.demo.programs import postgres_folder
 from unstale.wsgi import CacheMiddleware
 
 from .setup import start_django
-
-# The log holds the values of indexed columns alone, and these are what Wagtail's menus select by.
-INDEX = "create index on wagtailcore_page (depth, live, show_in_menus)"
 
 
 class Magazine:
@@ -106,15 +103,13 @@ def _content(response):
 
 
 @contextmanager
-def magazine(folder, database_url, redis_url, *, index=True):
+def magazine(folder, database_url, redis_url):
     start_django(database_url, folder)
     logging.getLogger("django.request").setLevel(logging.ERROR)
     from . import content
 
     content.create()
     with closing(Site(Path(folder), database_url, redis_url)) as site, capture.connect(database_url) as conn:
-        if index:
-            conn.execute(INDEX)
         conn.execute("analyze")
         site.use_map(first_map(conn))
         site.install()
@@ -123,5 +118,5 @@ def magazine(folder, database_url, redis_url, *, index=True):
 
 
 if __name__ == "__main__":
-    with magazine(*sys.argv[1:4], index="--no-index" not in sys.argv) as (running, edits):
+    with magazine(*sys.argv[1:4]) as (running, edits):
         print(json.dumps(list(running.try_edits(edits))))

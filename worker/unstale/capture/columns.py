@@ -48,6 +48,11 @@ class Column:
     keyed: bool  # part of a B-tree's key or of a foreign key
 
     @property
+    def searchable(self) -> bool:
+        """Whether queries are likely to select by it. Flags and small numbers seldom get an index."""
+        return self.keyed or self.output in ("boolout", "int2out", "int4out", "enum_out")
+
+    @property
     def settings(self) -> frozenset[str]:
         return SETTINGS.get(self.output, ALL_SETTINGS)
 

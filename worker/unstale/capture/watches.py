@@ -45,7 +45,8 @@ def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
         captured = frozenset(
             column
             for column, facts in relation.columns.items()
-            if facts.keyed and not (column in ignored or looks_secret(column) or looks_secret(tables[name]))
+            if facts.searchable
+            and not (column in ignored or looks_secret(column) or looks_secret(tables[name]))
         )
         found[name] = Watch(name, None, captured, ignored)
     return found

@@ -52,11 +52,6 @@ tables = [{tables}]
 # `unstale status` ranks what drops the most pages.
 ignore = [{ignore}]
 """
-_WAGTAIL = """
-# Only indexed columns narrow down what a change drops, and menus select by these three.
-# Without this index, each edit of a page drops the whole site. Create it before `unstale install`:
-#   create index on wagtailcore_page (depth, live, show_in_menus);
-"""
 
 
 @click.command()
@@ -89,5 +84,4 @@ def first_map(conn: capture.Connection) -> str:
         if present := [entry for entry in entries.split() if entry not in absent]:
             lines += [f"# {title}", *(f'"{entry}",' for entry in present)]
     tables = ", ".join(json.dumps(f"{escape(schema)}.*", ensure_ascii=False) for schema in schemas)
-    text = _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))
-    return text if resolve_ignore(conn, ["wagtailcore_page"]).unmatched else text + _WAGTAIL
+    return _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))

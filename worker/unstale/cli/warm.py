@@ -8,6 +8,7 @@ from typing import BinaryIO
 import aiohttp
 import click
 from rich.progress import MofNCompleteColumn, Progress
+from tenacity import retry, retry_if_result, stop_after_attempt
 from yarl import URL
 
 from unstale.cli.common import console, map_option
@@ -17,6 +18,7 @@ from unstale.config import Map
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Refusal, Request
 from unstale.reader.page import MAX_BODY
+from unstale.reader.reasons import SETTLING
 from unstale.reader.target import parse_target
 
 RENDERED, CACHED = "rendered", "already cached"
@@ -78,6 +80,11 @@ class Visitor:
         url = URL(base + request.target, encoded=True)
         return await self._session.get(url, headers=headers, allow_redirects=False)
 
+    @retry(
+        retry=retry_if_result(lambda outcome: outcome in [meaning(Refusal(reason)) for reason in SETTLING]),
+        stop=stop_after_attempt(4),
+        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
+    )
     async def visit(self, request: Request) -> str:
         if isinstance(target := parse_target(self._config, request.target), Refusal):
             return meaning(Refusal(target.reason))

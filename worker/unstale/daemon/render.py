@@ -17,6 +17,7 @@ from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
 from unstale.reader.messages import Refusal
+from unstale.reader.reasons import SETTLING
 from unstale.store import queue
 from unstale.store.operation import Unavailable
 from unstale.store.queue import Job
@@ -27,7 +28,7 @@ POLL_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 5
 CLAIM_SECONDS = 3  # how long a dead worker keeps its jobs. A living one renews
 
-_PASSING = ("error", "no-middleware", "overtaken", "busy", "unconfirmed", "unavailable")
+_PASSING = ("error", "no-middleware", "overtaken", "busy", "unconfirmed", "unavailable", *SETTLING)
 _OUTCOMES = {
     "stored": "skipped",  # a visitor was quicker
     "busy": "skipped",

@@ -148,3 +148,6 @@ ADVICE = {
         "Point `origin` at the site itself",
     ),
 }
+
+# A recorded page's first renders may bring new statements, or write what later ones only read.
+SETTLING = ("learning", "writes")
