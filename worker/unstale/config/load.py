@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -84,7 +85,7 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
     with _within(source):
         if len(text) > MAX_BYTES:
             raise ValueError(f"the map is longer than {MAX_BYTES:,} characters")
-        keys = _convert(tomllib.loads(text), _MapKeys)
+        keys = _convert(_parse_toml(text), _MapKeys)
         if not re.fullmatch(r"[a-z0-9_]{0,30}", keys.namespace):
             raise ValueError("namespace takes up to 30 lower-case letters, digits and underscores")
         if not keys.routes:
@@ -109,6 +110,17 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             trusted_proxies=proxies,
             replicas=keys.replicas,
         )
+
+
+def _parse_toml(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # A pasted quote or space can look just like the plain one.
+        place = re.search(r"line (\d+), column (\d+)", str(error))
+        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        name = "" if found.isascii() else unicodedata.name(found, ascii(found))
+        raise ValueError(f"{error}: found a {name.lower()}" if name else error) from None
 
 
 def _routes(keys: _MapKeys, record: Record) -> tuple[Route, ...]:
