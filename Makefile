@@ -34,13 +34,13 @@ lint: .venv/.dev
 chaos: .venv/.dev
 	scripts/with-programs $(BIN)/python -m tests.chaos $(ARGS)
 
-bench: .venv/.dev
-	scripts/with-programs $(BIN)/python -m benchmarks $(ARGS)
+bench: .venv/.bench
+	MORE_PROGRAMS='varnishd:varnish wrk:wrk' scripts/with-programs $(BIN)/python -m benchmarks $(ARGS)
 
 # It keeps the versions that are already locked. ARGS=--upgrade moves them.
 lock: | $(BIN)/pip
 	@$(INSTALL) uv
-	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --group setup --universal \
+	$(BIN)/uv pip compile pyproject.toml --all-extras --group dev --group bench --group setup --universal \
 		--python-version 3.11 --no-header --no-annotate --quiet --output-file requirements.lock $(ARGS)
 
 $(BIN)/pip:
@@ -60,4 +60,8 @@ $(BIN)/pip:
 .venv/.dev: .venv/.runtime
 	@echo 'Installing what the tests need into .venv...'
 	@$(INSTALL) --group dev --editable '.[servers]'
+	@touch $@
+
+.venv/.bench: .venv/.dev
+	@$(INSTALL) --group bench
 	@touch $@

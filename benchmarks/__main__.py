@@ -1,0 +1,52 @@
+"""python -m benchmarks [NAME...]"""
+
+import argparse
+import signal
+import time
+from pathlib import Path
+
+from benchmarks import chart, hits, lag, memory, proxy, scale, whole_site, writes
+from benchmarks.lab import Lab
+
+MEASURES = {
+    "writes": writes.one_row,
+    "unwatched": writes.unwatched,
+    "bulk": writes.bulk,
+    "idle": lag.idle,
+    "busy": lag.busy,
+    "drain": lag.drain,
+    "open-transaction": lag.open_transaction,
+    "hits": hits.middleware,
+    "proxy": proxy.per_core,
+    "pages": scale.many_pages,
+    "routes": scale.many_routes,
+    "fan-out": scale.fan_out,
+    "worker-memory": memory.worker,
+    "redis-memory": memory.redis,
+    "site": whole_site.mixed,
+}
+
+
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"all, or some of: {', '.join(MEASURES)}")
+    parser.add_argument("--smoke", action="store_true", help="tiny sizes, whose figures mean nothing")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the comparisons as SVG")
+    options = parser.parse_args()
+    if unknown := set(options.names) - MEASURES.keys():
+        parser.error(f"no measure is called {min(unknown)}. There are: {', '.join(MEASURES)}")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
+
+    tables = {}
+    for number, name in enumerate(options.names or MEASURES):
+        began = time.monotonic()
+        with Lab(options.smoke) as lab:
+            if not number:
+                print(lab.describe())
+            tables[name] = list(MEASURES[name](lab))
+        print(f"\n== {name} ({time.monotonic() - began:.0f} s)", *tables[name], sep="\n", flush=True)
+    if options.chart:
+        options.chart.write_text(chart.draw(tables), encoding="utf-8")
+
+
+main()

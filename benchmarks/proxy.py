@@ -1,0 +1,70 @@
+"""Hits through `unstale proxy` and through Varnish, by the CPU time that they take."""
+
+import re
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from threading import Thread
+
+from benchmarks.figures import Table
+from benchmarks.hits import BODY, BROWSER, HEADERS
+from benchmarks.lab import cpu_seconds, fetch, find, output, wait_for
+from benchmarks.ours import POST, UNSTALE, Unstale
+from unstale.demo.servers import free_port
+
+PAGES = 100
+# Many pages in turn: one alone would flatter whatever remembers the last request.
+WRK_SCRIPT = f"""
+local requests, turn = {{}}, 0
+function init() for id = 1, {PAGES} do requests[id] = wrk.format(nil, "/posts/" .. id) end end
+function request() turn = turn % {PAGES} + 1 return requests[turn] end
+"""
+
+
+class Origin(BaseHTTPRequestHandler):
+    renders = 0
+
+    def do_GET(self):
+        Origin.renders += 1
+        self.send_response(200)
+        for header in (*HEADERS, ("content-length", len(BODY))):
+            self.send_header(*header)
+        self.end_headers()
+        self.wfile.write(BODY)
+
+    def log_message(self, *_):
+        pass
+
+
+def per_core(lab):
+    origin = lab.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Origin))
+    Thread(target=origin.serve_forever, daemon=True).start()
+    lab.callback(origin.shutdown)
+    backend = f"127.0.0.1:{origin.server_port}"
+    blog = Unstale(lab, lab.database(PAGES), f'origin = "http://{backend}"\naudit_every = "off"\n{POST}')
+    lab.enter_context(blog.running())
+
+    ours, theirs = (f"127.0.0.1:{free_port()}" for _ in range(2))
+    proxy = lab.enter_context(lab.process(*UNSTALE, "proxy", "--listen", ours, env=blog.env))
+    options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{lab.folder}/varnish"
+    varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-b", backend))
+    script = lab.folder / "wrk.lua"
+    script.write_text(WRK_SCRIPT)
+    headers = [f"-H{name}: {value}" for name, value in BROWSER.items() if name != "host"]
+
+    def measure(address, *pids):
+        for id in range(1, PAGES + 1):
+            wait_for(partial(fetch, f"http://{address}/posts/{id}"))
+        renders, before = Origin.renders, sum(map(cpu_seconds, pids))
+        report = output(
+            "wrk", "-t1", "-c32", f"-d{lab.size(2)}", f"-s{script}", *headers, f"http://{address}"
+        )
+        assert Origin.renders == renders and "Non-2xx" not in report, report
+        return int(re.search(r"(\d+) requests in", report)[1]) / (sum(map(cpu_seconds, pids)) - before)
+
+    contenders = {
+        "unstale": partial(measure, ours, proxy.pid, blog.redis.pid),
+        "Varnish": partial(measure, theirs, varnish.pid),
+    }
+    yield Table("30 kB hits through a proxy for a second of CPU", lab.rounds(5, contenders)).ratio(
+        "unstale", "Varnish", least=0.25
+    )
