@@ -36,11 +36,23 @@ def calls(redis_url, command):
         return client.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
 
 
-def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, redis_url):
-    before = calls(redis_url, "mget")
+@pytest.fixture
+def arrivals(monkeypatch):
+    """The visitors who have looked for a page. Redis cannot count them, since they may share a command."""
+    found, get = [], pages.get
 
+    def counted(address):
+        page = yield from get(address)
+        found.append(address)
+        return page
+
+    monkeypatch.setattr(pages, "get", counted)
+    return found
+
+
+def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals):
     def respond(_):
-        eventually(lambda: calls(redis_url, "mget") >= before + 100)
+        eventually(lambda: len(arrivals) >= 100)
         return page()
 
     rig.site.respond = respond
@@ -89,12 +101,12 @@ def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
     assert found[0].reason == "busy"
 
 
-def test_waiters_do_not_queue_behind_a_page_that_never_settles(rig, pool, redis_url):
-    before, together = calls(redis_url, "mget"), Barrier(8)
+def test_waiters_do_not_queue_behind_a_page_that_never_settles(rig, pool, redis_url, arrivals):
+    together = Barrier(8)
 
     def respond(_):
         if len(rig.site.seen) <= 2:
-            eventually(lambda: calls(redis_url, "mget") >= before + 10)
+            eventually(lambda: len(arrivals) >= 10)
             polls = calls(redis_url, "evalsha")
             eventually(lambda: calls(redis_url, "evalsha") >= polls + 40)
         else:
@@ -106,11 +118,9 @@ def test_waiters_do_not_queue_behind_a_page_that_never_settles(rig, pool, redis_
     assert [response.cache for response in pool.map(rig.get, ["/posts/a"] * 10)] == ["overtaken"] * 10
 
 
-def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, redis_url):
-    before = calls(redis_url, "mget")
-
+def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):
     def respond(seen):
-        eventually(lambda: calls(redis_url, "mget") >= before + 10)
+        eventually(lambda: len(arrivals) >= 10)
         return page(seen.headers.get("x-who", ""), set_cookie="session=1")
 
     rig.site.respond = respond

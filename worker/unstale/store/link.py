@@ -10,6 +10,8 @@ import redis.asyncio
 from redis.exceptions import ClusterError, NoScriptError, RedisClusterException, ResponseError
 
 from unstale.store.clients import Clients, is_cluster, sentinels_of
+from unstale.store.direct import AsyncDirect, Direct
+from unstale.store.gather import Gatherer
 from unstale.store.keys import Shard, make_shards
 from unstale.store.operation import Call, Operation, Pause, Unavailable
 
@@ -55,6 +57,7 @@ class Link:
     ) -> None:
         self._clients, self._prefix, self._breaker = Clients(url, timeout), prefix, Breaker(cooldown)
         self._client: Any = None
+        self._sender: Any = None
         self._shards: tuple[Shard, ...] = ()
         self._connecting = threading.Lock()
 
@@ -89,9 +92,9 @@ class Link:
         self._breaker.admit()
         try:
             try:
-                reply = self._client.execute_command(*call.command)
+                reply = self._sender.execute_command(*call.command)
             except NoScriptError:
-                reply = self._client.execute_command("EVAL", call.source, *call.command[2:])
+                reply = self._sender.execute_command("EVAL", call.source, *call.command[2:])
         except _FAILURES as error:
             raise self._breaker.failed(error) from None
         self._breaker.succeeded()
@@ -102,10 +105,11 @@ class Link:
             if self._shards:
                 return
             self._client = self._clients.single(redis)
+            self._sender = self._client if sentinels_of(self._client) else Direct(self._client)
             if cluster := is_cluster(self._call(Call(("HELLO",)))):
                 self._client.close()
                 try:
-                    self._client = self._clients.cluster(redis)
+                    self._client = self._sender = self._clients.cluster(redis)
                 except _FAILURES as error:
                     raise self._breaker.failed(error) from None
             self._shards = make_shards(self._prefix, cluster)
@@ -119,9 +123,11 @@ class AsyncLink:
     ) -> None:
         self._clients, self._prefix, self._breaker = Clients(url, timeout), prefix, Breaker(cooldown)
         self._client: Any = None
+        self._sender: Any = None
         self._shards: tuple[Shard, ...] = ()
         self._connecting = asyncio.Lock()
         self._calls = asyncio.Semaphore(CONCURRENT_CALLS)
+        self._gatherer = Gatherer(self._call)
 
     async def run(self, operation: Operation[T]) -> T:
         try:
@@ -142,7 +148,9 @@ class AsyncLink:
             return await asyncio.sleep(step.seconds)
         if not self._shards:
             await self._connect()
-        return await self._call(step) if isinstance(step, Call) else self._shards
+        if not isinstance(step, Call):
+            return self._shards
+        return await (self._gatherer.read(step) if step.command[0] == "MGET" else self._call(step))
 
     async def close(self) -> None:
         if self._client:
@@ -170,16 +178,17 @@ class AsyncLink:
 
     async def _execute(self, call: Call) -> Any:
         try:
-            return await self._client.execute_command(*call.command)
+            return await self._sender.execute_command(*call.command)
         except NoScriptError:
-            return await self._client.execute_command("EVAL", call.source, *call.command[2:])
+            return await self._sender.execute_command("EVAL", call.source, *call.command[2:])
 
     async def _connect(self) -> None:
         async with self._connecting:
             if self._shards:
                 return
             self._client = self._clients.single(redis.asyncio)
+            self._sender = self._client if sentinels_of(self._client) else AsyncDirect(self._client)
             if cluster := is_cluster(await self._call(Call(("HELLO",)))):
                 await self._client.aclose()
-                self._client = self._clients.cluster(redis.asyncio)
+                self._client = self._sender = self._clients.cluster(redis.asyncio)
             self._shards = make_shards(self._prefix, cluster)
