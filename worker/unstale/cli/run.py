@@ -1,5 +1,6 @@
 """`unstale run`."""
 
+import gc
 import logging
 import signal
 from threading import Thread
@@ -27,6 +28,7 @@ def run(config: Map, listen: tuple[str, int]) -> None:
     Run two for safety: one leads, and the other stands by.
     """
     worker = Worker(config, database_url(), redis_url())
+    gc.freeze()  # or each full collection stops the worker to walk all that was imported
 
     def stop_on_signal() -> None:
         signal.sigwait(SIGNALS)

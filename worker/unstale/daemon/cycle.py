@@ -176,7 +176,8 @@ class Cycle:
             self._apply({}, hits)
 
     def _apply(self, changes: Changes, hits: list[Hit]) -> None:
-        tags = list({tag for hit in hits for tag in hit.tags})
+        # In the index's own order, which Redis walks faster.
+        tags = sorted({tag for hit in hits for tag in hit.tags})
         causes: Counter[str] = Counter()
         names: list[str] = []
         for session in self.sessions:

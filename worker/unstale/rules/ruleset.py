@@ -1,6 +1,8 @@
 """From changes, and from the passing of time, to tags."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -25,19 +27,45 @@ class Hit:
     widened: str | None = None
 
 
+class _Index:
+    """One table's rules. Those that ask for certain values are found by them, however many they are."""
+
+    def __init__(self) -> None:
+        self._others: list[Rule] = []
+        self._by_column: dict[str, dict[str | None, list[Rule]]] = {}
+
+    def add(self, rule: Rule) -> None:
+        if test := next((test for test in rule.tests if test.values and not test.negated), None):
+            for value in test.values:
+                self._by_column.setdefault(test.column, {}).setdefault(value, []).append(rule)
+        else:
+            self._others.append(rule)
+
+    def find(self, changes: Sequence[Change] | None) -> Iterator[Rule]:
+        """At least those that the changes matter to."""
+        yield from self._others
+        for column, by_value in self._by_column.items():
+            values: Iterable[str | None] = by_value
+            if changes is not None:
+                with suppress(KeyError):  # not captured, so it may be any value
+                    values = {row[column] for old, new, _ in changes for row in (old, new) if row is not None}
+            for value in values:
+                yield from by_value.get(value, ())
+
+
 class RuleSet:
     """Call it in a transaction whose snapshot includes the changes. A failed lookup widens its rule."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self.rules = tuple(dict.fromkeys(rules))
-        self._by_table: dict[str, list[Rule]] = {}
+        self._by_table: defaultdict[str, _Index] = defaultdict(_Index)
         for rule in self.rules:
-            self._by_table.setdefault(rule.table, []).append(rule)
+            self._by_table[rule.table].add(rule)
         self._due = {rule: rule.due for rule in self.rules if rule.due}
         self._lookups, self._ticks = Lookups(), Lookups()
 
     def apply(self, conn: psycopg.Connection[Any], changes: Changes) -> list[Hit]:
-        work = {rule: rows for table, rows in changes.items() for rule in self._by_table.get(table, ())}
+        work = {rule: rows for table, rows in changes.items() for rule in self._by_table[table].find(rows)}
         return self._evaluate(conn, work)
 
     def tick(self, conn: psycopg.Connection[Any], since: datetime) -> list[Hit]:

@@ -23,6 +23,7 @@ HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s{TAG_LENGTH}sBH")
 _CONSTANTS = {
     "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c{TAG_LENGTH}BH'",
     "HEADER_LENGTH": HEADER.size,
+    "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
     "UNREAD_OFFSET": 2 * TOKEN_LENGTH + TAG_LENGTH,
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,

@@ -34,7 +34,7 @@ end
 
 -- A page's value starts with these fields. `pages.py` writes them.
 local function header(page)
-  local text = redis.call('GETRANGE', page, 0, HEADER_LENGTH - 1)
+  local text = redis.call('GETRANGE', page, '0', HEADER_END)
   if #text < HEADER_LENGTH then return nil end
   return struct.unpack(HEADER, text)
 end
