@@ -30,7 +30,11 @@ def title(slug):
 
 
 def page(_request, kind, slug):
-    text = title(slug) if kind == "raw" else cache.get_or_set(f"{kind}:{slug}", lambda: title(slug))
+    if kind == "count":
+        cache.add("visits", 0)
+        text = cache.incr("visits")
+    else:
+        text = title(slug) if kind == "raw" else cache.get_or_set(f"{kind}:{slug}", lambda: title(slug))
     return HttpResponse(f"{text} {title('three')}")
 
 

@@ -8,6 +8,7 @@ import psycopg
 import psycopg2
 import pytest
 import sqlalchemy
+from psycopg.types.range import Range
 from sqlalchemy.orm import DeclarativeBase, Session
 
 from tests.topologies import standby_of
@@ -60,6 +61,32 @@ def test_an_unhooked_driver_is_noticed(site):
     site.warm("/closed")
 
 
+def test_a_psycopg2_cursor_taken_from_under_sqlalchemy_is_noticed(site):
+    for driver, outcome in (("psycopg2", "unhooked-driver"), ("psycopg", "stored")):
+        engine = sqlalchemy.create_engine(site.database_url.replace(":", f"+{driver}:", 1))
+
+        def view(_, engine=engine):
+            with engine.connect() as conn:
+                conn.exec_driver_sql("select name from authors")
+                conn.connection.cursor().execute(TITLES)
+
+        site.view = view
+        assert site.outcome(f"/{driver}") == outcome
+        engine.dispose()
+
+
+@pytest.mark.parametrize(
+    "first", ["set transaction isolation level repeatable read", "set local schema 'public'"]
+)
+def test_a_batch_that_changes_what_it_sees_runs_as_written_and_is_not_stored(site, first):
+    def view(_):
+        with psycopg.connect(site.database_url) as own:
+            own.execute(f"{first}; {TITLES}")
+
+    site.view = view
+    assert site.outcome("/page") == "untracked-sql"
+
+
 def test_another_database_or_search_path_is_noticed(site, conn, postgres):
     site.execute("create schema tenant; create table tenant.posts as table posts")
 
@@ -87,6 +114,7 @@ def test_a_snapshot_from_before_the_render_is_not_stored(site, conn):
         conn.execute("commit")
 
 
+@pytest.mark.filterwarnings("ignore::sqlalchemy.exc.LegacyAPIWarning")
 def test_a_session_that_holds_old_objects_is_not_stored(site):
     engine = sqlalchemy.create_engine(site.database_url.replace(":", "+psycopg:", 1))
 
@@ -100,6 +128,8 @@ def test_a_session_that_holds_old_objects_is_not_stored(site):
         held = session.get(Post, 1)
         site.view = lambda _: (session.get(Post, 1) is held, site.execute(TITLES))
         assert site.outcome("/held") == "old-session"
+        site.view = lambda _: (session.query(Post).get(1) is held, site.execute(TITLES))
+        assert site.outcome("/legacy") == "old-session"
         site.view = lambda _: (session.get(Post, 1).title, session.commit())
         session.commit()
         site.warm("/expired")
@@ -122,6 +152,12 @@ def test_a_time_from_the_clock_shortens_the_life_of_the_page(site):
         (lambda: datetime.now().isoformat(), True),
         (lambda: (1, date.today()), True),
         (lambda: datetime.now().timestamp(), True),
+        (lambda: datetime.now().time(), True),
+        (lambda: Range(None, datetime.now()), True),
+        (lambda: Range(date(2005, 1, 1), None), False),
+        (lambda: date.today().strftime("%Y%m%d"), True),
+        (lambda: "tomorrow 10:00", True),
+        (lambda: "now-playing", False),
         (lambda: date.min, False),
         (lambda: "2020-99-99", False),
         (lambda: 10**400, False),

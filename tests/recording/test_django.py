@@ -35,3 +35,6 @@ def test_cursors_and_caches(record, setup):
         assert get("/other/one").text == "One Three"  # as the site's own cache has it
         assert site.seconds_left("/other/one") <= 30 < site.seconds_left("/listed/one")
         assert 'starts with "other"' in site.explain("/other/one")["meaning"]
+
+        site.warm("/count/one")
+        assert site.seconds_left("/count/one") <= 30

@@ -1,6 +1,7 @@
 """However the site reaches Postgres, a page depends on the rows that it read and on no others."""
 
 import asyncio
+import gc
 import subprocess
 import sys
 import threading
@@ -9,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import asyncpg
 import httpx
 import psycopg
+import pytest
 import sqlalchemy
 from psycopg import sql
 from psycopg.rows import dict_row
@@ -185,6 +187,25 @@ def test_outside_a_render_nothing_is_added(site, conn):
         other.execute("select title from posts")
         ran = other.execute("select statement from pg_prepared_statements", prepare=False).fetchall()
     assert ran == [("select title from posts",)]
+
+
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_connection_that_the_site_lets_go_of_frees_its_locks(site):
+    locking = f"{TITLE} for update"
+
+    def view(slug):
+        for _ in range(2):
+            psycopg.connect(site.database_url, options="-c lock_timeout=5s").execute(locking, [slug])
+            gc.collect()
+
+    site.view = view
+    site.warm("/one")
+
+
+def test_a_site_that_prepares_no_statement_is_left_with_none(site, conn):
+    site.view = lambda slug: psycopg.ClientCursor(conn).execute(TITLE, [slug]).fetchall()
+    site.warm(*(f"/{number}" for number in range(8)))
+    assert conn.execute("table pg_prepared_statements").fetchall() == []
 
 
 def test_the_readers_import_no_driver_or_framework():

@@ -41,7 +41,7 @@ def test_values_leave_the_text(sql, style, arguments, where, values):
     ("sql", "found"),
     [
         ('BEGIN; SAVEPOINT "s1_x1"; select 1; COMMIT;', []),
-        ("set local search_path = a; table t", [("setting", ""), ("read", "table t")]),
+        ("set local work_mem = 64; table t", [("setting", ""), ("read", "table t")]),
         ('UPDATE "t" SET "a" = f(a, 1), b = 2 WHERE id = 3', [("write", 'select "a", b from "t"')]),
         ("update t set a = 1 returning b", [("write", "select * from t")]),
         ("update t set a = 1, (b, c) = (2, 3)", [("write", "select * from t")]),

@@ -5,8 +5,10 @@ plan, and a reader that still needs it asks again.
 """
 
 import logging
+import re
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 import psycopg
@@ -18,6 +20,9 @@ from unstale.rules.trace import ANYTHING
 from unstale.store.inbox import MAX_SHAPE_LENGTH, Shape
 
 MAX_MESSAGE = 500
+MAX_SOURCES = 30
+
+_SOURCE = re.compile(r'\b(?:from|join) ((?:\w++|"[^"]++")(?:\.(?:\w++|"[^"]++"))?+)(?! ?\()', re.I)
 
 log = logging.getLogger("unstale")
 
@@ -25,6 +30,7 @@ log = logging.getLogger("unstale")
 class Failure(NamedTuple):
     message: str
     passing: bool = False  # it may well compile at the next try
+    tables: tuple[str, ...] = ()  # some that it reads, which is enough to check a route by
 
 
 class Backlog:
@@ -54,19 +60,13 @@ class Backlog:
         compiled: dict[Shape, Query | Failure] = {}
         while self._waiting and (not compiled or time.monotonic() < deadline):
             del self._waiting[shape := next(iter(self._waiting))]
-            # For a check, all that matters is what the statement reads.
-            accept = {ANYTHING} if shape.check else set(shape.accept)
             try:
                 if self._resolved_at != installed:
                     self.ignore, self._resolved_at = (
                         resolve_ignore(catalog, self._config.record.ignore),
                         installed,
                     )
-                compiled[shape] = compile_query(
-                    catalog, shape.sql, accept=accept, captured=captured, ignore=self.ignore, untrusted=True
-                )
-            except QueryError as error:
-                compiled[shape] = Failure(str(error)[:MAX_MESSAGE])
+                compiled[shape] = self._compile(catalog, shape, captured)
             except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):
                 compiled[shape] = Failure("a table that it reads is locked", passing=True)
             except Exception as error:  # no statement may stop the invalidation of all pages
@@ -75,3 +75,22 @@ class Backlog:
                 log.warning("could not compile the recorded statement %.200r: %.200r", shape.sql, error)
                 compiled[shape] = Failure(f"the compiler failed with {type(error).__name__}")
         return compiled
+
+    def _compile(
+        self, catalog: Catalog, shape: Shape, captured: Mapping[str, frozenset[str]]
+    ) -> Query | Failure:
+        def query(sql: str) -> Query:
+            # For a check, all that matters is what the statement reads.
+            accept = {ANYTHING} if shape.check else set(shape.accept)
+            return compile_query(
+                catalog, sql, accept=accept, captured=captured, ignore=self.ignore, untrusted=True
+            )
+
+        try:
+            return query(shape.sql)
+        except QueryError as error:
+            tables: set[str] = set()
+            for name in sorted(set(_SOURCE.findall(shape.sql)))[:MAX_SOURCES] if shape.check else ():
+                with suppress(QueryError):  # a column or a CTE, as it turns out
+                    tables.update(query(f"select 1 from {name}").reads)
+            return Failure(str(error)[:MAX_MESSAGE], tables=tuple(sorted(tables)))

@@ -76,7 +76,10 @@ class Recording:
             yield from inbox.post(Forgotten(self._route.id, names[: inbox.MAX_FORGOTTEN]))
             return Refusal("forgotten", ", ".join(names[: inbox.MAX_FORGOTTEN]), SKIP_SECONDS)
         found = declared(lease, self._params)
-        if len(plans) < len(shapes) or hooks.install() != self._unhooked:
+        if (
+            sum(not plan.passing for plan in plans.values()) < len(shapes)
+            or hooks.install() != self._unhooked
+        ):
             return (yield from self._doubt(lease, found, "unchecked", ""))
         return found
 

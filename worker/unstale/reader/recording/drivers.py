@@ -18,6 +18,7 @@ from unstale.reader.recording.wrapping import around, before, before_async, play
 # psycopg2's classes are written in C and take no hook. Django and SQLAlchemy report what they run on it.
 # These are the connections that something else has opened.
 unhooked_connections: WeakSet[Any] = WeakSet()
+_HOOKED = {"psycopg", "asyncpg"}
 _HOLDERS = {"BaseDatabaseWrapper": "connection", "ConnectionPoolEntry": "dbapi_connection"}
 
 
@@ -49,13 +50,15 @@ def hook_psycopg() -> None:
         if note(tape, cursor, *args, **kwargs):
             conn = cursor.connection
             with _probing(tape, conn.info.transaction_status) as saw:
-                saw(psycopg.Cursor(conn, row_factory=tuple_row).execute(PROBE).fetchone())
+                # Never prepared: the site may be behind a pooler that does not allow it.
+                saw(psycopg.Cursor(conn, row_factory=tuple_row).execute(PROBE, prepare=False).fetchone())
 
     async def execute_async(tape: Tape, cursor: Any, /, *args: Any, **kwargs: Any) -> None:
         if note(tape, cursor, *args, **kwargs):
             conn = cursor.connection
             with _probing(tape, conn.info.transaction_status) as saw:
-                saw(await (await psycopg.AsyncCursor(conn, row_factory=tuple_row).execute(PROBE)).fetchone())
+                probe = await psycopg.AsyncCursor(conn, row_factory=tuple_row).execute(PROBE, prepare=False)
+                saw(await probe.fetchone())
 
     async def stream_async(tape: Tape, stream: Any, /, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
         await execute_async(tape, *args, **kwargs)
@@ -143,7 +146,7 @@ def hook_psycopg2() -> None:
 def note_for_driver(tape: Tape, conn: Any, query: Any, params: Any) -> None:
     """Takes a statement that a framework is about to run, unless the driver's own hook will."""
     packages = _packages(type(conn).__mro__)
-    if "psycopg" in packages or "asyncpg" in packages:
+    if packages & _HOOKED:
         return
     if "psycopg2" not in packages:
         tape.refuse("unhooked-driver", type(conn).__module__)
@@ -152,6 +155,11 @@ def note_for_driver(tape: Tape, conn: Any, query: Any, params: Any) -> None:
         with _probing(tape, conn.info.transaction_status) as saw, conn.cursor(cursor_factory=plain) as cursor:
             cursor.execute(PROBE)
             saw(cursor.fetchone())
+
+
+def note_bare_cursor(tape: Tape, conn: Any) -> None:
+    if not _packages(type(conn).__mro__) & _HOOKED:
+        tape.refuse("unhooked-driver", "a cursor taken from under the ORM")
 
 
 @cache

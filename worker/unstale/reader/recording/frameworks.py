@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from unstale.reader.recording.drivers import note_for_driver
+from unstale.reader.recording.drivers import note_bare_cursor, note_for_driver
 from unstale.reader.recording.tape import Tape, running
 from unstale.reader.recording.wrapping import around, before
 
@@ -53,6 +53,7 @@ def hook_django_caches() -> None:
                 around(backend, name, wrapper)
         if "set" in vars(backend):
             before(backend, "set", _set)
+        before(backend, " ".join(vars(backend).keys() & {"incr", "decr"}), _count)
         for child in backend.__subclasses__():
             hook(child)
 
@@ -77,6 +78,10 @@ def _taken(tape: Tape, key: object) -> None:
 def _set(tape: Tape, _cache: Any, /, key: Any = None, value: Any = None, *_: Any, **__: Any) -> None:
     if key == SITE_PATHS and tape.whole:
         tape.site_paths = tuple(value)
+
+
+def _count(tape: Tape, _cache: Any, /, key: Any = None, *_: Any, **__: Any) -> None:
+    _taken(tape, key)
 
 
 def _get(
@@ -112,7 +117,14 @@ def hook_sqlalchemy_engines() -> None:
         if tape := running():
             note_for_driver(tape, conn.connection.driver_connection, sql, [None] if many else params)
 
+    def cursor(tape: Tape, original: Any, pooled: Any, /, *args: Any, **kwargs: Any) -> Any:
+        # The event does not fire for a cursor that the site takes itself, as from `raw_connection()`.
+        if not sys._getframe(2).f_globals.get("__name__", "").startswith("sqlalchemy."):
+            note_bare_cursor(tape, pooled.driver_connection)
+        return original(pooled, *args, **kwargs)
+
     sqlalchemy = sys.modules["sqlalchemy"]
+    around(sqlalchemy.pool.base._ConnectionFairy, "cursor", cursor)
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", execute)
 
 
@@ -122,4 +134,10 @@ def hook_sqlalchemy_sessions() -> None:
         if tape.first_use(session) and any(not state.expired for state in session.identity_map.all_states()):
             tape.refuse("old-session")
 
-    before(sys.modules["sqlalchemy.orm"].Session, "execute scalar scalars get", use)
+    def query(tape: Tape, query: Any, /, *_: Any, **__: Any) -> None:
+        if query.session is not None:
+            use(tape, query.session)
+
+    orm = sys.modules["sqlalchemy.orm"]
+    before(orm.Session, "execute scalar scalars get", use)
+    before(orm.Query, "get", query)

@@ -83,6 +83,12 @@ _IDLE = re.compile(
     re.I,
 )
 _SETTING = re.compile(r"(?:set(?! transaction snapshot)|reset|discard)\b.*|select set_config\([^()]*\)", re.I)
+# These decide what the reads beside them see, and a probe can run only before the whole text.
+_REFRAMING = re.compile(
+    r"(?:set|reset|begin|start)\b.*\b(?:search_path|schema|role|authorization|isolation|deferrable|all)\b"
+    r"|select set_config\(",
+    re.I,
+)
 _READ = re.compile(r"[( ]*(?:select|with|values|table)\b", re.I)
 _WRITE = re.compile(
     rf"(?:insert into|delete from|(update)) (?:only )?({_NAME}(?:\.{_NAME})?)(?!.*\b(?:select|table)\b)(.*)",
@@ -111,7 +117,11 @@ def _read(sql: str, style: Style) -> tuple[Statement, ...]:
     texts = _split(_PERCENT.sub(placeholder, sql) if style == "percent" else sql, slots)
     if texts is None:
         return (Statement("opaque", "a statement with a nested comment or an open quote"),)
-    return tuple(_statement(text, slots) for text in texts if not _IDLE.fullmatch(text))
+    found = [_statement(text, slots) for text in texts if not _IDLE.fullmatch(text)]
+    reads = any(statement.kind == "read" for statement in found)
+    if reads and any(map(_REFRAMING.match, texts)):
+        found.append(Statement("opaque", "a read in one string with a change of search path or isolation"))
+    return tuple(found)
 
 
 _cached = lru_cache(maxsize=2048)(_read)

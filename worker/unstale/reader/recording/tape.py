@@ -4,6 +4,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
+from weakref import WeakSet
 
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Refusal
@@ -32,8 +33,9 @@ class Tape:
         self._began = time.monotonic()
         # A render that is refused never stops its tape, and its threads may go on for ever.
         self.until = self._began + 2 * MAX_RENDER_SECONDS
-        self._probed: dict[int, object] = {}  # holds the connections, so that no id is used again
-        self._sessions: dict[int, object] = {}
+        # Weak, because a site may close these by letting go of them.
+        self._probed: WeakSet[object] = WeakSet()
+        self._sessions: WeakSet[object] = WeakSet()
 
     def refuse(self, reason: str, detail: str = "") -> None:
         self.blind = self.blind or Refusal(reason, detail)
@@ -48,14 +50,12 @@ class Tape:
             elif statement.kind == "opaque":
                 self.refuse("untracked-sql", statement.shape)
             elif statement.kind == "setting":
-                self._probed.pop(id(connection), None)
-                if ";" in sql.rstrip("; \n") and "search_path" in sql.lower():  # no probe fits in between
-                    self.refuse("search-path", "it is set in a batch of statements")
+                self._probed.discard(connection)
             elif self._has_room():
                 self.writes.add(statement.shape)
-        if not (reads and self.whole) or self.blind or id(connection) in self._probed:
+        if not (reads and self.whole) or self.blind or connection in self._probed:
             return False
-        self._probed[id(connection)] = connection
+        self._probed.add(connection)
         return True
 
     def age(self) -> float:
@@ -68,14 +68,13 @@ class Tape:
             self.refuse("old-snapshot")
 
     def first_use(self, session: object) -> bool:
-        first = id(session) not in self._sessions
-        self._sessions[id(session)] = session
+        first = session not in self._sessions
+        self._sessions.add(session)
         return first
 
     def stop(self) -> None:
-        """Threads and tasks that outlive the render keep the tape, but not what it held on to."""
+        """Threads and tasks that outlive the render keep the tape, but add nothing to it."""
         self.until = 0
-        self._probed, self._sessions = {}, {}
         # All at once, which costs far less than between the site's own work.
         for runs in list(self.reads.values()):
             for params in runs:
