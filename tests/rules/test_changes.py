@@ -125,6 +125,19 @@ def test_filters_and_order_follow_the_column_s_collation(conn, track):
     assert not first.drops("insert into words values ('D')")
 
 
+def test_citext_that_is_compared_as_text_fills_no_window_with_other_capitals(conn, track):
+    conn.execute("create extension citext; create table notes (id int, tag citext, body text)")
+    conn.execute("insert into notes values (1, 'SQL'), (2, 'sql')")
+    page = track("select body from notes where tag = lower(:tag) order by id limit 1")
+    assert page.drops("update notes set body = 'x' where id = 2", tag=["sql", "other"]) == ["sql"]
+
+
+@pytest.mark.parametrize("test", ["size <> all(array[0.1, 0.2])", "tag = any(array['a', 'b'::citext])"])
+def test_an_array_is_compared_by_its_own_type(conn, track, test):
+    conn.execute("create extension citext; create table things (size real, tag citext)")
+    assert track(f"select from things where {test}").drops("insert into things values (0.1, 'A')")
+
+
 def test_a_list_parameter_depends_on_each_of_its_values(track):
     page = track("select title from posts where id = any(:ids)")
     lists = [[1, 2], (2, 3), "{2}", list(range(2, 500))]
@@ -183,15 +196,6 @@ def test_the_clock_may_be_shifted_by_any_interval(conn, track, interval):
     with conn.transaction():
         [(now,)] = conn.execute("select now()")
         assert page.dropped_by(page.rules.tick(conn, now - timedelta(minutes=10)))
-
-
-def test_a_date_turns_at_midnight_in_the_session_s_zone(conn, track):
-    conn.execute("set timezone = 'Asia/Kathmandu'; create table days as select current_date as day")
-    page = track("select 1 from days where day <= current_date")
-    with conn.transaction():
-        [(midnight,)] = conn.execute("select date_trunc('day', now())")
-        assert page.dropped_by(page.rules.tick(conn, midnight - timedelta(microseconds=1)))
-        assert not page.dropped_by(page.rules.tick(conn, midnight))
 
 
 def author_change(id):

@@ -71,10 +71,10 @@ def test_the_graph_is_mermaid_with_names_escaped(check):
     ]
 
 
-def test_check_names_the_time_zone_when_it_matters_and_ignore_entries_that_match_nothing(check):
+def test_check_says_when_the_time_zone_matters_and_ignore_entries_that_match_nothing(check):
     result = check("""
         routes."/".reads = ['select 1 from "a""<b>" where day < current_date']
         record.ignore = ["authors.last_logn"]
     """)
-    assert "Dates and local times turn in" in result.stdout
+    assert "widened: day turns by the session's time zone" in result.stdout
     assert '"authors.last_logn" names no table or column' in result.stdout

@@ -21,6 +21,7 @@ create table mixed (id int) partition by range (id);
 create foreign table mixed_far partition of mixed default server files;
 create sequence counter;
 create view lucky as select title from posts order by random();
+create type state as enum ('live');
 create view recent as select title, now() - published_at as age from posts;
 create table owned (id int, owner text);
 alter table owned enable row level security;
@@ -101,6 +102,7 @@ def test_a_wrong_query_gets_a_message_that_names_the_cause(shared, sql, message)
         ("select id from owned", "current_user"),
         ("select query_to_xml('table posts', true, true, '')", "query_to_xml"),
         ("select now()", "now"),
+        ("select enum_range(null::state)", "enum_range"),
         ("select age from recent", "now"),
         ("select age(published_at) from posts", "age"),
         ("select current_time", "current_time"),

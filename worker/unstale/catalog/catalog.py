@@ -15,10 +15,13 @@ from unstale.catalog.objects import Function, Hook, Relation
 T = TypeVar("T")
 
 
-def code_fingerprint(conn: psycopg.Connection[Any]) -> str:
-    """Changes when any function, operator or cast does. Compile again then, and compare `definitions`."""
-    [(fingerprint,)] = conn.execute(queries.CODE_FINGERPRINT, prepare=False)
-    return str(fingerprint)
+def code_fingerprint(conn: psycopg.Connection[Any]) -> frozenset[tuple[str, str]]:
+    """Names, each with a version that moves when SQL that holds the name may have another meaning.
+
+    They are those of functions, and of tables that hide one another on the search path. Operators and
+    casts have the empty name, which all SQL holds.
+    """
+    return frozenset(conn.execute(queries.CODE_FINGERPRINT, prepare=False))
 
 
 class Catalog:

@@ -33,6 +33,7 @@ class Function(msgspec.Struct, frozen=True):
     name: str
     schema: str
     visible: bool
+    version: str  # moves with any change, such as to STRICT, and with one that is undone
     language: str  # "sql" for an aggregate, whose body then calls the functions that make it up
     volatility: Literal["i", "s", "v"]
     returns_set: bool

@@ -86,6 +86,7 @@ select json_build_object(
   'name', p.proname,
   'schema', n.nspname,
   'visible', n.nspname = any(current_schemas(true)),
+  'version', p.xmin::text,
   'language', case when p.prokind = 'a' then 'sql' else l.lanname end,
   'volatility', p.provolatile,
   'returns_set', p.proretset,
@@ -123,11 +124,19 @@ where not {_FROM_EXTENSION}
 order by hook.symbol, n.nspname, p.proname
 """
 
+# No query can call a trigger function, such as ours.
 CODE_FINGERPRINT: Final = """
-select md5(concat(
-  array(select (oid, xmin) from pg_proc where oid >= 16384 order by oid),
-  array(select (oid, xmin) from pg_operator where oid >= 16384 order by oid),
-  array(select (oid, xmin) from pg_cast where oid >= 16384 order by oid)))
+select proname::text, concat(oid, ' ', xmin) from pg_proc
+where oid >= 16384 and prorettype <> 'trigger'::regtype
+union all
+select '', concat(oid, ' ', xmin) from pg_operator where oid >= 16384
+union all
+select '', concat(oid, ' ', xmin) from pg_cast where oid >= 16384
+union all
+select relname::text, array_agg(c.oid order by c.oid)::text
+from pg_class c join pg_namespace n on n.oid = c.relnamespace
+where cardinality(current_schemas(false)) > 1 and n.nspname = any(current_schemas(false))
+group by relname having count(*) > 1
 """
 
 LABEL_TYPES: Final = f"""

@@ -25,7 +25,6 @@ class TableReport:
     columns: tuple[str, ...] | None  # None is all of them
     widened: tuple[str, ...]
     missing_indexes: tuple[str, ...]  # each as the statement that makes it
-    uses_time_zone: bool
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,6 @@ class RouteReport:
 
 @dataclass
 class Report:
-    time_zone: str
     routes: list[RouteReport] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -64,7 +62,7 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
         raise click.UsageError("give --json or --graph, not both")
     with capture.connect(database_url()) as conn:
         catalog = Catalog(conn)
-        report = Report(time_zone=conn.info.parameter_status("TimeZone") or "")
+        report = Report()
         for route, found in compile_map(catalog, config).items():
             if isinstance(found, MapError):
                 report.errors += str(found).splitlines()
@@ -116,10 +114,6 @@ def show(report: Report) -> None:
     for route in report.routes:
         show_route(route)
         console.print()
-    if any(table.uses_time_zone for route in report.routes for table in _tables(route)):
-        console.print(
-            f"Dates and local times turn in {report.time_zone}. The site's sessions must use it too."
-        )
     for warning in report.warnings:
         console.print(Text(warning, "yellow"))
     if not report.errors:
@@ -146,7 +140,6 @@ def _table_report(rule: Rule) -> TableReport:
         columns=None if rule.columns is None else tuple(sorted(rule.columns)),
         widened=rule.notes.widened,
         missing_indexes=tuple(f"create index on {t} ({quote(column)})" for t, column in rule.notes.unindexed),
-        uses_time_zone=rule.notes.zoned,
     )
 
 

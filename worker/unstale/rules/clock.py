@@ -19,6 +19,7 @@ from unstale.rules.tree import (
     replace,
     walk,
 )
+from unstale.rules.zones import spread
 
 SINCE = "\0since"  # stands for the last tick in a rule's SQL. No name or string can hold it
 
@@ -39,7 +40,7 @@ def clock_term(expr: Expr) -> ClockTerm | None:
         if _is_present(present):
             time = replace(time, origin)
             source = next((part.source for part in walk(time) if isinstance(part, Ref)), None)
-            if source and is_writable(time, source) and _is_time(time):
+            if source and is_writable(time, source, zoned=True) and _is_time(time):
                 return ClockTerm(source, time, operator, present)
     return None
 
@@ -71,33 +72,65 @@ def at_any_time(term: Expr) -> Expr | None:
     if not (clock := clock_term(term)):
         return None
     # Local time and calendar arithmetic can step back. Only the bare clock never does.
-    if clock.operator in ("<", "<=") and not is_zoned(clock.time, clock.present):
+    bare = isinstance(clock.present, Op) and clock.present.name == "now"
+    if clock.operator in ("<", "<=") and bare and not spread(term):
         return term
     return Op("not", (Op("is", (clock.time, Const("keyword", "null"))),))
 
 
-def is_zoned(time: Expr, present: Expr) -> bool:
-    """Whether the session's time zone might decide when the comparison turns."""
-    match time, present:
-        case Ref(_, column), Op("now"):
-            return column.base != "timestamptz"
-    return True
+def in_any_zone(term: Expr) -> Expr:
+    """The term, made so strict that a row which meets it does so in every time zone."""
+    if not isinstance(term, Op):
+        return term
+    if term.name in ("and", "or"):
+        return Op(term.name, tuple(map(in_any_zone, term.args)))
+    if term.name in ("<", "<=", ">", ">=") and clock_term(term) and (hours := spread(term)):
+        early, late = term.args if term.name[0] == "<" else term.args[::-1]
+        margin = Op("cast", (Const("string", f"{hours} hours"),), "interval")
+        return Op("any zone", (Op("<", (Op("+", (early, margin)), late)),))
+    return term
+
+
+def zone_spread(time: Expr, present: Expr) -> int:
+    """By how many hours the session's time zone might move the comparison's turn."""
+    return spread(Op("=", (time, present)))
 
 
 def due_sql(source: Source, captured: Sequence[str]) -> str:
     """Selects, as capture would log them, the rows for which a comparison has turned since the last tick."""
-    then, now = Emitter([source], SINCE), Emitter([source])
-    turned = set()
-    for time, present in source.clocks:
-        ends = f"{then.expr(present)}, {now.expr(present)}"
-        moved = f"{then.expr(present)} <> {now.expr(present)}"
-        turned.add(f"({moved} and {now.expr(time)} between least({ends}) and greatest({ends}))")
+    turned = {f"({_turned(source, time, present)})" for time, present in source.clocks}
     values = ", ".join(
         f"case when t0.{c} is not null then format('%s', t0.{c}) end" for c in map(quote, captured)
     )
     return (
         f"select array[{values}]::text[] from {source.relation.name} t0 where {' or '.join(sorted(turned))}"
     )
+
+
+def _turned(source: Source, time: Expr, present: Expr) -> str:
+    """The site's zone is not known. But it is a whole number of quarter hours from UTC, as all are."""
+
+    def present_at(moment: str) -> str:
+        return Emitter(now=moment).in_utc(present)
+
+    row, then, now = Emitter([source]).in_utc(time), present_at(SINCE), present_at("now()")
+    low, high = f"least({then}, {now})", f"greatest({then}, {now})"
+    if not (hours := zone_spread(time, present)):
+        return f"{then} <> {now} and {row} between {low} and {high}"
+    near = f"{row} between {low} - interval '{hours} hours' and {high} + interval '{hours} hours'"
+    if any(isinstance(part, Op) and part.detail in ("date", "date_trunc") for part in walk(present)):
+        before, after = (present_at(f"({moment} + n * interval '15 min')") for moment in (SINCE, "now()"))
+        return f"exists (select from generate_series(-64, 64) n where {before} <> {after}) and {near}"
+    in_step = _quarter_between(low, high, f"extract(epoch from {row})")
+    if spread(present):  # it jumps when a zone's summer time, or its month, begins
+        in_step += f" or {_quarter_between(SINCE, 'now()', '0')}"
+    return f"{then} <> {now} and {near} and ({in_step})"
+
+
+def _quarter_between(low: str, high: str, epoch: str) -> str:
+    """Whether a time between the two is a whole number of quarter hours from `epoch`."""
+    first, last = (f"(extract(epoch from {end}) - {epoch}) / 900" for end in (low, high))
+    return f"ceil({first}) <= floor({last})"
 
 
 def _is_present(expr: Expr) -> bool:

@@ -20,6 +20,7 @@ from unstale.rules.tree import (
     owner,
     walk,
 )
+from unstale.rules.zones import spread
 
 _INFIX = {*COMPARISONS, "and", "or", "is", "is distinct from", "~~", "~~*", "||", "+", "-", "*", "/"}
 
@@ -33,12 +34,12 @@ def literal(text: str) -> str:
     return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
 
 
-def is_writable(expr: Expr, *sources: Source) -> bool:
-    """Whether it can be worked out from one row of these sources, and the clock."""
-    if any(isinstance(part, Sub) for part in walk(expr)):
+def is_writable(expr: Expr, *sources: Source, zoned: bool = False) -> bool:
+    """Whether it can be worked out from one row of these sources, the clock and, if `zoned`, a zone."""
+    if any(isinstance(part, Sub) for part in walk(expr)) or (spread(expr) and not zoned):
         return False
     try:
-        Emitter(sources).expr(expr)
+        Emitter(sources).in_utc(expr)
     except Unwritable:
         return False
     return True
@@ -54,6 +55,13 @@ class Emitter:
         self._written: set[tuple[Select, int]] = set()  # the columns that subqueries were written with
 
     def expr(self, expr: Expr) -> str:
+        sql = self.in_utc(expr)
+        if spread(expr):
+            raise Unwritable("a condition that rests on the session's time zone")
+        return sql
+
+    def in_utc(self, expr: Expr) -> str:
+        """For a caller that allows for the site's zone being another."""
         if expr in self.given:
             return self.given[expr]
         match expr:
@@ -75,18 +83,23 @@ class Emitter:
                 return f"{'exists ' * (use == 'exists')}({self._select(query, strict=use != 'exists')})"
             case Op("now"):
                 return self.now
+            case Op("any zone", (arg,)):
+                return self.in_utc(arg)
             case Op("not", (arg,)):
-                return f"(not {self.expr(arg)})"
+                return f"(not {self.in_utc(arg)})"
             case Op("cast", (arg,), name):
-                return f"cast({self.expr(arg)} as {name})"
+                return f"cast({self.in_utc(arg)} as {name})"
             case Op("call", args, name):
-                return f"{name}({', '.join(map(self.expr, args))})"
+                return f"{name}({', '.join(map(self.in_utc, args))})"
             case Op("list", args):
-                return ", ".join(map(self.expr, args))
+                return ", ".join(map(self.in_utc, args))
+            case Op("in", (value, Op("list", _, "array") as among)) if among not in self.given:
+                # An array's items settle their type among themselves. A list's take the value's.
+                return f"({self.in_utc(value)} = any(array[{self.in_utc(among)}]))"
             case Op("in", (value, among)):
-                return f"({self.expr(value)} in ({self.expr(among)}))"
+                return f"({self.in_utc(value)} in ({self.in_utc(among)}))"
             case Op(name, args) if name in _INFIX:
-                return f"({f' {name} '.join(map(self.expr, args))})"
+                return f"({f' {name} '.join(map(self.in_utc, args))})"
         raise Unwritable("a condition or a sort key that is not understood")
 
     def where(self, terms: Sequence[Expr]) -> str:

@@ -153,12 +153,7 @@ class Expressions:
             return Op("cast", (self.read(node, scope),), cast) if cast else self.read(node, scope)
 
         if isinstance(node, exp.Array) and node.expressions and not _rows(node):
-            # In an array a bare string is text, where in a list it takes the column's type.
-            items = [item(child) for child in node.expressions]
-            typed = [
-                Op("cast", (i,), "text") if isinstance(i, Const) and i.kind == "string" else i for i in items
-            ]
-            return Op("list", tuple(typed))
+            return Op("list", tuple(map(item, node.expressions)), "array")
         return Op("elements", (item(node),))
 
     def _type(self, node: exp.Expr) -> str | None:

@@ -8,6 +8,7 @@ from unstale.rules.clock import at_any_time
 from unstale.rules.emit import is_writable
 from unstale.rules.rule import Test
 from unstale.rules.tree import Const, Expr, Op, Param, Ref, Source, is_plain, kind_of, origin, replace, walk
+from unstale.rules.zones import spread
 from unstale.tags import Kind, Part
 
 # The casts that leave a parameter of each kind as it is.
@@ -26,6 +27,13 @@ class Key:
     value: Expr  # the row's side of the comparison: the column, or lower() or a cast of it
     given: Expr  # the parameter's side
     part: Part
+
+    @property
+    def names_a_list(self) -> bool:
+        """Whether the rows that equal one row's value are all rows that the parameter matches too."""
+        # Against text, citext is compared as text: `tag = lower(:tag)` tells capitals apart.
+        as_text = self.value is self.ref and self.ref.column.base == "citext"
+        return self.part.kind != "prefix" and not (as_text and not isinstance(self.given, Param))
 
 
 @dataclass(frozen=True)
@@ -49,7 +57,7 @@ def keys(source: Source) -> Iterator[Key]:
 
 def links(source: Source) -> Iterator[Link]:
     for fact in source.facts:
-        if isinstance(fact, Op) and fact.name == "=":
+        if isinstance(fact, Op) and fact.name == "=" and not spread(fact):
             for near, far in (fact.args, fact.args[::-1]):
                 term = replace(fact, origin)
                 mine, theirs = _strict_column(near), _strict_column(replace(far, origin))
@@ -59,8 +67,8 @@ def links(source: Source) -> Iterator[Link]:
 
 def filters(source: Source) -> list[Expr]:
     """The facts that one row decides."""
-    loosened = (at_any_time(fact) for fact in source.facts if is_writable(fact, source))
-    return [term for term in loosened if term and columns(term)]
+    loosened = (at_any_time(fact) for fact in source.facts if is_writable(fact, source, zoned=True))
+    return [term for term in loosened if term and columns(term) and not spread(term)]
 
 
 def inherit(key: Key, link: Link) -> Key | None:

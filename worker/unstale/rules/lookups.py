@@ -27,7 +27,7 @@ Outcome = list[Values] | str  # the rows, or why there are none: "timeout", "err
 _SETTINGS = (
     "set local statement_timeout = {}; set local lock_timeout = 100;"
     "set local row_security = off; set local jit = off; set local datestyle = 'ISO';"
-    "set local intervalstyle = 'postgres'; set local extra_float_digits = 1"
+    "set local intervalstyle = 'postgres'; set local extra_float_digits = 1; set local timezone = 'UTC'"
 )
 _END = "rollback to savepoint lookup; release savepoint lookup"
 

@@ -3,13 +3,14 @@
 from collections.abc import Iterator, Sequence
 
 from unstale.rules import facts
-from unstale.rules.clock import is_zoned
+from unstale.rules.clock import has_clock, zone_spread
 from unstale.rules.emit import is_writable
 from unstale.rules.facts import Key
 from unstale.rules.forest import Branch
 from unstale.rules.rule import Notes
 from unstale.rules.tree import Expr, Out, Param, Ref, Source, Sub, walk
 from unstale.rules.window import Window
+from unstale.rules.zones import spread
 
 
 def explain(
@@ -26,6 +27,12 @@ def explain(
     queried = [step.source.relation for step in path[0 if source.clocks else 1 :]]
     reasons += [
         f"if row security on {t.short} applies to the worker's role" for t in queried if t.row_security
+    ]
+    reasons += [
+        f"{' and '.join(sorted(facts.columns(time)))} turns by the session's time zone, so rows within"
+        f" {hours:,} hours of their turn drop their pages every quarter hour. Name the zone with AT TIME ZONE"
+        for time, present in source.clocks
+        if (hours := zone_spread(time, present))
     ]
     times = [ref for time, _ in source.clocks for ref in _refs(time)]
     # Each is a search that the rule's SQL makes. An index on any one of its columns will do.
@@ -45,7 +52,6 @@ def explain(
         where=tuple(sorted({name for term in path[0].filters for name in facts.columns(term)})),
         top=window.rows if window and not window.steps else None,
         clock=tuple(sorted({ref.column.name for ref in times})),
-        zoned=any(is_zoned(*clock) for clock in source.clocks),
         widened=tuple(dict.fromkeys(reasons)),
         unindexed=tuple(dict.fromkeys(unindexed)),
     )
@@ -62,8 +68,10 @@ def _unused_facts(source: Source, keys: Sequence[Key]) -> Iterator[str]:
             yield from (
                 f"the test of {tested} against :{name} gives no tag" for name in params if name not in tagged
             )
-        elif not is_writable(fact, source):
+        elif not is_writable(fact, source, zoned=True):
             yield f"the test of {tested} is not understood, so it does not filter"
+        elif spread(fact) and not has_clock(fact):
+            yield f"the test of {tested} rests on the session's time zone, so it does not filter"
 
 
 def _refs(expr: Expr) -> list[Ref]:

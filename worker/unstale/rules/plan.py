@@ -130,7 +130,7 @@ class _Plan:
     def _try_window(self, window: Window, at: int) -> None:
         if at == 0 and not all([self._is_logged(key) for key in window.sort_keys]):  # noqa: C419
             return
-        above = {key.given for step in self.path[at:] for key in step.keys if key.part.kind != "prefix"}
+        above = {key.given for step in self.path[at:] for key in step.keys if key.names_a_list}
         values, rows = self._found([*(key.value for key in self.keys), *window.sort_keys])
         names = [f"k{n}" for n in range(len(self.keys))] + [f"s{n}" for n in range(len(window.sort_keys))]
         found = f"select distinct {', '.join(map('{} as {}'.format, values, names))} {rows}"

@@ -1,6 +1,7 @@
 """A rule: how a change to one table finds the pages that it matters to."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import NamedTuple
@@ -32,7 +33,6 @@ class Notes:
     where: tuple[str, ...] = ()  # the columns that filter
     top: int | None = None
     clock: tuple[str, ...] = ()  # the columns that are compared with the present
-    zoned: bool = False  # whether that comparison rests on the session's time zone
     widened: tuple[str, ...] = ()  # why it drops more pages than it might
     unindexed: tuple[tuple[str, str], ...] = ()  # each a table, and a column that its SQL searches by
 
@@ -88,3 +88,11 @@ class Query:
     relations: frozenset[str]  # every table, view and materialized view that it rests on
     definitions: str  # the views, policies and functions that it was compiled from
     reads: Mapping[str, frozenset[str] | None] = field(hash=False)  # by table. None is every column
+
+    def mentions(self, names: Iterable[str]) -> bool:
+        """Whether it, or a definition that it rests on, may hold one of these names."""
+        text = f"{self.sql}\n{self.definitions}".replace('""', '"').lower()
+        return any(
+            name in text and re.search(rf"(?<![a-z_]){re.escape(name)}", text)
+            for name in map(str.lower, names)
+        )

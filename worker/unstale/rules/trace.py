@@ -30,7 +30,7 @@ _STEADY = re.compile(
     r"to_(char|date|number|timestamp|jsonb?|tsvector)|\w*to_tsquery|ts_headline|jsonb?_\w+|(array|row)_to_\w+"
     r"|date(_trunc|_part|_add|_subtract)?|extract|time(tz|stamp|stamptz|zone)?|make_timestamptz|overlaps"
     r"|generate_series|concat(_ws)?|format|quote_(literal|nullable)|length|convert(_from|_to)?|numeric|money"
-    r"|enum_(first|last|range)|text|xml|xml_is_well_formed|pg_typeof|unaccent"
+    r"|text|xml|xml_is_well_formed|pg_typeof|unaccent"
     r"|age|system|bernoulli"  # these three are judged by how they are used
 )
 # The operators that a keyword applies.
@@ -124,7 +124,7 @@ class Trace:
             return
         if not self._first_visit(function, inside, anywhere):
             return
-        self.definitions.add(f"{function.schema}.{name}: {function.body}")
+        self.definitions.add(f"{function.schema}.{name} {function.version}: {function.body}")
         compiled = function.language in ("c", "internal")
         # An extension's label is believed. A user's is not: IMMUTABLE is often there to please an index.
         if (compiled or function.extension) and (function.volatility == "i" or _STEADY.fullmatch(name)):

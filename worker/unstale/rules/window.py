@@ -5,11 +5,12 @@ there all along, and they filled the list all along. So the bound is one more fi
 owns the sort keys and for every lookup that passes through it.
 """
 
+import dataclasses
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unstale.rules.clock import has_clock
+from unstale.rules.clock import has_clock, in_any_zone
 from unstale.rules.emit import Emitter, Unwritable, is_writable
 from unstale.rules.facts import Key
 from unstale.rules.survey import Survey
@@ -51,7 +52,7 @@ def window_sql(window: Window, found: str, keys: Sequence[Key], bound: Sequence[
 
     `bound` are the keys that say which list a row is in.
     """
-    select = window.select
+    select = dataclasses.replace(window.select, where=list(map(in_any_zone, window.select.where)))
     names = [f"k{n}" for n in range(len(keys))]
     listed = {key.given: name for name, key in zip(names, keys, strict=True) if key in bound}
     emitter = Emitter()
@@ -88,7 +89,7 @@ def _window(select: Select, inside: Sequence[Source]) -> tuple[Source, Window]:
     if len(owners) != 1 or (source := owners.pop()) not in inside:
         raise Unwritable("sort keys that are not all from one table outside any outer join")
     if not all(is_writable(key, source) and not has_clock(key) for key in sort_keys):
-        raise Unwritable("a sort key that is not understood")
+        raise Unwritable("a sort key that is not understood, or rests on the session's time zone")
     limit = _polynomial(select.limit)
     depth = _add(limit, _polynomial(select.offset) if select.offset else {})
     rows = depth.get((), 0)
