@@ -92,6 +92,34 @@ def test_views_and_materialized_views_follow_their_definitions_and_refreshes(dep
     assert "renamed" in site.get("/v").text
 
 
+def test_a_replaced_function_drops_its_own_pages_and_is_followed_to_its_new_tables(deploy):
+    define = "create or replace function heading() returns text language sql as 'select {}';"
+    site = deploy(
+        SCHEMA + define.format("min(motto) from settings") + "create view v as select heading()",
+        """routes."/f".reads = ["select HEADING()"]
+           routes."/v".reads = ["v"]
+           routes."/a".reads = ["authors"]""",
+    )
+    pages = ["/f", "/v", "/a"]
+    site.warm(*pages)
+    site.write("create function head() returns int language sql as 'select 1'")
+    site.install()
+    site.sync()
+    assert site.cached(*pages) == pages
+    for sql in (define.format("min(name) from authors"), "alter function heading strict"):
+        site.write(sql)
+        assert site.cached(*pages) == ["/a"]
+        site.warm(*pages)
+    site.write("update authors set name = 'renamed'")
+    assert "renamed" in site.get("/v").text
+
+
+def test_a_new_table_earlier_on_the_search_path_drops_the_pages_of_the_one_that_it_hides(blog):
+    site = blog()
+    site.write("create schema authorization current_user; create table settings as select 'new' as motto")
+    assert site.cached(*PAGES) == [A, B, LIST]
+
+
 def test_every_way_into_a_partition_refreshes(deploy):
     site = deploy(
         """create table items (id int, region text, name text) partition by list (region);

@@ -39,6 +39,17 @@ def test_what_fires_no_row_trigger_drops_the_pages(site, ddl):
     assert site.outcome("/one") == ("stored" if "truncate" in ddl else "untracked-sql")
 
 
+def test_a_replaced_function_drops_only_the_pages_that_called_it(site):
+    define = "create or replace function shout(text) returns text language sql as 'select {}($1)'"
+    site.write(define.format("upper"))
+    site.view = lambda slug: site.execute(
+        f"select {'shout(title)' if slug == 'one' else 'id'} from posts where slug = %s", [slug]
+    )
+    site.warm("/one", "/two")
+    site.write(define.format("lower"))
+    assert site.cached("/one", "/two") == ["/two"]
+
+
 def test_a_shape_from_redis_is_never_run(site):
     site.execute(
         "create sequence calls; create function bump() returns int stable language sql"

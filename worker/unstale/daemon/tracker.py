@@ -1,7 +1,7 @@
 """Keeps the rules and the plans in step with the map, the shapes, the catalog and the triggers."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import psycopg
@@ -10,6 +10,7 @@ from msgspec import structs
 from unstale import capture
 from unstale.capture import Connection, Installed
 from unstale.capture.connection import read
+from unstale.catalog import code_fingerprint
 from unstale.config import Map, Route
 from unstale.daemon.shapes import Backlog, Failure
 from unstale.errors import MapError
@@ -40,6 +41,9 @@ class Tracked:
     def relations(self) -> set[str]:
         return {name for query in self.queries for name in query.relations}
 
+    def mentions(self, names: Set[str]) -> bool:
+        return bool(names) and any(query.mentions(names) for query in self.queries)
+
 
 class Tracker:
     def __init__(self, config: Map) -> None:
@@ -50,6 +54,7 @@ class Tracker:
         self.backlog = Backlog(config)
         self.rules = RuleSet(())
         self._source: Source | None = None
+        self._code: frozenset[tuple[str, str]] = frozenset()
         self._asked: set[str] = set()  # the shapes that a shard may lack, and a reader wants
         self._relations: set[str] = set()
         self._retry_at = self._age_at = 0.0
@@ -110,8 +115,12 @@ class Tracker:
         records = any(route.record for route in self.config.routes)
         source = read_view(read(conn, PROBE)[0]).source if records else None
         elsewhere = source != self._source
-        outdated = tuple(route for route in self.config.routes if elsewhere or self._outdated(route, moved))
-        if not (outdated or moved or self.backlog):
+        code = code_fingerprint(conn)
+        redefined = {name for name, _ in code ^ self._code}
+        outdated = tuple(
+            route for route in self.config.routes if elsewhere or self._outdated(route, moved, redefined)
+        )
+        if not (outdated or moved or redefined or self.backlog):
             return bool(self._asked)
 
         catalog = Catalog(conn, LOCK_TIMEOUT_MS)
@@ -124,18 +133,18 @@ class Tracker:
             # Nothing is kept until here, so a refresh that fails is done again whole.
             installed = capture.inspect(conn, self.config.name, installed.seen.keys() | relations)
         self._relations.update(*(query.relations for query in queries))
-        before, self.installed, self._source = self.installed, installed, source
+        before, self.installed, self._source, self._code = self.installed, installed, source, code
         if outdated:
             self._retry_at = time.monotonic() + RETRY_SECONDS
 
         plans = self.plans
         for route, found in routes.items():
             self.routes[route] = track(found, (route.tag,), installed, source if route.record else None)
-        if moved or elsewhere:
+        if moved or elsewhere or redefined:
             self.shapes = {
                 id: tracked
                 for id, tracked in self.shapes.items()
-                if not (elsewhere or tracked.plan.refusal)
+                if not (elsewhere or tracked.plan.refusal or tracked.mentions(redefined))
                 and not installed.differs(before, tracked.relations)
             }
         for shape, compiled in shapes.items():
@@ -165,9 +174,9 @@ class Tracker:
             catalog, routes[half:], captured
         )
 
-    def _outdated(self, route: Route, moved: Installed | None) -> bool:
+    def _outdated(self, route: Route, moved: Installed | None, redefined: Set[str]) -> bool:
         tracked = self.routes.get(route)
-        if not tracked:
+        if not tracked or tracked.mentions(redefined):
             return True
         if tracked.plan.refusal and not tracked.queries:
             # It did not compile, so there is no telling which relation it waits for.
@@ -196,10 +205,11 @@ def track(
 
 
 def _track_shape(shape: Shape, query: Query | Failure, installed: Installed, ignore: Ignore) -> Tracked:
+    reads: dict[str, tuple[str, ...] | None] = {}
     if isinstance(query, Failure):
-        return Tracked((), Plan(shape=shape, refusal=query.message, passing=query.passing))
+        reads.update(dict.fromkeys(query.tables, ()))
+        return Tracked((), Plan(shape=shape, reads=reads, refusal=query.message, passing=query.passing))
     if shape.check:
-        reads: dict[str, tuple[str, ...] | None] = {}
         for table, named in query.reads.items():
             relation = installed.seen[table].relation
             columns = frozenset(relation.columns if named is None and relation else named or ())
