@@ -37,11 +37,31 @@ def test_only_what_a_statement_reads_counts(record):
     ):
         site.view = lambda _, sql=sql: site.execute(sql)
         assert site.get(f"/{number}").headers["cache-status"].endswith("stored"), sql
-    for number, sql in enumerate(("select *, now() from posts", "select title from tenant.posts")):
+    for number, sql in enumerate(
+        (
+            "select *, now() from posts",
+            "select title from tenant.posts",
+            'select name from public."authors" order by name using <',
+            "select extract(year from now()) from posts join authors tablesample system (9) on true",
+        )
+    ):
         site.view = lambda _, sql=sql: site.execute(sql)
         site.get(f"/first{number}")
         site.sync()
         assert site.outcome(f"/forgets{number}") == "forgotten", sql
+
+
+def test_a_page_whose_check_met_a_lock_is_kept_only_briefly(record, conn):
+    site = record(map_text=MAP, schema="create view names as select name from authors")
+
+    def view(_):
+        conn.execute("table names")
+        conn.execute("begin; lock table names")
+
+    site.view = view
+    assert site.outcome("/one") == "stored"
+    conn.execute("rollback")
+    assert site.seconds_left("/one") <= 30
 
 
 def test_a_page_that_could_not_be_checked_is_kept_only_briefly(record):
