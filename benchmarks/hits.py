@@ -48,8 +48,8 @@ _SCOPE = {
 }
 
 
-def get(app, path="/posts/1"):
-    return b"".join(app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path}, lambda *_: None))
+def get(app, path="/posts/1", **environ):
+    return b"".join(app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path, **environ}, lambda *_: None))
 
 
 def middleware(lab):

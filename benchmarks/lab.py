@@ -88,12 +88,20 @@ class Lab(ExitStack):
 
     @contextmanager
     def pgbench(self, url, script, seconds, *options):
-        """Runs 32 clients. Yields a function that waits for the end, and gives transactions per second."""
+        """Runs 32 clients. Yields a function that waits for the end, and gives each second's rate."""
         path = self.folder / "script.sql"
         path.write_text(script)
         command = [self.postgres.programs / "pgbench", "-n", "-Mprepared", "-c32", f"-T{seconds}", "-f", path]
-        with subprocess.Popen([*command, *options, url], stdout=subprocess.PIPE, text=True) as process:
-            yield lambda: float(re.search(r"tps = ([\d.]+)", process.communicate()[0])[1])
+
+        def finish():
+            report = process.communicate()[0]
+            assert not process.returncode, report
+            return [float(rate) for rate in re.findall(r"([\d.]+) tps", report)]
+
+        with subprocess.Popen(
+            [*command, "-P1", *options, url], stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        ) as process:
+            yield finish
 
     def describe(self):
         model = re.search(r"Model name: *(.*)", output("lscpu"))

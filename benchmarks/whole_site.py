@@ -56,15 +56,11 @@ def mixed(lab):
 
     def responses(target):
         # Ours first, so that the others' work gives the worker no head start.
-        yield (
-            "unstale",
-            get(lambda environ, start: app(environ | {"HTTP_ACCEPT_ENCODING": ""}, start), target),
-        )
+        yield "unstale", get(app, target, HTTP_ACCEPT_ENCODING="identity")
         yield cached("60 s TTL", timed, target, target, 60)
         yield cached("flush on write", flushed, target, target)
-        yield cached(
-            "key on read", keyed, select(target, LIST_STAMPS if target == "/" else POST_STAMPS), target
-        )
+        stamps = select(target, LIST_STAMPS if target == "/" else POST_STAMPS)
+        yield cached("key on read", keyed, stamps, target)
 
     random, targets = Random(0), ["/", *post_pages(range(1, POSTS + 1))]
     popularity = list(accumulate(1 / rank for rank in range(1, len(targets) + 1)))

@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from statistics import mean
 
 import psycopg
 
@@ -24,15 +25,16 @@ def update_script(posts, assignment=RETITLE):
     return f"\\set id random(1, {posts})\nupdate posts set {assignment} where id = :id;"
 
 
-def write_rate(lab, contender, script, seconds=3):
-    with contender.running(), lab.pgbench(contender.url, script, lab.size(seconds)) as finish:
-        return finish()
+def write_rate(lab, contender, script):
+    """Without the first second, in which sessions connect and compile their triggers."""
+    with contender.running(), lab.pgbench(contender.url, script, 3) as finish:
+        return mean(finish()[1:])
 
 
 def one_row(lab):
     contenders = CONTENDERS | {"unstale, with lookups": partial(Unstale, map_text=BLOG)}
     script = update_script(lab.size(POSTS))
-    samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script, 2))
+    samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script))
     yield (
         Table("One-row writes a second, 32 clients", samples)
         .ratio("unstale", "plain NOTIFY", least=1.7)
@@ -45,7 +47,7 @@ def one_row(lab):
 def unwatched(lab):
     contenders = {name: CONTENDERS[name] for name in ("unstale", "no trigger", "plain NOTIFY")}
     script = update_script(lab.size(POSTS), "views = views + 1")
-    samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script, 2))
+    samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script))
     yield (
         Table("Updates a second of a column that no page reads", samples)
         .ratio("unstale", "no trigger", least=0.9)
