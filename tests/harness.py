@@ -38,7 +38,7 @@ def patient(redis_url):
 
 
 class Site:
-    """Its pages are the results of the map's own queries. A page with a path parameter and no row is a 404."""
+    """Its pages are the results of the map's own queries. A path parameter that finds no row is a 404."""
 
     def __init__(self, folder, database_url, redis_url):
         self.path = folder / "unstale.toml"
@@ -110,7 +110,7 @@ class Site:
         """Runs `unstale ...` to its end."""
         return subprocess.run(
             [sys.executable, "-m", "unstale", *arguments],
-            env=self._environment(env),
+            env=self.environment(**env),
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,
@@ -125,7 +125,7 @@ class Site:
         command = [sys.executable, "-m", "unstale", "run", "--listen", f"127.0.0.1:{port}", *arguments]
         with (
             log.open("w") as output,
-            subprocess.Popen(command, env=self._environment(env), stderr=output) as process,
+            subprocess.Popen(command, env=self.environment(**env), stderr=output) as process,
         ):
 
             def ready():
@@ -142,7 +142,7 @@ class Site:
             finally:
                 process.kill()
 
-    def _environment(self, env):
+    def environment(self, **env):
         ours = {
             "DATABASE_URL": self.database_url,
             "REDIS_URL": self.redis_url,

@@ -60,7 +60,7 @@ class Recorded(Site):
 
     def ask(self, *command):
         """In this process: a new one may take longer to start than a refusal is remembered."""
-        return json.loads(CliRunner().invoke(main, [*command, "--json"], env=self._environment({})).stdout)
+        return json.loads(CliRunner().invoke(main, [*command, "--json"], env=self.environment()).stdout)
 
     def explain(self, target):
         return self.ask("explain", f"http://{HOST}{target}")

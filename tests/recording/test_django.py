@@ -14,7 +14,7 @@ from tests.recording.conftest import MAP
 def test_cursors_and_caches(record, setup):
     site = record(map_text=MAP + 'record.recompute = ["listed:"]')
     command = [sys.executable, Path(__file__).with_name("django_site.py"), *setup]
-    env = site._environment({"REDIS_URL": patient(site.redis_url)})
+    env = site.environment(REDIS_URL=patient(site.redis_url))
     with subprocess.Popen(
         command, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as django:
