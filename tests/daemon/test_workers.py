@@ -1,7 +1,9 @@
 """The daemon as a process, several at once, and changes of the map."""
 
 import json
+import re
 import signal
+from pathlib import Path
 
 import httpx
 import psycopg
@@ -159,3 +161,21 @@ def test_a_reader_with_another_map_than_the_workers_stores_only_what_they_agree_
     assert [site.hit(target) for target in (A, A, LIST)] == [False, False, True]
     status = site.command("status")
     assert (status.returncode, "/posts/{slug}: not cached" in status.stdout) == (1, True)
+
+
+def test_a_worker_with_the_documented_privileges_does_its_whole_job(deploy):
+    byline = "select a.name from posts p join authors a on a.id = p.author_id where p.slug = :slug"
+    site = deploy(SCHEMA, f'routes."/by/{{slug}}".reads = ["{byline}"]', worker=False)
+    manual = (Path(__file__).parents[2] / "docs/install.md").read_text("utf-8")
+    grants = re.findall(r"^grant .* to unstale_worker;$", manual, re.MULTILINE)
+    site.execute("create role unstale_worker login;" + "".join(grants))
+    site.start_worker(site.database_url.replace("postgres@", "unstale_worker@"))
+    site.write("update posts set author_id = null where slug = 'b'")
+    site.warm("/by/a", "/by/b")
+    site.write("update authors set name = 'renamed'")
+    assert site.cached("/by/a", "/by/b") == ["/by/b"]
+    assert [site.metric("reconnects_total", task=task) for task in ("cycle", "backlog", "vacuum")] == [
+        0,
+        0,
+        0,
+    ]
