@@ -40,7 +40,7 @@ def test_a_page_rendered_from_a_lagging_replica_is_not_kept(replicated):
     site.write("delete from posts where slug = 'a'")
     assert "Post A" in site.get(A).text
     assert not site.cached(A)
-    site.warm(B)  # the lag costs only the pages that changed
+    eventually(lambda: site.hit(B))  # the lag costs only the pages that changed
 
     site.stop_worker()
     site.start_worker()
@@ -68,9 +68,8 @@ def test_a_page_from_a_replica_that_restarted_at_an_earlier_point_is_not_kept(re
     replica.stop(signal.SIGQUIT)
     replica.start()
     assert "Post A" in site.get(A).text
-    assert site.cached(A)
-    site.start_worker()
     assert not site.cached(A)
+    site.start_worker()
     site.get(A)
     assert not site.cached(A)
 
@@ -95,7 +94,7 @@ def test_a_replica_that_is_ahead_in_an_abandoned_history_has_not_caught_up(repli
 
 def test_while_a_replica_is_down_pages_are_served_and_dropped_but_not_stored(replicated):
     site, primary, replica = replicated
-    site.warm(B)
+    eventually(lambda: site.hit(B))
     replica.stop()
     site.render_url = primary.url()
     site.write(RETITLE_A)

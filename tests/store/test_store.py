@@ -51,8 +51,8 @@ class Cache:
     def invalidate(self, *tags):
         return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
 
-    def see_replicas(self, runs="first run", seconds_ago=0):
-        """They have replayed everything."""
+    def see_replicas(self, runs="first run", seconds_ago=-600):
+        """They have replayed everything. By default the look also counts for the renders to come."""
         looked = self.session.now() - seconds_ago * 1_000_000
         self.run(self.session.replayed(looked, self.run(self.session.stamp()), runs))
 
@@ -249,15 +249,15 @@ def test_a_page_is_not_stored_until_the_replicas_have_its_last_change(cache):
     cache.put(post(1), ONE)
 
 
-def test_the_cache_is_confirmed_only_as_far_as_the_last_look_at_the_replicas(cache):
+def test_a_page_is_stored_only_once_the_replicas_were_seen_after_its_render(cache):
     cache.open(cache.session.position, replicas=True)
-    cache.see_replicas(seconds_ago=31)
-    cache.put(post(1))
-    cache.session.confirm(cache.session.now(), 30)
-    assert not cache.has(post(1))
+    cache.see_replicas(seconds_ago=0)
+    assert not cache.store(cache.lease(post(1)))
+    lease = cache.lease(post(1))
+    cache.run(cache.session.replayed(cache.session.now() + 10**9, b"0", ""))  # one cannot be reached
+    assert not cache.store(lease)
     cache.see_replicas()
-    cache.session.confirm(cache.session.now(), 30)
-    assert cache.has(post(1))
+    cache.put(post(1))
 
 
 def test_a_replica_that_is_new_or_has_restarted_is_a_flush(cache):

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
+from unstale.store.inbox import clock
 from unstale.store.keys import Address, Shard, plan_id
-from unstale.store.operation import SHARDS, Call, Operation
+from unstale.store.operation import SHARDS, Call, Operation, Pause
 from unstale.store.plans import Plan, decode_plan
 from unstale.store.scripts import HEADER, TOKEN_LENGTH, script
 from unstale.tags import Tag
 
 # How long waiters stay behind a renderer that has died. A living one renews.
 LOCK_SECONDS = 2.0
+LOOK_SECONDS = 1.0  # a worker that has not looked at the replicas for this long is not waited for
 _NEVER_RENDERED_AGAIN = 255
 
 
@@ -30,6 +32,7 @@ class Lease:
     holder: str
     tokens: bytes
     stamp: bytes
+    replicas: bool  # whether the render may read one
 
 
 class Denial(NamedTuple):
@@ -72,7 +75,7 @@ def lease(address: Address, *, exclusive: bool = True) -> Operation[Lease | Deni
     keys = (shard.pages + address.name, _lock(shard, address), shard.route_key(id))
     outcome, *rest = yield script("lease", shard, id, holder, int(LOCK_SECONDS * 1000), variants, keys=keys)
     if outcome == b"granted":
-        return Lease(address, shard, decode_plan(rest[0]), holder, *rest[1:])
+        return Lease(address, shard, decode_plan(rest[0]), holder, rest[1], rest[2], bool(rest[3]))
     if outcome == b"untracked":
         return Denial("untracked", decode_plan(rest[0]).refusal)
     return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "")
@@ -107,6 +110,9 @@ def store(
     worker's renders, this one included, since a visitor last read the page.
     """
     address, shard = lease.address, lease.shard
+    if lease.replicas and not (yield from _await_look(shard)):
+        yield from release(lease)
+        return False
     if address.route.on_change != "render":
         unread = _NEVER_RENDERED_AGAIN
     token, route_token = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
@@ -115,6 +121,17 @@ def store(
     arguments = (lease.holder, lease.stamp, address.name, value, int(ttl * 1000), len(plans))
     keys = (shard.pages + address.name, _lock(shard, address))
     return bool((yield script("store", shard, *arguments, *plans, address.tag, *tags, keys=keys)))
+
+
+def _await_look(shard: Shard) -> Operation[bool]:
+    """A replica can restart at an earlier point. Only a look after the render shows that none has."""
+    rendered = now = yield from clock(shard)
+    while (looked := int((yield Call(("HGET", shard.state, "looked"))) or 0)) < rendered:
+        if now - looked > LOOK_SECONDS * 1e6:
+            return False
+        yield Pause(0.01)
+        now = yield from clock(shard)
+    return True
 
 
 def _hold(lease: Lease, value: str, seconds: float) -> Call:

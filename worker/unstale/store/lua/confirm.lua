@@ -3,9 +3,7 @@ local session, counter, noted, milliseconds = unpack(ARGV)
 counter = advance(session, counter)
 if not counter then return nil end
 
-local token, looked = unpack(redis.call('HMGET', state, 'token', 'looked'))
--- Since the last look at them, a read replica may have gone back.
-noted = math.min(noted, looked or noted)
+local token = redis.call('HGET', state, 'token')
 if milliseconds == '' then
   redis.call('SET', live, token)
 else

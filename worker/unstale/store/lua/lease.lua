@@ -21,4 +21,4 @@ end
 if holder ~= '' then redis.call('SET', lock, holder, 'PX', milliseconds) end
 
 -- A render may read a replica, so it is only as new as what they have all replayed.
-return {'granted', plan, token .. route_token, replayed or stamp}
+return {'granted', plan, token .. route_token, replayed or stamp, replayed and 1 or 0}

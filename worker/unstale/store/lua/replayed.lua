@@ -4,8 +4,8 @@ local session, looked, stamp, runs = unpack(ARGV)
 local held = redis.call('HMGET', state, 'session', 'runs')
 if held[1] ~= session then return end
 
--- A replica can start again from an earlier point than it had reached, and pages may have been
--- rendered from that. Ending the session makes the worker flush.
+-- A replica can start again from an earlier point than it had reached, and renders under way may have
+-- read that. Ending the session makes the worker flush, which refuses them.
 if runs ~= '' and held[2] and held[2] ~= runs then
   redis.call('HDEL', state, 'session', 'opened_from', 'replayed')
   redis.call('DEL', live)

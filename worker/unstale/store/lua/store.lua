@@ -10,7 +10,9 @@ end
 
 if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
 if not intact() then return 0 end
-local token, floor = unpack(redis.call('HMGET', state, 'token', 'floor'))
+local token, floor, replayed = unpack(redis.call('HMGET', state, 'token', 'floor', 'replayed'))
+-- A replica has gone out of the worker's sight since the lease.
+if replayed and tonumber(replayed) < stamp then return 0 end
 if token ~= struct.unpack(HEADER, value) or tonumber(floor) > stamp or changed('') then return 0 end
 for i = FIRST_PLAN, FIRST_TAG - 1 do
   local since, active = unpack(redis.call('HMGET', state, 'since:' .. ARGV[i], 'token:' .. ARGV[i]))
