@@ -107,3 +107,10 @@ def test_a_crash_or_a_promotion_gives_a_new_identity_and_the_same_fingerprints()
     identities, canaries, installed = zip(*looks, strict=True)
     assert len(set(identities)) == len(set(canaries)) == 3
     assert installed[0] == installed[1] == installed[2]
+
+
+def test_a_deadline_counts_silence_and_not_work(db):
+    with capture.deadline(db, 2):
+        for _ in range(25):
+            db.execute("select pg_sleep(0.1)")
+    assert not db.closed

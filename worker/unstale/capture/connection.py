@@ -33,6 +33,18 @@ DEFAULTS: dict[str, str | int | None] = {
 SPILLED_PASSWORD = re.compile(r"\w+://(?:[^@/]*@)?+(?:[^?]*@|[^/?]*:[^/?\]]*[^\d/?\],][^/?\]:]*/.*@)")
 
 
+class TimedConnection(Connection):
+    """Notes when Postgres last answered, so that long work can be told from silence."""
+
+    answered = 0.0
+
+    def wait(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().wait(*args, **kwargs)
+        finally:
+            self.answered = time.monotonic()
+
+
 def connect(url: str) -> Connection:
     """Raises MapError for a malformed URL, and psycopg.OperationalError if the server cannot be had."""
     settings = None
@@ -43,7 +55,7 @@ def connect(url: str) -> Connection:
             "the database URL is malformed. It should look like postgresql://user:password@host:5432/site,"
             " with any @, /, % or space in the password percent-encoded"
         )
-    return psycopg.connect(make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
+    return TimedConnection.connect(make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
 
 
 def read(conn: Connection, statements: str) -> list[tuple[Any, ...]]:
@@ -64,18 +76,18 @@ class Watchdog:
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self.watched: dict[object, tuple[Connection, float]] = {}
+        self.watched: dict[object, tuple[Connection, float, float]] = {}
         self.thread: threading.Thread | None = None
 
     @contextmanager
     def deadline(self, conn: Connection, seconds: float) -> Iterator[None]:
-        """After `seconds` the connection is cut, and a call on it raises psycopg.OperationalError.
+        """After `seconds` with no answer the connection is cut, and its call raises OperationalError.
 
         Keepalives and statement_timeout are no help against a proxy that acknowledges and forwards nothing.
         """
         key = object()
         with self.lock:
-            self.watched[key] = conn, time.monotonic() + seconds
+            self.watched[key] = conn, time.monotonic(), seconds
             if not (self.thread and self.thread.is_alive()):
                 self.thread = threading.Thread(target=self.patrol, name="watchdog", daemon=True)
                 self.thread.start()
@@ -93,8 +105,8 @@ class Watchdog:
         while True:
             time.sleep(0.1)
             with self.lock:
-                for key, (conn, due) in list(self.watched.items()):
-                    if due < time.monotonic():
+                for key, (conn, began, seconds) in list(self.watched.items()):
+                    if max(began, getattr(conn, "answered", 0)) + seconds < time.monotonic():
                         del self.watched[key]
                         with (
                             suppress(OSError, psycopg.Error),

@@ -34,7 +34,7 @@ log = logging.getLogger("unstale")
 Observer = Callable[[Changes, list[str]], None]
 
 QUICK_SECONDS = 5  # for a statement that has no reason to be slow
-SLOW_SECONDS = 60  # for a step of many statements, which each have a time-out of their own
+SLOW_SECONDS = 12  # for one that may run until its statement_timeout
 TIDY_ROWS = 2_000
 FLUSH_CAUSES = {
     "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
