@@ -75,7 +75,8 @@ class Catalog:
         encoding = self.conn.info.encoding
         with self._savepoint():
             # The unnamed statement lasts only until the next one, so a pooler has nothing to lose.
-            result = self.conn.pgconn.prepare(b"", sql.encode(encoding))
+            with self.conn.lock:  # the worker's heartbeat shares the connection
+                result = self.conn.pgconn.prepare(b"", sql.encode(encoding))
             if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
                 raise psycopg.errors.error_from_result(result, encoding)
 
