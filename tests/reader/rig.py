@@ -13,6 +13,7 @@ from typing import NamedTuple
 import uvicorn
 from werkzeug.serving import make_server
 
+from tests.harness import HOST, patient
 from tests.waiting import eventually
 from unstale import asgi, wsgi
 from unstale.config import parse_map
@@ -24,7 +25,6 @@ from unstale.store.plans import Plan
 from unstale.store.session import Session
 from unstale.tags import Part, Recipe, tag
 
-HOST = "site.test"
 RULE = "bySlug"
 ROUTES = """
 routes."/" = { reads = [] }
@@ -34,10 +34,6 @@ routes."/themed/{slug}" = { reads = [], vary = ["X-Device", "X-Api-Key"], vary_c
 routes."/warm/{slug}" = { reads = [], on_change = "render", vary_cookies = ["theme"] }
 routes."/recorded/{slug}" = { record = true }
 """
-
-
-def patient(redis_url):
-    return f"{redis_url}?socket_timeout=10&socket_connect_timeout=10"
 
 
 class Seen(NamedTuple):

@@ -2,7 +2,8 @@ import asyncio
 
 import pytest
 
-from tests.reader.rig import page, patient
+from tests.harness import patient
+from tests.reader.rig import page
 from unstale.demo.servers import free_port
 from unstale.errors import MapError
 from unstale.fragments import Fragments

@@ -3,7 +3,8 @@
 import psycopg
 import pytest
 
-from tests.reader.rig import fetch, page, patient
+from tests.harness import patient
+from tests.reader.rig import fetch, page
 from tests.waiting import eventually
 from unstale.wsgi import CacheMiddleware
 

@@ -10,7 +10,8 @@ from urllib.parse import quote
 
 import pytest
 
-from tests.reader.rig import fetch, patient
+from tests.harness import patient
+from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
 

@@ -24,12 +24,16 @@ def looks_secret(name: str) -> bool:
     return bool(SECRET.search(words.lower()) or SECRET.search(name.lower()))
 
 
-def map_watches(conn: Connection, config: Map) -> dict[str, Watch]:
+def declared_watches(conn: Connection, config: Map) -> dict[str, Watch]:
     """Raises MapError with all that is wrong in the map's SQL."""
     compiled = compile_map(conn, config).values()
     if errors := [str(result) for result in compiled if isinstance(result, MapError)]:
         raise MapError("\n".join(errors))
-    declared = watches(query for result in compiled if not isinstance(result, MapError) for query in result)
+    return watches(query for result in compiled if not isinstance(result, MapError) for query in result)
+
+
+def map_watches(conn: Connection, config: Map) -> dict[str, Watch]:
+    declared = declared_watches(conn, config)
     if not any(route.record for route in config.routes):
         return declared
     return merge_watches(declared, record_watches(conn, config.record))

@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
+from unstale.daemon.difference import printable
+
 
 class TextFormatter(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
-        # A URL or a table's name must not start a line of its own, or steer the terminal.
-        message = "".join(c if c.isprintable() else repr(c)[1:-1] for c in record.message)
+        message = printable(record.message)
         return f"{self.formatTime(record, '%Y-%m-%d %H:%M:%S')} {record.levelname.lower():7} {message}"
 
 

@@ -53,4 +53,9 @@ def _lines(gone: list[str], new: list[str]) -> list[str]:
 
 def _excerpt(piece: str, start: int) -> str:
     text = "…" * bool(start) + piece[start : start + MAX_WIDTH] + "…" * (len(piece) > start + MAX_WIDTH)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text.strip() or text)
+    return printable(text.strip() or text)
+
+
+def printable(text: str) -> str:
+    """Users' text must not start a line of its own, or steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

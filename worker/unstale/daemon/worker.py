@@ -12,6 +12,7 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
+from unstale.capture.watches import declared_watches
 from unstale.config import Map, Route
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
@@ -23,8 +24,7 @@ from unstale.daemon.render import render_queue
 from unstale.daemon.replicas import follow_replicas
 from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
 from unstale.daemon.tracker import Tracker
-from unstale.errors import MapError, Problem
-from unstale.rules import compile_map
+from unstale.errors import Problem
 from unstale.store import inbox
 from unstale.store.link import Link
 
@@ -98,9 +98,7 @@ class Worker:
             with capture.deadline(conn, QUICK_SECONDS):
                 capture.require_schema(conn, self._config.name)
             if not self._set_up:
-                compiled = compile_map(conn, self._config).values()
-                if errors := dict.fromkeys(str(found) for found in compiled if isinstance(found, MapError)):
-                    raise MapError("\n".join(errors))
+                declared_watches(conn, self._config)  # raises if the map is wrong
         except (Problem, psycopg.Error) as error:
             if conn:
                 conn.close()
