@@ -10,7 +10,7 @@ from benchmarks.lab import fetch, wait_for
 from unstale.config import load_map
 from unstale.demo.servers import free_port
 from unstale.reader.page import make_page
-from unstale.reader.recording import declared
+from unstale.recording import declared
 from unstale.store import inbox, pages
 from unstale.store.keys import Address
 from unstale.store.link import Link

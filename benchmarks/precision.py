@@ -14,8 +14,10 @@ from random import Random
 from statistics import median
 
 from unstale import capture
+from unstale.compiler import compile_query, watches
 from unstale.demo.servers import Postgres
-from unstale.rules import Catalog, Change, RuleSet, compile_query, watches
+from unstale.postgres import Catalog
+from unstale.rules import Change, RuleSet
 from unstale.tags import ID_LENGTH, page_tags
 
 SCHEMA = """

@@ -17,7 +17,7 @@ from django.test.utils import CaptureQueriesContext
 from tests.harness import HOST
 from tests.recording.wagtail_site.trial import magazine
 from unstale.demo.servers import Postgres, Redis
-from unstale.reader.recording import Dependencies, Recording
+from unstale.recording import Dependencies, Recording
 from unstale.store import pages
 from unstale.store.keys import Address
 

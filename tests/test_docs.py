@@ -15,10 +15,10 @@ from tests.blog import MAP, SCHEMA
 from tests.harness import Site, patient
 from tests.waiting import eventually
 from unstale.cli import COMMANDS, main
+from unstale.compiler import compile_map
 from unstale.config import load, parse_map
 from unstale.demo.servers import free_port, postgres_folder
 from unstale.errors import MapError
-from unstale.rules import compile_map
 
 ROOT = Path(__file__).parents[1]
 PAGES = {str(path.relative_to(ROOT)): path.read_text("utf-8") for path in ROOT.glob("docs/*.md")}

@@ -4,8 +4,8 @@ import secrets
 import subprocess
 
 from unstale import capture
+from unstale.compiler.watch import Watch
 from unstale.demo.servers import postgres_folder
-from unstale.rules.change import Watch
 
 SCHEMA = "unstale"
 POSTS = "public.posts"

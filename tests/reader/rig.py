@@ -21,7 +21,7 @@ from unstale.proxy import Forwarder, Proxy
 from unstale.store.keys import plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Call
-from unstale.store.plans import Plan
+from unstale.store.plans import RoutePlan
 from unstale.store.session import Session
 from unstale.tags import Part, Recipe, tag
 
@@ -202,7 +202,7 @@ class Rig:
         self.link = Link(self.redis_url, "unstale", cooldown=0)
         self.session = Session(self.link, self.link.perform(SHARDS)[0], "db", None)
         self.restart()
-        plan = Plan(recipes=(Recipe(RULE, (Part("text", ("slug",)),)),))
+        plan = RoutePlan(recipes=(Recipe(RULE, (Part("text", ("slug",)),)),))
         list(self.session.publish({plan_id(route.id): plan for route in self.config.routes}))
         self.session.confirm(self.session.now(), 600)
 

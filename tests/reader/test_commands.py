@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from tests.reader.rig import HOST, page
 from unstale.cli import main, sitemap
-from unstale.reader.reasons import ADVICE
+from unstale.reasons import Reason
 from unstale.store.pages import Denial
 
 
@@ -61,7 +61,7 @@ def test_explain_shows_what_a_page_depends_on(deploy):
 
 
 def test_every_denial_has_its_advice():
-    assert set(get_args(get_type_hints(Denial)["reason"])) - {"unstorable"} <= ADVICE.keys()
+    assert set(get_args(get_type_hints(Denial)["reason"])) - {"unstorable"} <= set(Reason)
 
 
 def test_purge_drops_urls_routes_or_everything(make_rig):

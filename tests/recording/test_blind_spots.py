@@ -12,7 +12,7 @@ from psycopg.types.range import Range
 from sqlalchemy.orm import DeclarativeBase, Session
 
 from tests.topologies import standby_of
-from unstale.reader.recording.clock import is_from_clock
+from unstale.recording.clock import is_from_clock
 
 TITLES = "select title from posts"
 

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unstale.reader.recording.statements import read
+from unstale.recording.statements import read
 
 
 @pytest.mark.parametrize(

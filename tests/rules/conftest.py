@@ -3,7 +3,8 @@ from collections import defaultdict
 import pytest
 
 from unstale import capture
-from unstale.rules import RuleSet, compile_query, lookups, watches
+from unstale.compiler import compile_query, watches
+from unstale.rules import RuleSet, lookups
 from unstale.tags import ID_LENGTH, page_tags
 
 BLOG = """

@@ -7,7 +7,8 @@ from uuid import UUID
 import pytest
 
 from unstale import capture
-from unstale.rules import Change, RuleSet, compile_query, lookups
+from unstale.compiler import compile_query
+from unstale.rules import Change, RuleSet, lookups
 
 POST = "select p.title, a.name from posts p join authors a on a.id = p.author_id where p.slug = :slug"
 LATEST = """select p.title, a.name from posts p join authors a on a.id = p.author_id

@@ -19,7 +19,9 @@ from hypothesis import strategies as st
 
 from tests.rules import generate
 from unstale import capture
-from unstale.rules import Change, QueryError, RuleSet, Watch, compile_query, plan, survey, watches
+from unstale.compiler import Watch, builder, compile_query, relevance, watches
+from unstale.query import QueryError
+from unstale.rules import Change, RuleSet
 from unstale.tags import ID_LENGTH, page_tags
 
 CASES = int(os.environ.get("RULES_CASES", "200"))
@@ -144,9 +146,9 @@ def test_a_page_whose_result_differs_from_any_state_in_the_batch_is_dropped(lab)
 
 
 def push_where_onto_the_nullable_side(monkeypatch):
-    sides = survey.sides
+    sides = relevance.sides
     monkeypatch.setattr(
-        survey,
+        relevance,
         "sides",
         lambda kind, above, on: (above, [*above, *on]) if kind == "left" else sides(kind, above, on),
     )
@@ -154,7 +156,7 @@ def push_where_onto_the_nullable_side(monkeypatch):
 
 
 def look_up_both_ways(monkeypatch):
-    grow = plan.grow
+    grow = builder.grow
 
     def both_ways(sources, windowed):
         branches = grow(sources, windowed)
@@ -165,14 +167,14 @@ def look_up_both_ways(monkeypatch):
                 root.parent, root.via = replace(child, parent=None), via
         return branches
 
-    monkeypatch.setattr(plan, "grow", both_ways)
+    monkeypatch.setattr(builder, "grow", both_ways)
     return lambda sql: " join " in sql
 
 
 def count_ties_as_sorting_earlier(monkeypatch):
-    window_sql = plan.window_sql
+    window_sql = builder.window_sql
     monkeypatch.setattr(
-        plan, "window_sql", lambda *args: window_sql(*args).replace("changed desc", "changed")
+        builder, "window_sql", lambda *args: window_sql(*args).replace("changed desc", "changed")
     )
     return lambda sql: "order by" in sql
 

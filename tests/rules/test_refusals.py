@@ -7,10 +7,11 @@ import pytest
 
 from tests.rules import generate
 from unstale import capture
-from unstale.catalog import code_fingerprint
+from unstale.compiler import compile_map, compile_query
 from unstale.config import parse_map
-from unstale.rules import Catalog, QueryError, compile_map, compile_query
-from unstale.rules.tokens import tokenize
+from unstale.postgres import Catalog, code_fingerprint
+from unstale.query import QueryError
+from unstale.query.tokens import tokenize
 
 SCHEMA = """
 create foreign data wrapper elsewhere;

@@ -5,7 +5,10 @@ import sys
 
 import pytest
 
-from unstale.rules import Catalog, RuleSet, Watch, compile_query, resolve_ignore, watches
+from unstale.compiler import Watch, compile_query, watches
+from unstale.postgres import Catalog
+from unstale.query import resolve_ignore
+from unstale.rules import RuleSet
 from unstale.rules.change import Change
 
 SCHEMA = """
@@ -298,7 +301,7 @@ def test_queries_that_mean_the_same_share_their_rules(shared):
 def test_a_rule_has_the_same_id_in_every_process(shared):
     sql = "select * from live_posts where published_at < now() and id in (3, 1, 2) order by title limit 5"
     script = (
-        "import sys, psycopg; from unstale.rules import compile_query;"
+        "import sys, psycopg; from unstale.compiler import compile_query;"
         "print(*[rule.id for rule in compile_query(psycopg.connect(sys.argv[1]), sys.argv[2]).rules])"
     )
     printed = subprocess.check_output([sys.executable, "-c", script, shared.info.dsn, sql], text=True)

@@ -4,8 +4,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from unstale.rules import compile_query
-from unstale.rules.clock import SINCE
+from unstale.compiler import compile_query
+from unstale.compiler.clock import SINCE
 
 ZONES = ["UTC", "Pacific/Kiritimati", "Etc/GMT+12", "Asia/Kathmandu", "America/New_York"]
 # Summer time begins in New York on the 10th, and a month ends that is longer than the one before.

@@ -11,7 +11,7 @@ from unstale.store import inbox, pages, queue, survey
 from unstale.store.keys import Address, plan_id
 from unstale.store.link import AsyncLink, Link
 from unstale.store.operation import SHARDS, Unavailable
-from unstale.store.plans import Plan
+from unstale.store.plans import RefusedPlan, RoutePlan
 from unstale.store.purge import purge_address, purge_route
 from unstale.store.scripts import MAX_UNREAD, MAX_VARIANTS, PAGES_PER_CALL
 from unstale.store.session import Refused, Session, sweep
@@ -23,7 +23,7 @@ POSTS, WARM = parse_map(
     routes."/warm/{id}" = { reads = [], on_change = "render" }
     """
 ).routes
-PLANS = {plan_id(route.id): Plan(wide=(route.tag,)) for route in (POSTS, WARM)}
+PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
 ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
 
 
@@ -213,14 +213,14 @@ def test_an_evicted_route_token_costs_no_page(cache):
 def test_a_changed_plan_drops_its_own_pages_only(cache):
     cache.put(post(1))
     cache.put(post(2, route=WARM))
-    cache.publish(PLANS | {plan_id(POSTS.id): Plan(refusal="no trigger on posts")})
+    cache.publish(PLANS | {plan_id(POSTS.id): RefusedPlan(refusal="no trigger on posts")})
     assert cache.lease(post(1)) == ("untracked", "no trigger on posts")
     cache.publish(PLANS)
     assert (cache.has(post(1)), cache.has(post(2, route=WARM))) == (False, True)
 
 
 def test_a_worker_that_dies_while_retiring_a_plan_leaves_no_page_behind(cache):
-    shape = {"shape": Plan(wide=("ruleAA",))}
+    shape = {"shape": RoutePlan(wide=("ruleAA",))}
     cache.publish(PLANS | shape)
     for number in range(PAGES_PER_CALL + 1):
         cache.put(post(number), ONE, shapes=["shape"])
@@ -232,7 +232,7 @@ def test_a_worker_that_dies_while_retiring_a_plan_leaves_no_page_behind(cache):
 
 
 def test_a_plan_expires_only_after_its_pages(cache):
-    cache.publish(PLANS | {"used": Plan(), "unused": Plan()})
+    cache.publish(PLANS | {"used": RoutePlan(), "unused": RoutePlan()})
     cache.put(post(1), shapes=["used"])
     cache.session.expire(["used", "unused"], 0)
     assert cache.session.plans.keys() == {*PLANS, "used"}

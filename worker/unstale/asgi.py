@@ -9,11 +9,12 @@ from urllib.parse import unquote
 from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.links import LoopLinks
-from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status
+from unstale.reader.messages import Headers, Reply, Request, cache_status
 from unstale.reader.miss import Miss
 from unstale.reader.orders import ORDER_HEADER, Order, Report
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
+from unstale.reasons import Refusal
 from unstale.store.link import AsyncLink
 
 Scope = MutableMapping[str, Any]

@@ -15,10 +15,11 @@ from unstale.reader.flow import MapSource, Reader
 from unstale.reader.key import FRAGMENT_HOST, Variant, make_key
 from unstale.reader.leases import get_or_lease
 from unstale.reader.links import LoopLinks
-from unstale.reader.messages import Refusal
 from unstale.reader.page import decode_page
-from unstale.reader.render import Render, denied, rendering
+from unstale.reader.render import Render
 from unstale.reader.target import spell_url
+from unstale.reasons import Reason, Refusal
+from unstale.recording import is_recording
 from unstale.store import inbox
 from unstale.store.operation import Operation, Unavailable
 from unstale.store.pages import Denial, Page
@@ -72,11 +73,11 @@ class Fragments:
         reader = self._reader
         target = reader.target(spell_url(path))
         if isinstance(target, Refusal):
-            if target.reason == "no-route":
+            if target.reason == Reason.NO_ROUTE:
                 raise MapError(f"{reader.config.source}: no route matches the fragment {path!r}")
             metrics.requests(None, "bypass", target.reason).inc()
             return None
-        if rendering.get():
+        if is_recording():
             # The page around it could outlive a cached fragment that is about to be dropped, and
             # recording would not see the fragment's SQL.
             return None
@@ -88,7 +89,7 @@ class Fragments:
             metrics.requests(target.route, "bypass", "unavailable").inc()
             return None
         if isinstance(found, Denial):
-            metrics.requests(target.route, "bypass", denied(found).reason).inc()
+            metrics.requests(target.route, "bypass", found.refusal.reason).inc()
             return None
         if isinstance(found, Page):
             metrics.requests(target.route, "hit").inc()

@@ -12,10 +12,11 @@ from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
-from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status
+from unstale.reader.messages import Headers, Reply, Request, cache_status
 from unstale.reader.miss import Miss
 from unstale.reader.orders import ORDER_HEADER, Report
 from unstale.reader.target import spell_path
+from unstale.reasons import Refusal
 from unstale.store.link import Link
 
 # What servers put in an environ. The first kind is the same for all visitors, so a render keeps it.

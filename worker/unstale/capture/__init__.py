@@ -1,12 +1,12 @@
 """The Postgres side: migrations, triggers, the change log, its doorbell, and drift."""
 
-from unstale.capture.connection import Connection, connect, deadline
 from unstale.capture.doorbell import Doorbell
 from unstale.capture.installed import Installed, inspect
 from unstale.capture.installer import install, install_sql, uninstall, uninstall_sql
 from unstale.capture.log import Backlog, Batch, backlog, drain, tidy
 from unstale.capture.schema import identity, require_schema
 from unstale.capture.watches import map_watches, merge_watches, record_watches
+from unstale.postgres.connection import Connection, connect, deadline
 
 __all__ = [
     "Backlog",

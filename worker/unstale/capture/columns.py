@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from unstale.capture.connection import Connection, read
 from unstale.capture.templates import array, render
+from unstale.postgres.connection import Connection, read
 
 DATES = "set datestyle = 'ISO, YMD'"
 ZONE = "set timezone = 'UTC'"

@@ -12,8 +12,8 @@ import time
 from collections import deque
 from typing import Any, Literal, Self
 
-from unstale.capture.connection import Connection, connect, deadline, read
 from unstale.capture.templates import identifier, lock_key
+from unstale.postgres.connection import Connection, connect, deadline, read
 
 POLL = 0.025  # seconds between looks at the log when nothing will ring
 PAUSE = 0.005  # the same under steady writes, which gather into batches meanwhile

@@ -7,10 +7,10 @@ from functools import cached_property
 import msgspec
 
 from unstale.capture.columns import Relation, describe
-from unstale.capture.connection import Connection, read
 from unstale.capture.templates import array, identifier, render
 from unstale.capture.trigger import Trigger
-from unstale.rules.change import Watch
+from unstale.compiler.watch import Watch
+from unstale.postgres.connection import Connection, read
 
 
 @dataclass(frozen=True)

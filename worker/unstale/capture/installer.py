@@ -13,12 +13,12 @@ import psycopg
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random
 
 from unstale.capture.columns import describe
-from unstale.capture.connection import Connection
 from unstale.capture.schema import LATEST, MIGRATIONS, require_primary
 from unstale.capture.templates import array, dollar_quoted, identifier, literal, lock_key, render, template
 from unstale.capture.trigger import function_name, plan, watch_sql
+from unstale.compiler.watch import Watch
 from unstale.errors import Problem
-from unstale.rules.change import Watch
+from unstale.postgres.connection import Connection
 
 ATTEMPTS = 8
 BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)

@@ -2,9 +2,9 @@
 
 import psycopg
 
-from unstale.capture.connection import Connection, read
 from unstale.capture.templates import SQL, identifier, render
 from unstale.errors import Problem
+from unstale.postgres.connection import Connection, read
 
 MIGRATIONS = {
     int(name.partition("_")[0]): name.removesuffix(".sql")

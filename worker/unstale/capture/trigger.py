@@ -8,8 +8,8 @@ import msgspec
 
 from unstale.capture.columns import Comparison, Relation
 from unstale.capture.templates import dollar_quoted, identifier, literal, lock_key, render, short_hash
+from unstale.compiler.watch import Watch
 from unstale.errors import Problem
-from unstale.rules.change import Watch
 
 MAX_BYTES = 16_000  # of captured values in one change; beyond it, the whole table counts as changed
 BULK_ROWS = 60_000  # a transaction that writes more rows of a table logs it as a whole...

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from unstale.capture.columns import describe
-from unstale.capture.connection import Connection, read
 from unstale.capture.templates import template
+from unstale.compiler import Watch, compile_map, watches
 from unstale.config import Map, Record
 from unstale.errors import MapError
-from unstale.rules import Watch, compile_map, resolve_ignore, watches
+from unstale.postgres.connection import Connection, read
+from unstale.query import resolve_ignore
 
 # Names of tables and columns whose values recording never logs. A false match only costs precision.
 SECRET = re.compile(

@@ -10,10 +10,12 @@ from rich.text import Text
 
 from unstale import capture
 from unstale.cli.common import console, json_option, map_option, print_json
+from unstale.compiler import Query, Rule, compile_map
 from unstale.config import Map, Route, database_url
 from unstale.errors import MapError
-from unstale.rules import Catalog, Query, Rule, compile_map, resolve_ignore
-from unstale.rules.tokens import quote
+from unstale.postgres import Catalog
+from unstale.query import resolve_ignore
+from unstale.query.tokens import quote
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -43,7 +45,7 @@ class RouteReport:
 
 
 @dataclass
-class Report:
+class MapReport:
     routes: list[RouteReport] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -62,7 +64,7 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
         raise click.UsageError("give --json or --graph, not both")
     with capture.connect(database_url()) as conn:
         catalog = Catalog(conn)
-        report = Report()
+        report = MapReport()
         for route, found in compile_map(catalog, config).items():
             if isinstance(found, MapError):
                 report.errors += str(found).splitlines()
@@ -110,7 +112,7 @@ def show_route(report: RouteReport) -> None:
         console.print("  reads no table: its pages last until their ttl")
 
 
-def show(report: Report) -> None:
+def show(report: MapReport) -> None:
     for route in report.routes:
         show_route(route)
         console.print()

@@ -14,19 +14,18 @@ from rich.text import Text
 from unstale import capture
 from unstale.cli.check import RouteReport, route_report, show_route
 from unstale.cli.common import console, json_option, map_option, print_json
-from unstale.cli.urls import meaning, read_url
+from unstale.cli.urls import read_url
+from unstale.compiler import compile_map
 from unstale.config import Map, Route, database_url, redis_url
 from unstale.daemon.origin import Origin
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reader.flow import Reader
 from unstale.reader.key import Key, make_key, stored_key
-from unstale.reader.messages import Refusal, Request
+from unstale.reader.messages import Request
 from unstale.reader.page import decode_page
-from unstale.reader.reasons import ADVICE
-from unstale.reader.render import denied
 from unstale.reader.target import Target
-from unstale.rules import compile_map
+from unstale.reasons import Reason, Refusal
 from unstale.store import pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
@@ -84,16 +83,16 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
             refusal = _obstacle(reader, link, request, probe=not found.copies)
             doubt = link.run(read_doubt(Address(target.route, "", target.text)))
         if doubt and not refusal:
-            found.short_lived, found.meaning = doubt[0], meaning(Refusal(*doubt))
-            found.advice = ADVICE.get(doubt[0], ("", ""))[1] or None
+            found.short_lived, found.meaning = doubt.reason, str(doubt)
+            found.advice = doubt.reason.advice or None
         found.cached = bool(found.copies) and not refusal
         try:
             found.depends_on = _tracking(config, target.route)
         except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
             found.depends_on_error = describe(error)
     if refusal:
-        found.reason, found.meaning = refusal.reason, meaning(refusal)
-        found.advice = ADVICE.get(refusal.reason, ("", ""))[1] or None
+        found.reason, found.meaning = refusal.reason, str(refusal)
+        found.advice = refusal.reason.advice or None
     if as_json:
         print_json(found)
     else:
@@ -128,14 +127,14 @@ def _obstacle(reader: Reader, link: Link, request: Request, *, probe: bool) -> R
         return None
     lease = link.run(pages.lease(key.address, exclusive=False))  # which holds nothing
     if isinstance(lease, pages.Denial):
-        return None if lease.reason == "stored" else denied(lease)
+        return None if lease.reason == "stored" else lease.refusal
     return asyncio.run(_probe(reader.config, key)) if reader.config.origin else None
 
 
 async def _probe(config: Map, key: Key) -> Refusal | None:
     async with Origin(config, redis_url()) as origin:
         refusal = (await origin.fresh(key)).refusal
-        if refusal and refusal.reason == "no-middleware":
+        if refusal and refusal.reason == Reason.NO_MIDDLEWARE:
             as_proxy = make_key(
                 key.target, key.address.host, msgspec.structs.replace(key.variant, proxied=True)
             )

@@ -5,10 +5,10 @@ from contextlib import closing
 import click
 
 from unstale.cli.common import console, find_route, map_option
-from unstale.cli.urls import meaning, read_url
+from unstale.cli.urls import read_url
 from unstale.config import Map, redis_url
-from unstale.reader.messages import Refusal
 from unstale.reader.target import parse_target
+from unstale.reasons import Refusal
 from unstale.store.keys import Address
 from unstale.store.link import Link
 from unstale.store.purge import purge_address, purge_route
@@ -38,5 +38,5 @@ def _address(config: Map, url: str) -> Address:
     request = read_url(config, url)
     target = parse_target(config, request.target)
     if isinstance(target, Refusal):
-        raise click.UsageError(f"{request.target} is never cached. {meaning(target)}")
+        raise click.UsageError(f"{request.target} is never cached. {target}")
     return Address(target.route, request.headers.get("host", ""), target.text)

@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 import click
 
 from unstale.config import Map
-from unstale.reader.messages import Refusal, Request
-from unstale.reader.reasons import ADVICE
+from unstale.reader.messages import Request
 from unstale.reader.target import spell_url
 from unstale.reader.visitor import locate
+from unstale.reasons import Refusal
 
 
 def read_url(config: Map, text: str) -> Request:
@@ -27,8 +27,3 @@ def read_url(config: Map, text: str) -> Request:
             f"{text!r} is neither a path such as /blog nor a URL such as https://example.com/blog"
         )
     return Request("GET", site[0], target, {"host": site[1]})
-
-
-def meaning(refusal: Refusal) -> str:
-    text = ADVICE.get(refusal.reason, (refusal.reason, ""))[0]
-    return f"{text} ({refusal.detail})" if refusal.detail else text

@@ -13,13 +13,13 @@ from yarl import URL
 
 from unstale.cli.common import console, map_option
 from unstale.cli.sitemap import MAX_URLS, read_list, read_sitemap
-from unstale.cli.urls import meaning, read_url
+from unstale.cli.urls import read_url
 from unstale.config import Map
 from unstale.reader.leases import MAX_RENDER_SECONDS
-from unstale.reader.messages import Refusal, Request
+from unstale.reader.messages import Request
 from unstale.reader.page import MAX_BODY
-from unstale.reader.reasons import SETTLING
 from unstale.reader.target import parse_target
+from unstale.reasons import Reason, Refusal, Retry
 
 RENDERED, CACHED = "rendered", "already cached"
 
@@ -56,8 +56,9 @@ def warm(
     examples = {outcome: url for url, outcome in reversed(outcomes.items())}
     console.print(f"{counts.pop(RENDERED, 0):,} {RENDERED}, {counts.pop(CACHED, 0):,} {CACHED}.")
     for outcome, count in counts.most_common():
-        console.print(f"{count:,} not cached, such as {examples[outcome]}: {outcome}")
-    if counts.keys() - {meaning(Refusal("no-route"))}:
+        why = outcome.meaning if isinstance(outcome, Reason) else outcome
+        console.print(f"{count:,} not cached, such as {examples[outcome]}: {why}")
+    if counts.keys() - {Reason.NO_ROUTE}:
         sys.exit(1)
 
 
@@ -81,13 +82,13 @@ class Visitor:
         return await self._session.get(url, headers=headers, allow_redirects=False)
 
     @retry(
-        retry=retry_if_result(lambda outcome: outcome in [meaning(Refusal(reason)) for reason in SETTLING]),
+        retry=retry_if_result(lambda outcome: isinstance(outcome, Reason) and outcome.retry is Retry.AT_ONCE),
         stop=stop_after_attempt(4),
         retry_error_callback=lambda state: state.outcome and state.outcome.result(),
     )
     async def visit(self, request: Request) -> str:
         if isinstance(target := parse_target(self._config, request.target), Refusal):
-            return meaning(Refusal(target.reason))
+            return target.reason
         try:
             async with await self.get(request) as response:
                 # A streamed page is stored when it ends.
@@ -100,7 +101,7 @@ class Visitor:
         if not status:
             return "No reader answered. Name the proxy with --via"
         if reason := status.partition("detail=")[2]:
-            return meaning(Refusal(reason))
+            return Reason(reason) if reason in list(Reason) else reason
         return CACHED if "; hit" in status else RENDERED
 
 

@@ -14,6 +14,7 @@ from unstale.daemon.difference import pieces, staleness
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
 from unstale.reader.page import decode_page
+from unstale.reasons import Reason
 from unstale.store import inbox, pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.operation import SHARDS
@@ -27,7 +28,7 @@ Outcome = Literal["fresh", "stale", "unstable", "changed", "error"]
 PAUSES = (0.1, 1.0)
 SYNC_SECONDS = 5
 # The site has answered, with something that no cache may serve: the page is no longer public.
-WITHDRAWN = ("status", "cache-control", "set-cookie")
+WITHDRAWN = (Reason.STATUS, Reason.CACHE_CONTROL, Reason.SET_COOKIE)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,9 @@ from secrets import token_hex
 import msgspec
 from psycopg.sql import SQL, Identifier, Literal
 
-from unstale.capture.connection import Connection, read
-from unstale.daemon.report import Report
+from unstale.daemon.report import WorkerReport
 from unstale.errors import Problem
+from unstale.postgres.connection import Connection, read
 from unstale.store.session import Position
 
 TERM_SECONDS = 3
@@ -57,7 +57,7 @@ class State:
     leader: str | None  # its host and process, while its term lasts
     clock: datetime | None  # up to when the passing of time has been applied
     positions: dict[str, Position]  # by shard
-    report: Report
+    report: WorkerReport
 
 
 def read_state(conn: Connection, schema: str) -> State:
@@ -65,7 +65,9 @@ def read_state(conn: Connection, schema: str) -> State:
     query = SQL("select {} from {}").format(SQL(columns), Identifier(schema, "worker"))
     [(leader, clock, positions, report)] = read(conn, query.as_string())
     decode = msgspec.json.decode
-    return State(leader, clock, decode(positions, type=dict[str, Position]), decode(report, type=Report))
+    return State(
+        leader, clock, decode(positions, type=dict[str, Position]), decode(report, type=WorkerReport)
+    )
 
 
 class Leadership:
@@ -95,7 +97,9 @@ class Leadership:
         now: datetime = rows[0][0]
         return now
 
-    def commit(self, conn: Connection, positions: dict[str, Position], report: Report | None = None) -> None:
+    def commit(
+        self, conn: Connection, positions: dict[str, Position], report: WorkerReport | None = None
+    ) -> None:
         """A report comes with a tick, so the clock moves with it."""
         more = f", clock = now(), report = {_json(report)}" if report else ""
         conn.execute(_COMMIT.format(**self._names, positions=_json(positions), more=more))

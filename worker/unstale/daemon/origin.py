@@ -10,8 +10,8 @@ from unstale.config import Map
 from unstale.proxy import Forwarder, Proxy
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
-from unstale.reader.messages import Refusal
 from unstale.reader.orders import ORDER_HEADER, REPORT_TYPE, Order, Report, sign
+from unstale.reasons import Reason, Refusal
 from unstale.store import survey
 from unstale.store.link import AsyncLink
 
@@ -49,17 +49,17 @@ class Origin:
                 # Only a middleware can record, so what one stored is for one to store again.
                 return await (self._proxy.carry_out(order) if key.variant.proxied else self._send(key, order))
         except aiohttp.ClientError as error:
-            return Report(order.name, Refusal("error", str(error)))
+            return Report(order.name, Refusal(Reason.ERROR, str(error)))
         except TimeoutError:
-            return Report(order.name, Refusal("too-slow"))
+            return Report(order.name, Refusal(Reason.TOO_SLOW))
 
     async def _send(self, key: Key, order: Order) -> Report:
         secret = await self.link.run(survey.secret())
         if secret is None:
-            return Report(order.name, Refusal("unconfirmed"))
+            return Report(order.name, Refusal(Reason.UNCONFIRMED))
         headers = {"host": key.address.host, "via": self._forwarder.via, ORDER_HEADER: sign(order, secret)}
         url = self._forwarder.url(key.address.target)
         async with self._forwarder.session.get(url, headers=headers, allow_redirects=False) as response:
             if response.content_type == REPORT_TYPE:
                 return msgspec.msgpack.decode(await response.read(), type=Report)
-            return Report(order.name, Refusal("no-middleware", f"status {response.status}"))
+            return Report(order.name, Refusal(Reason.NO_MIDDLEWARE, f"status {response.status}"))

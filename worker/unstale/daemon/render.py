@@ -16,8 +16,7 @@ from tenacity import (
 from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
-from unstale.reader.messages import Refusal
-from unstale.reader.reasons import SETTLING
+from unstale.reasons import Reason, Refusal, Retry
 from unstale.store import queue
 from unstale.store.operation import Unavailable
 from unstale.store.queue import Job
@@ -28,12 +27,14 @@ POLL_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 5
 CLAIM_SECONDS = 3  # how long a dead worker keeps its jobs. A living one renews
 
-_PASSING = ("error", "no-middleware", "overtaken", "busy", "unconfirmed", "unavailable", *SETTLING)
 _OUTCOMES = {
-    "stored": "skipped",  # a visitor was quicker
-    "busy": "skipped",
-    "overtaken": "overtaken",
-    **dict.fromkeys(("error", "no-middleware", "too-slow", "unconfirmed", "unavailable"), "failed"),
+    Reason.STORED: "skipped",  # a visitor was quicker
+    Reason.BUSY: "skipped",
+    Reason.OVERTAKEN: "overtaken",
+    **dict.fromkeys(
+        (Reason.ERROR, Reason.NO_MIDDLEWARE, Reason.TOO_SLOW, Reason.UNCONFIRMED, Reason.UNAVAILABLE),
+        "failed",
+    ),
 }
 
 log = logging.getLogger("unstale")
@@ -76,7 +77,7 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
         retrying = AsyncRetrying(
             # A job is no longer claimed once a later change has queued the page anew.
             retry=retry_if_result(
-                lambda refusal: bool(refusal and job.claimed) and refusal.reason in _PASSING
+                lambda refusal: bool(refusal and job.claimed) and refusal.reason.retry is not Retry.NEVER
             ),
             stop=stop_after_attempt(ATTEMPTS),
             wait=wait_random_exponential(0.25, MAX_BACKOFF_SECONDS, min=0.1),

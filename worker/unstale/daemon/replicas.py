@@ -9,10 +9,10 @@ from typing import NamedTuple
 from psycopg.sql import SQL, Identifier, Literal
 
 from unstale import capture
-from unstale.capture.connection import Connection, read
 from unstale.daemon.chores import ANSWER_SECONDS
 from unstale.daemon.metrics import Metrics
 from unstale.errors import Problem
+from unstale.postgres.connection import Connection, read
 from unstale.store.link import Link
 from unstale.store.session import Session
 

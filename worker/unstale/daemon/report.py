@@ -8,7 +8,7 @@ FORGET_SECONDS = 600
 MAX_LISTED = 50  # forgotten reads of one route
 
 
-class Report(msgspec.Struct):
+class WorkerReport(msgspec.Struct):
     # Why it polls, if it cannot wait for NOTIFY.
     polling: str | None = None
     # Seconds from the oldest write of the latest batch until its pages were gone.

@@ -14,9 +14,11 @@ from typing import NamedTuple
 import psycopg
 
 from unstale.capture import Installed
+from unstale.compiler import Query, compile_query
 from unstale.config import Map
-from unstale.rules import Catalog, Ignore, Query, QueryError, compile_query, resolve_ignore
-from unstale.rules.trace import ANYTHING
+from unstale.postgres import Catalog
+from unstale.query import Ignore, QueryError, resolve_ignore
+from unstale.query.references import ANYTHING
 from unstale.store.inbox import MAX_SHAPE_LENGTH, Shape
 
 MAX_MESSAGE = 500

@@ -5,20 +5,21 @@ from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, replace
 
 import psycopg
-from msgspec import structs
 
 from unstale import capture
 from unstale.capture import Connection, Installed
-from unstale.capture.connection import read
-from unstale.catalog import code_fingerprint
+from unstale.compiler import Query, compile_map, watches
 from unstale.config import Map, Route
 from unstale.daemon.shapes import Backlog, Failure
 from unstale.errors import MapError
-from unstale.reader.recording.source import PROBE, read_view
-from unstale.rules import Catalog, Ignore, Query, RuleSet, compile_map, watches
+from unstale.postgres import Catalog, code_fingerprint
+from unstale.postgres.connection import read
+from unstale.query import Ignore
+from unstale.recording.source import PROBE, read_view
+from unstale.rules import RuleSet
 from unstale.store.inbox import Shape
 from unstale.store.keys import plan_id
-from unstale.store.plans import Plan, Source
+from unstale.store.plans import Database, Plan, ReadsPlan, RefusedPlan, RoutePlan, ShapePlan
 from unstale.store.session import Session
 from unstale.tags import Recipe, Tag, digest
 
@@ -38,6 +39,10 @@ class Tracked:
     plan: Plan
 
     @property
+    def refused(self) -> RefusedPlan | None:
+        return self.plan if isinstance(self.plan, RefusedPlan) else None
+
+    @property
     def relations(self) -> set[str]:
         return {name for query in self.queries for name in query.relations}
 
@@ -53,7 +58,7 @@ class Tracker:
         self.shapes: dict[str, Tracked] = {}  # by the id of their plans
         self.backlog = Backlog(config)
         self.rules = RuleSet(())
-        self._source: Source | None = None
+        self._source: Database | None = None
         self._code: frozenset[tuple[str, str]] = frozenset()
         self._asked: set[str] = set()  # the shapes that a shard may lack, and a reader wants
         self._relations: set[str] = set()
@@ -67,12 +72,12 @@ class Tracker:
     @property
     def drift(self) -> dict[Route, str]:
         """The routes that cannot be cached now, and why."""
-        return {route: tracked.plan.refusal for route, tracked in self.routes.items() if tracked.plan.refusal}
+        return {route: tracked.refused.refusal for route, tracked in self.routes.items() if tracked.refused}
 
     def plans_for(self, session: Session) -> dict[str, Plan]:
         """All but the shapes that have aged out of this shard, and that no one has asked for since."""
         wanted = self._asked | session.plans.keys()
-        return {id: plan for id, plan in self.plans.items() if id in wanted or not plan.shape}
+        return {id: plan for id, plan in self.plans.items() if id in wanted or id not in self.shapes}
 
     def ask(self, shapes: Iterable[Shape]) -> None:
         """The next refreshes compile them."""
@@ -85,7 +90,7 @@ class Tracker:
     def adopt(self, conn: Connection, sessions: Sequence[Session]) -> bool:
         """A new leader's first refresh. The shapes that it has no time for lose their pages."""
         plans = (plan for session in sessions for plan in session.plans.values())
-        self.ask(plan.shape for plan in plans if plan.shape and not plan.refusal)
+        self.ask(plan.shape for plan in plans if isinstance(plan, ShapePlan | ReadsPlan))
         return self.refresh(conn, ADOPT_SECONDS)
 
     def age(self, sessions: Sequence[Session]) -> None:
@@ -98,8 +103,8 @@ class Tracker:
         idle = BRIEF_IDLE_SECONDS if len(self.shapes) >= MAX_SHAPES else IDLE_SECONDS
         by_age: dict[int, list[str]] = {}
         for id, tracked in self.shapes.items():
-            refused = RETRY_SECONDS if tracked.plan.passing else BRIEF_IDLE_SECONDS
-            by_age.setdefault(refused if tracked.plan.refusal else idle, []).append(id)
+            refused = RETRY_SECONDS if tracked.refused and tracked.refused.passing else BRIEF_IDLE_SECONDS
+            by_age.setdefault(refused if tracked.refused else idle, []).append(id)
         for session in sessions:
             for seconds, ids in by_age.items():
                 session.expire([id for id in ids if id in session.plans], seconds)
@@ -144,7 +149,7 @@ class Tracker:
             self.shapes = {
                 id: tracked
                 for id, tracked in self.shapes.items()
-                if not (elsewhere or tracked.plan.refusal or tracked.mentions(redefined))
+                if not (elsewhere or tracked.refused or tracked.mentions(redefined))
                 and not installed.differs(before, tracked.relations)
             }
         for shape, compiled in shapes.items():
@@ -154,8 +159,8 @@ class Tracker:
         return bool(self._asked) or plans != self.plans
 
     def _gather_rules(self) -> None:
-        recorded = [t for t in self.shapes.values() if t.plan.shape and not t.plan.shape.check]
-        active = [tracked for tracked in (*self.routes.values(), *recorded) if not tracked.plan.refusal]
+        recorded = [t for t in self.shapes.values() if isinstance(t.plan, ShapePlan)]
+        active = [tracked for tracked in (*self.routes.values(), *recorded) if not tracked.refused]
         rules = {rule for tracked in active for query in tracked.queries for rule in query.rules}
         if rules != set(self.rules.rules):  # a rule set remembers which of its lookups are slow
             self.rules = RuleSet(rules)
@@ -178,7 +183,7 @@ class Tracker:
         tracked = self.routes.get(route)
         if not tracked or tracked.mentions(redefined):
             return True
-        if tracked.plan.refusal and not tracked.queries:
+        if tracked.refused and not tracked.queries:
             # It did not compile, so there is no telling which relation it waits for.
             return moved is not None or time.monotonic() >= self._retry_at
         return moved is not None and moved.differs(self.installed, tracked.relations)
@@ -188,38 +193,34 @@ def track(
     queries: tuple[Query, ...] | MapError,
     wide: tuple[Tag, ...],
     installed: Installed,
-    source: Source | None = None,
+    source: Database | None = None,
 ) -> Tracked:
     if isinstance(queries, MapError):
-        return Tracked((), Plan(wide=wide, refusal=str(queries)))
-    faults = [fault for watch in watches(queries).values() if (fault := installed.drift(watch))]
-    plan = Plan(
-        recipes=tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes)),
-        reads=_reads(queries),
-        source=source,
-        wide=wide,
-        basis=basis(queries, installed),
-        refusal=f"{'; '.join(sorted(faults))}. Run `unstale install`" if faults else "",
-    )
-    return Tracked(queries, plan)
+        return Tracked((), RefusedPlan(refusal=str(queries)))
+    if faults := [fault for watch in watches(queries).values() if (fault := installed.drift(watch))]:
+        return Tracked(queries, RefusedPlan(refusal=f"{'; '.join(sorted(faults))}. Run `unstale install`"))
+    recipes = tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes))
+    return Tracked(queries, RoutePlan(wide, basis(queries, installed), recipes, _reads(queries), source))
 
 
 def _track_shape(shape: Shape, query: Query | Failure, installed: Installed, ignore: Ignore) -> Tracked:
-    reads: dict[str, tuple[str, ...] | None] = {}
     if isinstance(query, Failure):
-        reads.update(dict.fromkeys(query.tables, ()))
-        return Tracked((), Plan(shape=shape, reads=reads, refusal=query.message, passing=query.passing))
+        return Tracked(
+            (), RefusedPlan(shape=shape, refusal=query.message, tables=query.tables, passing=query.passing)
+        )
     if shape.check:
+        reads = {}
         for table, named in query.reads.items():
             relation = installed.seen[table].relation
             columns = frozenset(relation.columns if named is None and relation else named or ())
             reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
-        return Tracked((query,), Plan(shape=shape, reads=reads, basis=basis((query,), installed)))
-    plan = track((query,), (), installed).plan
+        return Tracked((query,), ReadsPlan(shape=shape, reads=reads, basis=basis((query,), installed)))
+    if refused := track((query,), (), installed).refused:
+        return Tracked((query,), RefusedPlan(shape=shape, refusal=refused.refusal))
     # With no rule, as for a view of constants, its pages still need a tag to be found by.
-    recipes = plan.recipes or (Recipe(digest(shape.id)),)
+    recipes = tuple(dict.fromkeys(query.recipes)) or (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
-    return Tracked((query,), structs.replace(plan, shape=shape, recipes=recipes, wide=wide, reads={}))
+    return Tracked((query,), ShapePlan(wide, basis((query,), installed), shape=shape, recipes=recipes))
 
 
 def _reads(queries: Iterable[Query]) -> dict[str, tuple[str, ...] | None]:

@@ -13,14 +13,15 @@ from unstale.config import Map
 from unstale.reader import metrics
 from unstale.reader.key import ALWAYS_KEYED, MAX_VARIED_BYTES, NEVER_KEYED, Key, Variant, make_key, stored_key
 from unstale.reader.leases import Keeper, get_or_lease
-from unstale.reader.messages import Headers, Refusal, Reply, Request, field
+from unstale.reader.messages import Headers, Reply, Request, field
 from unstale.reader.miss import Miss, OrderedMiss, VisitorMiss
 from unstale.reader.orders import ORDER_HEADER, Order, Report, verify
 from unstale.reader.page import MAX_VARY, decode_page, serve
-from unstale.reader.recording import Recording
-from unstale.reader.render import Render, denied
+from unstale.reader.render import Render
 from unstale.reader.target import MAX_TARGET, Target, parse_target
 from unstale.reader.visitor import keyed_cookies, locate, screen
+from unstale.reasons import Reason, Refusal
+from unstale.recording import Recording
 from unstale.store import pages, survey
 from unstale.store.keys import Address
 from unstale.store.link import Link
@@ -54,7 +55,7 @@ class Reader:
             if ORDER_HEADER in request.headers and not self._proxied:
                 order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
                 if order and request.identity:
-                    return Report(order.name, Refusal("identity", request.identity))
+                    return Report(order.name, Refusal(Reason.IDENTITY, request.identity))
                 if order:
                     return (yield from self.accept(order))
             while isinstance(key := self.key(request), Key):
@@ -64,25 +65,25 @@ class Reader:
                     if page.vary and self._learn(key, request, page.vary):
                         continue
                     if key.target.trimmed and page.status in (301, 308):
-                        return Refusal("redirect")
+                        return Refusal(Reason.REDIRECT)
                     metrics.requests(key.target.route, "hit").inc()
                     return serve(page, request, "unstale; hit")
                 if isinstance(found, Denial):
-                    return denied(found)
+                    return found.refusal
                 return VisitorMiss(self.render(key, found), request, partial(self._learn, key, request))
         except Unavailable as error:
-            return Refusal("unavailable", str(error))
+            return Refusal(Reason.UNAVAILABLE, str(error))
         return key
 
     def key(self, request: Request) -> Key | Refusal:
         if request.method not in ("GET", "HEAD"):
-            return Refusal("method")
+            return Refusal(Reason.METHOD)
         target = self.target(request.target)
         if isinstance(target, Refusal):
             return target
         route, headers = target.route, request.headers
         if route.record and self._proxied:
-            return Refusal("recorded")
+            return Refusal(Reason.RECORDED)
         if refusal := screen(route, request):
             return refusal
         site = locate(self.config, request)
@@ -92,31 +93,31 @@ class Reader:
         if names := route.vary + self._learned.get(target.text, ()):
             varied = [(name, headers[name]) for name in sorted((headers.keys() & names) - ALWAYS_KEYED)]
             if len(varied) > MAX_VARY or any(name in NEVER_KEYED for name, _ in varied):
-                return Refusal("vary", ", ".join(names))
+                return Refusal(Reason.VARY, ", ".join(names))
         if "cookie" in headers and (cookies := keyed_cookies(self.config, route, headers["cookie"])):
             if isinstance(cookies, Refusal):
                 return cookies
             varied.append(("cookie", cookies))
         if varied and sum(len(name) + len(value) for name, value in varied) > MAX_VARIED_BYTES:
-            return Refusal("variant-too-long")
+            return Refusal(Reason.VARIANT_TOO_LONG)
         variant = Variant(self._proxied, site[0], self.release, tuple(varied), request.root)
         return make_key(target, site[1], variant)
 
     def target(self, raw: str) -> Target | Refusal:
         # Click ids are long, and do not count towards the limit of what is left.
-        return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Refusal("url-too-long")
+        return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Refusal(Reason.URL_TOO_LONG)
 
     def accept(self, order: Order) -> Operation[Miss | Report]:
         key = stored_key(self.config, order.name, order.request)
         if key is None:
-            return Report(order.name, Refusal("no-route"))
+            return Report(order.name, Refusal(Reason.NO_ROUTE))
         if not self._proxied:
             key = make_key(key.target, key.address.host, replace(key.variant, release=self.release))
         elif key.target.route.record:
-            return Report(order.name, Refusal("recorded"))
+            return Report(order.name, Refusal(Reason.RECORDED))
         found = yield from pages.lease(key.address, exclusive=order.store)
         if isinstance(found, Denial) and order.store:
-            return Report(key.address.name, denied(found))
+            return Report(key.address.name, found.refusal)
         lease = found if isinstance(found, Lease) else None
         return OrderedMiss(self.render(key, lease, store=order.store, unread=order.unread), order)
 
@@ -125,7 +126,10 @@ class Reader:
         target = self.target(request.target)
         metrics.requests(target.route if isinstance(target, Target) else None, "bypass", refusal.reason).inc()
         # These can keep a whole site uncached, and `explain` cannot see them from outside.
-        if refusal.reason in ("identity", "untrusted-proxy", "header") and refusal.reason not in self._warned:
+        if (
+            refusal.reason in (Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.HEADER)
+            and refusal.reason not in self._warned
+        ):
             self._warned.add(refusal.reason)
             log.warning(
                 "not caching requests like %r: %s %r",

@@ -1,7 +1,8 @@
 """What drivers and the policy say to each other. Text is Latin-1, as on the wire."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+
+from unstale.reasons import Reason, Refusal
 
 Headers = list[tuple[str, str]]  # names in lower case
 
@@ -29,16 +30,8 @@ class Reply:
     body: bytes
 
 
-class Refusal(NamedTuple):
-    """Why a page is not stored, or why a request goes to the site untouched."""
-
-    reason: str  # a key of `reasons.ADVICE`
-    detail: str = ""  # for the operator, never for the visitor
-    seconds: float = 0  # how long requests for the page skip the cache
-
-
 def cache_status(refusal: Refusal, forward: str = "bypass") -> tuple[str, str]:
-    if refusal.reason == "method":
+    if refusal.reason == Reason.METHOD:
         return "cache-status", "unstale; fwd=method"
     return "cache-status", f"unstale; fwd={forward}; detail={refusal.reason}"
 

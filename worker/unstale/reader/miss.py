@@ -4,10 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from unstale.reader import metrics
-from unstale.reader.messages import Headers, Refusal, Reply, Request, cache_status, field
+from unstale.reader.messages import Headers, Reply, Request, cache_status, field
 from unstale.reader.orders import Order, Report
 from unstale.reader.page import serve, shared_headers, varies_on
 from unstale.reader.render import Render
+from unstale.reasons import Reason, Refusal
 from unstale.store.operation import Operation
 
 
@@ -89,7 +90,7 @@ class VisitorMiss(Miss):
         if render.page and self._other_variant:
             self.instead = Again()
         elif render.page and self._loses_parameters():
-            self.instead = Refusal("redirect")
+            self.instead = Refusal(Reason.REDIRECT)
         elif render.refusal and not render.page and not self._is_theirs():
             self.instead = render.refusal
 
@@ -122,7 +123,7 @@ class VisitorMiss(Miss):
                 return serve(render.page, self._request, "unstale; fwd=miss; stored")
             headers = shared_headers(route, render.headers)
             return Reply(render.status, [*headers, ("cache-status", "unstale; fwd=miss")], body)
-        if render.page and refusal.reason == "overtaken":
+        if render.page and refusal.reason == Reason.OVERTAKEN:
             return serve(render.page, self._request, cache_status(refusal, "miss")[1])
         body = b"" if self._request.method == "HEAD" else body
         return Reply(render.status, [*render.headers, cache_status(refusal, "miss")], body)

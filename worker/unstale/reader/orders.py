@@ -8,8 +8,9 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
-from unstale.reader.messages import Refusal, Reply
+from unstale.reader.messages import Reply
 from unstale.reader.page import StoredPage
+from unstale.reasons import Refusal
 
 ORDER_HEADER = "unstale-order"
 REPORT_TYPE = "application/vnd.unstale.report"

@@ -13,11 +13,11 @@ import msgspec
 
 from unstale.config import Route
 from unstale.reader.key import ALWAYS_KEYED, NEVER_KEYED
-from unstale.reader.messages import Headers, Refusal, Reply, Request, end_to_end, field, members
+from unstale.reader.messages import Headers, Reply, Request, end_to_end, field, members
+from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 
 MAX_BODY = 2_000_000
 MAX_VARY = 16
-SKIP_SECONDS = 10.0  # how long a page that proved unstorable goes straight to the site
 ERROR_SKIP_SECONDS = 1.0
 STATUSES = (200, 301, 308, 404, 410)
 
@@ -74,23 +74,23 @@ _inflated = _Inflated()
 def judge(status: int, headers: Headers) -> Refusal | None:
     """Why a response with this head must not be shared, if so."""
     if status >= 500:
-        return Refusal("error", f"status {status}", ERROR_SKIP_SECONDS)
+        return Refusal(Reason.ERROR, f"status {status}", ERROR_SKIP_SECONDS)
     if status not in STATUSES:
-        return Refusal("status", str(status), SKIP_SECONDS)
+        return Refusal(Reason.STATUS, str(status), SKIP_SECONDS)
     for name, value in headers:
         if name in ("set-cookie", "set-cookie2"):
-            return Refusal("set-cookie", value.partition("=")[0][:100], SKIP_SECONDS)
+            return Refusal(Reason.SET_COOKIE, value.partition("=")[0][:100], SKIP_SECONDS)
         if _is_directive(name) and (found := _FORBIDDEN.search(value)):
-            return Refusal("cache-control", f"{name}: {found[0]}", SKIP_SECONDS)
+            return Refusal(Reason.CACHE_CONTROL, f"{name}: {found[0]}", SKIP_SECONDS)
         if name == "content-type" and _STREAM.search(value):
-            return Refusal("stream", "", SKIP_SECONDS)
+            return Refusal(Reason.STREAM, "", SKIP_SECONDS)
         if name == "content-encoding" and value.lower() != "identity":
-            return Refusal("encoded", value, SKIP_SECONDS)
+            return Refusal(Reason.ENCODED, value, SKIP_SECONDS)
     if stale := _stale_at_once(headers):
-        return Refusal("cache-control", stale, SKIP_SECONDS)
+        return Refusal(Reason.CACHE_CONTROL, stale, SKIP_SECONDS)
     vary = varies_on(headers)
     if len(vary) > MAX_VARY or not NEVER_KEYED.isdisjoint(vary):
-        return Refusal("vary", ", ".join(vary)[:200], SKIP_SECONDS)
+        return Refusal(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
     return None
 
 

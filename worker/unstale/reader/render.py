@@ -1,23 +1,20 @@
 """One render of a key. The driver runs the site and feeds this what comes out."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
-from contextvars import ContextVar
+from contextlib import AbstractContextManager, nullcontext, suppress
 from urllib.parse import unquote_plus, urljoin, urlsplit
 
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS, Keeper
-from unstale.reader.messages import Headers, Refusal, field
-from unstale.reader.page import ERROR_SKIP_SECONDS, MAX_BODY, SKIP_SECONDS, StoredPage, judge, make_page
-from unstale.reader.recording import Recording, declared
+from unstale.reader.messages import Headers, field
+from unstale.reader.page import ERROR_SKIP_SECONDS, MAX_BODY, StoredPage, judge, make_page
+from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.recording import Recording, declared
 from unstale.store import pages
 from unstale.store.operation import Operation, Unavailable
 from unstale.store.pages import Lease
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
-
-rendering = ContextVar("unstale.rendering", default=False)  # something that may be stored
 
 
 class Render:
@@ -52,15 +49,9 @@ class Render:
     def ended(self) -> bool:
         return bool(self.page or self.refusal)
 
-    @contextmanager
-    def recorded(self) -> Iterator[None]:
+    def recorded(self) -> AbstractContextManager[object]:
         """Around all of the site's code."""
-        token = rendering.set(True)
-        try:
-            with self._recording.active() if self._recording else nullcontext():
-                yield
-        finally:
-            rendering.reset(token)
+        return self._recording.active() if self._recording else nullcontext()
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
         """A body that is not framed ends when the connection does, so a crash looks like its end."""
@@ -69,14 +60,14 @@ class Render:
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
         refusal = judge(status, headers)
         if status in (301, 308) and _leads_back(self.key, field(headers, "location")):
-            refusal = Refusal("redirect", seconds=SKIP_SECONDS)
+            refusal = Refusal(Reason.REDIRECT, seconds=SKIP_SECONDS)
         self.shareable = not refusal
         if refusal:
             yield from self.refuse(refusal)
         elif self.length > MAX_BODY:
-            yield from self.refuse(Refusal("too-large", seconds=SKIP_SECONDS))
+            yield from self.refuse(Refusal(Reason.TOO_LARGE, seconds=SKIP_SECONDS))
         elif not framed:
-            yield from self.refuse(Refusal("unframed", seconds=SKIP_SECONDS))
+            yield from self.refuse(Refusal(Reason.UNFRAMED, seconds=SKIP_SECONDS))
         elif self.length < 0 and self._lease:
             self._deadline = min(self._deadline, time.monotonic() + MAX_STREAM_SECONDS)
             self._keeper.keep(self._lease, MAX_STREAM_SECONDS)
@@ -86,9 +77,9 @@ class Render:
             return
         self.body += chunk
         if len(self.body) > MAX_BODY:
-            yield from self.refuse(Refusal("too-large", seconds=SKIP_SECONDS))
+            yield from self.refuse(Refusal(Reason.TOO_LARGE, seconds=SKIP_SECONDS))
         elif time.monotonic() > self._deadline:
-            yield from self.refuse(Refusal("too-slow", seconds=SKIP_SECONDS))
+            yield from self.refuse(Refusal(Reason.TOO_SLOW, seconds=SKIP_SECONDS))
         elif not more and self.length not in (-1, len(self.body)):
             yield from self.fail()
         elif not more:
@@ -96,25 +87,23 @@ class Render:
             try:
                 yield from self._keep(self.page)
             except Unavailable as error:
-                self.refusal = Refusal("unavailable", str(error))
+                self.refusal = Refusal(Reason.UNAVAILABLE, str(error))
             self.close()
 
     def fail(self) -> Operation[None]:
         if not self.ended:
             self.broken = True
-            yield from self.refuse(Refusal("error", "the response broke off", ERROR_SKIP_SECONDS))
+            yield from self.refuse(Refusal(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS))
 
     def refuse(self, refusal: Refusal) -> Operation[None]:
         self.refusal = refusal
         self.close()
         if self._lease and self._store:
             # A worker's next attempt must not be turned away by its last.
-            seconds = 0 if self._unread and refusal.reason == "error" else refusal.seconds
+            seconds = 0 if self._unread and refusal.reason == Reason.ERROR else refusal.seconds
             with suppress(Unavailable):
                 if seconds:
-                    yield from pages.mark_unstorable(
-                        self._lease, f"{refusal.reason} {refusal.detail}", seconds
-                    )
+                    yield from pages.mark_unstorable(self._lease, refusal.encode(), seconds)
                 else:
                     yield from pages.release(self._lease)
                 if self._recording and not self.broken and self.status < 400:
@@ -138,7 +127,7 @@ class Render:
             request, content = self.key.variant.encode(), page.encode()
             store = pages.store(lease, tags, request, content, ttl=ttl, shapes=shapes, unread=self._unread)
             if not (yield from store):
-                self.refusal = Refusal("overtaken")
+                self.refusal = Refusal(Reason.OVERTAKEN)
 
 
 def _leads_back(key: Key, location: str) -> bool:
@@ -151,12 +140,3 @@ def _leads_back(key: Key, location: str) -> bool:
     return (
         len({(url.hostname, unquote_plus(url.path), unquote_plus(url.query)) for url in (here, there)}) == 1
     )
-
-
-def denied(denial: pages.Denial) -> Refusal:
-    if denial.reason == "unstorable":
-        reason, _, detail = denial.detail.partition(" ")
-        return Refusal(reason, detail)
-    if denial.reason in ("busy", "stored"):
-        return Refusal(denial.reason)
-    return Refusal(denial.reason, denial.detail)

@@ -5,23 +5,10 @@ A partition's changes carry the name of the table that is watched.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 # Captured values as the type's output function wrote them: UTC, ISO dates, hex bytea. None is NULL.
 Row = Mapping[str, str | None]
-
-
-@dataclass(frozen=True)
-class Watch:
-    """What the trigger on one table looks at."""
-
-    table: str
-    # An update is logged if one of these changes. None is every column, later ones too, but `ignored`.
-    watched: frozenset[str] | None
-    # The columns whose old and new values are logged. They count as watched.
-    captured: frozenset[str] = frozenset()
-    ignored: frozenset[str] = frozenset()
 
 
 class Change(NamedTuple):

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import psycopg
 
-from unstale.rules.rule import Rule
+from unstale.compiler.rule import Rule
 
 log = logging.getLogger(__name__)
 

@@ -9,12 +9,12 @@ from typing import Any
 
 import psycopg
 
+from unstale.compiler.clock import SINCE
+from unstale.compiler.emit import literal
+from unstale.compiler.rule import Rule
+from unstale.query.tokens import quote
 from unstale.rules.change import Change, Changes, Row
-from unstale.rules.clock import SINCE
-from unstale.rules.emit import literal
 from unstale.rules.lookups import Lookups, Values
-from unstale.rules.rule import Rule
-from unstale.rules.tokens import quote
 from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
 
 

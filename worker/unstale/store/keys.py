@@ -12,7 +12,7 @@ from unstale.tags import Tag, digest
 
 # Part of every plan's id. Raise it with any change to what a page, a plan or a tag holds: readers
 # and workers of different formats then share nothing.
-FORMAT = 1
+FORMAT = 2
 CLUSTER_SHARDS = 16
 
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from secrets import token_hex
 from typing import Literal, NamedTuple
 
+from unstale.reasons import Reason, Refusal
 from unstale.store.inbox import clock
 from unstale.store.keys import Address, Shard, plan_id
 from unstale.store.operation import SHARDS, Call, Operation, Pause
-from unstale.store.plans import Plan, decode_plan
+from unstale.store.plans import RefusedPlan, RoutePlan, decode_plan
 from unstale.store.scripts import HEADER, TOKEN_LENGTH, script
 from unstale.tags import Tag
 
@@ -28,7 +29,7 @@ class Page(NamedTuple):
 class Lease:
     address: Address
     shard: Shard
-    plan: Plan
+    plan: RoutePlan
     holder: str
     tokens: bytes
     stamp: bytes
@@ -46,6 +47,12 @@ class Denial(NamedTuple):
         "too-many-variants",
     ]
     detail: str = ""
+
+    @property
+    def refusal(self) -> Refusal:
+        if self.reason == "unstorable":
+            return Refusal.decode(self.detail)
+        return Refusal(Reason(self.reason), "" if self.reason == "busy" else self.detail)
 
 
 def get(address: Address) -> Operation[Page | None]:
@@ -74,11 +81,12 @@ def lease(address: Address, *, exclusive: bool = True) -> Operation[Lease | Deni
     variants = f"{address.tag}{address.host}{address.target}#{release}"
     keys = (shard.pages + address.name, _lock(shard, address), shard.route_key(id))
     outcome, *rest = yield script("lease", shard, id, holder, int(LOCK_SECONDS * 1000), variants, keys=keys)
-    if outcome == b"granted":
-        return Lease(address, shard, decode_plan(rest[0]), holder, rest[1], rest[2], bool(rest[3]))
-    if outcome == b"untracked":
-        return Denial("untracked", decode_plan(rest[0]).refusal)
-    return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "")
+    if outcome not in (b"granted", b"untracked"):
+        return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "")
+    plan = decode_plan(rest[0])
+    if outcome == b"granted" and isinstance(plan, RoutePlan):
+        return Lease(address, shard, plan, holder, rest[1], rest[2], bool(rest[3]))
+    return Denial("untracked", plan.refusal if isinstance(plan, RefusedPlan) else "")
 
 
 def renew(lease: Lease) -> Operation[None]:

@@ -1,43 +1,65 @@
 """A plan is what the worker publishes about a route, or about a recorded statement."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import msgspec
 
+from unstale.reasons import Refusal
 from unstale.store.inbox import Shape
 from unstale.store.keys import Address, Shard
 from unstale.store.operation import SHARDS, Call, Operation
 from unstale.tags import Recipe, Tag
 
 
-class Source(msgspec.Struct, frozen=True):
+class Database(msgspec.Struct, frozen=True):
     database: str
     search_path: str
     started: str  # when the server did, which tells it from a copy
 
 
-class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
-    recipes: tuple[Recipe, ...] = ()
-    # The columns that the rules cover, by table. In a route's plan, None is all of them.
-    reads: dict[str, tuple[str, ...] | None] = {}
-    # The wide tags that find its pages, which go when the plan does.
+class _Tagged(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
+    """`wide` are the wide tags that find a plan's pages, which go when the plan does. `basis` is a digest
+    of the catalog that it was compiled from, so that a migration makes it another plan."""
+
     wide: tuple[Tag, ...] = ()
-    # A digest of the catalog that it was compiled from, so that a migration makes it another plan.
     basis: str = ""
-    # Why its pages cannot be stored, if they cannot.
-    refusal: str = ""
-    # The statement, if it was recorded.
+
+
+class RoutePlan(_Tagged, frozen=True):
+    """How a route's parameters make its pages' tags."""
+
+    recipes: tuple[Recipe, ...] = ()
+    # The columns that its queries cover, by table. None is all of them.
+    reads: dict[str, tuple[str, ...] | None] = {}
+    database: Database | None = None  # where the worker looks, and so where the site must
+
+
+class ShapePlan(_Tagged, frozen=True, kw_only=True):
+    """How a recorded statement's values make tags."""
+
+    shape: Shape
+    recipes: tuple[Recipe, ...]
+
+
+class ReadsPlan(_Tagged, frozen=True, kw_only=True):
+    """The columns that a statement reads, by table, to check a declared route against."""
+
+    shape: Shape
+    reads: dict[str, tuple[str, ...]]
+
+
+class RefusedPlan(_Tagged, frozen=True, kw_only=True):
+    """Why no page of the route, or none that ran the statement, can be stored."""
+
+    refusal: str
     shape: Shape | None = None
-    # Whether the refusal is likely to end by itself in a moment.
-    passing: bool = False
-    # For a route that records: where the worker looks, and so where the site must.
-    source: Source | None = None
+    tables: tuple[str, ...] = ()  # some that the statement reads
+    passing: bool = False  # it is likely to end by itself in a moment
 
 
-@lru_cache(maxsize=4096)
-def decode_plan(encoded: bytes) -> Plan:
-    return msgspec.json.decode(encoded, type=Plan)
+Plan = RoutePlan | ShapePlan | ReadsPlan | RefusedPlan
+decode_plan: Callable[[bytes], Plan] = lru_cache(maxsize=4096)(msgspec.json.Decoder(Plan).decode)
 
 
 def fetch_plans(shard: Shard, ids: Sequence[str]) -> Operation[list[Plan | None]]:
@@ -45,15 +67,14 @@ def fetch_plans(shard: Shard, ids: Sequence[str]) -> Operation[list[Plan | None]
     return [decode_plan(encoded) if encoded else None for encoded in found]
 
 
-def leave_doubt(address: Address, reason: str, detail: str, seconds: float) -> Operation[None]:
+def leave_doubt(address: Address, doubt: Refusal, seconds: float) -> Operation[None]:
     """Notes, for `explain`, why a page is stored only briefly."""
-    yield Call(("SET", (yield from _doubt_key(address)), f"{reason} {detail}", "PX", int(seconds * 1000)))
+    yield Call(("SET", (yield from _doubt_key(address)), doubt.encode(), "PX", int(seconds * 1000)))
 
 
-def read_doubt(address: Address) -> Operation[tuple[str, str] | None]:
+def read_doubt(address: Address) -> Operation[Refusal | None]:
     found = yield Call(("GET", (yield from _doubt_key(address))))
-    reason, _, detail = (found or b"").decode(errors="replace").partition(" ")
-    return (reason, detail) if reason else None
+    return Refusal.decode(found.decode(errors="replace")) if found else None
 
 
 def _doubt_key(address: Address) -> Operation[str]:

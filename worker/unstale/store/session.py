@@ -10,7 +10,7 @@ from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Shard
 from unstale.store.link import Link
 from unstale.store.operation import Argument, Call, Operation, Unavailable
-from unstale.store.plans import Plan
+from unstale.store.plans import Plan, RefusedPlan, RoutePlan, decode_plan
 from unstale.store.scripts import PAGES_PER_CALL, TOKEN_LENGTH, script
 from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
 
@@ -77,7 +77,7 @@ class Session:
             plan = plans.get(id)
             encoded, token = (
                 msgspec.json.encode(plan) if plan else "",
-                _token() if plan and not plan.refusal else "",
+                _token() if plan and not isinstance(plan, RefusedPlan) else "",
             )
             self._call("publish", id, encoded, token, keys=(self.shard.route_key(id),))
             yield []
@@ -127,10 +127,10 @@ def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
 
 def _read_plan(encoded: bytes) -> Plan:
     try:
-        return msgspec.json.decode(encoded, type=Plan)
+        return decode_plan(encoded)
     except msgspec.DecodeError:
         # Of another format, so its pages went with the flush. It is only here to be removed.
-        return Plan()
+        return RoutePlan()
 
 
 def _token() -> str:

@@ -1,0 +1,194 @@
+"""What a source's facts are good for: keys that give tags, links to look up along, and filters."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from unstale.compiler.clock import at_any_time
+from unstale.compiler.emit import is_writable
+from unstale.compiler.rule import Test
+from unstale.compiler.zones import spread
+from unstale.query.tree import Const, Expr, Op, Param, Ref, Source, is_plain, kind_of, origin, replace, walk
+from unstale.tags import Kind, Part
+
+# The casts that leave a parameter of each kind as it is.
+_TEXT = ("text", "varchar")
+_CASTS: dict[Kind, tuple[str, ...]] = {
+    **{"int": ("int2", "int4", "int8"), "numeric": ("numeric",), "padded": (*_TEXT, "bpchar")},
+    **{"text": _TEXT, "folded": _TEXT, "uuid": ("uuid",), "bool": ("bool",), "date": ("date",)},
+}
+
+
+@dataclass(frozen=True)
+class KeyColumn:
+    """A row matters only to pages whose parameter equals its value."""
+
+    ref: Ref
+    value: Expr  # the row's side of the comparison: the column, or lower() or a cast of it
+    given: Expr  # the parameter's side
+    part: Part
+
+    @property
+    def names_a_list(self) -> bool:
+        """Whether the rows that equal one row's value are all rows that the parameter matches too."""
+        # Against text, citext is compared as text: `tag = lower(:tag)` tells capitals apart.
+        as_text = self.value is self.ref and self.ref.column.base == "citext"
+        return self.part.kind != "prefix" and not (as_text and not isinstance(self.given, Param))
+
+
+@dataclass(frozen=True)
+class JoinLink:
+    """A row matters only if a row of another source has the same value."""
+
+    mine: Ref
+    theirs: Ref
+    term: Expr
+
+
+def keys(source: Source) -> Iterator[KeyColumn]:
+    for fact in source.facts:
+        if isinstance(fact, Op) and fact.name in ("=", "in", "~~"):
+            ways = [fact.args, fact.args[::-1]] if fact.name == "=" else [fact.args]
+            for value, given in ways:
+                if (key := _key(value, given, like=fact.name == "~~")) and key.ref.source is source:
+                    yield key
+    yield from _ranges(source)
+
+
+def links(source: Source) -> Iterator[JoinLink]:
+    for fact in source.facts:
+        if isinstance(fact, Op) and fact.name == "=" and not spread(fact):
+            for near, far in (fact.args, fact.args[::-1]):
+                term = replace(fact, origin)
+                mine, theirs = _strict_column(near), _strict_column(replace(far, origin))
+                if mine and theirs and mine.source is source and theirs.source is not source:
+                    yield JoinLink(mine, theirs, term)
+
+
+def filters(source: Source) -> list[Expr]:
+    """The facts that one row decides."""
+    loosened = (at_any_time(fact) for fact in source.facts if is_writable(fact, source, zoned=True))
+    return [term for term in loosened if term and columns(term) and not spread(term)]
+
+
+def inherit(key: KeyColumn, link: JoinLink) -> KeyColumn | None:
+    """From `a.x = b.y` and `b.y = :p` follows `a.x = :p`, which needs no lookup."""
+    mine, theirs = link.mine.column, link.theirs.column
+    direct = isinstance(link.term, Op) and all(isinstance(arg, Ref) for arg in link.term.args)
+    alike = is_plain(mine) and is_plain(theirs) and kind_of(mine) == kind_of(theirs)
+    if direct and alike and key.value is key.ref and key.ref.column == theirs:
+        return KeyColumn(link.mine, link.mine, key.given, key.part)
+    return None
+
+
+def columns(expr: Expr) -> set[str]:
+    return {part.column.name for part in walk(expr) if isinstance(part, Ref)}
+
+
+def as_test(term: Expr, negated: bool = False) -> Test | None:
+    """The same filter as a look at captured text, where that is exact. It saves a round trip."""
+    values: set[str | None]
+    match term:
+        case Op("not", (inner,)):
+            return as_test(inner, not negated)
+        case Op("<>", args):
+            return as_test(Op("=", args), not negated)
+        case Op("is", (Ref(_, column), Const(_, word))):
+            return Test(column.name, (None if word == "null" else word[0],), negated)
+        case Ref(_, column) if column.base == "bool":
+            values = {"t"}
+        case Op("=" | "in", (left, right)):
+            ref = left.args[0] if isinstance(left, Op) and left.detail == "text" else left
+            if not isinstance(ref, Ref) or (ref is not left and ref.column.base not in _TEXT):
+                return None
+            items = right.args if isinstance(right, Op) and right.name == "list" else (right,)
+            column, values = ref.column, {_output_text(item, ref) for item in items}
+            if None in values:
+                return None
+        case _:
+            return None
+    # NULL passes neither a comparison nor its opposite.
+    return Test(column.name, (*sorted(values, key=str), *[None] * negated), negated)
+
+
+def _output_text(expr: Expr, ref: Ref) -> str | None:
+    """A constant as Postgres would print it in that column."""
+    match kind_of(ref.column), expr:
+        case "text", Op("cast", (inner,), name) if name in (*_TEXT, ref.column.type):
+            return _output_text(inner, ref)
+        case "text", Const("string", text):
+            return text
+        case "int", Const("number", text) if re.fullmatch(r"0|-?[1-9][0-9]*", text):
+            return text
+        case "bool", Const("keyword", "true" | "false" as word):
+            return word[0]
+    return None
+
+
+def _strict_column(expr: Expr) -> Ref | None:
+    """The column, if the expression is NULL whenever that is."""
+    match expr:
+        case Ref() if expr.usable:
+            return expr
+        case Op("cast", (inner,)) | Op("call", (inner,), "lower" | "upper"):
+            return _strict_column(inner)
+    return None
+
+
+def _key(value: Expr, given: Expr, like: bool = False) -> KeyColumn | None:
+    if not (ref := _strict_column(value)) or not (kind := _kind(value)):
+        return None
+    array = isinstance(given, Op) and given.name == "elements"
+    items = given.args if isinstance(given, Op) and given.name in ("list", "elements") else (given,)
+    names = []
+    for item in items:
+        while isinstance(item, Op) and len(item.args) == 1:
+            if item.name == "call" and item.detail in ("lower", "upper") and kind in ("text", "folded"):
+                kind = "folded"
+            elif item.name != "cast" or not _keeps(item.detail, kind, ref):
+                return None
+            item = item.args[0]
+        if not isinstance(item, Param):
+            return None
+        names.append(item.name)
+    if like and kind != "text":
+        return None
+    return KeyColumn(ref, value, given, Part("prefix" if like else kind, tuple(names), array))
+
+
+def _ranges(source: Source) -> Iterator[KeyColumn]:
+    """Where text sorts by bytes, all that lies between two strings starts as they both do."""
+    lows: dict[str, KeyColumn] = {}
+    highs: dict[str, KeyColumn] = {}
+    for fact in source.facts:
+        if isinstance(fact, Op) and fact.name in (">", ">=", "<", "<="):
+            key = _key(fact.args[0], fact.args[1])
+            if key and key.ref.source is source and key.value is key.ref and key.part.kind == "text":
+                (lows if fact.name[0] == ">" else highs)[key.ref.column.name] = key
+    for name, low in lows.items():
+        if name in highs and low.ref.column.bytewise:
+            yield KeyColumn(
+                low.ref,
+                low.ref,
+                low.given,
+                Part("prefix", low.part.params + highs[name].part.params, between=True),
+            )
+
+
+def _keeps(cast: str, kind: Kind, ref: Ref) -> bool:
+    return cast in _CASTS[kind] or (ref.column.base in ("enum", "citext") and cast == ref.column.type)
+
+
+def _kind(value: Expr) -> Kind | None:
+    """How to spell both the column's captured text and the parameter, so that they meet."""
+    match value:
+        case Ref(_, column):
+            return kind_of(column)
+        case Op("cast", (inner,), "text" | "varchar"):
+            kind = _kind(inner)
+            return (
+                "text" if kind in ("int", "uuid") else kind if kind in ("text", "folded", "padded") else None
+            )
+        case Op("call", (inner,)) if _kind(inner) in ("text", "folded"):
+            return "folded"
+    return None

@@ -1,0 +1,36 @@
+"""What a declared route's render read, and its map leaves out."""
+
+from collections.abc import Iterable, Iterator
+
+from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan
+
+
+def forgotten(route: RoutePlan, shapes: Iterable[Plan]) -> list[str]:
+    """Tables, as `public.posts`, and columns, as `public.posts.title`."""
+    return sorted(
+        {
+            name
+            for plan in shapes
+            if isinstance(plan, ReadsPlan | RefusedPlan)
+            for name in _uncovered(route, plan)
+        }
+    )
+
+
+def _uncovered(route: RoutePlan, plan: ReadsPlan | RefusedPlan) -> Iterator[str]:
+    reads = plan.reads if isinstance(plan, ReadsPlan) else dict.fromkeys(plan.tables, ())
+    for table, columns in reads.items():
+        covering = [table] if table in route.reads else _namesakes(route, plan, table)
+        if not covering:
+            yield table
+        elif all(route.reads[name] is not None for name in covering):
+            known = {column for name in covering for column in route.reads[name] or ()}
+            yield from (f"{table}.{column}" for column in columns if column not in known)
+
+
+def _namesakes(route: RoutePlan, plan: ReadsPlan | RefusedPlan, table: str) -> list[str]:
+    """With no schema named, the site's search path may find another table than the worker's."""
+    schema, _, name = table.partition(".")
+    if f"{schema}.".replace('"', "") in (plan.shape.sql if plan.shape else "").replace('"', ""):
+        return []
+    return [other for other in route.reads if other.partition(".")[2] == name]

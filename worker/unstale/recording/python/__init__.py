@@ -1,0 +1,1 @@
+"""The hooks that fill a render log in a Python site."""
