@@ -3,13 +3,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
-HAS_SERVERS := from unstale.demo import programs; programs.postgres_folder(); programs.redis_program()
+PYTEST := -m pytest --numprocesses 2 --dist worksteal
+END_TO_END := tests/reader/test_real_sites.py tests/reader/test_proxy.py tests/store tests/test_docs.py
 
-.PHONY: help demo test lint chaos bench lock
+.PHONY: help demo test floors lint chaos bench lock
 
 help:
 	@echo 'make demo    a sample blog behind the cache, on private servers'
 	@echo 'make test    the test suite'
+	@echo 'make floors  the end-to-end tests, on the lowest declared version of each dependency'
 	@echo 'make lint    formatting, types and the direction of imports'
 	@echo 'make chaos   random faults under load'
 	@echo 'make bench   the benchmarks'
@@ -17,13 +19,13 @@ help:
 	@echo 'ARGS="..." passes options on, as in: make test ARGS="-k demo"'
 
 demo: .venv/.runtime
-	@$(BIN)/python -c '$(HAS_SERVERS)' 2>/dev/null || { \
-		echo 'This machine lacks Postgres 14+ or Redis 7+. Installing both into .venv...'; \
-		$(INSTALL) --editable '.[servers]'; }
-	@exec $(BIN)/unstale demo $(ARGS)
+	@PROGRAMS='initdb redis-server' exec scripts/with-programs $(BIN)/unstale demo $(ARGS)
 
 test: .venv/.dev
-	scripts/with-programs $(BIN)/python -m pytest --numprocesses 2 --dist worksteal $(ARGS)
+	scripts/with-programs $(BIN)/python $(PYTEST) $(ARGS)
+
+floors: .venv/.floors
+	scripts/with-programs .venv/floors/bin/python $(PYTEST) $(END_TO_END) $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -35,7 +37,7 @@ chaos: .venv/.dev
 	scripts/with-programs $(BIN)/python -m tests.chaos $(ARGS)
 
 bench: .venv/.bench
-	MORE_PROGRAMS='varnishd:varnish wrk:wrk' scripts/with-programs $(BIN)/python -m benchmarks $(ARGS)
+	MORE_PROGRAMS='varnishd wrk' scripts/with-programs $(BIN)/python -m benchmarks $(ARGS)
 
 # It keeps the versions that are already locked. ARGS=--upgrade moves them.
 lock: | $(BIN)/pip
@@ -59,7 +61,17 @@ $(BIN)/pip:
 
 .venv/.dev: .venv/.runtime
 	@echo 'Installing what the tests need into .venv...'
-	@$(INSTALL) --group dev --editable '.[servers]'
+	@$(INSTALL) --group dev
+	@touch $@
+
+# A second environment holds the old versions, and finds everything else in the first.
+.venv/.floors: .venv/.dev
+	@echo 'Installing the lowest declared versions into .venv/floors...'
+	@$(BIN)/python -m venv --clear --without-pip .venv/floors
+	@$(BIN)/python scripts/floors.py >.venv/floors/requirements.txt
+	@$(BIN)/python -m pip --python .venv/floors install --quiet --requirement .venv/floors/requirements.txt
+	@echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" \
+		>"$$(echo .venv/floors/lib/*/site-packages)/dev.pth"
 	@touch $@
 
 .venv/.bench: .venv/.dev

@@ -1,8 +1,5 @@
 import os
-import shutil
 import sys
-from importlib.util import find_spec
-from pathlib import Path
 
 import psycopg
 import pytest
@@ -48,10 +45,23 @@ def test_with_no_server_anywhere_the_error_names_the_extra(bare_system, monkeypa
         find()
 
 
-def test_the_extras_postgres_runs_from_a_folder_closed_to_other_users(bare_system, monkeypatch, tmp_path):
-    packages = Path(find_spec(programs.POSTGRES_PACKAGE).origin).parents[1]
-    for name in (programs.POSTGRES_PACKAGE, f"{programs.POSTGRES_PACKAGE}.libs"):
-        shutil.copytree(packages / name, tmp_path / name)
+@pytest.fixture
+def packaged_postgres(tmp_path):
+    """The machine's Postgres, laid out as the extra's is: programs that need a folder beside the package."""
+    package, libraries = tmp_path / programs.POSTGRES_PACKAGE, tmp_path / f"{programs.POSTGRES_PACKAGE}.libs"
+    (package / "pginstall/bin").mkdir(parents=True)
+    (package / "__init__.py").touch()
+    libraries.mkdir()
+    for name in ("initdb", "postgres"):
+        (libraries / name).write_text(f'exec "{programs.postgres_folder() / name}" "$@"\n')
+        program = package / "pginstall/bin" / name
+        program.write_text(f'#!/bin/sh\n. "${{0%/*}}/../../../{libraries.name}/{name}"\n')
+        program.chmod(0o755)
+
+
+def test_the_extras_postgres_runs_from_a_folder_closed_to_other_users(
+    packaged_postgres, bare_system, monkeypatch, tmp_path
+):
     tmp_path.chmod(0o700)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
@@ -61,7 +71,9 @@ def test_the_extras_postgres_runs_from_a_folder_closed_to_other_users(bare_syste
     assert not server.folder.exists()
 
 
-def test_with_nothing_on_path_the_demo_runs_and_its_psql_line_works(monkeypatch, tmp_path):
+def test_with_only_the_servers_on_path_the_demo_runs_and_its_psql_line_works(monkeypatch, tmp_path):
+    (tmp_path / "initdb").symlink_to(programs.postgres_folder() / "initdb")
+    (tmp_path / "redis-server").symlink_to(programs.redis_program())
     with launch(*ANY_PORT, env={"PATH": str(tmp_path)}) as demo:
         demo.wait_until_ready().warm("/posts/stale-bread")
         monkeypatch.setenv("PATH", str(tmp_path))

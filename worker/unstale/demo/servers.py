@@ -23,8 +23,7 @@ from unstale.errors import Problem
 def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port: int = probe.getsockname()[1]
-        return port
+        return int(probe.getsockname()[1])
 
 
 def _temporary_folder() -> Path:

@@ -64,10 +64,8 @@ class Forwarder:
         # aiohttp writes headers as UTF-8.
         headers = [(name, value.encode("latin-1").decode(errors="replace")) for name, value in headers]
         url = self.url(target.decode(errors="replace"))
-        if scope["type"] == "websocket":
-            await self._tunnel(url, headers, scope, receive, send)
-            return
-        await self._exchange(url, headers, scope, receive, send)
+        forward = self._tunnel if scope["type"] == "websocket" else self._exchange
+        await forward(url, headers, scope, receive, send)
 
     async def _exchange(self, url: URL, headers: Headers, scope: Scope, receive: Receive, send: Send) -> None:
         parts: asyncio.Queue[bytes | None] = asyncio.Queue(1)
