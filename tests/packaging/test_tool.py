@@ -1,33 +1,11 @@
 """What a user installs is whole, and runs far from the checkout with only its declared dependencies."""
 
-import subprocess
-import sys
 import tarfile
-import venv
 import zipfile
-from pathlib import Path
 
 from tests.demo.running import ANY_PORT, launch
+from tests.packaging.building import ROOT, build, files, new_environment, run
 from unstale.cli import COMMANDS
-
-ROOT = Path(__file__).parents[1]
-
-
-def run(*command, **options):
-    done = subprocess.run(command, capture_output=True, text=True, **options)
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
-def build(folder, *options):
-    """With no options, it builds the sdist, and then the wheel from that."""
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, *options, ROOT)
-    return next(folder.glob("*.whl"))
-
-
-def files(folder):
-    paths = (path for path in folder.rglob("*") if path.is_file() and "__pycache__" not in path.parts)
-    return {str(path.relative_to(folder)) for path in paths}
 
 
 def test_both_ways_to_build_the_wheel_give_every_source_file(tmp_path):
@@ -41,9 +19,8 @@ def test_both_ways_to_build_the_wheel_give_every_source_file(tmp_path):
 
 
 def test_the_installed_wheel_refreshes_a_page_after_a_commit(tmp_path):
-    venv.create(tmp_path / "venv", symlinks=True)
-    python, unstale = tmp_path / "venv/bin/python", tmp_path / "venv/bin/unstale"
-    pip = (sys.executable, "-m", "pip", "--python", python)
+    python, pip = new_environment(tmp_path / "venv")
+    unstale = python.with_name("unstale")
     run(*pip, "install", "--constraint", ROOT / "requirements.lock", build(tmp_path / "dist"))
     assert str(tmp_path) in run(python, "-c", "import unstale; print(unstale.__file__)", cwd=tmp_path)
 
