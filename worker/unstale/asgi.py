@@ -53,7 +53,7 @@ class CacheMiddleware:
         while True:
             outcome: object = await link.run(self._reader.look_up(request))
             if isinstance(outcome, Miss):
-                outcome = await _Render(outcome, link, receive, send).drive(self.app, scope)
+                outcome = await _AsgiRender(outcome, link, receive, send).drive(self.app, scope)
             if isinstance(outcome, Reply):
                 return await send_reply(outcome, send)
             if isinstance(outcome, Refusal):
@@ -72,7 +72,7 @@ class CacheMiddleware:
         link = await self._links.current()
         outcome: object = await link.run(self._reader.accept(order))
         if isinstance(outcome, Miss):
-            outcome = await _Render(outcome, link, nobody, nobody).drive(self.app, {"type": "http"})
+            outcome = await _AsgiRender(outcome, link, nobody, nobody).drive(self.app, {"type": "http"})
         assert isinstance(outcome, Report)
         return outcome
 
@@ -102,7 +102,7 @@ class CacheMiddleware:
         await self.app(scope, receive, label)
 
 
-class _Render:
+class _AsgiRender:
     """Stands between the site and the server for one miss."""
 
     def __init__(self, miss: Miss, link: AsyncLink, receive: Receive, send: Send) -> None:

@@ -75,7 +75,7 @@ class Fragments:
         if isinstance(target, Refusal):
             if target.reason == Reason.NO_ROUTE:
                 raise MapError(f"{reader.config.source}: no route matches the fragment {path!r}")
-            metrics.requests(None, "bypass", target.reason).inc()
+            metrics.count(None, "bypass", target.reason)
             return None
         if is_recording():
             # The page around it could outlive a cached fragment that is about to be dropped, and
@@ -86,13 +86,13 @@ class Fragments:
         try:
             found = yield from get_or_lease(key.address)
         except Unavailable:
-            metrics.requests(target.route, "bypass", "unavailable").inc()
+            metrics.count(target.route, "bypass", "unavailable")
             return None
         if isinstance(found, Denial):
-            metrics.requests(target.route, "bypass", found.refusal.reason).inc()
+            metrics.count(target.route, "bypass", found.refusal.reason)
             return None
         if isinstance(found, Page):
-            metrics.requests(target.route, "hit").inc()
+            metrics.count(target.route, "hit")
             return decode_page(found.content).body.decode(errors="surrogatepass")
         return reader.render(key, found)
 
@@ -100,7 +100,7 @@ class Fragments:
 def _keep(render: Render, text: str) -> Operation[None]:
     yield from render.begin(200, [])
     yield from render.feed(text.encode(errors="surrogatepass"), False)
-    metrics.requests(render.key.target.route, "miss", render.refusal.reason if render.refusal else "").inc()
+    metrics.count(render.key.target.route, "miss", render.refusal.reason if render.refusal else "")
 
 
 def _fresh(seconds: float) -> Operation[bool]:

@@ -46,7 +46,7 @@ class CacheMiddleware:
         while True:
             outcome: object = link.run(self._reader.look_up(request))
             if isinstance(outcome, Miss):
-                body = _Render(outcome, link, start_response).body(self.app, environ)
+                body = _WsgiRender(outcome, link, start_response).body(self.app, environ)
                 if next(body, None) is not None:
                     return body
                 outcome = outcome.instead
@@ -71,7 +71,7 @@ class CacheMiddleware:
         return self.app(environ, label)
 
 
-class _Render:
+class _WsgiRender:
     def __init__(self, miss: Miss, link: Link, start_response: StartResponse) -> None:
         self._miss, self._run, self._start_response = miss, link.run, start_response
         self._head: tuple[int, Headers] | None = None

@@ -27,7 +27,7 @@ HEADERS = [
 _FORM_PATH = re.compile(r"/posts/([^/]+)/(edit|comments|approve)")
 
 
-class Refused(Exception):
+class FormError(Exception):
     def __init__(self, status: int, message: str) -> None:
         self.status, self.message = status, message
 
@@ -49,8 +49,8 @@ class Blog:
             elif scope["method"] in ("GET", "HEAD"):
                 body = await self._document(await self._read(scope["path"]))
             else:
-                raise Refused(501, "This blog takes only GET, HEAD and POST")
-        except Refused as refused:
+                raise FormError(501, "This blog takes only GET, HEAD and POST")
+        except FormError as refused:
             status, body = refused.status, await self._document(pages.error(refused.message))
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body.encode()})
@@ -74,7 +74,7 @@ class Blog:
                 return pages.post(post, comments)
             case "/authors/{slug}", [[author], posts]:
                 return pages.author(author, posts)
-        raise Refused(404, "No such page")
+        raise FormError(404, "No such page")
 
     async def _write(self, path: str, form: dict[str, str]) -> str:
         """Returns where the visitor goes next."""
@@ -96,7 +96,7 @@ class Blog:
         if found := _FORM_PATH.fullmatch(path):
             for post in await self._run("select * from posts where slug = :slug", slug=found[1]):
                 return post, found[2]
-        raise Refused(404, "No such page")
+        raise FormError(404, "No such page")
 
     async def _document(self, page: Page) -> str:
         return pages.document(await self._run(self.config.reads[0]), page)
@@ -106,21 +106,21 @@ class Blog:
             try:
                 cursor = await conn.execute(re.sub(r":(\w+)", r"%(\1)s", sql), params)
             except psycopg.DataError:
-                raise Refused(400, "The database cannot take that value") from None
+                raise FormError(400, "The database cannot take that value") from None
             return await cursor.fetchall() if cursor.description else []
 
 
 async def read_form(scope: Scope, receive: Receive) -> dict[str, str]:
     if _is_cross_site(dict(scope["headers"])):
-        raise Refused(403, "Forms must be sent from this blog")
+        raise FormError(403, "Forms must be sent from this blog")
     body, more = b"", True
     while more:
         message = await receive()
         if message["type"] == "http.disconnect":
-            raise Refused(400, "The form was cut short")
+            raise FormError(400, "The form was cut short")
         body, more = body + message.get("body", b""), message.get("more_body", False)
         if len(body) > MAX_FORM_BYTES:
-            raise Refused(413, f"The form is longer than {MAX_FORM_BYTES:,} bytes")
+            raise FormError(413, f"The form is longer than {MAX_FORM_BYTES:,} bytes")
     return dict(parse_qsl(body.decode(errors="replace")))
 
 
@@ -135,5 +135,5 @@ def _fields(form: dict[str, str], *names: str) -> dict[str, str]:
     # Browsers send CRLF, which would make an untouched text count as changed.
     fields = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in names}
     if empty := [name for name, value in fields.items() if not value]:
-        raise Refused(400, f"The {empty[0]} is empty")
+        raise FormError(400, f"The {empty[0]} is empty")
     return fields

@@ -66,7 +66,7 @@ class Reader:
                         continue
                     if key.target.trimmed and page.status in (301, 308):
                         return Refusal(Reason.REDIRECT)
-                    metrics.requests(key.target.route, "hit").inc()
+                    metrics.count(key.target.route, "hit")
                     return serve(page, request, "unstale; hit")
                 if isinstance(found, Denial):
                     return found.refusal
@@ -124,7 +124,7 @@ class Reader:
     def passed(self, request: Request, refusal: Refusal) -> None:
         """Counts a request that goes to the site untouched."""
         target = self.target(request.target)
-        metrics.requests(target.route if isinstance(target, Target) else None, "bypass", refusal.reason).inc()
+        metrics.count(target.route if isinstance(target, Target) else None, "bypass", refusal.reason)
         # These can keep a whole site uncached, and `explain` cannot see them from outside.
         if (
             refusal.reason in (Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.HEADER)

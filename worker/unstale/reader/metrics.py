@@ -2,17 +2,25 @@
 
 from functools import cache
 
-from prometheus_client import Counter
-
 from unstale.config import Route
 
-_REQUESTS = Counter(
-    "unstale_reader_requests",
-    "Requests by route pattern, result (hit, miss or bypass) and the reason for not storing.",
-    ("route", "result", "reason"),
-)
+try:
+    from prometheus_client import Counter
+except ImportError:  # a site that exposes metrics has it
+    _REQUESTS = None
+else:
+    _REQUESTS = Counter(
+        "unstale_reader_requests",
+        "Requests by route pattern, result (hit, miss or bypass) and the reason for not storing.",
+        ("route", "result", "reason"),
+    )
+
+
+def count(route: Route | None, result: str, reason: str = "") -> None:
+    if _REQUESTS:
+        _series(_REQUESTS, route, result, reason).inc()
 
 
 @cache
-def requests(route: Route | None, result: str, reason: str = "") -> Counter:
-    return _REQUESTS.labels(route.pattern.text if route else "", result, reason)
+def _series(counter: "Counter", route: Route | None, result: str, reason: str) -> "Counter":
+    return counter.labels(route.pattern.text if route else "", result, reason)

@@ -117,7 +117,7 @@ class VisitorMiss(Miss):
 
     def _reply(self, body: bytes) -> Reply:
         render, route, refusal = self.render, self.render.key.target.route, self.render.refusal
-        metrics.requests(route, "miss", refusal.reason if refusal else "").inc()
+        metrics.count(route, "miss", refusal.reason if refusal else "")
         if not refusal:
             if render.page:
                 return serve(render.page, self._request, "unstale; fwd=miss; stored")

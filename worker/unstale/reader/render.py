@@ -123,9 +123,10 @@ class Render:
         if isinstance(found, Refusal):
             yield from self.refuse(found)
         elif self._store:
-            tags, shapes, ttl = found
             request, content = self.key.variant.encode(), page.encode()
-            store = pages.store(lease, tags, request, content, ttl=ttl, shapes=shapes, unread=self._unread)
+            store = pages.store(
+                lease, found.tags, request, content, ttl=found.ttl, shapes=found.shapes, unread=self._unread
+            )
             if not (yield from store):
                 self.refusal = Refusal(Reason.OVERTAKEN)
 
