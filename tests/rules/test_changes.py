@@ -226,7 +226,7 @@ def test_a_blocked_lookup_widens_its_own_rule_and_then_rests(conn, two_lookups, 
         monkeypatch.setattr(lookups, "monotonic", lambda: clock)
         assert widenings(two_lookups, conn, author_change(1)) == {"posts": "timeout", "tags": None}
     assert widenings(two_lookups, conn, author_change(1)) == {"posts": "timeout", "tags": None}
-    clock += lookups.MAX_REST
+    clock += lookups.MAX_PAUSE
     assert widenings(two_lookups, conn, author_change(1)) == {"posts": None, "tags": None}
 
 

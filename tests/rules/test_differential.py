@@ -156,25 +156,25 @@ def push_where_onto_the_nullable_side(monkeypatch):
 
 
 def look_up_both_ways(monkeypatch):
-    grow = builder.grow
+    choose_parents = builder.choose_parents
 
-    def both_ways(sources, windowed):
-        branches = grow(sources, windowed)
-        for child in [branch for branch in branches if branch.parent and not branch.parent.parent]:
+    def both_ways(sources, limited):
+        steps = choose_parents(sources, limited)
+        for child in [step for step in steps if step.parent and not step.parent.parent]:
             root = child.parent
             child.parent = replace(root, parent=None)
             if via := [link for link in root.links if link.theirs.source is child.source]:
                 root.parent, root.via = replace(child, parent=None), via
-        return branches
+        return steps
 
-    monkeypatch.setattr(builder, "grow", both_ways)
+    monkeypatch.setattr(builder, "choose_parents", both_ways)
     return lambda sql: " join " in sql
 
 
 def count_ties_as_sorting_earlier(monkeypatch):
-    window_sql = builder.window_sql
+    top_n_sql = builder.top_n_sql
     monkeypatch.setattr(
-        builder, "window_sql", lambda *args: window_sql(*args).replace("changed desc", "changed")
+        builder, "top_n_sql", lambda *args: top_n_sql(*args).replace("changed desc", "changed")
     )
     return lambda sql: "order by" in sql
 

@@ -5,7 +5,7 @@ from unstale.capture.installed import Installed, inspect
 from unstale.capture.installer import install, install_sql, uninstall, uninstall_sql
 from unstale.capture.log import Backlog, Batch, backlog, drain, tidy
 from unstale.capture.schema import identity, require_schema
-from unstale.capture.watches import map_watches, merge_watches, record_watches
+from unstale.capture.watches import map_watches, record_watches
 from unstale.postgres.connection import Connection, connect, deadline
 
 __all__ = [
@@ -23,7 +23,6 @@ __all__ = [
     "install",
     "install_sql",
     "map_watches",
-    "merge_watches",
     "record_watches",
     "require_schema",
     "tidy",

@@ -1,12 +1,11 @@
 """What a map needs watched: the tables of its queries, and those that recorded pages may read."""
 
 import re
-from collections.abc import Mapping
 from fnmatch import fnmatchcase
 
 from unstale.capture.columns import describe
 from unstale.capture.templates import template
-from unstale.compiler import Watch, compile_map, watches
+from unstale.compiler import Watch, compile_map, merge_watches, watches
 from unstale.config import Map, Record
 from unstale.errors import MapError
 from unstale.postgres.connection import Connection, read
@@ -37,13 +36,15 @@ def map_watches(conn: Connection, config: Map) -> dict[str, Watch]:
     declared = declared_watches(conn, config)
     if not any(route.record for route in config.routes):
         return declared
-    return merge_watches(declared, record_watches(conn, config.record))
+    return merge_watches([*declared.values(), *record_watches(conn, config.record).values()])
 
 
 def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
     """Recorded SQL is not known in advance, so watch every column and capture those it may search by."""
     ignore = resolve_ignore(conn, record.ignore)
-    tables = {name: short for name, short in matching(conn, record).items() if name not in ignore.tables}
+    tables = {
+        name: short for name, short in recorded_tables(conn, record).items() if name not in ignore.tables
+    }
     found = {}
     for name, relation in sorted(describe(conn, tables).items()):
         ignored = ignore.columns_of(name)
@@ -57,7 +58,7 @@ def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
     return found
 
 
-def matching(conn: Connection, record: Record) -> dict[str, str]:
+def recorded_tables(conn: Connection, record: Record) -> dict[str, str]:
     """Qualified names, with the bare ones. Wildcards pass over partitions and extensions' tables."""
     candidates = read(conn, template("install/recordable.sql"))
     tables: dict[str, str] = {}
@@ -73,17 +74,3 @@ def matching(conn: Connection, record: Record) -> dict[str, str]:
             raise MapError(f'[record] tables: there is no table "{entry}"')
         tables |= found
     return tables
-
-
-def merge_watches(first: Mapping[str, Watch], second: Mapping[str, Watch]) -> dict[str, Watch]:
-    """By table, a watch that sees all that either would."""
-    both = {table: merge(first[table], second[table]) for table in first.keys() & second.keys()}
-    return {**first, **second, **both}
-
-
-def merge(*pair: Watch) -> Watch:
-    captured = frozenset[str]().union(*(watch.captured for watch in pair))
-    named = captured.union(*(watch.watched or () for watch in pair))
-    if ignored := [watch.ignored for watch in pair if watch.watched is None]:
-        return Watch(pair[0].table, None, captured, frozenset.intersection(*ignored) - named)
-    return Watch(pair[0].table, named, captured)

@@ -14,8 +14,8 @@ from unstale.compiler import Query, Rule, compile_map
 from unstale.config import Map, Route, database_url
 from unstale.errors import MapError
 from unstale.postgres import Catalog
+from unstale.postgres.quoting import identifier
 from unstale.query import resolve_ignore
-from unstale.query.tokens import quote
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -90,9 +90,8 @@ def route_report(route: Route, queries: Iterable[Query]) -> RouteReport:
 def show_route(report: RouteReport) -> None:
     """Prints how each table that the route reads is tracked."""
     unit = next((unit for unit, size in _UNITS.items() if report.ttl_seconds % size == 0), "s")
-    settings = f"{report.ttl_seconds / _UNITS[unit]:.10g}{unit}" + ", re-rendered" * (
-        report.on_change == "render"
-    )
+    ttl = f"{report.ttl_seconds / _UNITS[unit]:.10g}{unit}"
+    settings = f"{ttl}, re-rendered" if report.on_change == "render" else ttl
     console.print(Text.assemble((report.route, "bold"), "   ", (settings, "dim")))
     tables = _tables(report)
     name_width = max((cell_len(_short(table.table)) for table in tables), default=0)
@@ -141,7 +140,9 @@ def _table_report(rule: Rule) -> TableReport:
         tracking=rule.describe(),
         columns=None if rule.columns is None else tuple(sorted(rule.columns)),
         widened=rule.notes.widened,
-        missing_indexes=tuple(f"create index on {t} ({quote(column)})" for t, column in rule.notes.unindexed),
+        missing_indexes=tuple(
+            f"create index on {t} ({identifier(column)})" for t, column in rule.notes.unindexed
+        ),
     )
 
 

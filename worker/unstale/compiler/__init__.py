@@ -1,7 +1,13 @@
-"""A resolved query to rules."""
+"""A resolved query to rules: one for each mention of a table. Start at `compile`.
 
-from unstale.compiler.compile import compile_map, compile_query, watches
+`relevance` finds the columns read of each table, and the conditions that its rows must meet. `predicates`
+sorts those into keys, links and filters, and `join_paths` chooses which table each looks up. `builder` then
+makes the `rule`, with `top_n` for LIMIT, `clock` for now(), `zones` for time zones, and `emit` to write its
+SQL. `notes` explains a rule for `unstale check`, and `watch` says what the triggers must log for it.
+"""
+
+from unstale.compiler.compile import compile_map, compile_query
 from unstale.compiler.rule import Query, Rule
-from unstale.compiler.watch import Watch
+from unstale.compiler.watch import Watch, merge_watches, watches
 
-__all__ = ["Query", "Rule", "Watch", "compile_map", "compile_query", "watches"]
+__all__ = ["Query", "Rule", "Watch", "compile_map", "compile_query", "merge_watches", "watches"]

@@ -1,11 +1,11 @@
-"""Comparisons of a row's time with the present. A row whose turn comes counts as changed."""
+"""Comparisons of a column with the present. When `published_at <= now()` turns true, the row has changed."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from unstale.compiler.emit import Emitter, is_writable
-from unstale.compiler.zones import spread
-from unstale.query.tokens import quote
+from unstale.compiler.zones import zone_shift
+from unstale.postgres.quoting import identifier
 from unstale.query.tree import (
     COMPARISONS,
     Const,
@@ -17,6 +17,7 @@ from unstale.query.tree import (
     Source,
     column_of,
     origin,
+    refs,
     replace,
     walk,
 )
@@ -39,7 +40,7 @@ def clock_term(expr: Expr) -> ClockTerm | None:
     for time, operator, present in ((first, expr.name, second), (second, COMPARISONS[expr.name], first)):
         if _is_present(present):
             time = replace(time, origin)
-            source = next((part.source for part in walk(time) if isinstance(part, Ref)), None)
+            source = next((ref.source for ref in refs(time)), None)
             if source and is_writable(time, source, zoned=True) and _is_time(time):
                 return ClockTerm(source, time, operator, present)
     return None
@@ -73,7 +74,7 @@ def at_any_time(term: Expr) -> Expr | None:
         return None
     # Local time and calendar arithmetic can step back. Only the bare clock never does.
     bare = isinstance(clock.present, Op) and clock.present.name == "now"
-    if clock.operator in ("<", "<=") and bare and not spread(term):
+    if clock.operator in ("<", "<=") and bare and not zone_shift(term):
         return term
     return Op("not", (Op("is", (clock.time, Const("keyword", "null"))),))
 
@@ -84,23 +85,23 @@ def in_any_zone(term: Expr) -> Expr:
         return term
     if term.name in ("and", "or"):
         return Op(term.name, tuple(map(in_any_zone, term.args)))
-    if term.name in ("<", "<=", ">", ">=") and clock_term(term) and (hours := spread(term)):
+    if term.name in ("<", "<=", ">", ">=") and clock_term(term) and (hours := zone_shift(term)):
         early, late = term.args if term.name[0] == "<" else term.args[::-1]
         margin = Op("cast", (Const("string", f"{hours} hours"),), "interval")
         return Op("any zone", (Op("<", (Op("+", (early, margin)), late)),))
     return term
 
 
-def zone_spread(time: Expr, present: Expr) -> int:
-    """By how many hours the session's time zone might move the comparison's turn."""
-    return spread(Op("=", (time, present)))
+def turn_shift(time: Expr, present: Expr) -> int:
+    """By how many hours the session's time zone might move the moment when the comparison flips."""
+    return zone_shift(Op("=", (time, present)))
 
 
 def due_sql(source: Source, captured: Sequence[str]) -> str:
-    """Selects, as capture would log them, the rows for which a comparison has turned since the last tick."""
+    """Selects, as capture would log them, the rows for which a comparison has flipped since the last tick."""
     turned = {f"({_turned(source, time, present)})" for time, present in source.clocks}
     values = ", ".join(
-        f"case when t0.{c} is not null then format('%s', t0.{c}) end" for c in map(quote, captured)
+        f"case when t0.{c} is not null then format('%s', t0.{c}) end" for c in map(identifier, captured)
     )
     return (
         f"select array[{values}]::text[] from {source.relation.name} t0 where {' or '.join(sorted(turned))}"
@@ -108,21 +109,21 @@ def due_sql(source: Source, captured: Sequence[str]) -> str:
 
 
 def _turned(source: Source, time: Expr, present: Expr) -> str:
-    """The site's zone is not known. But it is a whole number of quarter hours from UTC, as all are."""
+    """SQL for "it has flipped since the last tick", in any zone: all are whole quarter hours from UTC."""
 
     def present_at(moment: str) -> str:
         return Emitter(now=moment).in_utc(present)
 
     row, then, now = Emitter([source]).in_utc(time), present_at(SINCE), present_at("now()")
     low, high = f"least({then}, {now})", f"greatest({then}, {now})"
-    if not (hours := zone_spread(time, present)):
+    if not (hours := turn_shift(time, present)):
         return f"{then} <> {now} and {row} between {low} and {high}"
     near = f"{row} between {low} - interval '{hours} hours' and {high} + interval '{hours} hours'"
     if any(isinstance(part, Op) and part.detail in ("date", "date_trunc") for part in walk(present)):
         before, after = (present_at(f"({moment} + n * interval '15 min')") for moment in (SINCE, "now()"))
         return f"exists (select from generate_series(-64, 64) n where {before} <> {after}) and {near}"
     in_step = _quarter_between(low, high, f"extract(epoch from {row})")
-    if spread(present):  # it jumps when a zone's summer time, or its month, begins
+    if zone_shift(present):  # it jumps when a zone's summer time, or its month, begins
         in_step += f" or {_quarter_between(SINCE, 'now()', '0')}"
     return f"{then} <> {now} and {near} and ({in_step})"
 
@@ -148,7 +149,7 @@ def _is_present(expr: Expr) -> bool:
 
 
 def _is_time(expr: Expr) -> bool:
-    """Whether it needs a row to have a value. An outer join's row of NULLs has no turn to be found by."""
+    """Whether it is NULL in an outer join's row of NULLs, which no search of the table could find."""
     match expr:
         case Ref():
             return True

@@ -1,18 +1,17 @@
 """From SQL to rules, for one query or a whole map."""
 
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import psycopg
 
-from unstale.compiler.builder import columns_read, plan
+from unstale.compiler.builder import build_rules, columns_read
 from unstale.compiler.relevance import Relevance
 from unstale.compiler.rule import Notes, Query, Rule
-from unstale.compiler.watch import Watch
 from unstale.config import Map, Route
 from unstale.errors import MapError
 from unstale.postgres import Catalog
-from unstale.query.errors import Missing, QueryError, Unreadable, suggest
+from unstale.query.errors import QueryError, UnknownName, Unreadable, suggest
 from unstale.query.ignore import Ignore
 from unstale.query.references import References
 from unstale.query.resolver import Resolver
@@ -22,7 +21,7 @@ from unstale.tags import Recipe
 Database = psycopg.Connection[Any] | Catalog
 Logged = Mapping[str, Set[str]]
 
-_NOTHING = Ignore()
+_IGNORE_NOTHING = Ignore()
 
 
 def compile_query(
@@ -31,49 +30,47 @@ def compile_query(
     *,
     accept: Set[str] = frozenset(),
     captured: Logged | None = None,
-    ignore: Ignore = _NOTHING,
+    ignore: Ignore = _IGNORE_NOTHING,
     untrusted: bool = False,
 ) -> Query:
     """Raises QueryError for a fault of the query's, and psycopg's errors for one of the connection's.
 
     `captured` is what the triggers log, by table. With None, the rules ask for whatever they need.
 
-    None of an `untrusted` query's text reaches Postgres, even to be checked, but for its names as
-    values. So it is refused unless the parser can read it.
+    An `untrusted` query is never sent to Postgres, even to be checked, so the parser must be able to read it.
     """
     catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
     tokens = select_tokens(sql)
     if not untrusted:
         _validate(catalog, tokens)
-    trace = References(catalog, accept)
+    references = References(catalog, accept)
     try:
-        survey = Relevance(Resolver(trace, ignore).statement(tokens), trace)
-        sources, planned = survey.sources, list(plan(survey, captured))
+        relevance = Relevance(Resolver(references, ignore).statement(tokens), references)
+        sources, built = relevance.sources, list(build_rules(relevance, captured))
     except (Unreadable, RecursionError) as error:
         why = f"the query has {error if isinstance(error, Unreadable) else 'too many levels'}"
         if untrusted:
-            raise QueryError(error.message if isinstance(error, Missing) else why) from None
-        trace.everything(tokens, why)
-        sources, planned = [], []
+            raise QueryError(error.message if isinstance(error, UnknownName) else why) from None
+        references.track_all_named(tokens, why)
+        sources, built = [], []
     reads: dict[str, frozenset[str] | None] = {}
     for source in sources:
-        reads[source.relation.name] = _union(
-            [columns_read(source), reads.get(source.relation.name, frozenset())]
-        )
-    for table, why in sorted(trace.whole.items()):
+        new, known = columns_read(source), reads.get(source.relation.name, frozenset())
+        reads[source.relation.name] = None if new is None or known is None else new | known
+    for table, why in sorted(references.whole.items()):
         if table not in ignore.tables:
-            materialized = trace.relations[table].kind == "materialized view"
+            materialized = references.relations[table].kind == "materialized view"
             notes = Notes(widened=(why,))
             rule = Rule(table, None, ignore.columns_of(table), materialized=materialized, notes=notes)
-            planned.append((rule, Recipe(rule.id)))
+            built.append((rule, Recipe(rule.id)))
             reads[table] = None
     return Query(
         sql=sql,
         params=tuple(dict.fromkeys(token.text[1:] for token in tokens if token.kind == "param")),
-        rules=tuple(dict.fromkeys(rule for rule, _ in planned)),
-        recipes=tuple(dict.fromkeys(recipe for _, recipe in planned)),
-        relations=frozenset(trace.relations) - ignore.tables,
-        definitions="\n".join(sorted(trace.definitions)),
+        rules=tuple(dict.fromkeys(rule for rule, _ in built)),
+        recipes=tuple(dict.fromkeys(recipe for _, recipe in built)),
+        relations=frozenset(references.relations) - ignore.tables,
+        definitions="\n".join(sorted(references.definitions)),
         reads=reads,
     )
 
@@ -115,28 +112,6 @@ def compile_map(
     return routes
 
 
-def watches(queries: Iterable[Query]) -> dict[str, Watch]:
-    """What capture must install for these queries, by table."""
-    by_table: dict[str, set[Rule]] = {}
-    for query in queries:
-        for rule in query.rules:
-            if not rule.materialized:
-                by_table.setdefault(rule.table, set()).add(rule)
-    return {table: _watch(table, rules) for table, rules in sorted(by_table.items())}
-
-
-def _watch(table: str, rules: Set[Rule]) -> Watch:
-    captured = frozenset(column for rule in rules for column in rule.captured)
-    named = captured.union(*(rule.columns or () for rule in rules))
-    if ignored := [rule.ignored for rule in rules if rule.columns is None]:
-        return Watch(table, None, captured, frozenset.intersection(*ignored) - named)
-    return Watch(table, named, captured)
-
-
-def _union(sets: Sequence[frozenset[str] | None]) -> frozenset[str] | None:
-    return None if None in sets else frozenset(name for names in sets for name in names or ())
-
-
 def _validate(catalog: Catalog, tokens: Sequence[Token]) -> None:
     try:
         # NULL takes whatever type its place calls for, as a string from a URL does.
@@ -154,7 +129,7 @@ def _validate(catalog: Catalog, tokens: Sequence[Token]) -> None:
 def _missing_name(catalog: Catalog, tokens: Sequence[Token]) -> str | None:
     """Our own message, which names the table and the likely spelling."""
     try:
-        Resolver(References(catalog, frozenset()), _NOTHING).statement(tokens)
+        Resolver(References(catalog, frozenset()), _IGNORE_NOTHING).statement(tokens)
     except (Unreadable, QueryError, RecursionError) as error:
-        return error.message if isinstance(error, Missing) else None
+        return error.message if isinstance(error, UnknownName) else None
     return None

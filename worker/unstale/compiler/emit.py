@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from unstale.compiler.zones import spread
-from unstale.query.tokens import quote
+from unstale.compiler.zones import zone_shift
+from unstale.postgres.quoting import identifier, literal
 from unstale.query.tree import (
     COMPARISONS,
     Const,
@@ -29,14 +29,9 @@ class Unwritable(Exception):
     """Its message completes "the query has …"."""
 
 
-def literal(text: str) -> str:
-    quoted = "'" + text.replace("'", "''") + "'"
-    return "E" + quoted.replace("\\", "\\\\") if "\\" in text else quoted
-
-
 def is_writable(expr: Expr, *sources: Source, zoned: bool = False) -> bool:
     """Whether it can be worked out from one row of these sources, the clock and, if `zoned`, a zone."""
-    if any(isinstance(part, Sub) for part in walk(expr)) or (spread(expr) and not zoned):
+    if any(isinstance(part, Sub) for part in walk(expr)) or (zone_shift(expr) and not zoned):
         return False
     try:
         Emitter(sources).in_utc(expr)
@@ -56,7 +51,7 @@ class Emitter:
 
     def expr(self, expr: Expr) -> str:
         sql = self.in_utc(expr)
-        if spread(expr):
+        if zone_shift(expr):
             raise Unwritable("a condition that rests on the session's time zone")
         return sql
 
@@ -68,7 +63,7 @@ class Emitter:
             case Ref(source, column) if source in self.aliases:
                 if not expr.usable:
                     raise Unwritable(f"a test of {column.name}, whose values are not followed")
-                return f"{self.aliases[source]}.{quote(column.name)}"
+                return f"{self.aliases[source]}.{identifier(column.name)}"
             case Out(Select() as query, index) if query in self.aliases:
                 if (query, index) not in self._written:
                     raise Unwritable("a test of a subquery's column that is not understood")
@@ -111,7 +106,7 @@ class Emitter:
         return f"from {self._node(node)} where {self.where(select.where)}"
 
     def _select(self, select: Select, strict: bool) -> str:
-        if not select.one_to_one or select.sealed:
+        if not select.one_to_one or select.is_barrier:
             raise Unwritable("a subquery that groups or limits")
         rows = f"from {self._node(select.node)} where {self.where(select.where)}"
         outputs = []

@@ -1,7 +1,8 @@
-"""Chooses for each source the one neighbour that it looks up, so that no two look up each other.
+"""Chooses for each table the one joined table, its parent, that it queries to find its pages.
 
-Lookups run after the change, when a link may be gone. That is safe in a forest. Take the changed source
-nearest to a root: all above it is as it was, so its old and new rows still find their way up.
+To find an author's pages we query `posts`. If the post was deleted too, that finds nothing, but the post's
+own log entry still holds its slug. That holds only if no two tables query each other, so the parents form
+trees.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -13,84 +14,82 @@ from unstale.query.tree import Expr, Source
 
 
 @dataclass(eq=False)
-class Branch:
+class JoinStep:
     source: Source
     keys: list[KeyColumn]
     links: list[JoinLink]
     filters: list[Expr]
-    parent: "Branch | None" = None
+    parent: "JoinStep | None" = None
     via: list[JoinLink] = field(default_factory=list)  # the links to the parent
 
-    def path(self) -> Iterator["Branch"]:
+    def path(self) -> Iterator["JoinStep"]:
         yield self
         if self.parent:
             yield from self.parent.path()
 
     @property
-    def is_single(self) -> bool:
+    def is_unique(self) -> bool:
         """Whether its keys pick out one row for each value."""
         keyed = {key.ref.column.name for key in self.keys if key.part.kind != "prefix"}
         return any(unique <= keyed for unique in self.source.relation.unique)
 
 
-def grow(sources: Sequence[Source], windowed: Collection[Source]) -> list[Branch]:
-    branches = {
-        s: Branch(s, list(predicates.keys(s)), list(predicates.links(s)), predicates.filters(s))
+def choose_parents(sources: Sequence[Source], limited: Collection[Source]) -> list[JoinStep]:
+    steps = {
+        s: JoinStep(s, list(predicates.keys(s)), list(predicates.links(s)), predicates.filters(s))
         for s in sources
     }
-    _share_keys(branches)
+    _share_keys(steps)
 
-    def merit(branch: Branch) -> tuple[bool, ...]:
-        indexed = any(key.ref.column.name in branch.source.relation.indexed for key in branch.keys)
-        return branch.is_single, indexed, bool(branch.keys), branch.source in windowed, bool(branch.filters)
+    def rank(step: JoinStep) -> tuple[bool, ...]:
+        indexed = any(key.ref.column.name in step.source.relation.indexed for key in step.keys)
+        return step.is_unique, indexed, bool(step.keys), step.source in limited, bool(step.filters)
 
-    def root_merit(branch: Branch) -> tuple[bool, ...]:
+    def root_rank(step: JoinStep) -> tuple[bool, ...]:
         # An outer join's nullable side, or a subquery, can look up its outer table but not be looked up.
-        partners = [branches[link.theirs.source] for link in branch.links if link.theirs.source in branches]
+        partners = [steps[link.theirs.source] for link in step.links if link.theirs.source in steps]
         one_way = any(
-            partner in waiting and all(link.theirs.source is not branch.source for link in partner.links)
+            partner in waiting and all(link.theirs.source is not step.source for link in partner.links)
             for partner in partners
         )
-        return not one_way, *merit(branch)
+        return not one_way, *rank(step)
 
-    waiting = list(branches.values())
+    waiting = list(steps.values())
     while waiting:
-        placed = [max(waiting, key=root_merit)]
+        placed = [max(waiting, key=root_rank)]
         waiting.remove(placed[0])
         for parent in placed:
-            for branch in list(waiting):
-                if via := [link for link in branch.links if link.theirs.source is parent.source]:
-                    if _gains(branch, parent, windowed):
-                        branch.parent, branch.via = parent, via
-                    waiting.remove(branch)
-                    placed.append(branch)
-    return list(branches.values())
+            for step in list(waiting):
+                if via := [link for link in step.links if link.theirs.source is parent.source]:
+                    if _worth_a_lookup(step, parent, limited):
+                        step.parent, step.via = parent, via
+                    waiting.remove(step)
+                    placed.append(step)
+    return list(steps.values())
 
 
-def _share_keys(branches: dict[Source, Branch]) -> None:
-    for _ in branches:
+def _share_keys(steps: dict[Source, JoinStep]) -> None:
+    for _ in steps:
         shared = False
-        for branch in branches.values():
-            for link in branch.links:
-                partner = branches.get(link.theirs.source)
-                for key in partner.keys if partner else ():
-                    if all(key.given is not own.given for own in branch.keys) and (
-                        new := predicates.inherit(key, link)
-                    ):
-                        branch.keys.append(new)
+        for step in steps.values():
+            for link in step.links:
+                for key in steps[link.theirs.source].keys if link.theirs.source in steps else ():
+                    new = predicates.inherit(key, link)
+                    if new and all(key.given is not own.given for own in step.keys):
+                        step.keys.append(new)
                         shared = True
         if not shared:
             return
 
 
-def _gains(branch: Branch, parent: Branch, windowed: Collection[Source]) -> bool:
+def _worth_a_lookup(step: JoinStep, parent: JoinStep, limited: Collection[Source]) -> bool:
     """Whether a lookup would tell enough to be worth its round trip."""
-    if not branch.keys:
+    if not step.keys:
         return True
-    if branch.is_single:
+    if step.is_unique:
         return False
-    known = {key.part for key in branch.keys}
+    known = {key.part for key in step.keys}
     return any(
-        (step.source in windowed and not step.is_single) or any(key.part not in known for key in step.keys)
-        for step in parent.path()
+        (above.source in limited and not above.is_unique) or any(key.part not in known for key in above.keys)
+        for above in parent.path()
     )

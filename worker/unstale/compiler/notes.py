@@ -3,25 +3,25 @@
 from collections.abc import Iterator, Sequence
 
 from unstale.compiler import predicates
-from unstale.compiler.clock import has_clock, zone_spread
+from unstale.compiler.clock import has_clock, turn_shift
 from unstale.compiler.emit import is_writable
-from unstale.compiler.join_paths import Branch
+from unstale.compiler.join_paths import JoinStep
 from unstale.compiler.predicates import KeyColumn
 from unstale.compiler.rule import Notes
-from unstale.compiler.top_n import Window
-from unstale.compiler.zones import spread
-from unstale.query.tree import Expr, Out, Param, Ref, Source, Sub, walk
+from unstale.compiler.top_n import TopN
+from unstale.compiler.zones import zone_shift
+from unstale.query.tree import Out, Param, Source, Sub, refs, walk
 
 
 def explain(
-    path: Sequence[Branch],
+    path: Sequence[JoinStep],
     keys: Sequence[KeyColumn],
-    window: Window | None,
+    top: TopN | None,
     widened: Sequence[str],
     has_params: bool,
 ) -> Notes:
     source = path[0].source
-    reasons = [*widened, *_unused_facts(source, keys)]
+    reasons = [*widened, *_unused_conditions(source, keys)]
     if has_params and not keys and not reasons:
         reasons.append("no equality that holds for all its rows leads from this table to a parameter")
     queried = [step.source.relation for step in path[0 if source.clocks else 1 :]]
@@ -32,17 +32,17 @@ def explain(
         f"{' and '.join(sorted(predicates.columns(time)))} turns by the session's time zone, so rows within"
         f" {hours:,} hours of their turn drop their pages every quarter hour. Name the zone with AT TIME ZONE"
         for time, present in source.clocks
-        if (hours := zone_spread(time, present))
+        if (hours := turn_shift(time, present))
     ]
-    times = [ref for time, _ in source.clocks for ref in _refs(time)]
+    times = [ref for time, _ in source.clocks for ref in refs(time)]
     # Each is a search that the rule's SQL makes. An index on any one of its columns will do.
     searches = [[link.theirs for link in step.via] for step in path[:-1]] + [[ref] for ref in times]
-    if window and not keys:
-        searches.append(_refs(window.sort_keys[0]))
+    if top and not keys:
+        searches.append(refs(top.sort_keys[0]))
     unindexed = [
-        (refs[0].source.relation.name, refs[0].column.name)
-        for refs in searches
-        if refs and not any(ref.column.name in ref.source.relation.indexed for ref in refs)
+        (search[0].source.relation.name, search[0].column.name)
+        for search in searches
+        if search and not any(ref.column.name in ref.source.relation.indexed for ref in search)
     ]
     return Notes(
         by=tuple(
@@ -50,29 +50,27 @@ def explain(
         ),
         through=tuple(step.source.relation.short for step in path[1:]),
         where=tuple(sorted({name for term in path[0].filters for name in predicates.columns(term)})),
-        top=window.rows if window and not window.steps else None,
+        top=top.rows if top and not top.steps else None,
         clock=tuple(sorted({ref.column.name for ref in times})),
         widened=tuple(dict.fromkeys(reasons)),
         unindexed=tuple(dict.fromkeys(unindexed)),
     )
 
 
-def _unused_facts(source: Source, keys: Sequence[KeyColumn]) -> Iterator[str]:
+def _unused_conditions(source: Source, keys: Sequence[KeyColumn]) -> Iterator[str]:
     tagged = {name for key in keys for name in key.part.params}
-    for fact in source.facts:
-        parts = list(walk(fact))
-        if {ref.source for ref in _refs(fact)} != {source} or any(isinstance(p, Out | Sub) for p in parts):
+    for condition in source.conditions:
+        parts = list(walk(condition))
+        if {ref.source for ref in refs(condition)} != {source} or any(
+            isinstance(p, Out | Sub) for p in parts
+        ):
             continue
-        tested = " and ".join(sorted(predicates.columns(fact)))
+        tested = " and ".join(sorted(predicates.columns(condition)))
         if params := [part.name for part in parts if isinstance(part, Param)]:
             yield from (
                 f"the test of {tested} against :{name} gives no tag" for name in params if name not in tagged
             )
-        elif not is_writable(fact, source, zoned=True):
+        elif not is_writable(condition, source, zoned=True):
             yield f"the test of {tested} is not understood, so it does not filter"
-        elif spread(fact) and not has_clock(fact):
+        elif zone_shift(condition) and not has_clock(condition):
             yield f"the test of {tested} rests on the session's time zone, so it does not filter"
-
-
-def _refs(expr: Expr) -> list[Ref]:
-    return [part for part in walk(expr) if isinstance(part, Ref)]

@@ -1,4 +1,4 @@
-"""What a source's facts are good for: keys that give tags, links to look up along, and filters."""
+"""Sorts conditions into keys (`slug = :slug`), links (`author_id = a.id`) and filters (`not draft`)."""
 
 import re
 from collections.abc import Iterator
@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from unstale.compiler.clock import at_any_time
 from unstale.compiler.emit import is_writable
-from unstale.compiler.rule import Test
-from unstale.compiler.zones import spread
-from unstale.query.tree import Const, Expr, Op, Param, Ref, Source, is_plain, kind_of, origin, replace, walk
+from unstale.compiler.rule import ValueTest
+from unstale.compiler.zones import zone_shift
+from unstale.query.tree import Const, Expr, Op, Param, Ref, Source, is_plain, kind_of, origin, refs, replace
 from unstale.tags import Kind, Part
 
 # The casts that leave a parameter of each kind as it is.
@@ -29,8 +29,8 @@ class KeyColumn:
     part: Part
 
     @property
-    def names_a_list(self) -> bool:
-        """Whether the rows that equal one row's value are all rows that the parameter matches too."""
+    def picks_one_list(self) -> bool:
+        """Whether `value = <a changed row's value>` finds only rows that are in that row's list."""
         # Against text, citext is compared as text: `tag = lower(:tag)` tells capitals apart.
         as_text = self.value is self.ref and self.ref.column.base == "citext"
         return self.part.kind != "prefix" and not (as_text and not isinstance(self.given, Param))
@@ -46,29 +46,33 @@ class JoinLink:
 
 
 def keys(source: Source) -> Iterator[KeyColumn]:
-    for fact in source.facts:
-        if isinstance(fact, Op) and fact.name in ("=", "in", "~~"):
-            ways = [fact.args, fact.args[::-1]] if fact.name == "=" else [fact.args]
+    for condition in source.conditions:
+        if isinstance(condition, Op) and condition.name in ("=", "in", "~~"):
+            ways = [condition.args, condition.args[::-1]] if condition.name == "=" else [condition.args]
             for value, given in ways:
-                if (key := _key(value, given, like=fact.name == "~~")) and key.ref.source is source:
+                if (key := _key(value, given, like=condition.name == "~~")) and key.ref.source is source:
                     yield key
     yield from _ranges(source)
 
 
 def links(source: Source) -> Iterator[JoinLink]:
-    for fact in source.facts:
-        if isinstance(fact, Op) and fact.name == "=" and not spread(fact):
-            for near, far in (fact.args, fact.args[::-1]):
-                term = replace(fact, origin)
+    for condition in source.conditions:
+        if isinstance(condition, Op) and condition.name == "=" and not zone_shift(condition):
+            for near, far in (condition.args, condition.args[::-1]):
+                term = replace(condition, origin)
                 mine, theirs = _strict_column(near), _strict_column(replace(far, origin))
                 if mine and theirs and mine.source is source and theirs.source is not source:
                     yield JoinLink(mine, theirs, term)
 
 
 def filters(source: Source) -> list[Expr]:
-    """The facts that one row decides."""
-    loosened = (at_any_time(fact) for fact in source.facts if is_writable(fact, source, zoned=True))
-    return [term for term in loosened if term and columns(term) and not spread(term)]
+    """The conditions that can be checked on a row of this source alone."""
+    loosened = (
+        at_any_time(condition)
+        for condition in source.conditions
+        if is_writable(condition, source, zoned=True)
+    )
+    return [term for term in loosened if term and columns(term) and not zone_shift(term)]
 
 
 def inherit(key: KeyColumn, link: JoinLink) -> KeyColumn | None:
@@ -82,10 +86,10 @@ def inherit(key: KeyColumn, link: JoinLink) -> KeyColumn | None:
 
 
 def columns(expr: Expr) -> set[str]:
-    return {part.column.name for part in walk(expr) if isinstance(part, Ref)}
+    return {ref.column.name for ref in refs(expr)}
 
 
-def as_test(term: Expr, negated: bool = False) -> Test | None:
+def as_test(term: Expr, negated: bool = False) -> ValueTest | None:
     """The same filter as a look at captured text, where that is exact. It saves a round trip."""
     values: set[str | None]
     match term:
@@ -94,7 +98,7 @@ def as_test(term: Expr, negated: bool = False) -> Test | None:
         case Op("<>", args):
             return as_test(Op("=", args), not negated)
         case Op("is", (Ref(_, column), Const(_, word))):
-            return Test(column.name, (None if word == "null" else word[0],), negated)
+            return ValueTest(column.name, (None if word == "null" else word[0],), negated)
         case Ref(_, column) if column.base == "bool":
             values = {"t"}
         case Op("=" | "in", (left, right)):
@@ -108,7 +112,7 @@ def as_test(term: Expr, negated: bool = False) -> Test | None:
         case _:
             return None
     # NULL passes neither a comparison nor its opposite.
-    return Test(column.name, (*sorted(values, key=str), *[None] * negated), negated)
+    return ValueTest(column.name, (*sorted(values, key=str), *[None] * negated), negated)
 
 
 def _output_text(expr: Expr, ref: Ref) -> str | None:
@@ -160,19 +164,15 @@ def _ranges(source: Source) -> Iterator[KeyColumn]:
     """Where text sorts by bytes, all that lies between two strings starts as they both do."""
     lows: dict[str, KeyColumn] = {}
     highs: dict[str, KeyColumn] = {}
-    for fact in source.facts:
-        if isinstance(fact, Op) and fact.name in (">", ">=", "<", "<="):
-            key = _key(fact.args[0], fact.args[1])
+    for condition in source.conditions:
+        if isinstance(condition, Op) and condition.name in (">", ">=", "<", "<="):
+            key = _key(condition.args[0], condition.args[1])
             if key and key.ref.source is source and key.value is key.ref and key.part.kind == "text":
-                (lows if fact.name[0] == ">" else highs)[key.ref.column.name] = key
+                (lows if condition.name[0] == ">" else highs)[key.ref.column.name] = key
     for name, low in lows.items():
         if name in highs and low.ref.column.bytewise:
-            yield KeyColumn(
-                low.ref,
-                low.ref,
-                low.given,
-                Part("prefix", low.part.params + highs[name].part.params, between=True),
-            )
+            ends = low.part.params + highs[name].part.params
+            yield KeyColumn(low.ref, low.ref, low.given, Part("prefix", ends, between=True))
 
 
 def _keeps(cast: str, kind: Kind, ref: Ref) -> bool:
@@ -184,8 +184,7 @@ def _kind(value: Expr) -> Kind | None:
     match value:
         case Ref(_, column):
             return kind_of(column)
-        case Op("cast", (inner,), "text" | "varchar"):
-            kind = _kind(inner)
+        case Op("cast", (inner,), "text" | "varchar") if kind := _kind(inner):
             return (
                 "text" if kind in ("int", "uuid") else kind if kind in ("text", "folded", "padded") else None
             )

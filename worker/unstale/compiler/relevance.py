@@ -1,23 +1,22 @@
-"""Walks a query from its result down, and tells each source what is read of it and which rows can matter.
+"""Walks a query from its result down, and notes on each source the columns read and its conditions.
 
-A *fact* is a condition that every row which matters has met. Taking the other rows out of the table
-would leave the result as it is, whatever the tables hold.
+A source's *condition* is a test, from WHERE or ON, such that rows which fail it cannot affect the result.
 """
 
 from collections.abc import Sequence
 
 from unstale.compiler.clock import clock_term, inner_comparisons
-from unstale.query.references import MOMENT, ON_TIME, References
+from unstale.query.references import NOW_WORD, USES_TIME, References
 from unstale.query.tree import (
     Const,
     Expr,
     Join,
     Node,
     Op,
+    OtherRows,
     Out,
     Param,
     Ref,
-    Rows,
     Select,
     SetOp,
     Source,
@@ -29,35 +28,37 @@ from unstale.query.tree import (
     walk,
 )
 
-MAX_FACTS = 300  # for one source. Forgetting a fact only widens its rule
+MAX_CONDITIONS = 300  # for one source. Forgetting a condition only widens its rule
 
 
 class Relevance:
-    def __init__(self, query: Subquery, trace: References) -> None:
-        self.trace = trace
+    def __init__(self, query: Subquery, references: References) -> None:
+        self.references = references
         self.sources: list[Source] = []
-        # Each query with ORDER BY and LIMIT, and a marker. It travels as a fact, and so reaches just the
-        # sources that every row of that query has a part of.
+        # Each query with ORDER BY and LIMIT, under a dummy condition. That is passed down like a real one, so
+        # it marks the sources that are not on the nullable side of an outer join.
         self.limited: dict[Expr, Select] = {}
         self.params: set[str] = set()  # those that choose rows, as against those in LIMIT and OFFSET
         self._used: set[Expr] = set()
         self._wanted: dict[Sub, list[Expr]] = {}
         self._use(Sub(query, "rows"))
 
-    def _node(self, node: Node, facts: Sequence[Expr]) -> None:
+    def _node(self, node: Node, conditions: Sequence[Expr]) -> None:
         match node:
             case Source():
-                node.facts = list(facts[:MAX_FACTS])
+                node.conditions = list(conditions[:MAX_CONDITIONS])
                 self.sources.append(node)
                 self._use(*node.policies)
             case Join(left, right, kind, on):
-                for side, known in zip((left, right), sides(kind, facts, self._implied(on)), strict=True):
+                for side, known in zip(
+                    (left, right), sides(kind, conditions, self._implied(on)), strict=True
+                ):
                     self._node(side, known)
                 self._use(*on)
-            case Rows(args):
+            case OtherRows(args):
                 self._use(*args)
             case Select():
-                known = [*_inward(facts, node, node), *self._implied(node.where)]
+                known = [*_inward(conditions, node, node), *self._implied(node.where)]
                 if node.order and node.limit:
                     known.append(marker := Op(""))
                     self.limited[marker] = node
@@ -68,21 +69,21 @@ class Relevance:
                 self.params = tested
             case SetOp():
                 for arm in node.arms:
-                    self._node(arm, _inward(facts, node, arm))
+                    self._node(arm, _inward(conditions, node, arm))
                     self._use(*_columns(arm))
                 self._use(*node.others)
 
     def _implied(self, terms: Sequence[Expr]) -> list[Expr]:
-        """The terms, and what follows from those that are joins in disguise."""
-        facts = list(terms)
+        """The terms, and the join conditions that `IN (SELECT …)` and `EXISTS` imply."""
+        conditions = list(terms)
         for term in terms:
             match term:
                 case Op("in", (value, Sub(query) as sub)) if len(query.names) == 1:
                     self._wanted[sub] = [Op("=", (value, Out(query, 0)))]
-                    facts += self._wanted[sub]
+                    conditions += self._wanted[sub]
                 case Sub(Select(one_to_one=True) as query, "exists"):
-                    facts += self._implied(query.where)
-        return facts
+                    conditions += self._implied(query.where)
+        return conditions
 
     def _use(self, *exprs: Expr) -> None:
         for expr in exprs:
@@ -99,10 +100,10 @@ class Relevance:
                 case Sub(query, use):
                     self._node(query, self._wanted.get(expr, ()))
                     self._use(*(() if use == "exists" else _columns(query)))
-                case Const("string", text) if moment := MOMENT.fullmatch(text):
-                    self.trace.refuse(moment[1].lower(), ON_TIME)
+                case Const("string", text) if moment := NOW_WORD.fullmatch(text):
+                    self.references.refuse(moment[1].lower(), USES_TIME)
                 case Op("now", _, spelling):
-                    self.trace.refuse(spelling, ON_TIME)
+                    self.references.refuse(spelling, USES_TIME)
                 case Op() if clock := clock_term(expr):
                     clock.source.clocks.append((clock.time, clock.present))
                     self._use(clock.time, *(arg for arg in expr.args if arg is not clock.present))
@@ -118,31 +119,31 @@ class Relevance:
 
 
 def sides(kind: str, above: Sequence[Expr], on: Sequence[Expr]) -> tuple[Sequence[Expr], Sequence[Expr]]:
-    """The facts of a join's two sides.
+    """The conditions of a join's two sides.
 
-    A preserved row shows whether or not it meets ON. A nullable row that fails WHERE still matters: it
-    holds back the row of NULLs that might pass.
+    In `a LEFT JOIN b`, a row of `a` shows even if it fails ON. A row of `b` matters even if it fails WHERE:
+    without it there would be a row of NULLs, which might pass.
     """
     if kind == "inner":
         return [*above, *on], [*above, *on]
     return (above, on) if kind == "left" else ((), ())
 
 
-def _inward(facts: Sequence[Expr], query: Subquery, inner: Subquery) -> list[Expr]:
-    """Facts about a query's result, restated about what it selects from, or about one of its arms."""
-    if query.sealed:
+def _inward(conditions: Sequence[Expr], query: Subquery, inner: Subquery) -> list[Expr]:
+    """Conditions about a query's result, restated about what it selects from, or about one of its arms."""
+    if query.is_barrier:
         return []
-    merges = isinstance(query, SetOp) or query.merges
+    merges = isinstance(query, SetOp) or query.grouped
 
     def swap(expr: Expr) -> Expr:
         if not isinstance(expr, Out) or expr.query is not query:
             return expr
         column = column_of(expr)
-        if not column or (merges and not is_plain(column)):  # 1.0 and 1.00 merge, yet a test can part them
+        if not column or (merges and not is_plain(column)):  # 1.0 and 1.00 group, yet differ as text
             return Op("")
         return query.outputs[expr.index] if isinstance(query, Select) else Out(inner, expr.index)
 
-    return [replace(fact, swap) for fact in facts]
+    return [replace(condition, swap) for condition in conditions]
 
 
 def _columns(query: Subquery) -> list[Expr]:

@@ -11,7 +11,7 @@ import msgspec
 from unstale.tags import Kind, Recipe, digest
 
 
-class Test(NamedTuple):
+class ValueTest(NamedTuple):
     """A filter that needs no SQL: a column's captured text is among the values, or is not."""
 
     column: str
@@ -19,7 +19,7 @@ class Test(NamedTuple):
     negated: bool
 
 
-class Captured(NamedTuple):
+class LoggedColumn(NamedTuple):
     column: str
     cast: str  # what turns its text back into a value: `::integer`
 
@@ -42,8 +42,8 @@ class Rule:
     table: str
     columns: frozenset[str] | None  # an update matters if one of these changes. None is all but `ignored`
     ignored: frozenset[str] = frozenset()
-    tests: tuple[Test, ...] = ()
-    inputs: tuple[Captured, ...] = ()  # what the lookup is given. With no lookup, the tag's values
+    tests: tuple[ValueTest, ...] = ()
+    inputs: tuple[LoggedColumn, ...] = ()  # what the lookup is given. With no lookup, the tag's values
     # Selects one text[] for each tag from the rows in `changed`: its values, then its depth if it has one.
     lookup: str | None = None
     kinds: tuple[Kind, ...] = ()  # of the tag's values

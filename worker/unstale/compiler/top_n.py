@@ -1,8 +1,8 @@
-"""Top-N lists: a row matters only if fewer than N rows of the list, as it stands now, sort before it.
+"""ORDER BY with LIMIT N: a changed row matters only if fewer than N rows of the list now sort before it.
 
-Fix the list's last row as a bound. If no change touches a row up to that bound, then those rows were
-there all along, and they filled the list all along. So the bound is one more filter, for the table that
-owns the sort keys and for every lookup that passes through it.
+It is safe to count after the change: if no changed row ranks in today's first N, then those N rows are as
+they were, and filled the list before too. The same goes for a row that a lookup reaches through the sorted
+table.
 """
 
 import dataclasses
@@ -14,7 +14,7 @@ from unstale.compiler.clock import has_clock, in_any_zone
 from unstale.compiler.emit import Emitter, Unwritable, is_writable
 from unstale.compiler.predicates import KeyColumn
 from unstale.compiler.relevance import Relevance
-from unstale.query.tree import Const, Expr, Op, Param, Ref, Select, Source, origin, replace, walk
+from unstale.query.tree import Const, Expr, Op, Param, Select, Source, origin, refs, replace
 
 MAX_ROWS = 10_000
 MAX_STEP = 1_000  # every lookup reads this far down a paginated list
@@ -25,34 +25,34 @@ Polynomial = dict[tuple[str, ...], int]  # from a product of parameters to its c
 
 
 @dataclass(frozen=True)
-class Window:
+class TopN:
     select: Select
-    sort_keys: tuple[Expr, ...]  # over the one source that owns them
+    sort_keys: tuple[Expr, ...]  # all from one source
     rows: int  # how far down the list to count
     steps: tuple[int, ...]  # empty if every page ends at `rows`
-    depth: tuple[tuple[int, tuple[str, ...]], ...]
+    depth: tuple[tuple[int, tuple[str, ...]], ...]  # LIMIT plus OFFSET, as in `Recipe`
 
 
-def find_windows(survey: Relevance) -> tuple[dict[Source, Window], dict[Source, str]]:
-    """The windows by the source that owns each, and for sources under another LIMIT, why it is not one."""
-    windows: dict[Source, Window] = {}
+def find_top_n(relevance: Relevance) -> tuple[dict[Source, TopN], dict[Source, str]]:
+    """The usable LIMITs, by the source that is sorted; and for sources under any other, why it is not."""
+    tops: dict[Source, TopN] = {}
     reasons: dict[Source, str] = {}
-    for marker, select in survey.limited.items():
-        inside = [source for source in survey.sources if marker in source.facts]
+    for marker, select in relevance.limited.items():
+        inside = [source for source in relevance.sources if marker in source.conditions]
         try:
-            source, window = _window(select, inside)
-            windows[source] = window
+            source, top = _top_n(select, inside)
+            tops[source] = top
         except Unwritable as error:
             reasons |= dict.fromkeys(inside, str(error))
-    return windows, reasons
+    return tops, reasons
 
 
-def window_sql(window: Window, found: str, keys: Sequence[KeyColumn], bound: Sequence[KeyColumn]) -> str:
-    """Narrows `found`, which selects k0, k1… and s0, s1…, to its keys in the window, each with its depth.
+def top_n_sql(top: TopN, found: str, keys: Sequence[KeyColumn], bound: Sequence[KeyColumn]) -> str:
+    """SQL for the keys of those rows of `found` that rank in the top N, each with its depth in the list.
 
-    `bound` are the keys that say which list a row is in.
+    `found` selects keys k0, k1… and sort keys s0, s1…. The `bound` keys say which list a row is in.
     """
-    select = dataclasses.replace(window.select, where=list(map(in_any_zone, window.select.where)))
+    select = dataclasses.replace(top.select, where=list(map(in_any_zone, top.select.where)))
     names = [f"k{n}" for n in range(len(keys))]
     listed = {key.given: name for name, key in zip(names, keys, strict=True) if key in bound}
     emitter = Emitter()
@@ -74,18 +74,18 @@ def window_sql(window: Window, found: str, keys: Sequence[KeyColumn], bound: Seq
             union all
             select {padded}top.*, false
             from (select {f"distinct {lists} from found" if lists else "from found limit 1"}) list,
-            lateral (select {sort_keys} {rows} order by {order} limit {window.rows}) top
+            lateral (select {sort_keys} {rows} order by {order} limit {top.rows}) top
           ) mixed
         ) ranked
-        where changed {"" if window.steps else f"and depth < {window.rows}"}
+        where changed {"" if top.steps else f"and depth < {top.rows}"}
         group by {", ".join(names) or "changed"}"""
 
 
-def _window(select: Select, inside: Sequence[Source]) -> tuple[Source, Window]:
+def _top_n(select: Select, inside: Sequence[Source]) -> tuple[Source, TopN]:
     if not select.one_to_one:
         raise Unwritable("grouping, DISTINCT, a window function, or no plain column")
     sort_keys = tuple(replace(sort.key, origin) for sort in select.order)
-    owners = {part.source for key in sort_keys for part in walk(key) if isinstance(part, Ref)}
+    owners = {ref.source for key in sort_keys for ref in refs(key)}
     if len(owners) != 1 or (source := owners.pop()) not in inside:
         raise Unwritable("sort keys that are not all from one table outside any outer join")
     if not all(is_writable(key, source) and not has_clock(key) for key in sort_keys):
@@ -102,7 +102,7 @@ def _window(select: Select, inside: Sequence[Source]) -> tuple[Source, Window]:
     if not 0 < rows <= MAX_ROWS:
         raise Unwritable(f"a LIMIT that is not between 1 and {MAX_ROWS:,}")
     terms = tuple((coefficient, names) for names, coefficient in sorted(depth.items())) if steps else ()
-    return source, Window(select, sort_keys, rows, steps, terms)
+    return source, TopN(select, sort_keys, rows, steps, terms)
 
 
 def _polynomial(expr: Expr | None) -> Polynomial:

@@ -1,15 +1,36 @@
-"""What the rules ask of capture."""
+"""What the rules need from the trigger on each table."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from unstale.compiler.rule import Query
 
 
 @dataclass(frozen=True)
 class Watch:
-    """What the trigger on one table looks at."""
-
     table: str
     # An update is logged if one of these changes. None is every column, later ones too, but `ignored`.
     watched: frozenset[str] | None
-    # The columns whose old and new values are logged. They count as watched.
-    captured: frozenset[str] = frozenset()
+    captured: frozenset[str] = frozenset()  # their old and new values are logged. They count as watched
     ignored: frozenset[str] = frozenset()
+
+
+def watches(queries: Iterable[Query]) -> dict[str, Watch]:
+    rules = (rule for query in queries for rule in query.rules if not rule.materialized)
+    return merge_watches(Watch(r.table, r.columns, frozenset(r.captured), r.ignored) for r in rules)
+
+
+def merge_watches(wanted: Iterable[Watch]) -> dict[str, Watch]:
+    """For each table, one watch that sees all that any of these would."""
+    by_table: dict[str, list[Watch]] = {}
+    for watch in wanted:
+        by_table.setdefault(watch.table, []).append(watch)
+    return {table: _merge(table, group) for table, group in sorted(by_table.items())}
+
+
+def _merge(table: str, group: list[Watch]) -> Watch:
+    captured = frozenset(column for watch in group for column in watch.captured)
+    named = captured.union(*(watch.watched or () for watch in group))
+    if ignored := [watch.ignored for watch in group if watch.watched is None]:
+        return Watch(table, None, captured, frozenset.intersection(*ignored) - named)
+    return Watch(table, named, captured)

@@ -20,16 +20,16 @@ _DAYS = rf"{_HOURS}|(day|week)s?\b"
 
 class _Value(NamedTuple):
     type: str  # right for times and intervals. "literal" is a string that takes its neighbour's type
-    spread: int = 0
+    zone_shift: int = 0
     text: str = ""  # of a constant
 
 
-def spread(expr: Expr) -> int:
+def zone_shift(expr: Expr) -> int:
     """The most hours by which another zone could move a time, or the two sides of a comparison apart.
 
     It is 0 only if the expression means the same in every zone.
     """
-    return _measure(expr, {}).spread
+    return _measure(expr, {}).zone_shift
 
 
 def _measure(expr: Expr, known: dict[Expr, _Value]) -> _Value:
@@ -46,7 +46,7 @@ def _measure(expr: Expr, known: dict[Expr, _Value]) -> _Value:
             case Sub(Select(outputs=[output]), "value" | "rows"):
                 known[expr] = _measure(output, known)
             case Op("in", (value, Op("list", items))):
-                known[expr] = _Value("bool", _meet([_measure(e, known) for e in (value, *items)]).spread)
+                known[expr] = _Value("bool", _meet([_measure(e, known) for e in (value, *items)]).zone_shift)
             case Op(_, args):
                 known[expr] = _apply(expr, [_measure(arg, known) for arg in args])
             case _:
@@ -55,7 +55,7 @@ def _measure(expr: Expr, known: dict[Expr, _Value]) -> _Value:
 
 
 def _apply(op: Op, args: list[_Value]) -> _Value:
-    total = sum(arg.spread for arg in args)
+    total = sum(arg.zone_shift for arg in args)
     match op.detail if op.name == "call" else op.name, args:
         case "now", _:
             return _Value("timestamptz")
@@ -66,14 +66,16 @@ def _apply(op: Op, args: list[_Value]) -> _Value:
         case "timezone", [zone, value]:
             if value.type == "timestamp":
                 return _Value("timestamptz", total)
-            return _Value("timestamp", zone.spread + _cast(value, "timestamptz").spread)
+            return _Value("timestamp", zone.zone_shift + _cast(value, "timestamptz").zone_shift)
         case "date_trunc", [unit, value]:
             size = _UNITS.get(unit.text.lower(), _UNBOUNDED)
             if value.type == "timestamp":
                 return _Value("timestamp", total and total + size)
             return _Value("timestamptz", total + size + 2 * _OFFSET)
         case "date_trunc", _:  # in a zone that it names
-            return _Value("timestamptz", _UNBOUNDED * any(_cast(v, "timestamptz").spread for v in args[1:2]))
+            return _Value(
+                "timestamptz", _UNBOUNDED * any(_cast(v, "timestamptz").zone_shift for v in args[1:2])
+            )
         case "+" | "-", [left, right]:
             time, shift = (right, left) if op.name == "+" and not _is_time(left) else (left, right)
             if _is_time(time) and not _is_time(shift):
@@ -81,14 +83,14 @@ def _apply(op: Op, args: list[_Value]) -> _Value:
             met = _meet(args)
             return met._replace(type="" if met.type == "date" else "interval") if _is_time(time) else met
         case "||", _:
-            return _Value("text", sum(_cast(arg, "text").spread for arg in args))
+            return _Value("text", sum(_cast(arg, "text").zone_shift for arg in args))
         case "*" | "/", _:
             # A fraction of a month is days, and of a day hours, so the units can only get smaller.
             text = next((arg.text for arg in args if arg.type == "interval"), "")
             return _Value(_meet(args).type, total and _UNBOUNDED, text)
         case "coalesce" | "nullif" | "greatest" | "least", _:
             return _meet(args)
-    return _Value("", _meet(args).spread)
+    return _Value("", _meet(args).zone_shift)
 
 
 def _is_time(value: _Value) -> bool:
@@ -99,11 +101,11 @@ def _meet(values: list[_Value]) -> _Value:
     """Values that Postgres brings to one type."""
     types = {value.type for value in values}
     common = next((name for name in ("timestamptz", *_LOCAL, "interval") if name in types), "")
-    return _Value(common, sum((_cast(value, common) if common else value).spread for value in values))
+    return _Value(common, sum((_cast(value, common) if common else value).zone_shift for value in values))
 
 
 def _cast(value: _Value, to: str) -> _Value:
-    hours = value.spread
+    hours = value.zone_shift
     if to == "timestamptz" != value.type:
         if value.type != "null" and not (value.type == "literal" and _ABSOLUTE.fullmatch(value.text)):
             hours += _OFFSET
@@ -115,7 +117,7 @@ def _cast(value: _Value, to: str) -> _Value:
 
 
 def _shift(time: _Value, by: _Value) -> _Value:
-    hours = time.spread + by.spread
+    hours = time.zone_shift + by.zone_shift
     if time.type == "date" and by.type not in ("interval", "literal"):  # days, or a time of day
         return _Value("timestamp" if by.type == "time" else "date", hours)
     zoned = time.type == "timestamptz"

@@ -14,7 +14,7 @@ class Unreadable(Exception):
     """The SQL may be right, but its structure is not understood. Its tables are then tracked whole."""
 
 
-class Missing(Unreadable):
+class UnknownName(Unreadable):
     """A name that resolves to nothing. If Postgres agrees, `message` is the one to show."""
 
     def __init__(self, name: str, message: str) -> None:

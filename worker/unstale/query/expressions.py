@@ -1,7 +1,6 @@
-"""From sqlglot's expressions to ours.
+"""From sqlglot's expressions to ours. Only those that `emit` is sure to write back unchanged get a name.
 
-This is the allow-list. A node gets a name only if it is certain to mean the same when `emit` writes it
-again. All else becomes a nameless `Op`, of which nothing is known but what it reads.
+All else becomes a nameless `Op`, of which nothing is known but what it reads.
 """
 
 import re
@@ -54,7 +53,7 @@ class Expressions:
         if self.count > MAX_PARTS:
             raise Unreadable(f"more than {MAX_PARTS:,} parts, with its views and CTEs written out")
         node = unwrap(node)
-        if known := (_is_clear(node) and (self._value(node, scope) or self._operator(node, scope))):
+        if known := (_is_unambiguous(node) and (self._value(node, scope) or self._operator(node, scope))):
             return Op("not", (known,)) if node.args.get("negate") else known
         if isinstance(node, exp.Table | exp.Lambda | exp.Command | exp.Placeholder | exp.Parameter):
             raise Unreadable(f"a {node.key} inside an expression")
@@ -165,7 +164,7 @@ class Expressions:
         return _TYPES.get(getattr(node.this, "name", ""))
 
 
-def _is_clear(node: exp.Expr) -> bool:
+def _is_unambiguous(node: exp.Expr) -> bool:
     """False where Postgres might group the operands differently than sqlglot has."""
     if isinstance(node, exp.Not) or not (binding := _BINDING.get(type(node))):
         return True
@@ -195,13 +194,13 @@ def _all(node: exp.Expr) -> exp.Expr | None:
 def _column(node: exp.Column, scope: Scope) -> Expr:
     table = node.args.get("table")
     if isinstance(node.this, exp.Star) and table:
-        return Op("", tuple(column for _, column in scope.range(name_of(table)).star()))
+        return Op("", tuple(column for _, column in scope.item(name_of(table)).star()))
     if node.name.startswith(PARAM_MARK):
         return Param(node.name[1:])
     name = name_of(node.this)
     if table:
         if schema := node.args.get("db"):
-            source = scope.range(name_of(table)).source
+            source = scope.item(name_of(table)).source
             if not source or source.relation.schema != name_of(schema):
                 raise Unreadable("a column that names its schema")
         return scope.qualified(name_of(table), name)

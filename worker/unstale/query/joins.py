@@ -28,7 +28,7 @@ def join(
         if names.open:
             raise Unreadable("a natural join with a function")
         shared = [name for name, _ in left[1].columns if pick(right[1].columns, name)]
-        for found in names.ranges:  # a column added later may join in
+        for found in names.items:  # a column added later may join in
             found.star()
     on = terms(expressions.read(step.args["on"], scope.within(names))) if step.args.get("on") else []
     merged = []
@@ -37,7 +37,7 @@ def join(
         on.append(expressions.binary("=", first, second))
         copies = side != "full" and _alike(first, second)
         merged.append((name, (second if side == "right" else first) if copies else Op("", (first, second))))
-    names = Names(names.ranges, [*merged, *(column for column in names.columns if column[0] not in shared)])
+    names = Names(names.items, [*merged, *(column for column in names.columns if column[0] not in shared)])
     if side == "right":
         return Join(right[0], left[0], "left", on), names
     return Join(left[0], right[0], "full" if side == "full" else "left" if side else "inner", on), names

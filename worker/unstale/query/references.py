@@ -1,7 +1,7 @@
-"""All that a piece of SQL could rest on, found from its words alone.
+"""The tables and functions that some SQL names, found from its tokens and not from a parse.
 
-Every function that it names is judged here, whether or not the parser understood the rest. For SQL
-whose structure is unknown, such as a function's body, every table that it names counts as read.
+A function whose result can change unseen, such as random(), is refused here. Where the SQL's structure is
+unknown, as in a function's body, every table that it names is tracked whole.
 """
 
 import re
@@ -14,19 +14,19 @@ from unstale.query.tokens import Token, neighbours, tokenize
 CLOCK_CALLS = frozenset({"now", "transaction_timestamp", "statement_timestamp", "clock_timestamp"})
 CLOCK_WORDS = frozenset({"current_timestamp", "current_date", "localtimestamp"})
 # Postgres reads these strings as the present when it wants a date or a time.
-MOMENT = re.compile(r"[\s\d:.,{\[(+-]*\b(now|today|tomorrow|yesterday)\b[\s\d:.,}\])+-]*", re.IGNORECASE)
-ON_TIME = "depends on the time, and only a comparison of a column with now() or current_date can be tracked"
+NOW_WORD = re.compile(r"[\s\d:.,{\[(+-]*\b(now|today|tomorrow|yesterday)\b[\s\d:.,}\])+-]*", re.IGNORECASE)
+USES_TIME = "depends on the time, and only a comparison of a column with now() or current_date can be tracked"
 ANYTHING = "\0"  # in `accept`, when all that is wanted is what a query reads
 
-_ON_SESSION = "depends on the session or on the server's state, which no trigger sees"
+_USES_SESSION = "depends on the session or on the server's state, which no trigger sees"
 _KEYWORDS = {
-    **dict.fromkeys(("current_time", "localtime"), ON_TIME),
-    **dict.fromkeys(("current_user", "current_role", "session_user", "system_user", "user"), _ON_SESSION),
-    **dict.fromkeys(("current_schema", "current_catalog"), _ON_SESSION),
+    **dict.fromkeys(("current_time", "localtime"), USES_TIME),
+    **dict.fromkeys(("current_user", "current_role", "session_user", "system_user", "user"), _USES_SESSION),
+    **dict.fromkeys(("current_schema", "current_catalog"), _USES_SESSION),
     "tablesample": "picks rows by chance",
 }
 # Not IMMUTABLE only because settings such as the time zone or the locale shape their results.
-_STEADY = re.compile(
+_SAFE_CALLS = re.compile(
     r"to_(char|date|number|timestamp|jsonb?|tsvector)|\w*to_tsquery|ts_headline|jsonb?_\w+|(array|row)_to_\w+"
     r"|date(_trunc|_part|_add|_subtract)?|extract|time(tz|stamp|stamptz|zone)?|make_timestamptz|overlaps"
     r"|generate_series|concat(_ws)?|format|quote_(literal|nullable)|length|convert(_from|_to)?|numeric|money"
@@ -57,7 +57,7 @@ class References:
             remedy = f'To cache the page anyway, until its ttl, give the route accept = ["{name}"]'
             raise QueryError(f"{name}{place} {why}. {remedy}")
 
-    def relation(self, relation: Relation, inside: Sequence[str] = ()) -> bool:
+    def add(self, relation: Relation, inside: Sequence[str] = ()) -> bool:
         """Note a relation that is read. False if it cannot be tracked, and the route accepts that."""
         if relation.kind in ("foreign table", "sequence", "system catalog"):
             verb = "is or holds" if relation.kind == "foreign table" else "is"
@@ -67,19 +67,21 @@ class References:
         self.definitions.update(f"{relation.name}: {text}" for text in _texts(relation))
         return True
 
-    def calls(self, tokens: Sequence[Token], inside: Sequence[str] = (), anywhere: bool = False) -> None:
-        """Judge every function that the tokens may call, but for the clock's."""
+    def check_calls(
+        self, tokens: Sequence[Token], inside: Sequence[str] = (), anywhere: bool = False
+    ) -> None:
+        """Refuse or follow each function that the tokens may call. The caller deals with now()."""
         called: set[tuple[str | None, str]] = set()
         fields: set[str] = set()
         for at, (before, token, after) in enumerate(neighbours(tokens)):
             if token.word in _KEYWORDS and before.word not in (".", "as"):
                 self.refuse(token.word, _KEYWORDS[token.word], inside)
             if (token.word, after.word) == ("skip", "locked"):
-                self.refuse("skip locked", _ON_SESSION, inside)
+                self.refuse("skip locked", _USES_SESSION, inside)
             if token.name and after.text == "(":
                 called.add((tokens[at - 2].name if before.text == "." else None, token.name))
                 if token.name == "age" and _one_argument(tokens[at + 1 :]):
-                    self.refuse("age", ON_TIME, inside)
+                    self.refuse("age", USES_TIME, inside)
             elif token.name and before.text == ".":
                 fields.add(token.name)
         symbols = " ".join(_IMPLIED.get(t.word, t.text * (t.kind == "symbol")) for t in tokens)
@@ -93,41 +95,41 @@ class References:
             ):
                 self._function(function, inside, anywhere)
 
-    def everything(
+    def track_all_named(
         self, tokens: Sequence[Token], why: str, inside: Sequence[str] = (), anywhere: bool = False
     ) -> None:
         """For SQL whose structure is unknown. With `anywhere`, so is its search path."""
-        self.calls(tokens, inside, anywhere)
+        self.check_calls(tokens, inside, anywhere)
         for at, (before, token, after) in enumerate(neighbours(tokens)):
             if token.word in CLOCK_WORDS or (token.name in CLOCK_CALLS and after.text == "("):
                 self.refuse(token.name, f"depends on the time, in SQL that is not followed ({why})", inside)
-            if token.kind == "string" and (moment := MOMENT.fullmatch(token.text.lstrip("eE").strip("'$"))):
-                self.refuse(moment[1].lower(), ON_TIME, inside)
+            if token.kind == "string" and (moment := NOW_WORD.fullmatch(token.text.lstrip("eE").strip("'$"))):
+                self.refuse(moment[1].lower(), USES_TIME, inside)
             schema = tokens[at - 2].name if before.text == "." else None
             for relation in self.catalog.relations(token.name, schema):
                 if schema or relation.visible or (anywhere and relation.schema != "information_schema"):
-                    self.whole_relation(relation, why, inside)
+                    self.track_whole(relation, why, inside)
 
-    def whole_relation(self, relation: Relation, why: str, inside: Sequence[str] = ()) -> None:
-        if self._first_visit(relation, inside) and self.relation(relation, inside):
+    def track_whole(self, relation: Relation, why: str, inside: Sequence[str] = ()) -> None:
+        if self._first_visit(relation, inside) and self.add(relation, inside):
             if relation.kind != "view":
                 self.whole.setdefault(relation.name, why)
             for text in _texts(relation):
-                self.everything(tokenize(text), why, inside)
+                self.track_all_named(tokenize(text), why, inside)
 
     def _function(self, function: Function, inside: Sequence[str], anywhere: bool) -> None:
         name = function.name
         if function.schema == "pg_catalog" and not function.body:
-            if function.volatility != "i" and name not in CLOCK_CALLS and not _STEADY.fullmatch(name):
+            if function.volatility != "i" and name not in CLOCK_CALLS and not _SAFE_CALLS.fullmatch(name):
                 chance = "may give another result at each call"
-                self.refuse(name, chance if function.volatility == "v" else _ON_SESSION, inside)
+                self.refuse(name, chance if function.volatility == "v" else _USES_SESSION, inside)
             return
         if not self._first_visit(function, inside, anywhere):
             return
         self.definitions.add(f"{function.schema}.{name} {function.version}: {function.body}")
         compiled = function.language in ("c", "internal")
-        # An extension's label is believed. A user's is not: IMMUTABLE is often there to please an index.
-        if (compiled or function.extension) and (function.volatility == "i" or _STEADY.fullmatch(name)):
+        # Trust IMMUTABLE only in compiled code and extensions. Users often add it just to allow an index.
+        if (compiled or function.extension) and (function.volatility == "i" or _SAFE_CALLS.fullmatch(name)):
             return
         if function.language not in ("sql", "plpgsql"):
             self.refuse(name, f"is written in {function.language}, and may read tables unseen", inside)
@@ -138,7 +140,7 @@ class References:
             self.refuse(name, "runs SQL that it builds, and may read tables unseen", inside)
         if words & {"insert", "update", "delete", "merge", "truncate"}:
             self.refuse(name, "writes to the database, which a cached page would not do", inside)
-        self.everything(tokens, f"read inside {name}()", (*inside, name), anywhere or function.own_path)
+        self.track_all_named(tokens, f"read inside {name}()", (*inside, name), anywhere or function.own_path)
 
     def _first_visit(self, thing: Function | Relation, inside: Sequence[str], anywhere: bool = False) -> bool:
         # What was excused inside an accepted function is judged again when it is met outside.

@@ -1,17 +1,18 @@
 """From sqlglot's queries to ours: resolves names, and opens views, CTEs and row security policies."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlglot import exp
 
 from unstale.postgres import Relation
-from unstale.query.errors import Missing, Unreadable, suggest
+from unstale.query.errors import UnknownName, Unreadable, suggest
 from unstale.query.expressions import Expressions
 from unstale.query.ignore import Ignore
 from unstale.query.joins import join
 from unstale.query.references import References
-from unstale.query.scope import Columns, Cte, Names, Range, Scope, name_of, pick
+from unstale.query.scope import Columns, Cte, FromItem, Names, Scope, name_of, pick
 from unstale.query.syntax import expect, output_name, parse, unwrap
 from unstale.query.tokens import Token, tokenize
 from unstale.query.tree import (
@@ -20,10 +21,10 @@ from unstale.query.tree import (
     Join,
     Node,
     Op,
+    OtherRows,
     Out,
     Param,
     Ref,
-    Rows,
     Select,
     SetOp,
     Sort,
@@ -40,18 +41,18 @@ _TAIL = ("with_", "order", "limit", "offset", "locks")
 
 
 class Resolver:
-    def __init__(self, trace: References, ignore: Ignore) -> None:
-        self.trace = trace
+    def __init__(self, references: References, ignore: Ignore) -> None:
+        self.references = references
         self.ignore = ignore
-        self.expressions = Expressions(trace.catalog, self._query)
+        self.expressions = Expressions(references.catalog, self._query)
         self.read = self.expressions.read
         self.mentions = 0
-        self.guarding: list[Relation] = []  # the tables whose policies are being read
+        self.in_policies: list[Relation] = []  # the tables whose policies are being read
 
     def statement(self, tokens: Sequence[Token]) -> Subquery:
-        self.trace.calls(tokens)
-        tree, strays = parse(tokens)
-        return self._query(tree, Scope(strays=strays))
+        self.references.check_calls(tokens)
+        tree, unparsed = parse(tokens)
+        return self._query(tree, Scope(unparsed=unparsed))
 
     def _query(self, node: exp.Expr, scope: Scope, cte: Cte | None = None) -> Subquery:
         scope = _with_ctes(node, scope)
@@ -60,7 +61,7 @@ class Resolver:
         if isinstance(node, exp.Values):
             names = [f"column{n + 1}" for n in range(len(node.expressions[0].expressions))]
             values = tuple(self.read(row, scope) for row in node.expressions)
-            return Select(names, [Op("") for _ in names], Rows(values))
+            return Select(names, [Op("") for _ in names], OtherRows(values))
         if isinstance(node, exp.Subquery):
             expect(node, "this", "alias", "joins", *_TAIL)
             arms = [self._query(node.this, scope, cte)]
@@ -78,7 +79,7 @@ class Resolver:
             raise Unreadable(f"a {node.key} in place of a query")
         bounds = [self.read(node.args[key], scope) for key in ("limit", "offset") if node.args.get(key)]
         is_open = any(arm.open or len(arm.names) != len(arms[0].names) for arm in arms)
-        return SetOp(arms[0].names, arms, bounds, sealed=bool(bounds) or is_open, open=is_open)
+        return SetOp(arms[0].names, arms, bounds, is_barrier=bool(bounds) or is_open, open=is_open)
 
     def _select(self, node: exp.Select, outer: Scope) -> Select:
         expect(
@@ -113,14 +114,14 @@ class Resolver:
         # EXISTS (SELECT * …) shows no column, so columns that are added later do not matter to it.
         shown = not (item.parent and isinstance(item.parent.parent, exp.Exists))
         if isinstance(item, exp.Star):
-            ranges, columns = scope.names.ranges, scope.names.columns
+            items, columns = scope.names.items, scope.names.columns
         elif isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
-            ranges = [scope.range(name_of(item.args["table"]))]
-            columns = ranges[0].columns
+            items = [scope.item(name_of(item.args["table"]))]
+            columns = items[0].columns
         else:
             select.open |= isinstance(item, exp.Dot) and item.is_star
             return [(output_name(item), self.read(item.unalias(), scope))]
-        for found in ranges:
+        for found in items:
             select.open |= found.open
             if shown:
                 found.star()
@@ -131,7 +132,7 @@ class Resolver:
         group, having, distinct = (node.args.get(key) for key in ("group", "having", "distinct"))
         on = distinct and distinct.args.get("on")
         for item in group.iter_expressions() if group else ():
-            select.entangled |= bool(item.find(exp.Rollup, exp.Cube, exp.GroupingSets))
+            select.cross_row |= bool(item.find(exp.Rollup, exp.Cube, exp.GroupingSets))
             # Here an input column wins over an output of the same name. Both count as read.
             select.others.append(self._output_or_input(item, scope, select))
             if isinstance(name := unwrap(item), exp.Column):
@@ -142,26 +143,23 @@ class Resolver:
         select.others += [self.read(item, scope) for item in (having, *node.args.get("windows", ())) if item]
         shown = [*node.expressions, *filter(None, [node.args.get("order")])]
         inner = [part for item in shown for part in item.walk(prune=lambda n: isinstance(n, exp.Query))]
-        called = self.trace.catalog.functions(output_name(n) for n in inner if isinstance(n, exp.Anonymous))
+        called = self.references.catalog.functions(
+            output_name(n) for n in inner if isinstance(n, exp.Anonymous)
+        )
         multiplies = any(f.returns_set for f in called) or any(isinstance(n, exp.Unnest) for n in inner)
         if multiplies or select.open or (distinct and not on):
             select.others += select.outputs
-        select.merges = bool(group or having or distinct)
-        select.entangled |= bool(on) or any(isinstance(part, exp.Window) for part in inner)
-        # Beside an aggregate, Postgres allows no bare column. So one of those proves that there is none.
+        select.grouped = bool(group or having or distinct)
+        select.cross_row |= bool(on) or any(isinstance(part, exp.Window) for part in inner)
+        # Postgres allows no plain column beside an aggregate, so a plain column proves there is no aggregate.
         values = [*select.outputs, *(sort.key for sort in select.order)]
         own = list(members(select.node))
         bare = any(owner(v) in own for v in values) or all(isinstance(v, Const | Param) for v in values)
-        select.one_to_one = bare and not (select.merges or select.entangled or select.open or multiplies)
+        select.one_to_one = bare and not (select.grouped or select.cross_row or select.open or multiplies)
 
     def _output_or_input(self, node: exp.Expr, scope: Scope, select: Select) -> Expr:
         node = unwrap(node)
-        if (
-            isinstance(node, exp.Literal)
-            and not node.is_string
-            and node.name.isdecimal()
-            and len(node.name) < 9
-        ):
+        if isinstance(node, exp.Literal) and not node.is_string and re.fullmatch("[0-9]{1,8}", node.name):
             if select.open or not 0 < int(node.name) <= len(select.outputs):
                 raise Unreadable("a position among columns that are not known")
             return select.outputs[int(node.name) - 1]
@@ -171,7 +169,7 @@ class Resolver:
 
     def _from(self, select: exp.Select, scope: Scope) -> tuple[Node, Names]:
         if not select.args.get("from_"):
-            return Rows(), Names()
+            return OtherRows(), Names()
         # A comma binds less tightly than JOIN, but sqlglot lists them alike.
         chains: list[tuple[exp.Expr, list[exp.Expr]]] = [(select.args["from_"].this, [])]
         for step in select.args.get("joins") or ():
@@ -213,70 +211,75 @@ class Resolver:
         if isinstance(node, exp.Table | exp.Lateral | exp.Unnest):
             calls = [c for c in node.iter_expressions() if c.arg_key in ("this", "expressions")]
             expect(node, "this", "expressions", "db", "alias", "joins", "ordinality", "offset")
-            rows = Rows(tuple(self.read(call, scope.within(before)) for call in calls))
+            rows = OtherRows(tuple(self.read(call, scope.within(before)) for call in calls))
             name = "unnest" if isinstance(node, exp.Unnest) else output_name(inner)
-            return _named(rows, Range(name, [], open=True), alias)
+            return _named(rows, FromItem(name, [], open=True), alias)
         raise Unreadable(f"a {node.key} in FROM")
 
-    def _table(self, node: exp.Table, scope: Scope) -> tuple[Node, Range]:
+    def _table(self, node: exp.Table, scope: Scope) -> tuple[Node, FromItem]:
         name, schema = name_of(node.this), name_of(node.args["db"]) if node.args.get("db") else None
         if not schema and name in scope.ctes:
             return self._cte(name, scope.ctes[name])
-        catalog = self.trace.catalog
+        catalog = self.references.catalog
         if not (relation := catalog.relation(name, schema)):
             elsewhere = [found.name for found in catalog.relations(name)]
             hint = suggest(name, [known for _, known in catalog.user_relations])
             hint = f'. Did you mean "{elsewhere[0]}"?' if elsewhere else hint
-            raise Missing(name, f'table "{f"{schema}.{name}" if schema else name}" does not exist{hint}')
-        untracked = Rows(), Range(name, [(column.name, Op("")) for column in relation.columns])
-        if relation.name in self.ignore.tables or not self.trace.relation(relation):
+            raise UnknownName(name, f'table "{f"{schema}.{name}" if schema else name}" does not exist{hint}')
+        untracked = OtherRows(), FromItem(name, [(column.name, Op("")) for column in relation.columns])
+        if relation.name in self.ignore.tables or not self.references.add(relation):
             return untracked
         try:
             if relation.definition:
                 query = self.statement(tokenize(relation.definition))
                 columns = [(column.name, Out(query, n)) for n, column in enumerate(relation.columns)]
                 query.open |= len(query.names) != len(columns)
-                return query, Range(name, columns)
+                return query, FromItem(name, columns)
             source = Source(relation, bool(node.args.get("only")), self.ignore.columns_of(relation.name))
-            source.reads.update(column.name for column in relation.columns if column.name in scope.strays)
-            found = Range(name, [(column.name, Ref(source, column)) for column in relation.columns], source)
+            source.reads.update(column.name for column in relation.columns if column.name in scope.unparsed)
+            found = FromItem(
+                name, [(column.name, Ref(source, column)) for column in relation.columns], source
+            )
             source.policies = self._policies(relation, found)
         except Unreadable as error:
-            self.trace.whole_relation(relation, f"{name} is defined with {error}")
+            self.references.track_whole(relation, f"{name} is defined with {error}")
             return untracked
         return source, found
 
-    def _policies(self, relation: Relation, found: Range) -> list[Expr]:
-        if relation in self.guarding:
+    def _policies(self, relation: Relation, found: FromItem) -> list[Expr]:
+        if relation in self.in_policies:
             raise Unreadable("a policy that reads its own table")
-        self.guarding.append(relation)
+        self.in_policies.append(relation)
         try:
             conditions = []
             for tokens in map(tokenize, relation.policies):
-                self.trace.calls(tokens)
-                tree, strays = parse(tokens)
-                conditions.append(self.read(tree, Scope(Names([found], found.columns), strays=strays)))
+                self.references.check_calls(tokens)
+                tree, unparsed = parse(tokens)
+                conditions.append(self.read(tree, Scope(Names([found], found.columns), unparsed=unparsed)))
             return conditions
         finally:
-            self.guarding.pop()
+            self.in_policies.pop()
 
-    def _cte(self, name: str, cte: Cte) -> tuple[Node, Range]:
+    def _cte(self, name: str, cte: Cte) -> tuple[Node, FromItem]:
         expect(cte.node, "this", "alias", "materialized")
         node: Node
         if cte.reading:
             if not cte.anchor:
                 raise Unreadable("a recursive CTE with no first term")
             cte.recursive = True
-            node, found = Rows(), Range(name, [(n, Op("")) for n in cte.anchor.names], open=cte.anchor.open)
+            node, found = (
+                OtherRows(),
+                FromItem(name, [(n, Op("")) for n in cte.anchor.names], open=cte.anchor.open),
+            )
         else:
             cte.reading, cte.anchor = True, None
             query = self._query(cte.node.this, cte.scope, cte)
             cte.reading = False
             if cte.recursive:  # a row that the outer query rejects may lead to one that it wants
-                query = SetOp(query.names, [query], sealed=True, open=True)
+                query = SetOp(query.names, [query], is_barrier=True, open=True)
             node, found = _derived(name, query)
             found = replace(found, open=cte.anchor.open) if cte.anchor and cte.recursive else found
-        return node, _named(node, found, cte.node.args["alias"])[1].ranges[0]
+        return node, _named(node, found, cte.node.args["alias"])[1].items[0]
 
 
 def _with_ctes(node: exp.Expr, scope: Scope) -> Scope:
@@ -298,13 +301,13 @@ def _is_join(node: exp.Expr) -> bool:
     return not isinstance(node, exp.Select | exp.SetOperation | exp.Values) or bool(node.args.get("alias"))
 
 
-def _derived(name: str, query: Subquery) -> tuple[Node, Range]:
-    return query, Range(
+def _derived(name: str, query: Subquery) -> tuple[Node, FromItem]:
+    return query, FromItem(
         name, [(n, Out(query, index)) for index, n in enumerate(query.names)], open=query.open
     )
 
 
-def _named(node: Node, found: Range, alias: exp.Expr | None) -> tuple[Node, Names]:
+def _named(node: Node, found: FromItem, alias: exp.Expr | None) -> tuple[Node, Names]:
     if alias:
         renamed = [
             name_of(c.this if isinstance(c, exp.ColumnDef) else c) for c in alias.args.get("columns") or ()

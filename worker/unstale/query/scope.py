@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 
 from sqlglot import exp
 
-from unstale.query.errors import Missing, Unreadable, suggest
-from unstale.query.tokens import identifier
+from unstale.query.errors import UnknownName, Unreadable, suggest
+from unstale.query.tokens import fold_name
 from unstale.query.tree import Expr, Op, Source, Subquery
 
 Columns = Sequence[tuple[str, Expr]]
@@ -15,11 +15,11 @@ Columns = Sequence[tuple[str, Expr]]
 def name_of(node: exp.Expr) -> str:
     if not isinstance(node, exp.Identifier):
         raise Unreadable(f"{node.key} in place of a name")
-    return identifier(node.name, node.quoted)
+    return fold_name(node.name, node.quoted)
 
 
 @dataclass(frozen=True)
-class Range:
+class FromItem:
     """Something in FROM that has a name."""
 
     alias: str
@@ -35,22 +35,22 @@ class Range:
 
 @dataclass(frozen=True)
 class Names:
-    """What some part of a FROM clause offers."""
+    """The tables and columns that part of a FROM clause makes visible."""
 
-    ranges: Sequence[Range] = ()
+    items: Sequence[FromItem] = ()
     columns: Columns = ()  # those that need no qualifier, in the order of `*`
 
     def __add__(self, other: "Names") -> "Names":
-        return Names([*self.ranges, *other.ranges], [*self.columns, *other.columns])
+        return Names([*self.items, *other.items], [*self.columns, *other.columns])
 
     @property
     def open(self) -> bool:
-        return any(found.open for found in self.ranges)
+        return any(found.open for found in self.items)
 
 
 @dataclass(eq=False)
 class Cte:
-    """Read anew at each mention, since each may need other rows."""
+    """A WITH query. It is resolved again at each mention, since each may need other rows."""
 
     node: exp.CTE
     scope: "Scope"
@@ -64,9 +64,8 @@ class Scope:
     names: Names = Names()
     outer: "Scope | None" = None
     ctes: Mapping[str, Cte] = field(default_factory=dict)
-    # Words of the SQL that the parser took for something other than a name. Should one be a column's
-    # name after all, that column counts as read.
-    strays: frozenset[str] = frozenset()
+    # Words that the parser took for keywords. If one is a column's name after all, the column counts as read.
+    unparsed: frozenset[str] = frozenset()
 
     def within(self, names: Names) -> "Scope":
         return replace(self, names=names, outer=self)
@@ -74,16 +73,16 @@ class Scope:
     def levels(self) -> list[Names]:
         return [self.names, *(self.outer.levels() if self.outer else ())]
 
-    def range(self, alias: str) -> Range:
+    def item(self, alias: str) -> FromItem:
         for names in self.levels():
-            if found := [candidate for candidate in names.ranges if candidate.alias == alias]:
+            if found := [candidate for candidate in names.items if candidate.alias == alias]:
                 if len(found) > 1:
                     raise Unreadable(f'two tables are called "{alias}"')
                 return found[0]
         raise Unreadable(f'"{alias}" is not in FROM')
 
     def qualified(self, alias: str, name: str) -> Expr:
-        found = self.range(alias)
+        found = self.item(alias)
         if column := pick(found.columns, name):
             return column
         if found.open:
@@ -96,12 +95,12 @@ class Scope:
             if column := pick(names.columns, name):
                 return Op("", (column,)) if unsure else column
             unsure |= names.open
-        ranges = [found for names in self.levels() for found in names.ranges]
-        if any(found.alias == name for found in ranges):  # the whole row
-            return Op("", tuple(column for _, column in self.range(name).star()))
+        items = [found for names in self.levels() for found in names.items]
+        if any(found.alias == name for found in items):  # the whole row
+            return Op("", tuple(column for _, column in self.item(name).star()))
         if unsure:
             return Op("")
-        raise _missing(name, ranges)
+        raise _missing(name, items)
 
 
 def pick(columns: Columns, name: str) -> Expr | None:
@@ -109,8 +108,8 @@ def pick(columns: Columns, name: str) -> Expr | None:
     return Op("", tuple(found)) if len(found) > 1 else found[0] if found else None
 
 
-def _missing(name: str, ranges: Sequence[Range]) -> Missing:
-    tables = dict.fromkeys(found.source.relation.short if found.source else found.alias for found in ranges)
-    known = [column for found in ranges for column, _ in found.columns]
+def _missing(name: str, items: Sequence[FromItem]) -> UnknownName:
+    tables = dict.fromkeys(found.source.relation.short if found.source else found.alias for found in items)
+    known = [column for found in items for column, _ in found.columns]
     place = f" in {' or '.join(tables)}" if tables else ""
-    return Missing(name, f'column "{name}" does not exist{place}{suggest(name, known)}')
+    return UnknownName(name, f'column "{name}" does not exist{place}{suggest(name, known)}')

@@ -10,7 +10,7 @@ from sqlglot.errors import SqlglotError
 from sqlglot.parsers.postgres import PostgresParser
 
 from unstale.query.errors import Unreadable
-from unstale.query.tokens import Token, identifier, render
+from unstale.query.tokens import Token, fold_name, render
 
 # A parameter is parsed as a column whose name starts with this, which no SQL can hold.
 PARAM_MARK = "\0"
@@ -29,12 +29,12 @@ class _Parser(PostgresParser):
         name: parser for name, parser in PostgresParser.FUNCTION_PARSERS.items() if name in _SPECIAL_SYNTAX
     }
 
-    patience = 0  # how many more tokens it may read a second time
+    rereads_left = 0  # how many more tokens it may read a second time
 
     def _retreat(self, index: int) -> None:
         # Some nestings make it backtrack exponentially.
-        self.patience -= self._index - index
-        if self.patience < 0:
+        self.rereads_left -= self._index - index
+        if self.rereads_left < 0:
             raise Unreadable("nesting that takes too long to parse")
         super()._retreat(index)
 
@@ -44,14 +44,14 @@ def parse(tokens: Sequence[Token]) -> tuple[exp.Expr, frozenset[str]]:
     sql = render(_plain_intervals(tokens), lambda name: f'"{PARAM_MARK}{name}"')
     dialect = Postgres()
     parser = _Parser(dialect=dialect)
-    parser.patience = 10_000 + 2 * len(tokens)
+    parser.rereads_left = 10_000 + 2 * len(tokens)
     try:
         tree = parser.parse(dialect.tokenize(sql), sql)[0]
     except (SqlglotError, ValueError, TypeError, AttributeError, LookupError):
         tree = None
     if tree is None:
         raise Unreadable("syntax that the parser does not know")
-    names = {identifier(node.name, node.quoted) for node in tree.find_all(exp.Identifier)}
+    names = {fold_name(node.name, node.quoted) for node in tree.find_all(exp.Identifier)}
     calls = {output_name(node) for node in tree.find_all(exp.Anonymous)}
     return tree, frozenset(token.name for token in tokens if token.name) - names - calls
 
@@ -92,13 +92,9 @@ def output_name(node: exp.Expr) -> str:
         case exp.Alias():
             return output_name(node.args["alias"])
         case exp.Identifier():
-            return identifier(node.name, node.quoted)
-        case exp.Anonymous():
-            return (
-                output_name(node.this)
-                if isinstance(node.this, exp.Identifier)
-                else identifier(node.name, False)
-            )
+            return fold_name(node.name, node.quoted)
+        case exp.Anonymous(this=str(name)):
+            return fold_name(name, False)
         case exp.Dot():
             return output_name(node.expression)
         case exp.Select() if node.expressions:
@@ -107,7 +103,7 @@ def output_name(node: exp.Expr) -> str:
             return (node.args.get("default") and output_name(node.args["default"])) or "case"
         case exp.Column() | exp.Paren() | exp.Cast() | exp.Collate() | exp.Bracket() | exp.Subquery():
             return output_name(node.this)
-        case exp.Window() | exp.Filter() | exp.WithinGroup() | exp.SetOperation():
+        case exp.Anonymous() | exp.Window() | exp.Filter() | exp.WithinGroup() | exp.SetOperation():
             return output_name(node.this)
         case exp.Exists() | exp.Array() | exp.Extract() | exp.Substring() | exp.Overlay():
             return node.key

@@ -1,41 +1,22 @@
-"""SQL as a row of tokens, split the way Postgres splits it.
-
-What must hold even for SQL that the parser cannot read is decided from these: where the parameters
-are, that it is one SELECT, and which functions and tables it could be naming.
-"""
+"""A query's tokens. Even where the parser fails, they show its parameters, and that it is one SELECT."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
+from unstale.lexer import lex
+from unstale.postgres.quoting import identifier
 from unstale.query.errors import QueryError
 
 MAX_LENGTH = 200_000
 MAX_NESTING = 100
 
-_LETTER = r"A-Za-z_\x80-\U0010ffff"
-_TOKEN = re.compile(
-    rf"""(?P<space>[ \t\n\r\f\v]+|--[^\n\r]*)
-      | (?P<comment>/\*)
-      | (?P<string>[eE]'(?:[^'\\]|\\.|''|'[ \t]*[\n\r]\s*')*+' | (?:[uU]&|[bBxXnN])?'(?:[^']|'')*+'
-          | (?P<tag>\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$).*?(?P=tag))
-      | (?P<unclosed>[eE]?'|\$(?:[{_LETTER}][{_LETTER}0-9]*)?\$)
-      | (?P<escaped>[uU]&")
-      | (?P<quoted>"(?:[^"]|"")*+")
-      | (?P<word>[{_LETTER}][{_LETTER}0-9$]*)
-      | (?P<number>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?\w*)
-      | (?P<position>\$[0-9]+)
-      | (?P<param>:[A-Za-z_]\w*)
-      | (?P<symbol>::|(?:(?!--|/\*)[-+*/<>=~!@\#%^&|`?])+|.)""",
-    re.VERBOSE | re.DOTALL,
-)
-_COMMENT_MARK = re.compile(r"/\*|\*/")
 _ASCII_LOWER = {capital: capital + 32 for capital in range(ord("A"), ord("Z") + 1)}
 
 
 class Token(NamedTuple):
-    kind: str  # a group of _TOKEN
+    kind: str  # as `lex` gives it, or "param" for `:name`
     text: str
     spaced: bool  # whether space or a comment came before it
     name: str = ""  # for a word or a quoted name, the identifier that it stands for
@@ -49,36 +30,28 @@ class Token(NamedTuple):
 NOTHING = Token("symbol", "", False)
 
 
-def identifier(text: str, quoted: bool) -> str:
+def fold_name(text: str, quoted: bool) -> str:
+    """The name as Postgres keeps it: in lower case unless quoted, and cut to 63 bytes."""
     name = text if quoted else text.translate(_ASCII_LOWER)
     return name.encode()[:63].decode(errors="ignore")
 
 
-def quote(name: str) -> str:
-    return '"' + name.replace('"', '""') + '"'
-
-
 def tokenize(sql: str) -> list[Token]:
     tokens: list[Token] = []
-    at = brackets = 0
-    spaced = False
-    while found := _TOKEN.match(sql, at):
-        kind, text, at = found.lastgroup or "", found[0], found.end()
-        if kind in ("space", "comment"):
-            at, spaced = _comment_end(sql, at) if kind == "comment" else at, True
-            continue
-        if kind == "unclosed" or text == '"':
-            raise QueryError(f"a {text} is never closed")
-        if kind == "escaped":
+    brackets, spaced = 0, False
+    for kind, text in lex(sql):
+        if kind == "unclosed":
+            raise QueryError(f"a {'/* comment' if text == '/*' else text} is never closed")
+        if kind == "quoted" and text[0] != '"':
             raise QueryError('names written as U&"…" are not supported. Write the letters themselves')
         brackets += (text == "[") - (text == "]")
-        if kind == "param" and brackets > 0 and not spaced and _ends_value(tokens[-1]):  # a slice: a[1:n]
-            kind, text, at = "symbol", ":", found.start() + 1
-        name = ""
-        if kind in ("word", "quoted"):
-            name = identifier(text[1:-1].replace('""', '"') if kind == "quoted" else text, kind == "quoted")
-        tokens.append(Token(kind, text, spaced, name))
-        spaced = False
+        if kind == "word" and not spaced and _starts_param(tokens, brackets):
+            tokens[-1] = Token("param", f":{text}", tokens[-1].spaced)
+        elif kind == "quoted":
+            tokens.append(Token(kind, text, spaced, fold_name(text[1:-1].replace('""', '"'), True)))
+        elif kind != "space":
+            tokens.append(Token(kind, text, spaced, fold_name(text, False) if kind == "word" else ""))
+        spaced = kind == "space"
     return tokens
 
 
@@ -106,12 +79,8 @@ def select_tokens(sql: str) -> list[Token]:
         tokens.pop()
     if not tokens:
         raise QueryError("the query is empty")
-    if (
-        len(tokens) in (1, 3)
-        and all(t.name for t in tokens[::2])
-        and all(t.text == "." for t in tokens[1::2])
-    ):
-        return tokenize("select * from " + ".".join(quote(token.name) for token in tokens[::2]))
+    if [bool(token.name) or token.text for token in tokens] in ([True], [True, ".", True]):
+        return tokenize("select * from " + ".".join(identifier(token.name) for token in tokens[::2]))
     if any(token.text == ";" for token in tokens):
         raise QueryError("it holds several statements. Give each its own entry in `reads`")
     if max(accumulate((t.text in ("(", "[")) - (t.text in (")", "]")) for t in tokens)) > MAX_NESTING:
@@ -137,14 +106,8 @@ def _writes(tokens: Sequence[Token]) -> bool:
     )
 
 
-def _ends_value(token: Token) -> bool:
-    return token.kind != "symbol" or token.text in (")", "]")
-
-
-def _comment_end(sql: str, start: int) -> int:
-    depth = 1
-    for mark in _COMMENT_MARK.finditer(sql, start):
-        depth += 1 if mark[0] == "/*" else -1
-        if not depth:
-            return mark.end()
-    raise QueryError("a /* comment is never closed")
+def _starts_param(tokens: Sequence[Token], brackets: int) -> bool:
+    """Whether the last token is the colon of `:name`, and not that of a slice such as `a[1:n]`."""
+    if not tokens or tokens[-1].text != ":":
+        return False
+    return brackets <= 0 or tokens[-1].spaced or (tokens[-2].kind == "symbol" and tokens[-2].text not in ")]")

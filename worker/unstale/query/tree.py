@@ -26,12 +26,12 @@ class Source:
 
     relation: Relation
     only: bool = False
-    hidden: frozenset[str] = frozenset()  # columns whose changes are ignored
+    ignored: frozenset[str] = frozenset()  # columns whose changes are ignored
     policies: list["Expr"] = field(default_factory=list)
     reads: set[str] = field(default_factory=set)
     reads_all: bool = False
-    facts: list["Expr"] = field(default_factory=list)  # each is true of every row that matters
-    clocks: list[tuple["Expr", "Expr"]] = field(default_factory=list)  # a row's time, and the present
+    conditions: list["Expr"] = field(default_factory=list)  # each is true of every row that matters
+    clocks: list[tuple["Expr", "Expr"]] = field(default_factory=list)  # `a <= now()` as (a, now())
 
 
 @dataclass(eq=False)
@@ -43,7 +43,7 @@ class Ref:
     def usable(self) -> bool:
         """Whether a rule may test its value."""
         column = self.column
-        return column.base in KINDS and not column.virtual and column.name not in self.source.hidden
+        return column.base in KINDS and not column.virtual and column.name not in self.source.ignored
 
 
 @dataclass(eq=False)
@@ -94,7 +94,7 @@ class Join:
 
 
 @dataclass(eq=False)
-class Rows:
+class OtherRows:
     """Rows from no table that is followed here: a function, VALUES, a recursive CTE's own name."""
 
     args: tuple["Expr", ...] = ()
@@ -110,15 +110,15 @@ class Select:
     order: list[Sort] = field(default_factory=list)
     limit: "Expr | None" = None
     offset: "Expr | None" = None
-    merges: bool = False  # GROUP BY or DISTINCT
-    entangled: bool = False  # a row's fate rests on unrelated rows: OVER, DISTINCT ON, ROLLUP
+    grouped: bool = False  # GROUP BY or DISTINCT
+    cross_row: bool = False  # a row's result depends on other rows: OVER, DISTINCT ON, ROLLUP
     one_to_one: bool = False  # each row that passes WHERE gives one row, before any LIMIT
     open: bool = False  # it has more columns than `names`, from a function's star
 
     @property
-    def sealed(self) -> bool:
+    def is_barrier(self) -> bool:
         """Whether a condition on its result says nothing about which rows inside it matter."""
-        return self.entangled or self.open or self.limit is not None or self.offset is not None
+        return self.cross_row or self.open or self.limit is not None or self.offset is not None
 
 
 @dataclass(eq=False)
@@ -126,13 +126,13 @@ class SetOp:
     names: list[str]
     arms: list["Subquery"]
     others: list["Expr"] = field(default_factory=list)
-    sealed: bool = False
+    is_barrier: bool = False
     open: bool = False
 
 
 Expr = Ref | Out | Param | Const | Op | Sub
 Subquery = Select | SetOp
-Node = Source | Join | Rows | Select | SetOp
+Node = Source | Join | OtherRows | Select | SetOp
 
 
 def walk(expr: Expr) -> Iterator[Expr]:
@@ -141,6 +141,10 @@ def walk(expr: Expr) -> Iterator[Expr]:
     if isinstance(expr, Op):
         for arg in expr.args:
             yield from walk(arg)
+
+
+def refs(expr: Expr) -> list[Ref]:
+    return [part for part in walk(expr) if isinstance(part, Ref)]
 
 
 def replace(expr: Expr, swap: Callable[[Expr], Expr]) -> Expr:

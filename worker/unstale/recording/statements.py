@@ -9,6 +9,7 @@ from functools import lru_cache
 from itertools import count
 from typing import Any, Literal, NamedTuple
 
+from unstale.lexer import lex
 from unstale.store.inbox import MAX_SHAPE_LENGTH
 
 # How the text marks its parameters: `%s` and `%(name)s`, `$1`, or not at all.
@@ -47,18 +48,6 @@ class Statement(NamedTuple):
 _VALUE = r"\0\d+\0"
 _NAME = r'(?:"(?:[^"]|"")*+"|[^\W\d][\w$]*+)'
 _PERCENT = re.compile(r"%(?:%|(?:\(([^)]*)\))?[sbt])")
-_TOKEN = re.compile(
-    rf"""(?P<space>(?:\s|--[^\n\r]*|/\*(?:(?!/\*).)*?\*/)++)
-      | (?P<value>{_VALUE})
-      | (?P<string>'(?:[^']|'')*+')
-      | (?P<escaped>[eE]'(?:[^'\\]|\\.|'')*+' | (?P<tag>\$(?:[^\W\d]\w*)?\$).*?(?P=tag))
-      | (?P<name>{_NAME})
-      | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
-      | (?P<position>\$\d{{1,5}})
-      | (?P<unclosed>/\*|['"$])
-      | .""",
-    re.VERBOSE | re.DOTALL,
-)
 _TYPE = r"\w+(?: with(?:out)? time zone| precision)?"
 _ITEM = rf"(?:{_VALUE}|\d+)"
 # A quoted name is matched only to be passed over.
@@ -67,7 +56,7 @@ _LIST = re.compile(
 )
 _TYPED = re.compile(rf"\b(date|timestamptz|timestamp|uuid|jsonb?) ?({_VALUE})", re.I)
 # Strings that the compiler has to see: units, zones, and the words that Postgres reads as the present.
-_TELLING = re.compile(
+_KEPT_STRING = re.compile(
     r"'(?:(?:-?\d{1,4} ?)?(?:second|minute|hour|day|week|month|quarter|year)s?|-?infinity|utc|\\"
     r"|[\s\d:]{0,9}(?:now|today|tomorrow|yesterday)[\s\d:]{0,9})'",
     re.I,
@@ -75,7 +64,7 @@ _TELLING = re.compile(
 _BEFORE_SYNTAX = ("interval", "zone", "escape")
 _BEFORE_VALUE = ("=", "<", ">", "between", "and", "offset")
 
-_IDLE = re.compile(
+_HARMLESS = re.compile(
     r"|(?:begin|start|commit|end|rollback|abort|savepoint|release|show|close|(?:un)?listen|deallocate)\b.*"
     # What drivers and pools ask on their own account.
     r"|select (?:1|(?:pg_catalog\.)?(?:version|current_schema|pg_advisory_unlock_all)\(\))"
@@ -83,8 +72,8 @@ _IDLE = re.compile(
     re.I,
 )
 _SETTING = re.compile(r"(?:set(?! transaction snapshot)|reset|discard)\b.*|select set_config\([^()]*\)", re.I)
-# These decide what the reads beside them see, and a probe can run only before the whole text.
-_REFRAMING = re.compile(
+# These change what later reads in the same string see, and we can ask about the session only before it.
+_CHANGES_VIEW = re.compile(
     r"(?:set|reset|begin|start)\b.*\b(?:search_path|schema|role|authorization|isolation|deferrable|all)\b"
     r"|select set_config\(",
     re.I,
@@ -116,10 +105,10 @@ def _read(sql: str, style: Style) -> tuple[Statement, ...]:
     # As the drivers do it: with no regard for quotes.
     texts = _split(_PERCENT.sub(placeholder, sql) if style == "percent" else sql, slots)
     if texts is None:
-        return (Statement("opaque", "a statement with a nested comment or an open quote"),)
-    found = [_statement(text, slots) for text in texts if not _IDLE.fullmatch(text)]
+        return (Statement("opaque", "a statement with a comment or a quote that is never closed"),)
+    found = [_statement(text, slots) for text in texts if not _HARMLESS.fullmatch(text)]
     reads = any(statement.kind == "read" for statement in found)
-    if reads and any(map(_REFRAMING.match, texts)):
+    if reads and any(map(_CHANGES_VIEW.match, texts)):
         found.append(Statement("opaque", "a read in one string with a change of search path or isolation"))
     return tuple(found)
 
@@ -136,24 +125,23 @@ def _split(sql: str, slots: list[Slot]) -> list[str] | None:
     """Each statement on one line, with no comments, and its literals moved to slots."""
     statements: list[list[str]] = [[]]
     before = ""
-    for token in _TOKEN.finditer(sql):
-        kind, text = token.lastgroup, token[0]
+    for kind, text in lex(sql):
         if kind == "unclosed":
             return None
         if kind == "position":
             text = _mark(slots, Slot(int(text[1:]) - 1))
-        elif kind == "escaped" or (kind == "string" and "\0" in text):
+        elif kind == "string" and (text[0] != "'" or "\0" in text):
             text = _mark(slots, Slot(None))  # a value that is not known, which widens
-        elif kind == "string" and before not in _BEFORE_SYNTAX and not _TELLING.fullmatch(text):
+        elif kind == "string" and before not in _BEFORE_SYNTAX and not _KEPT_STRING.fullmatch(text):
             text = _mark(slots, Slot(None, text[1:-1].replace("''", "'")))
         elif kind == "number" and (before in _BEFORE_VALUE or len(text) > 3):
             # Other small numbers stay: a LIMIT, a position in ORDER BY, the length of a type.
             text = _mark(slots, Slot(None, text))
         if text == ";":
             statements.append([])
-        else:
+        elif kind != "space" or statements[-1][-1:] != [" "]:
             statements[-1].append(" " if kind == "space" else text)
-        before = before if kind == "space" else text.lower()
+        before = before if kind == "space" else text[-1] if kind == "symbol" else text.lower()
     return ["".join(parts).strip() for parts in statements]
 
 

@@ -1,4 +1,8 @@
-"""At run time: from changes, and from the passing of time, to tags."""
+"""At run time: from changes, and from the passing of time, to tags.
+
+`change` is what capture hands over, `ruleset` applies the rules to it, and `lookups` runs their SQL within
+limits.
+"""
 
 from unstale.rules.change import Change, Changes, Row
 from unstale.rules.ruleset import Hit, RuleSet

@@ -1,8 +1,4 @@
-"""What the rules ask of capture, and what capture gives back.
-
-A table's name is always schema-qualified and quoted as `format('%I.%I')` does: `public.posts`.
-A partition's changes carry the name of the table that is watched.
-"""
+"""What capture hands to the rules. A table is named as `format('%I.%I')` does: `public.posts`."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -17,5 +13,5 @@ class Change(NamedTuple):
     changed: frozenset[str] | None  # None for an insert, a delete, or when it is not known
 
 
-# By table. None stands for "any row may have changed".
+# By watched table, which includes its partitions. None stands for "any row may have changed".
 Changes = Mapping[str, Sequence[Change] | None]

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 TIMEOUT = 0.5  # seconds, for one statement
 BUDGET = 1.5  # for all the statements of one call
-MAX_REST = 60.0
+MAX_PAUSE = 60.0
 MAX_ROWS = 25_000  # from one rule
 # Rules share a statement, up to this many of them and this much SQL, the changed rows included.
 GROUP_RULES = 25
@@ -32,27 +32,27 @@ _SETTINGS = (
 _END = "rollback to savepoint lookup; release savepoint lookup"
 
 
-class _Rest(NamedTuple):
-    cause: str
-    seconds: float
-    until: float
+class _Penalty(NamedTuple):
+    cause: str = ""
+    seconds: float = 0
+    until: float = 0
 
 
 class Lookups:
-    """A rule that has failed runs alone until it succeeds. One that times out alone rests between tries."""
+    """Rules share statements. One that fails then runs alone, and one that times out is paused."""
 
     def __init__(self) -> None:
-        self._suspects: dict[Rule, _Rest] = {}
+        self._failing: dict[Rule, _Penalty] = {}
 
     def run(self, conn: psycopg.Connection[Any], statements: Mapping[Rule, str]) -> dict[Rule, Outcome]:
         """Each statement selects one text[]. Raises only if the connection is lost."""
         start = monotonic()
         outcomes: dict[Rule, Outcome] = {}
-        groups = deque(_groups({rule: sql for rule, sql in statements.items() if rule not in self._suspects}))
-        # The longest rested go first, so that each gets its turn within the budget.
-        for rule in sorted(statements.keys() & self._suspects.keys(), key=lambda r: self._suspects[r].until):
-            if self._suspects[rule].until > start:
-                outcomes[rule] = self._suspects[rule].cause
+        groups = deque(_groups({rule: sql for rule, sql in statements.items() if rule not in self._failing}))
+        # The longest paused go first, so that each gets its turn within the budget.
+        for rule in sorted(statements.keys() & self._failing.keys(), key=lambda r: self._failing[r].until):
+            if self._failing[rule].until > start:
+                outcomes[rule] = self._failing[rule].cause
             else:
                 groups.append([rule])
         while groups:
@@ -66,20 +66,20 @@ class Lookups:
             except psycopg.Error as error:
                 conn.execute(_END)
                 if len(group) > 1:
-                    self._suspects |= dict.fromkeys(group, _Rest("", 0, 0))
+                    self._failing |= dict.fromkeys(group, _Penalty())
                     groups.extend([rule] for rule in group)
                 else:
                     outcomes[group[0]] = self._fail(group[0], error)
                 continue
             for rule, rows in zip(group, results, strict=True):
-                self._suspects.pop(rule, None)
+                self._failing.pop(rule, None)
                 outcomes[rule] = rows if len(rows) <= MAX_ROWS else "bulk"
         return outcomes
 
     def _fail(self, rule: Rule, error: psycopg.Error) -> str:
         slow = isinstance(error, psycopg.errors.QueryCanceled | psycopg.errors.LockNotAvailable)
         cause = "timeout" if slow else "error"
-        last = self._suspects.get(rule, _Rest("", 0, 0))
+        last = self._failing.get(rule, _Penalty())
         if last.cause != cause:
             # The message of a data error may quote a captured value.
             detail = (
@@ -89,8 +89,8 @@ class Lookups:
                 "a lookup for %s (%s) failed, so its rule widens: %s", rule.table, rule.describe(), detail
             )
         # An error costs no time, so there is no reason to wait before the next try.
-        seconds = min(max(2 * last.seconds, 1), MAX_REST) if slow else 0
-        self._suspects[rule] = _Rest(cause, seconds, monotonic() + seconds)
+        seconds = min(max(2 * last.seconds, 1), MAX_PAUSE) if slow else 0
+        self._failing[rule] = _Penalty(cause, seconds, monotonic() + seconds)
         return cause
 
 

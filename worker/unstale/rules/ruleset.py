@@ -10,9 +10,8 @@ from typing import Any
 import psycopg
 
 from unstale.compiler.clock import SINCE
-from unstale.compiler.emit import literal
 from unstale.compiler.rule import Rule
-from unstale.query.tokens import quote
+from unstale.postgres.quoting import identifier, literal
 from unstale.rules.change import Change, Changes, Row
 from unstale.rules.lookups import Lookups, Values
 from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
@@ -133,16 +132,11 @@ def _inputs(rule: Rule, rows: list[Row]) -> set[tuple[str | None, ...]]:
 
 
 def _statement(rule: Rule, inputs: Collection[Values]) -> str:
-    arrays = ", ".join(f"{literal(_array(values))}::text[]" for values in zip(*inputs, strict=True))
+    arrays = ", ".join(f"{literal(list(values))}::text[]" for values in zip(*inputs, strict=True))
     names = ", ".join(f"v{n}" for n in range(len(rule.inputs)))
-    typed = ", ".join(f"v{n}{cast} as {quote(column)}" for n, (column, cast) in enumerate(rule.inputs))
+    typed = ", ".join(f"v{n}{cast} as {identifier(column)}" for n, (column, cast) in enumerate(rule.inputs))
     changed = f"select {typed} from unnest({arrays}) logged({names})"
     return f"with changed as ({changed}) select * from ({rule.lookup}) found"
-
-
-def _array(values: Values) -> str:
-    items = ("NULL" if v is None else '"' + v.replace("\\", "\\\\").replace('"', '\\"') + '"' for v in values)
-    return "{" + ",".join(items) + "}"
 
 
 def _hit(rule: Rule, found: Iterable[Values], columns: frozenset[str]) -> Hit | None:
