@@ -13,6 +13,7 @@ from sqlalchemy.orm import DeclarativeBase, Session
 
 from tests.topologies import standby_of
 from unstale.recording.clock import is_from_clock
+from unstale.recording.python.recorder import as_json
 
 TITLES = "select title from posts"
 
@@ -164,7 +165,7 @@ def test_a_time_from_the_clock_shortens_the_life_of_the_page(site):
     ],
 )
 def test_times_that_move_with_the_clock_are_told_from_others(value, expected):
-    assert is_from_clock(value(), since=time.monotonic() - 60) == expected
+    assert is_from_clock(as_json(value()), time.time() - 60, time.time()) == expected
 
 
 def test_a_replica_that_the_worker_does_not_wait_for_is_noticed(site, postgres):

@@ -4,7 +4,9 @@ The same SQL means other rows in another database, under another search path, or
 """
 
 from collections.abc import Sequence
-from typing import Any, Final, NamedTuple
+from typing import Any, Final
+
+import msgspec
 
 from unstale.reasons import Reason, Refusal
 from unstale.store.plans import Database
@@ -18,30 +20,31 @@ PROBE: Final = (
 )
 
 
-class View(NamedTuple):
+class ConnectionView(msgspec.Struct, frozen=True):
     """What one connection sees."""
 
     source: Database
     replica: bool
-    snapshot_age: float  # 0 if each statement takes a snapshot of its own
+    keeps_snapshot: bool  # its transaction reads from one snapshot throughout
+    head_start: float  # the seconds by which its transaction began before the render, or 0
 
 
-def read_view(row: Sequence[Any]) -> View:
-    database, path, started, replica, keeps_snapshot, age = row
-    return View(Database(database, path, started), replica, age if keeps_snapshot else 0)
+def read_view(row: Sequence[Any], render_age: float = 0) -> ConnectionView:
+    """From the answer to PROBE, which was asked `render_age` seconds into the render."""
+    return ConnectionView(Database(*row[:3]), row[3], row[4], max(row[5] - render_age, 0))
 
 
-def mismatch(view: View, tracked: Database | None, *, replicas: bool) -> Refusal | None:
-    """`replicas` says whether the worker waits for any."""
+def mismatch(view: ConnectionView, tracked: Database | None, waits_for_replicas: bool) -> Refusal | None:
+    if view.keeps_snapshot and view.head_start:
+        return Refusal(Reason.OLD_SNAPSHOT)
     seen = view.source
     if not tracked or seen.database != tracked.database:
         return Refusal(Reason.OTHER_DATABASE, f"it read {seen.database}")
-    if view.replica and not replicas:
+    if view.replica and not waits_for_replicas:
         return Refusal(Reason.REPLICA)
     if not view.replica and seen.started != tracked.started:
         return Refusal(Reason.OTHER_DATABASE, f"it read {seen.database} on another server")
     if seen.search_path != tracked.search_path:
-        return Refusal(
-            Reason.SEARCH_PATH, f"the site has {seen.search_path}, the worker {tracked.search_path}"
-        )
+        detail = f"the site has {seen.search_path}, the worker {tracked.search_path}"
+        return Refusal(Reason.SEARCH_PATH, detail)
     return None

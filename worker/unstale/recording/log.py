@@ -1,0 +1,37 @@
+"""What one render did. It is plain JSON, so that a site in any language can report it."""
+
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from unstale.reasons import Reason
+from unstale.recording.source import ConnectionView
+from unstale.recording.statements import Kind, Statement, Style, read
+
+
+class Query(msgspec.Struct, dict=True):
+    """One call of a driver. An argument that is null, or an object, could be any value."""
+
+    sql: str
+    style: Style = "dollar"
+    arguments: list[Any] | dict[str, Any] | None = None
+
+    @cached_property
+    def statements(self) -> tuple[Statement, ...]:
+        return read(self.sql, self.style)
+
+
+class RenderLog(msgspec.Struct, omit_defaults=True):
+    began: float  # seconds since 1970, by the site's clock
+    ended: float = 0
+    queries: list[Query] = []
+    connections: list[ConnectionView] = []  # those that it read from
+    refusals: dict[Reason, str] = {}  # what it did that cannot be tracked, each with a detail
+    doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
+    partial: bool = False  # a library was imported during the render, and so was hooked too late
+
+    def shapes(self, kind: Kind) -> list[str]:
+        """Each once, in the order in which they first ran."""
+        found = (statement for query in self.queries for statement in query.statements)
+        return list(dict.fromkeys(statement.shape for statement in found if statement.kind == kind))
