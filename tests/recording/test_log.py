@@ -16,7 +16,17 @@ from unstale.recording.python.wrapping import around, before
 
 
 def test_a_log_survives_json(site, conn):
-    values = [1, True, "a", Decimal("1.5"), uuid.UUID(int=1), date(2001, 2, 3), datetime(2001, 2, 3), [2], b"x"]
+    values = [
+        1,
+        True,
+        "a",
+        Decimal("1.5"),
+        uuid.UUID(int=1),
+        date(2001, 2, 3),
+        datetime(2001, 2, 3),
+        [2],
+        b"x",
+    ]
     values.append(enum.StrEnum("Colour", "red").red)
     logs = []
 
@@ -45,7 +55,9 @@ def fails_last(_recorder, original, *args):
         raise AttributeError("renamed")
 
 
-@pytest.mark.parametrize(("wrap", "hook"), [(before, fails_first), (around, fails_first), (around, fails_last)])
+@pytest.mark.parametrize(
+    ("wrap", "hook"), [(before, fails_first), (around, fails_first), (around, fails_last)]
+)
 def test_the_call_under_a_failing_hook_runs_once_and_ends_as_it_would_have(wrap, hook):
     calls = []
     library = SimpleNamespace(divide=lambda by: calls.append(by) or 6 // by)

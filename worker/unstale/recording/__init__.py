@@ -15,14 +15,16 @@ from contextlib import AbstractContextManager
 
 from unstale.config import Map, Route
 from unstale.reasons import Reason, Refusal
-from unstale.recording.asking import ask, settle
-from unstale.recording.dependencies import Dependencies, declared
+from unstale.recording.asking import ask
+from unstale.recording.coverage import forgotten
+from unstale.recording.dependencies import Dependencies, decide, declared, plans_needed
 from unstale.recording.python import hooks
-from unstale.recording.python.recorder import Recorder, is_recording, recording_to
-from unstale.store.inbox import Shape
+from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.recorder import running as is_recording
+from unstale.store.inbox import Forgotten, Shape, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
-from unstale.store.plans import ReadsPlan
+from unstale.store.plans import ReadsPlan, leave_doubt
 
 __all__ = ["Dependencies", "Recording", "declared", "is_recording"]
 
@@ -42,11 +44,20 @@ class Recording:
 
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Refusal]:
         """Called once, when the body is whole. Under ASGI that is still inside `active`."""
-        self.recorder.stop()
-        self.log.partial = hooks.install() != self._not_imported
+        log, config = self.recorder.stop(), self._config
+        log.partial = hooks.install() != self._not_imported
         if blind_spot := hooks.blind_spot():
             self.recorder.refuse(Reason.UNHOOKED_DRIVER, blind_spot)
-        return settle(self.log, self._config, lease, self._params)
+        plans, in_time = yield from ask(config, lease.shard, plans_needed(log, config, lease))
+        found = decide(log, config, lease, self._params, plans)
+        if isinstance(found, Refusal):
+            if found.reason == Reason.FORGOTTEN:
+                yield from post(Forgotten(lease.address.route.id, forgotten(lease.plan, plans.values())))
+        elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
+            return Refusal(Reason.LEARNING)
+        elif found.doubt:
+            yield from leave_doubt(lease.address, found.doubt, found.ttl)
+        return found
 
     def wrote(self, lease: Lease) -> Operation[bool]:
         """Whether the render has written to something that the map does not ignore."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from unstale.config import Map, Route
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.recording.asking import Plans
 from unstale.recording.clock import is_from_clock
 from unstale.recording.coverage import forgotten
 from unstale.recording.log import RenderLog
@@ -44,9 +45,8 @@ def plans_needed(log: RenderLog, config: Map, lease: Lease) -> list[Shape]:
 
 
 def decide(
-    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str], plans: Mapping[Shape, Plan | None]
+    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str], plans: Plans
 ) -> Dependencies | Refusal:
-    """`plans` answers `plans_needed`, with None for each plan that the worker has not published."""
     route, found = lease.address.route, declared(lease, params)
     doubts = [Refusal(*doubt) for doubt in log.doubts.items() if route.record]
     if not route.record:
@@ -104,7 +104,7 @@ def _runs(log: RenderLog, route: Route) -> dict[Shape, list[Params]]:
     return runs
 
 
-def _tags(runs: Mapping[Shape, list[Params]], plans: Mapping[Shape, Plan | None]) -> set[Tag]:
+def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:
     """The shapes with the fewest tags keep them. When there is no more room, the others widen."""
     exact = []
     for shape, plan in plans.items():

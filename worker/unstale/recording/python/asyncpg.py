@@ -3,29 +3,26 @@
 from typing import Any
 
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import before_async
+from unstale.recording.python.wrapping import before
 from unstale.recording.source import PROBE
 
 
 def hook(asyncpg: Any) -> None:
     connection, statement = asyncpg.Connection, asyncpg.prepared_stmt.PreparedStatement
-    before_async(connection, "execute fetch fetchrow fetchval", _execute)
-    before_async(connection, "executemany fetchmany", _many)
+    before(connection, "execute fetch fetchrow fetchval", _execute)
+    before(connection, "executemany", lambda r, conn, command, *_, **__: _execute(r, conn, command))
+    before(connection, "fetchmany", lambda r, conn, query, *_, **__: _execute(r, conn, query))
     copies = "copy_from_query copy_from_table copy_to_table copy_records_to_table"
-    before_async(connection, copies, lambda recorder, conn, *_, **__: _execute(recorder, conn, "copy"))
-    before_async(statement, "fetch fetchrow fetchval", _prepared)
-    before_async(statement, "executemany fetchmany", lambda r, prepared, *_, **__: _prepared(r, prepared))
-    before_async(asyncpg.cursor.BaseCursor, "_bind _bind_exec", lambda r, c, *_: _prepared(r, c, *c._args))
+    before(connection, copies, lambda recorder, conn, *_, **__: _execute(recorder, conn, "copy"))
+    before(statement, "fetch fetchrow fetchval", _prepared)
+    before(statement, "executemany fetchmany", lambda r, prepared, *_, **__: _prepared(r, prepared))
+    before(asyncpg.cursor.BaseCursor, "_bind _bind_exec", lambda r, c, *_: _prepared(r, c, *c._args))
 
 
 async def _execute(recorder: Recorder, conn: Any, /, query: Any, *args: Any, **_: Any) -> None:
     if recorder.note(conn, query, "dollar", args):
         with recorder.probing(conn, conn.is_in_transaction()) as saw:
             saw(tuple(await conn.fetchrow(PROBE)))
-
-
-async def _many(recorder: Recorder, conn: Any, /, *args: Any, **kwargs: Any) -> None:
-    await _execute(recorder, conn, args[0] if args else kwargs.get("query", kwargs.get("command")))
 
 
 async def _prepared(recorder: Recorder, statement: Any, /, *args: Any, **_: Any) -> None:

@@ -30,7 +30,7 @@ def hook_cursors(utils: Any) -> None:
     before(wrapper, "execute", execute)
     before(wrapper, "executemany", lambda r, cursor, sql, param_list: execute(r, cursor, sql, [None]))
     before(wrapper, "callproc", lambda r, cursor, *_, **__: execute(r, cursor, "call"))
-    before(wrapper, "__getattr__", lambda r, cur, name: name.startswith("copy_") and execute(r, cur, "copy"))
+    before(wrapper, "__getattr__", lambda r, c, name: execute(r, c, "copy") if name[:5] == "copy_" else None)
 
 
 def hook_caches(module: Any) -> None:

@@ -5,7 +5,7 @@ from contextlib import aclosing
 from typing import Any
 
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import around, before, before_async, guarded
+from unstale.recording.python.wrapping import around, before, guarded
 from unstale.recording.source import PROBE
 from unstale.recording.statements import Style
 
@@ -37,15 +37,12 @@ def hook(psycopg: Any) -> None:
             async for row in rows:
                 yield row
 
-    before(psycopg.Cursor, "execute stream", execute)
-    before(psycopg.ServerCursor, "execute", execute)
-    before_async(psycopg.AsyncCursor, "execute", execute_async)
-    before_async(psycopg.AsyncServerCursor, "execute", execute_async)
-    around(psycopg.AsyncCursor, "stream", stream_async)
-    # Looking at the sets of values would use up an iterator. Without them, a SELECT widens.
-    before(psycopg.Cursor, "executemany", lambda r, cur, query, *_, **__: execute(r, cur, query, ()))
-    before_async(
-        psycopg.AsyncCursor, "executemany", lambda r, cur, query, *_, **__: execute_async(r, cur, query, ())
-    )
-    for cursor in (psycopg.Cursor, psycopg.AsyncCursor):
+    for cursor, hook in {psycopg.Cursor: execute, psycopg.AsyncCursor: execute_async}.items():
+        before(cursor, "execute", hook)
+        # Looking at the sets of values would use up an iterator. Without them, a SELECT widens.
+        before(cursor, "executemany", lambda r, cur, query, *_, hook=hook, **__: hook(r, cur, query, ()))
         before(cursor, "copy", lambda recorder, cursor, *_, **__: note(recorder, cursor, "copy"))
+    before(psycopg.ServerCursor, "execute", execute)
+    before(psycopg.AsyncServerCursor, "execute", execute_async)
+    before(psycopg.Cursor, "stream", execute)
+    around(psycopg.AsyncCursor, "stream", stream_async)

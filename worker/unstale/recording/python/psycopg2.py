@@ -47,6 +47,9 @@ def note_from_orm(recorder: Recorder, conn: Any, query: Any, params: Any) -> Non
         recorder.refuse(Reason.UNHOOKED_DRIVER, driver)
     elif driver == "psycopg2" and recorder.note(conn, query, "percent" if params else "plain", params):
         plain = sys.modules["psycopg2.extensions"].cursor
-        with recorder.probing(conn, conn.info.transaction_status) as saw, conn.cursor(cursor_factory=plain) as c:
+        with (
+            recorder.probing(conn, conn.info.transaction_status) as saw,
+            conn.cursor(cursor_factory=plain) as c,
+        ):
             c.execute(PROBE)
             saw(c.fetchone())

@@ -1,12 +1,11 @@
 """Fills the log of one render. Hooks call it from any thread."""
 
+import datetime as dt
 import math
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from datetime import date, datetime
-from datetime import time as time_of_day
 from decimal import Decimal
 from enum import Enum
 from typing import Any
@@ -62,9 +61,10 @@ class Recorder:
         with recording_to(None):
             yield lambda row: self.log.connections.append(read_view(row, age))
 
-    def stop(self) -> None:
+    def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
         self.until, self.log.ended = 0, time.time()
+        return self.log
 
 
 def as_json(value: Any) -> Any:
@@ -78,9 +78,9 @@ def as_json(value: Any) -> Any:
             return value if type(value) is bool else +value
         case list() | tuple():
             return [as_json(item) for item in value]
-        case datetime() | time_of_day():
+        case dt.datetime() | dt.time():
             return {"time": value.isoformat()}
-        case date() | UUID() | Decimal() if "E" not in str(value):  # Postgres writes 1E+2 as 100
+        case dt.date() | UUID() | Decimal() if "E" not in str(value):  # Postgres writes 1E+2 as 100
             return str(value)
     if type(value).__name__ == "AsIs":  # psycopg2 pastes it into the text
         raise TypeError("a parameter is itself SQL")
@@ -92,13 +92,9 @@ _current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=N
 
 
 def running() -> Recorder | None:
+    """That of the render that the caller is inside, if its page may be stored."""
     recorder = _current.get()
     return recorder if recorder and time.monotonic() < recorder.until else None
-
-
-def is_recording() -> bool:
-    """Whether the caller is inside a render that may be stored."""
-    return _current.get() is not None
 
 
 @contextmanager

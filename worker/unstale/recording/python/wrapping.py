@@ -4,9 +4,10 @@ Hooks lean on private names, which any release of a library may change. So when 
 is not stored, and the site's call goes on as if there were no hook.
 """
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from inspect import iscoroutinefunction, unwrap
 from typing import Any
 
 from unstale.reasons import Reason
@@ -14,57 +15,44 @@ from unstale.recording.python.recorder import Recorder, running
 
 
 @contextmanager
-def guarded(recorder: Recorder) -> Iterator[None]:
+def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterator[None]:
     try:
         yield
-    except Exception as error:  # its message may quote a value, so that is left out
-        recorder.refuse(Reason.UNHOOKED_DRIVER, f"a hook failed with {type(error).__name__}")
+    except Exception as error:
+        if error not in sites_own:  # its message may quote a value, so that is left out
+            recorder.refuse(Reason.UNHOOKED_DRIVER, f"a hook failed with {type(error).__name__}")
 
 
-def preceded(original: Callable[..., Any], hook: Callable[..., object]) -> Callable[..., Any]:
-    @wraps(original)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
+def preceded(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+    def blocking(*args: Any, **kwargs: Any) -> Any:
         if recorder := running():
             with guarded(recorder):
                 hook(recorder, *args, **kwargs)
         return original(*args, **kwargs)
 
-    return wrapper
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        if recorder := running():
+            with guarded(recorder):
+                await hook(recorder, *args, **kwargs)
+        return await original(*args, **kwargs)
+
+    return wraps(original)(awaited if iscoroutinefunction(unwrap(original)) else blocking)
 
 
-def before(owner: Any, names: str, hook: Callable[..., object]) -> None:
-    """In a render, `hook(recorder, *arguments)` runs before each of the methods."""
+def before(owner: Any, names: str, hook: Callable[..., Any]) -> None:
+    """In a render, `hook(recorder, *arguments)` runs before each method. It is awaited if the method is."""
     for name in names.split():
         setattr(owner, name, preceded(getattr(owner, name), hook))
 
 
-def before_async(owner: Any, names: str, hook: Callable[..., Awaitable[None]]) -> None:
-    def wrap(original: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(original)
-        async def wrapper(*args: Any, **kwargs: Any) -> Any:
-            if recorder := running():
-                with guarded(recorder):
-                    await hook(recorder, *args, **kwargs)
-            return await original(*args, **kwargs)
-
-        return wrapper
-
-    for name in names.split():
-        setattr(owner, name, wrap(getattr(owner, name)))
-
-
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
-    """In a render, `hook(recorder, original, *arguments)` runs in place of the method.
-
-    If the hook fails after it has called the original, the site gets what that call returned or raised.
-    """
+    """In a render, `hook(recorder, original, *arguments)` runs in place of the method."""
     original = getattr(owner, name)
 
-    @wraps(original)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not (recorder := running()):
             return original(*args, **kwargs)
-        results, errors = [], []
+        results, errors = [], []  # if the hook fails after its call of the original, the site gets these
 
         def call(*args: Any, **kwargs: Any) -> Any:
             try:
@@ -74,14 +62,10 @@ def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
                 raise
             return results[-1]
 
-        with guarded(recorder):
-            try:
-                return hook(recorder, call, *args, **kwargs)
-            except Exception:
-                if not errors:
-                    raise
+        with guarded(recorder, errors):
+            return hook(recorder, call, *args, **kwargs)
         if errors:
             raise errors.pop()
         return results[-1] if results else original(*args, **kwargs)
 
-    setattr(owner, name, wrapper)
+    setattr(owner, name, wraps(original)(wrapper))
