@@ -39,7 +39,7 @@ def plans_needed(log: RenderLog, config: Map, lease: Lease) -> list[Shape]:
     route = lease.address.route
     if not route.record:
         return [Shape(sql, check=True) for sql in log.shapes("read")[:MAX_SHAPES]]
-    reads = [_shape(sql, route) for sql in log.shapes("read")]
+    reads = [Shape(sql, tuple(sorted(route.accept))) for sql in log.shapes("read")]
     writes = [Shape(sql, check=True) for sql in log.shapes("write")]
     return [] if _obstacle(log, config, lease) else reads + writes
 
@@ -57,16 +57,12 @@ def decide(
     elif refusal := _obstacle(log, config, lease) or _plans_refusal(plans.values()):
         return refusal
     else:
-        runs = _runs(log, route)
-        found = Dependencies({*found.tags, *_tags(runs, plans)}, [shape.id for shape in runs], route.ttl)
+        runs, ids = _runs(log), [shape.id for shape in plans if not shape.check]
+        found = Dependencies({*found.tags, *_tags(runs, plans)}, ids, route.ttl)
         if "now" not in route.accept and is_from_clock([*runs.values()], log.began, log.ended):
             doubts.append(Refusal(Reason.CLOCK))
     short_ttl = min(found.ttl, SHORT_TTL, config.max_staleness or SHORT_TTL)
     return found._replace(ttl=short_ttl, doubt=doubts[0]) if doubts else found
-
-
-def _shape(sql: str, route: Route) -> Shape:
-    return Shape(sql, tuple(sorted(route.accept)))
 
 
 def _obstacle(log: RenderLog, config: Map, lease: Lease) -> Refusal | None:
@@ -91,25 +87,25 @@ def _plans_refusal(plans: Collection[Plan | None]) -> Refusal | None:
     return None if all(plans) else Refusal(Reason.LEARNING)
 
 
-def _runs(log: RenderLog, route: Route) -> dict[Shape, list[Params]]:
+def _runs(log: RenderLog) -> dict[str, list[Params]]:
     """The values with which each shape was read."""
-    runs: dict[Shape, list[Params]] = {}
+    runs: dict[str, list[Params]] = {}
     for query in log.queries:
         for statement in (statement for statement in query.statements if statement.kind == "read"):
             try:
                 params = statement.bind(query.arguments)
             except (LookupError, TypeError):  # not known, as with `executemany`
                 params = {}
-            runs.setdefault(_shape(statement.shape, route), []).append(params)
+            runs.setdefault(statement.shape, []).append(params)
     return runs
 
 
-def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:
+def _tags(runs: Mapping[str, list[Params]], plans: Plans) -> set[Tag]:
     """The shapes with the fewest tags keep them. When there is no more room, the others widen."""
     exact = []
     for shape, plan in plans.items():
         if isinstance(plan, ShapePlan):
-            values = runs[shape] if len(runs[shape]) <= MAX_RUNS else [{}]
+            values = runs[shape.sql] if len(runs[shape.sql]) <= MAX_RUNS else [{}]
             exact.append((plan, {tag for params in values for tag in page_tags(plan.recipes, params)}))
     tags: set[Tag] = set()
     for plan, own in sorted(exact, key=lambda found: len(found[1])):

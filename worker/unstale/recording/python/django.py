@@ -38,11 +38,10 @@ def hook_caches(module: Any) -> None:
     base = module.BaseCache
 
     def hook(backend: Any) -> None:
-        for name, wrapper in (("get", _get), ("get_many", _get_many), ("has_key", _has_key)):
-            if name in vars(backend):
-                around(backend, name, wrapper)
-        before(backend, " ".join(vars(backend).keys() & {"set"}), _set)
-        before(backend, " ".join(vars(backend).keys() & {"incr", "decr"}), _taken)
+        for name in vars(backend).keys() & {"get", "get_many", "has_key"}:
+            around(backend, name, {"get": _get, "get_many": _get_many, "has_key": _has_key}[name])
+        for name in vars(backend).keys() & {"set", "incr", "decr"}:
+            before(backend, name, _set if name == "set" else _taken)
         for child in backend.__subclasses__():
             hook(child)
 

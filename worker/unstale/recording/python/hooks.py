@@ -2,17 +2,16 @@
 
 import logging
 import sys
-import threading
 from collections.abc import Callable
 from importlib import import_module
+from threading import Lock
 from typing import Any
 
 from unstale.recording.python import asyncpg, django, psycopg, psycopg2, sqlalchemy, threads
 
 log = logging.getLogger("unstale.reader")
 
-# Each is called with its module.
-_waiting: dict[str, Callable[[Any], None]] = {
+_waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "threading": threads.hook,
     "psycopg": psycopg.hook,
     "psycopg2": psycopg2.hook,
@@ -22,7 +21,7 @@ _waiting: dict[str, Callable[[Any], None]] = {
     "sqlalchemy": sqlalchemy.hook_engines,
     "sqlalchemy.orm": sqlalchemy.hook_sessions,
 }
-_lock = threading.Lock()
+_lock = Lock()
 _failed: list[str] = []  # the libraries whose version does not fit our hook
 
 

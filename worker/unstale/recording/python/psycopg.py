@@ -37,12 +37,12 @@ def hook(psycopg: Any) -> None:
             async for row in rows:
                 yield row
 
-    for cursor, hook in {psycopg.Cursor: execute, psycopg.AsyncCursor: execute_async}.items():
-        before(cursor, "execute", hook)
+    for prefix, hook, awaited in (("", execute, False), ("Async", execute_async, True)):
+        cursor = getattr(psycopg, f"{prefix}Cursor")
+        before(cursor, "execute", hook, awaited)
+        before(getattr(psycopg, f"{prefix}ServerCursor"), "execute", hook, awaited)
         # Looking at the sets of values would use up an iterator. Without them, a SELECT widens.
-        before(cursor, "executemany", lambda r, cur, query, *_, hook=hook, **__: hook(r, cur, query, ()))
+        before(cursor, "executemany", lambda r, c, query, *_, hook=hook, **__: hook(r, c, query, ()), awaited)
         before(cursor, "copy", lambda recorder, cursor, *_, **__: note(recorder, cursor, "copy"))
-    before(psycopg.ServerCursor, "execute", execute)
-    before(psycopg.AsyncServerCursor, "execute", execute_async)
     before(psycopg.Cursor, "stream", execute)
     around(psycopg.AsyncCursor, "stream", stream_async)

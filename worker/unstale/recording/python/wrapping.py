@@ -7,7 +7,6 @@ is not stored, and the site's call goes on as if there were no hook.
 from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from functools import wraps
-from inspect import iscoroutinefunction, unwrap
 from typing import Any
 
 from unstale.reasons import Reason
@@ -23,26 +22,26 @@ def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterato
             recorder.refuse(Reason.UNHOOKED_DRIVER, f"a hook failed with {type(error).__name__}")
 
 
-def preceded(original: Callable[..., Any], hook: Callable[..., Any]) -> Callable[..., Any]:
+def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
     def blocking(*args: Any, **kwargs: Any) -> Any:
         if recorder := running():
             with guarded(recorder):
                 hook(recorder, *args, **kwargs)
         return original(*args, **kwargs)
 
-    async def awaited(*args: Any, **kwargs: Any) -> Any:
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
         if recorder := running():
             with guarded(recorder):
                 await hook(recorder, *args, **kwargs)
         return await original(*args, **kwargs)
 
-    return wraps(original)(awaited if iscoroutinefunction(unwrap(original)) else blocking)
+    return wraps(original)(awaiting if awaited else blocking)
 
 
-def before(owner: Any, names: str, hook: Callable[..., Any]) -> None:
-    """In a render, `hook(recorder, *arguments)` runs before each method. It is awaited if the method is."""
+def before(owner: Any, names: str, hook: Callable[..., Any], awaited: bool = False) -> None:
+    """In a render, `hook(recorder, *arguments)` runs before each of the methods."""
     for name in names.split():
-        setattr(owner, name, preceded(getattr(owner, name), hook))
+        setattr(owner, name, preceded(getattr(owner, name), hook, awaited))
 
 
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
