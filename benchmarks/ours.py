@@ -77,7 +77,7 @@ class Unstale:
         for start in range(0, len(targets), 2000):
             lease = self.link.run(pages.lease(Address(route, HOST, "/"), exclusive=False))
             for target in targets[start : start + 2000]:
-                tags, _, ttl = declared(lease, self.config.match(target)[1])
+                tags, _, ttl, *_ = declared(lease, self.config.match(target)[1])
                 address = Address(route, HOST, target)
                 call = next(pages.store(replace(lease, address=address), tags, b"", content, ttl=ttl))
                 pipeline.execute_command(*call.command)

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from unstale.config import Map, Route
+from unstale.config import Map
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording.asking import Plans
 from unstale.recording.clock import is_from_clock

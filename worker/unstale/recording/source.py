@@ -37,9 +37,8 @@ def read_view(row: Sequence[Any], render_age: float = 0) -> ConnectionView:
 def mismatch(view: ConnectionView, tracked: Database | None, waits_for_replicas: bool) -> Refusal | None:
     if view.keeps_snapshot and view.head_start:
         return Refusal(Reason.OLD_SNAPSHOT)
-    seen = view.source
-    if not tracked or seen.database != tracked.database:
-        return Refusal(Reason.OTHER_DATABASE, f"it read {seen.database}")
+    if tracked is None or (seen := view.source).database != tracked.database:
+        return Refusal(Reason.OTHER_DATABASE, f"it read {view.source.database}")
     if view.replica and not waits_for_replicas:
         return Refusal(Reason.REPLICA)
     if not view.replica and seen.started != tracked.started:

@@ -36,10 +36,11 @@ def hook_cursors(utils: Any) -> None:
 def hook_caches(module: Any) -> None:
     """Each backend has its own `get`, so each is hooked as its class is made."""
     base = module.BaseCache
+    readers: dict[str, Any] = {"get": _get, "get_many": _get_many, "has_key": _has_key}
 
     def hook(backend: Any) -> None:
-        for name in vars(backend).keys() & {"get", "get_many", "has_key"}:
-            around(backend, name, {"get": _get, "get_many": _get_many, "has_key": _has_key}[name])
+        for name in vars(backend).keys() & readers:
+            around(backend, name, readers[name])
         for name in vars(backend).keys() & {"set", "incr", "decr"}:
             before(backend, name, _set if name == "set" else _taken)
         for child in backend.__subclasses__():
