@@ -12,9 +12,9 @@ declare
   touched boolean := outdated;
   item record;
 begin
-  -- Replacing a trigger moves no fingerprint, so that routes keep their pages when the map changes. What
-  -- the old one may have missed is logged instead: anything, if it was tampered with; else the columns
-  -- that it did not watch.
+  -- Replacing a trigger leaves the table's fingerprint alone, so a change of map drops no pages by itself.
+  -- Instead we log what the old trigger may have missed: the columns that it did not watch, or the whole
+  -- table if anyone has altered the trigger since it was installed.
   if outdated and previous is not null then
     execute format('lock table %s in share row exclusive mode', members[1]);
     if 2 * cardinality(members) <> (

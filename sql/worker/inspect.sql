@@ -62,6 +62,7 @@ select name,
                  where attrelid = (select typrelid from pg_type where oid = types.oid) order by attnum)
          ), '' order by oid) from types where oid >= 16384
        ) end)),
+       (select relkind::text from pg_class where oid = roots.oid),
        description,
        fault
 from roots

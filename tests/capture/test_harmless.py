@@ -17,7 +17,7 @@ from tests.capture.watching import (
 )
 from tests.waiting import eventually
 from unstale import capture
-from unstale.capture.templates import identifier
+from unstale.postgres.quoting import identifier
 
 ONE = {"id": "1"}
 RETITLED = {POSTS: [(ONE, ONE, {"title"})]}

@@ -1,8 +1,8 @@
 """Waiting for changes, at the least cost to writers.
 
-NOTIFY holds a cluster-wide lock through commit, so triggers ring only while we sleep. We sleep holding an
-advisory lock, and a trigger rings if it cannot share that lock. If it can, it keeps its share until it
-commits, so we cannot fall asleep on a change that will not ring.
+To ring is to send NOTIFY. That holds a cluster-wide lock through commit, so triggers ring only while the
+worker sleeps, which it shows by holding an advisory lock. A trigger that gets a share of that lock does not
+ring, but keeps its share until it commits: so the worker cannot go to sleep and miss that change.
 """
 
 import secrets
@@ -12,8 +12,9 @@ import time
 from collections import deque
 from typing import Any, Literal, Self
 
-from unstale.capture.templates import identifier, lock_key
+from unstale.capture.schema import lock_key
 from unstale.postgres.connection import Connection, connect, deadline, read
+from unstale.postgres.quoting import identifier
 
 POLL = 0.025  # seconds between looks at the log when nothing will ring
 PAUSE = 0.005  # the same under steady writes, which gather into batches meanwhile
@@ -59,8 +60,8 @@ class Doorbell:
     def why_nothing_rings(self) -> str | None:
         if read(self.conn, "show max_prepared_transactions") != [("0",)]:
             return "max_prepared_transactions is above 0"
-        # A pooler passes a probe that we send ourselves. It also leaves a server connection listening,
-        # so the channel is one that will never be used again.
+        # Behind a pooler only our own notifications arrive, so another connection sends the probe. The
+        # pooler also leaves a server connection listening, so the channel is never used again.
         channel = f"unstale_probe_{secrets.token_hex(8)}"
         self.conn.execute(f"listen {channel}")
         with connect(self.url) as other, deadline(other, ANSWER_TIMEOUT):
@@ -116,7 +117,7 @@ class Doorbell:
         return bool(self.ask(f"select {self.has_work}"))
 
     def sleep(self, until: float, interrupts: list[socket.socket]) -> bool:
-        """Whether to return. On a ring we keep the lock, so nothing stands between it and the drain."""
+        """Whether to return. After a ring we keep the lock: letting go would delay the batch by a query."""
         if self.heard():
             return True
         sources: list[Connection | socket.socket] = [self.conn, *interrupts]

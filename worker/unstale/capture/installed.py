@@ -6,11 +6,13 @@ from functools import cached_property
 
 import msgspec
 
-from unstale.capture.columns import Relation, describe
-from unstale.capture.templates import array, identifier, render
+from unstale.capture.column_types import comparison, settings
 from unstale.capture.trigger import Trigger
 from unstale.compiler.watch import Watch
+from unstale.postgres import Columns, describe
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.quoting import array, identifier
+from unstale.postgres.templates import render
 
 
 @dataclass(frozen=True)
@@ -18,16 +20,19 @@ class Seen:
     """One relation, as the catalog had it."""
 
     fingerprint: str
-    relation: Relation | None
+    kind: str | None  # pg_class.relkind, or None if it does not exist
+    columns: Columns
     trigger: Trigger | None
     fault: str | None  # of the row trigger, on the table or on one of its partitions or children
+
+    relation = property(lambda self: self)
 
     @cached_property
     def unflagged(self) -> frozenset[str]:
         """Watched columns that the log has no flag for, such as those added since `install`."""
-        if not (self.relation and self.trigger) or self.trigger.ignored is None:
+        if not self.trigger or self.trigger.ignored is None:
             return frozenset()
-        return frozenset(self.relation.columns) - {*self.trigger.compared, *self.trigger.ignored}
+        return frozenset(self.columns) - {*self.trigger.compared, *self.trigger.ignored}
 
 
 @dataclass(frozen=True)
@@ -50,44 +55,43 @@ class Installed:
     def drift(self, needed: Watch) -> str | None:
         """Why the log cannot be trusted to show the changes that `needed` asks for."""
         table, seen = needed.table, self.seen.get(needed.table)
-        if seen and not seen.relation:
+        if seen and not seen.kind:
             return f"{table} does not exist"
-        if seen and seen.relation and seen.relation.kind == "m":
+        if seen and seen.kind == "m":
             return None
-        if not (seen and seen.relation and seen.trigger):
+        if not (seen and seen.trigger):
             return f"{table} has no trigger"
-        reason = (
-            seen.fault or outgrown(seen.trigger, seen.relation) or gap(seen.trigger, seen.relation, needed)
-        )
+        reason = seen.fault or outgrown(seen.trigger, seen.columns) or gap(seen.trigger, seen.columns, needed)
         return reason and f"{table}: {reason}"
 
 
-def outgrown(trigger: Trigger, relation: Relation) -> str | None:
+def outgrown(trigger: Trigger, columns: Columns) -> str | None:
     """What migrations have done to the columns that the trigger names."""
     for name in (*trigger.compared, *(trigger.ignored or ())):
-        if name not in relation.columns:
+        if name not in columns:
             return f"column {identifier(name)} was renamed or dropped"
-    for name, comparison in trigger.compared.items():
-        column = relation.columns[name]
+    for name, way in trigger.compared.items():
+        column = columns[name]
         if (
             column.virtual
-            or comparison not in ("bytes", column.comparison)
-            or (name in trigger.captured and not column.settings <= set(trigger.settings))
+            or way not in ("bytes", comparison(column))
+            or (name in trigger.captured and not settings(column) <= set(trigger.settings))
         ):
             return f"column {identifier(name)} has changed its type"
     return None
 
 
-def gap(trigger: Trigger, relation: Relation, needed: Watch) -> str | None:
+def gap(trigger: Trigger, columns: Columns, needed: Watch) -> str | None:
+    """What `needed` asks for and the trigger does not watch."""
     if needed.watched is not None:
         wanted = needed.watched | needed.captured
     elif trigger.ignored is None:
         return "the trigger watches only some columns, and all are needed"
     else:
-        wanted = frozenset(relation.columns) - needed.ignored | needed.captured
+        wanted = frozenset(columns) - needed.ignored | needed.captured
     if trigger.ignored is None:
         missed = wanted - set(trigger.compared)
-    elif any(relation.columns[name].virtual for name in wanted & relation.columns.keys()):
+    elif any(columns[name].virtual for name in wanted & columns.keys()):
         missed = frozenset(trigger.ignored)  # it may be computed from any of them
     else:
         missed = wanted & set(trigger.ignored)
@@ -108,8 +112,8 @@ def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installe
     seen = {row[0]: known[row] for row in rows if row in known}
     if moved := [row for row in rows if row not in known]:
         described = describe(conn, [row[0] for row in moved])
-        for name, fingerprint, description, fault in moved:
+        for name, fingerprint, kind, description, fault in moved:
             trigger = msgspec.json.decode(description, type=Trigger) if description else None
-            seen[name] = Seen(fingerprint, described.get(name), trigger, fault)
+            seen[name] = Seen(fingerprint, kind, described.get(name, {}), trigger, fault)
     _last[key] = {row: seen[row[0]] for row in rows}
     return Installed(seen)

@@ -12,18 +12,19 @@ from textwrap import indent
 import psycopg
 from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait_random
 
-from unstale.capture.columns import describe
-from unstale.capture.schema import LATEST, MIGRATIONS, require_primary
-from unstale.capture.templates import array, dollar_quoted, identifier, literal, lock_key, render, template
+from unstale.capture.installed import inspect
+from unstale.capture.schema import LATEST, MIGRATIONS, lock_key, require_primary
 from unstale.capture.trigger import function_name, plan, watch_sql
 from unstale.compiler.watch import Watch
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection
+from unstale.postgres.quoting import array, dollar_quoted, identifier, literal
+from unstale.postgres.templates import render, template
 
 ATTEMPTS = 8
 BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
 
-# Is given each thing as soon as it is done, since a later step may fail.
+# Called with each line of the report as soon as its step is done, since a later step may fail.
 Tell = Callable[[str], object] | None
 
 HEADER = """\
@@ -66,9 +67,9 @@ class Steps:
             yield self.step(f"{self.schema}.log", render("install/migrate.sql", self.schema, **values))
 
     def watch(self, conn: Connection, watches: Mapping[str, Watch]) -> Iterator[Step]:
-        relations = describe(conn, watches)
+        relations = inspect(conn, self.schema, watches).seen
         for table, watch in sorted(watches.items()):
-            if table not in relations:
+            if not relations[table].kind:
                 raise Problem(f"table {table} does not exist")
             if re.fullmatch(r"unstale(_\w+)?\.log", table):
                 raise Problem(f"{table} is a change log: a trigger on it would fire itself without end")
@@ -76,7 +77,7 @@ class Steps:
                 continue
             if relations[table].kind not in ("r", "p"):
                 raise Problem(f"{table} is not an ordinary table, so no trigger can see its changes")
-            yield self.step(table, watch_sql(self.schema, plan(watch, relations[table])))
+            yield self.step(table, watch_sql(self.schema, plan(watch, relations[table].columns)))
 
     def unwatch(self, table: str, unwanted: str) -> Step:
         transaction = indent(

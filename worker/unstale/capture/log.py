@@ -13,9 +13,10 @@ from typing import NamedTuple
 import msgspec
 
 from unstale.capture.installed import Installed, Seen
-from unstale.capture.templates import array, identifier, literal, render
 from unstale.capture.trigger import UNWATCHED
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.quoting import array, identifier, literal
+from unstale.postgres.templates import render
 from unstale.rules.change import Change, Changes, Row
 
 CHUNK = 5_000  # rows

@@ -1,16 +1,27 @@
 """Our schema's migrations, and whether a database is fit to work with."""
 
+import hashlib
+
 import psycopg
 
-from unstale.capture.templates import SQL, identifier, render
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.quoting import identifier
+from unstale.postgres.templates import SQL, render
 
 MIGRATIONS = {
     int(name.partition("_")[0]): name.removesuffix(".sql")
     for name in sorted(file.name for file in (SQL / "migrations").iterdir())
 }
 LATEST = max(MIGRATIONS)
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:12]
+
+
+def lock_key(schema: str, purpose: str) -> int:
+    return int(short_hash(schema, purpose), 16)
 
 
 def require_primary(conn: Connection) -> None:

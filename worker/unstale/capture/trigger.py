@@ -6,10 +6,13 @@ whose root is watched too logs under both, and the worker never has to work out 
 
 import msgspec
 
-from unstale.capture.columns import Comparison, Relation
-from unstale.capture.templates import dollar_quoted, identifier, literal, lock_key, render, short_hash
+from unstale.capture.column_types import Comparison, comparison, settings
+from unstale.capture.schema import lock_key, short_hash
 from unstale.compiler.watch import Watch
 from unstale.errors import Problem
+from unstale.postgres import Columns
+from unstale.postgres.quoting import dollar_quoted, identifier, literal
+from unstale.postgres.templates import render
 
 MAX_BYTES = 16_000  # of captured values in one change; beyond it, the whole table counts as changed
 BULK_ROWS = 60_000  # a transaction that writes more rows of a table logs it as a whole...
@@ -41,8 +44,7 @@ class Trigger(msgspec.Struct, frozen=True):
         return Watch(self.table, watched, frozenset(self.captured), frozenset(self.ignored or ()))
 
 
-def plan(watch: Watch, relation: Relation) -> Trigger:
-    columns = relation.columns
+def plan(watch: Watch, columns: Columns) -> Trigger:
     named = watch.captured | (watch.watched or set())
     if missing := named - columns.keys():
         raise Problem(f"{watch.table} has no column {identifier(min(missing))}")
@@ -55,10 +57,10 @@ def plan(watch: Watch, relation: Relation) -> Trigger:
     captured = watch.captured - virtual
     return Trigger(
         table=watch.table,
-        compared={name: columns[name].comparison for name in sorted(watched - virtual)},
+        compared={name: comparison(columns[name]) for name in sorted(watched - virtual)},
         captured=tuple(sorted(captured)),
         ignored=tuple(sorted(ignored - virtual)) if open_ended else None,
-        settings=tuple(sorted({setting for name in captured for setting in columns[name].settings})),
+        settings=tuple(sorted({setting for name in captured for setting in settings(columns[name])})),
     )
 
 

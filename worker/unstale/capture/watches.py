@@ -3,12 +3,12 @@
 import re
 from fnmatch import fnmatchcase
 
-from unstale.capture.columns import describe
-from unstale.capture.templates import template
 from unstale.compiler import Watch, compile_map, merge_watches, watches
 from unstale.config import Map, Record
 from unstale.errors import MapError
+from unstale.postgres import describe
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.templates import template
 from unstale.query import resolve_ignore
 
 # Names of tables and columns whose values recording never logs. A false match only costs precision.
@@ -46,11 +46,11 @@ def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
         name: short for name, short in recorded_tables(conn, record).items() if name not in ignore.tables
     }
     found = {}
-    for name, relation in sorted(describe(conn, tables).items()):
+    for name, columns in sorted(describe(conn, tables).items()):
         ignored = ignore.columns_of(name)
         captured = frozenset(
             column
-            for column, facts in relation.columns.items()
+            for column, facts in columns.items()
             if facts.searchable
             and not (column in ignored or looks_secret(column) or looks_secret(tables[name]))
         )

@@ -3,25 +3,27 @@
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, LiteralString, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 import psycopg
 from psycopg.rows import tuple_row
 
-from unstale.postgres import queries
-from unstale.postgres.objects import Function, Hook, Relation
+from unstale.postgres.connection import Connection, read
+from unstale.postgres.objects import Column, Columns, Function, Hook, Relation
+from unstale.postgres.quoting import array, literal
+from unstale.postgres.templates import render, template
 
 T = TypeVar("T")
 
 
-def code_fingerprint(conn: psycopg.Connection[Any]) -> frozenset[tuple[str, str]]:
-    """Names, each with a version that moves when SQL that holds the name may have another meaning.
-
-    They are those of functions, and of tables that hide one another on the search path. Operators and
-    casts have the empty name, which all SQL holds.
-    """
-    return frozenset(conn.execute(queries.CODE_FINGERPRINT, prepare=False))
+def describe(conn: Connection, names: Iterable[str]) -> dict[str, Columns]:
+    """The columns of those qualified names that exist. Unlike `Catalog`, it locks no table."""
+    query = render("catalog/describe.sql", names=array(names), columns=template("catalog/columns.sql"))
+    return {
+        name: {column.name: column for column in msgspec.json.decode(columns, type=list[Column])}
+        for name, columns in read(conn, f"set local jit = off; {query}")
+    }
 
 
 class Catalog:
@@ -39,9 +41,8 @@ class Catalog:
     def relations(self, name: str, schema: str | None = None) -> list[Relation]:
         """Those of that name, in one schema or in all."""
         if name not in self._relations:
-            self._relations[name] = (
-                self._read(queries.RELATIONS, Relation, name) if name in self._names else []
-            )
+            values = {"name": literal(name), "columns": template("catalog/columns.sql")}
+            self._relations[name] = self._read("relations", Relation, **values) if name in self._names else []
         return [found for found in self._relations[name] if schema in (None, found.schema)]
 
     def relation(self, name: str, schema: str | None = None) -> Relation | None:
@@ -52,7 +53,7 @@ class Catalog:
         """Every overload of these names, in every schema."""
         wanted = sorted(set(names))
         if new := [name for name in wanted if name not in self._functions]:
-            found = self._read(queries.FUNCTIONS, Function, new)
+            found = self._read("functions", Function, names=array(new))
             self._functions |= {name: [f for f in found if f.name == name] for name in new}
         return [function for name in wanted for function in self._functions[name]]
 
@@ -63,18 +64,18 @@ class Catalog:
 
     @cached_property
     def hooks(self) -> list[Hook]:
-        return self._read(queries.HOOKS, Hook)
+        return self._read("hooks", Hook)
 
     @cached_property
     def label_types(self) -> Mapping[str, str]:
         """Enums and citext, from the name that a query may use to the name that `Column.type` has."""
-        return dict(self._read(queries.LABEL_TYPES, tuple[str, str]))
+        return dict(self._read("label_types", tuple[str, str]))
 
     def validate(self, sql: str) -> None:
         """Have Postgres analyse one statement, and raise its error. Nothing is planned or run."""
         encoding = self.conn.info.encoding
         with self._savepoint():
-            # The unnamed statement lasts only until the next one, so a pooler has nothing to lose.
+            # A statement with no name is replaced by the next, so none is left on a pooler's connection.
             with self.conn.lock:  # the worker's heartbeat shares the connection
                 result = self.conn.pgconn.prepare(b"", sql.encode(encoding))
             if result.status != psycopg.pq.ExecStatus.COMMAND_OK:
@@ -82,15 +83,15 @@ class Catalog:
 
     @cached_property
     def _listing(self) -> list[tuple[str, str, bool]]:
-        return self._read(queries.LISTING, tuple[str, str, bool])
+        return self._read("listing", tuple[str, str, bool])
 
     @cached_property
     def _names(self) -> frozenset[str]:
         return frozenset(name for _, name, _ in self._listing)
 
-    def _read(self, query: LiteralString, kind: type[T], *params: object) -> list[T]:
+    def _read(self, file: str, kind: type[T], **values: str) -> list[T]:
         with self._savepoint(), self.conn.cursor(row_factory=tuple_row) as cursor:
-            rows = cursor.execute(query, params or None, prepare=False).fetchall()
+            rows = cursor.execute(render(f"catalog/{file}.sql", "", **values), prepare=False).fetchall()
         return [msgspec.convert(row, kind) for (row,) in rows]
 
     @contextmanager

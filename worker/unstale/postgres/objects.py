@@ -12,7 +12,17 @@ class Column(msgspec.Struct, frozen=True):
     collation: str | None  # qualified and quoted, unless it is the database's own
     deterministic: bool  # whether its collation calls only identical strings equal
     bytewise: bool  # whether its collation sorts by bytes alone
-    virtual: str | None  # the expression of a generated column that is not stored
+    virtual: str | None  # the expression of a generated column that is not stored, and that no trigger sees
+    output: str  # the function that makes its text, such as "int4out"
+    keyed: bool  # whether it is part of a B-tree's key or of a foreign key
+
+    @property
+    def searchable(self) -> bool:
+        """Whether queries are likely to select by it. Flags and small numbers seldom get an index."""
+        return self.keyed or self.base in ("bool", "int2", "int4", "enum")
+
+
+Columns = dict[str, Column]  # by name
 
 
 class Relation(msgspec.Struct, frozen=True):
@@ -33,7 +43,7 @@ class Function(msgspec.Struct, frozen=True):
     name: str
     schema: str
     visible: bool
-    version: str  # moves with any change, such as to STRICT, and with one that is undone
+    version: str  # changes with every ALTER or REPLACE, even one that is undone later
     language: str  # "sql" for an aggregate, whose body then calls the functions that make it up
     volatility: Literal["i", "s", "v"]
     returns_set: bool

@@ -14,5 +14,12 @@ def literal(value: object) -> str:
     return sql.Literal(value).as_string(None).lstrip()
 
 
-def array(texts: Iterable[str]) -> str:
+def array(texts: Iterable[str | None]) -> str:
     return f"array[{', '.join(map(literal, texts))}]::text[]"
+
+
+def dollar_quoted(text: str, tag: str) -> str:
+    """For a function's body, which stays readable."""
+    while f"${tag}" in text:
+        tag += "_"
+    return f"${tag}$\n{text}\n${tag}$"

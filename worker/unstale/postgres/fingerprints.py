@@ -1,0 +1,13 @@
+"""Versions of what a query's meaning rests on, besides its tables."""
+
+from unstale.postgres.connection import Connection, read
+from unstale.postgres.templates import template
+
+
+def code_fingerprint(conn: Connection) -> frozenset[tuple[str, str]]:
+    """Pairs of a name and a version. When a pair changes, SQL that mentions the name may mean something else.
+
+    The names are those of functions, and of tables that hide one another on the search path. Operators and
+    casts go by the empty name, which counts as mentioned everywhere.
+    """
+    return frozenset(read(conn, template("catalog/code_fingerprint.sql")))
