@@ -5,7 +5,6 @@ import pytest
 
 from tests.recording.conftest import MAP
 from tests.waiting import eventually
-from unstale.daemon import tracker
 from unstale.store import inbox
 from unstale.store.inbox import Shape
 from unstale.store.operation import SHARDS
@@ -87,7 +86,7 @@ def test_a_locked_table_holds_up_no_other_page(site):
 
 
 def test_shapes_are_capped(site, monkeypatch):
-    monkeypatch.setattr(tracker, "MAX_SHAPES", 5)
+    monkeypatch.setattr("unstale.daemon.shapes.MAX_SHAPES", 5)
     shapes = [Shape(f"select title as t{n} from posts") for n in range(8)]
     site.link.run(inbox.post(*shapes))
     eventually(lambda: site.metric("shapes") == 5)
@@ -100,7 +99,7 @@ def test_a_shape_goes_some_time_after_its_last_page(site, monkeypatch):
     site.view = lambda _: site.execute("select name from authors")
     site.warm("/brief/names")
     assert site.metric("shapes") == 2
-    monkeypatch.setattr(tracker, "IDLE_SECONDS", 0)
+    monkeypatch.setattr("unstale.daemon.shapes.IDLE_SECONDS", 0)
     eventually(lambda: site.metric("shapes") == 1)
     assert site.cached("/one")
     site.write("update posts set title = '' where slug = 'one'")

@@ -10,32 +10,19 @@ import psycopg
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 
-# By module, in the order in which a newcomer needs them. Each loads only when it is called.
-COMMANDS = {
-    "demo": "demo",
-    "init": "init",
-    "check": "check",
-    "install": "install",
-    "run": "run",
-    "proxy": "proxy",
-    "status": "status",
-    "explain": "explain",
-    "sync": "sync",
-    "purge": "purge",
-    "warm": "warm",
-    "audit": "audit",
-    "uninstall": "install",
-}
+# In the order in which a newcomer needs them. Each one's module loads only when it is called.
+COMMANDS = "demo init check install run proxy status explain sync purge warm audit uninstall"
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(COMMANDS)
+        return COMMANDS.split()
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS:
+        if cmd_name not in COMMANDS.split():
             return None
-        command: click.Command = getattr(import_module(f"unstale.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        module = import_module("unstale.cli." + cmd_name.replace("uninstall", "install"))
+        command: click.Command = getattr(module, cmd_name)
         return command
 
     def invoke(self, ctx: click.Context) -> Any:

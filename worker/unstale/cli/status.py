@@ -12,9 +12,10 @@ from rich.text import Text
 from unstale import capture
 from unstale.cli.common import console, json_option, map_option, print_json
 from unstale.config import Map, database_url, redis_url
-from unstale.daemon.leadership import read_state
+from unstale.daemon.checkpoint import read_checkpoint
+from unstale.daemon.planner import Planner
+from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
-from unstale.daemon.tracker import MAX_SHAPES, Tracker
 from unstale.errors import MapError, Problem
 from unstale.store import queue, survey
 from unstale.store.keys import plan_id
@@ -82,12 +83,12 @@ def status(config: Map, as_json: bool) -> None:
 def ask_postgres(found: Status, config: Map, url: str) -> None:
     with capture.connect(url) as conn:
         capture.require_schema(conn, config.name)
-        state = read_state(conn, config.name)
+        state = read_checkpoint(conn, config.name)
         found.backlog_rows, found.backlog_age_seconds = capture.backlog(conn, config.name)
         # From the catalog, and not from the worker, which may be down or have another map.
-        tracker = Tracker(config)
-        tracker.refresh(conn)
-    for route, reason in tracker.drift.items():
+        planner = Planner(config)
+        planner.refresh(conn)
+    for route, reason in planner.drift.items():
         found.routes[route.pattern.text].problem = f"not cached: {reason}"
     for pattern, reads in state.report.lately_forgotten().items():
         if entry := found.routes.get(pattern):

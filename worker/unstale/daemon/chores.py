@@ -16,7 +16,7 @@ TIDY_AGAIN_SECONDS = 5
 
 
 def sweep_index(link: Link, stop: Event) -> None:
-    """Walks the index at a stroll, and hurries while it finds much to clear away."""
+    """Removes expired and flushed pages from the index: slowly, unless it finds many."""
     cursors = dict.fromkeys(link.perform(SHARDS), b"")
     pause = 0.0
     while not stop.wait(pause):

@@ -1,7 +1,7 @@
 """One batch: take the changes from the log, drop their pages, commit.
 
-The log's rows go in the transaction that commits after Redis has answered, so every change is
-applied at least once, with no cursor.
+The transaction that deletes the log's rows commits only after Redis has answered. So every change is
+applied at least once, and there is no cursor that a late commit could fall behind.
 """
 
 import logging
@@ -17,24 +17,29 @@ import psycopg
 from unstale import capture
 from unstale.capture import Connection
 from unstale.config import Map, Route
-from unstale.daemon.leadership import Leadership, read_state
+from unstale.daemon.checkpoint import commit_checkpoint, read_checkpoint
+from unstale.daemon.leadership import TERM, Deposed, Leadership
 from unstale.daemon.metrics import Metrics
-from unstale.daemon.tracker import Tracker
+from unstale.daemon.planner import Planner
 from unstale.errors import Problem
+from unstale.postgres.connection import read
+from unstale.postgres.templates import render
 from unstale.rules import Hit
 from unstale.rules.change import Changes
 from unstale.store.inbox import MAX_FORGOTTEN, Forgotten
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
-from unstale.store.session import Dropped, Session
+from unstale.store.plans import ReadsPlan, ShapePlan
+from unstale.store.session import Dropped, Position, Session
 
 log = logging.getLogger("unstale")
 
-# Is given some changes, or none for the passing of time, and the names of the pages that they dropped.
+# Called with a batch's changes (none, if only time has passed) and the names of the pages that it dropped.
 Observer = Callable[[Changes, list[str]], None]
 
 QUICK_SECONDS = 5  # for a statement that has no reason to be slow
 SLOW_SECONDS = 12  # for one that may run until its statement_timeout
+ADOPT_SECONDS = 5  # for a new leader to compile the shapes that it finds. The rest lose their pages
 TIDY_ROWS = 2_000
 FLUSH_CAUSES = {
     "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
@@ -53,11 +58,12 @@ class Cycle:
         conn: Connection,
         link: Link,
         leadership: Leadership,
-        tracker: Tracker,
+        planner: Planner,
         metrics: Metrics,
         observer: Observer | None,
     ) -> None:
-        self._config, self._conn, self._leadership, self._tracker = config, conn, leadership, tracker
+        self._config, self._conn, self._planner = config, conn, planner
+        self._begin_sql = render("worker/begin.sql", config.name, me=leadership.me, term=TERM)
         self._metrics, self._observer = metrics, observer
         self._patterns = {route.tag: route.pattern.text for route in config.routes}
         self._began: float | None = None
@@ -67,19 +73,16 @@ class Cycle:
 
         with capture.deadline(conn, QUICK_SECONDS):
             self._identity = capture.identity(conn, config.name)
-            state = read_state(conn, config.name)
+            state = read_checkpoint(conn, config.name)
         self._clock, self.report = state.clock, state.report
         self.report.forgotten = {}  # the map may be another one now
         self.sessions: list[Session] = []
         for shard in link.perform(SHARDS):
-            # Opening every shard can outlast a term. Two workers would then depose each other for ever.
-            with capture.deadline(conn, QUICK_SECONDS):
-                leadership.begin(conn)
-                leadership.commit(conn, state.positions)
-            position = state.positions.get(shard.name)
-            self.sessions.append(
-                Session(link, shard, self._identity, position, replicas=bool(config.replicas))
-            )
+            # An empty batch renews the term, or two slow workers would depose each other for ever.
+            self._begin()
+            self._commit(state.positions)
+            last = state.positions.get(shard.name)
+            self.sessions.append(Session(link, shard, self._identity, last, replicas=bool(config.replicas)))
         for cause, count in Counter(session.flushed for session in self.sessions).items():
             if cause in FLUSH_CAUSES:
                 log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])
@@ -87,11 +90,9 @@ class Cycle:
 
     def run(self, tick: bool) -> None:
         """A tick also checks the catalog and the clock, and then confirms the cache. The first run is one."""
-        conn = self._conn
-        # Before the snapshot, so that the snapshot holds all that was committed by this time.
+        # The time to confirm is noted first, so that the batch sees all that was committed by then.
         noted = [session.now() for session in self.sessions] if tick else []
-        with capture.deadline(conn, QUICK_SECONDS):
-            now = self._leadership.begin(conn)
+        now = self._begin()
         began = self._began = time.monotonic()
         if tick:
             self._check_catalog()
@@ -104,15 +105,13 @@ class Cycle:
             for session, moment in zip(self.sessions, noted, strict=True):
                 session.confirm(moment, self._config.max_staleness)
         self._began = None
-        with capture.deadline(conn, QUICK_SECONDS):
-            positions = {session.shard.name: session.position for session in self.sessions}
-            self._leadership.commit(conn, positions, self.report if tick else None)
+        self._commit({session.shard.name: session.position for session in self.sessions}, tick)
         if self._untidy_rows >= TIDY_ROWS:
             self._untidy_rows = 0
             self.untidy.set()
 
     def show_life(self, stop: Event) -> None:
-        """Postgres ends a transaction that is silent for long, and a wide fan-out is all work in Redis."""
+        """Keeps Postgres from ending the batch as idle while we drop very many pages in Redis."""
         while not stop.wait(0.5):
             if (began := self._began) and time.monotonic() - began > 0.5:
                 with suppress(psycopg.Error):  # the cycle meets the same error, and knows what to do
@@ -127,6 +126,17 @@ class Cycle:
                     "%s is not cached: it reads %s, which its map leaves out", pattern, ", ".join(news)
                 )
 
+    def _begin(self) -> datetime:
+        with capture.deadline(self._conn, QUICK_SECONDS):
+            if not (rows := read(self._conn, self._begin_sql)):
+                raise Deposed("another worker has taken the lead")
+        now: datetime = rows[0][0]
+        return now
+
+    def _commit(self, positions: dict[str, Position], tick: bool = False) -> None:
+        with capture.deadline(self._conn, QUICK_SECONDS):
+            commit_checkpoint(self._conn, self._config.name, positions, self.report if tick else None)
+
     def _check_catalog(self) -> None:
         conn, schema = self._conn, self._config.name
         with capture.deadline(conn, QUICK_SECONDS):
@@ -134,20 +144,24 @@ class Cycle:
             # A pooler keeps our connection open across a restart.
             if capture.identity(conn, schema) != self._identity:
                 raise Problem(FLUSH_CAUSES["database"])
-        tracker, first = self._tracker, self._drift is None
+        planner, first = self._planner, self._drift is None
+        if first:
+            plans = (plan for session in self.sessions for plan in session.plans.values())
+            planner.shapes.ask(plan.shape for plan in plans if isinstance(plan, ShapePlan | ReadsPlan))
         with capture.deadline(conn, SLOW_SECONDS):
-            changed = tracker.adopt(conn, self.sessions) if first else tracker.refresh(conn)
+            changed = planner.refresh(conn, ADOPT_SECONDS) if first else planner.refresh(conn)
         if changed or first:
             for session in self.sessions:
-                for dropped in session.publish(tracker.plans_for(session)):
+                for dropped in session.publish(planner.plans_for(session)):
                     self._count(dropped)
             self._tell_drift()
-        tracker.age(self.sessions)
-        self.report.shapes = len(tracker.shapes)
-        self._metrics.shapes.set(len(tracker.shapes))
+        if planner.shapes.age(self.sessions):
+            planner.gather_rules()
+        self.report.shapes = len(planner.shapes.planned)
+        self._metrics.shapes.set(self.report.shapes)
 
     def _tell_drift(self) -> None:
-        before, self._drift = self._drift or {}, self._tracker.drift
+        before, self._drift = self._drift or {}, self._planner.drift
         for route in self._config.routes:
             reason = self._drift.get(route)
             self._metrics.drift.labels(route.pattern.text).set(bool(reason))
@@ -157,12 +171,12 @@ class Cycle:
                 log.info("%s is cached again", route.pattern)
 
     def _drain(self) -> Iterator[tuple[capture.Batch, list[Hit]]]:
-        batches = capture.drain(self._conn, self._config.name, self._tracker.installed)
+        batches = capture.drain(self._conn, self._config.name, self._planner.snapshot.installed)
         while True:
             with capture.deadline(self._conn, SLOW_SECONDS):
                 if not (batch := next(batches, None)):
                     return
-                hits = self._tracker.rules.apply(self._conn, batch.changes)
+                hits = self._planner.rules.apply(self._conn, batch.changes)
             for table, changes in batch.changes.items():
                 self._metrics.changes.labels(table).inc(len(changes) if changes else 1)
                 self._untidy_rows += len(changes) if changes else TIDY_ROWS
@@ -170,7 +184,7 @@ class Cycle:
 
     def _pass_time(self, now: datetime) -> None:
         with capture.deadline(self._conn, SLOW_SECONDS):
-            hits = self._tracker.rules.tick(self._conn, self._clock or now)
+            hits = self._planner.rules.tick(self._conn, self._clock or now)
         self._clock = now
         if hits:
             self._apply({}, hits)

@@ -1,4 +1,4 @@
-"""Tells each shard which invalidations every read replica has caught up with. Leases start from there."""
+"""Tells each shard how far the read replicas have replayed, so that no page is stored from an older row."""
 
 import time
 from collections.abc import Sequence
@@ -6,29 +6,18 @@ from contextlib import ExitStack
 from threading import Event
 from typing import NamedTuple
 
-from psycopg.sql import SQL, Identifier, Literal
-
 from unstale import capture
 from unstale.daemon.chores import ANSWER_SECONDS
 from unstale.daemon.metrics import Metrics
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.quoting import literal
+from unstale.postgres.templates import render
 from unstale.store.link import Link
 from unstale.store.session import Session
 
 POLL_SECONDS = 0.04
 NOTHING = b"0"  # a stamp from before every invalidation, with which no page can be stored
-
-# After a failover or a restore, a replica's position can be far ahead in a history that was abandoned.
-# It is on ours if it has a commit of this session.
-# Recovery from a backend's crash keeps the start time, but resets the statistics.
-_LOOK = """
-select pg_is_in_recovery(),
-       case when strpos(positions::text, {session}) > 0 then pg_last_wal_replay_lsn() - '0/0' else 0 end,
-       concat(extract(epoch from pg_postmaster_start_time()), '/',
-              (select extract(epoch from stats_reset) from pg_stat_archiver))
-from {table}
-"""
 
 
 class Look(NamedTuple):
@@ -46,8 +35,7 @@ def follow_replicas(
     metrics: Metrics,
     stop: Event,
 ) -> None:
-    session_id, _ = sessions[0].position
-    query = SQL(_LOOK).format(session=Literal(session_id), table=Identifier(schema, "worker")).as_string()
+    query = render("worker/replica.sql", schema, session=literal(sessions[0].position[0]))
     reached = awaited = [NOTHING] * len(sessions)
     position, since = 0, time.monotonic()
 
@@ -60,7 +48,7 @@ def follow_replicas(
         try:
             replicas = [stack.enter_context(_connect(name, url, query)) for name, url in sorted(urls.items())]
         except Exception:
-            # The site may still reach it. Pages that are stored stay good, as long as no more are.
+            # The site may still reach that replica, so no page may be stored. Those in the cache stay good.
             tell(times, "")
             raise
         primary = stack.enter_context(capture.connect(primary_url))
@@ -71,7 +59,7 @@ def follow_replicas(
                 raise Problem("a read replica has been promoted")
             if all(look.position >= position for look in looks):
                 reached, since = awaited, time.monotonic()
-                # In this order: the changes behind these stamps were committed before that position.
+                # Stamps first: every change that they stand for is then before the position read next.
                 awaited = [link.run(session.stamp()) for session in sessions]
                 with capture.deadline(primary, ANSWER_SECONDS):
                     position = int(read(primary, "select pg_current_wal_insert_lsn() - '0/0'")[0][0])

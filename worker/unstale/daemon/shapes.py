@@ -1,4 +1,4 @@
-"""Compiles the statements that readers have recorded.
+"""The statements that readers have recorded: takes them in, compiles them, and forgets them.
 
 Shapes come through Redis, so they are untrusted. Forgetting one is always safe: its pages go with its
 plan, and a reader that still needs it asks again.
@@ -7,80 +7,105 @@ plan, and a reader that still needs it asks again.
 import logging
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import psycopg
 
-from unstale.capture import Installed
 from unstale.compiler import Query, compile_query
 from unstale.config import Map
+from unstale.daemon.plans import Planned
+from unstale.daemon.snapshot import Snapshot
 from unstale.postgres import Catalog
 from unstale.query import Ignore, QueryError, resolve_ignore
 from unstale.query.references import ANYTHING
 from unstale.store.inbox import MAX_SHAPE_LENGTH, Shape
+from unstale.store.plans import Plan, RefusedPlan
+from unstale.store.session import Session
 
+MAX_SHAPES = 2000
 MAX_MESSAGE = 500
 MAX_SOURCES = 30
+# How long a shape outlives its last page. A refusal goes soon, so that it is tried again if still in use.
+IDLE_SECONDS = 3600
+BRIEF_IDLE_SECONDS = 30  # if it was refused, or there is no room for more
+RETRY_SECONDS = 2  # if it was refused only because of a lock
+
+Captured = Mapping[str, frozenset[str]]  # by table, the columns whose values its trigger logs
 
 _SOURCE = re.compile(r'\b(?:from|join) ((?:\w++|"[^"]++")(?:\.(?:\w++|"[^"]++"))?+)(?! ?\()', re.I)
 
 log = logging.getLogger("unstale")
 
 
-class Failure(NamedTuple):
-    message: str
-    passing: bool = False  # it may well compile at the next try
-    tables: tuple[str, ...] = ()  # some that it reads, which is enough to check a route by
-
-
-class Backlog:
-    """The shapes that wait to be compiled, in the order in which they came."""
-
+class ShapeRegistry:
     def __init__(self, config: Map) -> None:
         self._config = config
         self._accepts = {tuple(sorted(route.accept)) for route in config.routes if route.record}
-        self._waiting: dict[Shape, None] = {}
+        self.waiting: dict[Shape, None] = {}  # to be compiled, in the order in which they came
+        self.planned: dict[str, Planned] = {}  # by id
+        self.asked: set[str] = set()  # the ids that readers have asked for since plans were last published
         self.ignore = Ignore()
-        self._resolved_at: Installed | None = None
+        self._ignore_resolved_at: Snapshot | None = None
+        self._age_at = 0.0
 
-    def __len__(self) -> int:
-        return len(self._waiting)
+    def ask(self, shapes: Iterable[Shape]) -> None:
+        """Passes over those that no reader with our map would send."""
+        for shape in shapes:
+            ours = not shape.accept if shape.check else shape.accept in self._accepts
+            room = len(self.planned) + len(self.waiting) < MAX_SHAPES
+            if shape.id in self.planned:
+                self.asked.add(shape.id)
+            elif ours and room and len(shape.sql) <= MAX_SHAPE_LENGTH:
+                self.waiting[shape] = None
 
-    def add(self, shape: Shape) -> None:
-        """Passes over one that no reader with our map would send."""
-        ours = not shape.accept if shape.check else shape.accept in self._accepts
-        if ours and len(shape.sql) <= MAX_SHAPE_LENGTH:
-            self._waiting[shape] = None
+    def plans_for(self, session: Session) -> dict[str, Plan]:
+        """A shape that has aged out of a shard goes back only when a reader asks for it."""
+        return {id: plan for id, (plan, _) in self.planned.items() if id in self.asked or id in session.plans}
+
+    def age(self, sessions: Sequence[Session]) -> bool:
+        """Call it after publishing. Forgets the shapes that no page has needed lately: True if any."""
+        self.asked.clear()
+        if time.monotonic() < self._age_at:
+            return False
+        self._age_at, count = time.monotonic() + RETRY_SECONDS, len(self.planned)
+        by_life: dict[int, list[str]] = {}
+        for id, (plan, _) in self.planned.items():
+            life = IDLE_SECONDS if count < MAX_SHAPES else BRIEF_IDLE_SECONDS
+            if isinstance(plan, RefusedPlan):
+                life = RETRY_SECONDS if plan.passing else BRIEF_IDLE_SECONDS
+            by_life.setdefault(life, []).append(id)
+        for session in sessions:
+            for life, ids in by_life.items():
+                session.expire([id for id in ids if id in session.plans], life)
+        self.planned = {id: p for id, p in self.planned.items() if any(id in s.plans for s in sessions)}
+        return len(self.planned) < count
 
     def compile(
-        self, catalog: Catalog, installed: Installed, captured: Mapping[str, frozenset[str]], seconds: float
-    ) -> dict[Shape, Query | Failure]:
+        self, catalog: Catalog, snapshot: Snapshot, captured: Captured, seconds: float
+    ) -> dict[Shape, Query | RefusedPlan]:
         """As many as there is time for, and at least one. Raises only if the connection is lost."""
         deadline = time.monotonic() + seconds
-        compiled: dict[Shape, Query | Failure] = {}
-        while self._waiting and (not compiled or time.monotonic() < deadline):
-            del self._waiting[shape := next(iter(self._waiting))]
+        compiled: dict[Shape, Query | RefusedPlan] = {}
+        while self.waiting and (not compiled or time.monotonic() < deadline):
+            del self.waiting[shape := next(iter(self.waiting))]
             try:
-                if self._resolved_at != installed:
-                    self.ignore, self._resolved_at = (
-                        resolve_ignore(catalog, self._config.record.ignore),
-                        installed,
-                    )
+                if self._ignore_resolved_at != snapshot:
+                    self.ignore = resolve_ignore(catalog, self._config.record.ignore)
+                    self._ignore_resolved_at = snapshot
                 compiled[shape] = self._compile(catalog, shape, captured)
             except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):
-                compiled[shape] = Failure("a table that it reads is locked", passing=True)
+                locked = "a table that it reads is locked"
+                compiled[shape] = RefusedPlan(shape=shape, refusal=locked, passing=True)
             except Exception as error:  # no statement may stop the invalidation of all pages
                 if catalog.conn.closed:
                     raise
                 log.warning("could not compile the recorded statement %.200r: %.200r", shape.sql, error)
-                compiled[shape] = Failure(f"the compiler failed with {type(error).__name__}")
+                failed = f"the compiler failed with {type(error).__name__}"
+                compiled[shape] = RefusedPlan(shape=shape, refusal=failed)
         return compiled
 
-    def _compile(
-        self, catalog: Catalog, shape: Shape, captured: Mapping[str, frozenset[str]]
-    ) -> Query | Failure:
+    def _compile(self, catalog: Catalog, shape: Shape, captured: Captured) -> Query | RefusedPlan:
         def query(sql: str) -> Query:
             # For a check, all that matters is what the statement reads.
             accept = {ANYTHING} if shape.check else set(shape.accept)
@@ -91,8 +116,9 @@ class Backlog:
         try:
             return query(shape.sql)
         except QueryError as error:
+            # The names after FROM and JOIN are still enough to find a table that a route leaves out.
             tables: set[str] = set()
             for name in sorted(set(_SOURCE.findall(shape.sql)))[:MAX_SOURCES] if shape.check else ():
                 with suppress(QueryError):  # a column or a CTE, as it turns out
                     tables.update(query(f"select 1 from {name}").reads)
-            return Failure(str(error)[:MAX_MESSAGE], tables=tuple(sorted(tables)))
+            return RefusedPlan(shape=shape, refusal=str(error)[:MAX_MESSAGE], tables=tuple(sorted(tables)))

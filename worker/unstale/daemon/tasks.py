@@ -2,13 +2,13 @@
 
 import asyncio
 import logging
+import random
 import time
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from contextlib import contextmanager
 from threading import Event, Thread
 
 import psycopg
-from tenacity import RetryCallState, Retrying, retry_if_exception_type, wait_random_exponential
 
 from unstale.daemon.metrics import Metrics
 from unstale.errors import Problem
@@ -20,37 +20,30 @@ REPEAT_SECONDS = 30  # how often a lasting failure is logged
 
 
 class Fatal(BaseException):
-    """Carries a fault in the set-up past the retries."""
+    """Wraps a fault in the set-up. It is no Exception, so `persist` does not retry it."""
 
 
 def persist(name: str, task: Task, stop: Event, metrics: Metrics) -> None:
-    logged = ("", 0.0)
-    reconnects = metrics.reconnects.labels(name)
-
-    def note_failure(state: RetryCallState) -> None:
-        nonlocal logged
-        error = state.outcome.exception() if state.outcome else None
-        message = describe(error)
-        reconnects.inc()
-        if not stop.is_set() and (message != logged[0] or time.monotonic() > logged[1] + REPEAT_SECONDS):
-            logged = message, time.monotonic()
-            expected = isinstance(error, Problem | psycopg.OperationalError | psycopg.InternalError)
-            log.warning("%s: %s (retrying)", name, message, exc_info=None if expected else error)
-
-    retrying = Retrying(
-        retry=retry_if_exception_type(Exception),
-        wait=wait_random_exponential(multiplier=0.05, max=1),
-        sleep=stop.wait,  # type: ignore[arg-type]
-        before_sleep=note_failure,
-    )
-    retrying(lambda: None if stop.is_set() else task(stop))
+    reconnects, logged, log_again_at, backoff = metrics.reconnects.labels(name), "", 0.0, 0.05
+    while not stop.is_set():
+        try:
+            task(stop)
+            return
+        except Exception as error:
+            reconnects.inc()
+            if not stop.is_set() and (describe(error) != logged or time.monotonic() > log_again_at):
+                logged, log_again_at = describe(error), time.monotonic() + REPEAT_SECONDS
+                expected = isinstance(error, Problem | psycopg.OperationalError | psycopg.InternalError)
+                log.warning("%s: %s (retrying)", name, logged, exc_info=None if expected else error)
+        stop.wait(random.uniform(0, backoff))
+        backoff = min(backoff * 2, 1)
 
 
-def until_stopped(start: Callable[[], Coroutine[object, object, None]]) -> Task:
+def until_stopped(start: Callable[..., Coroutine[object, object, None]], *arguments: object) -> Task:
     """Makes a task of a coroutine that runs until it is cancelled."""
 
     async def supervise(stop: Event) -> None:
-        running = asyncio.create_task(start())  # asyncio.run cancels it as this returns
+        running = asyncio.create_task(start(*arguments))  # asyncio.run cancels it as this returns
         while not stop.is_set() and not running.done():
             await asyncio.wait([running], timeout=0.1)
         if running.done():
@@ -59,7 +52,7 @@ def until_stopped(start: Callable[[], Coroutine[object, object, None]]) -> Task:
     return lambda stop: asyncio.run(supervise(stop))
 
 
-def describe(error: BaseException | None) -> str:
+def describe(error: BaseException) -> str:
     if isinstance(error, psycopg.Error):
         return "Postgres: " + (error.diag.message_primary or " ".join(str(error).split()))
     return str(error) or type(error).__name__

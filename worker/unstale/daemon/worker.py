@@ -1,6 +1,7 @@
 """The daemon's life: connect, stand by, lead, and start over after any failure."""
 
 import logging
+import re
 import socket
 import time
 from contextlib import closing, suppress
@@ -20,10 +21,10 @@ from unstale.daemon.audit import Finding, audit_slowly
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
+from unstale.daemon.planner import Planner
 from unstale.daemon.render import render_queue
 from unstale.daemon.replicas import follow_replicas
 from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
-from unstale.daemon.tracker import Tracker
 from unstale.errors import Problem
 from unstale.store import inbox
 from unstale.store.link import Link
@@ -34,8 +35,8 @@ TICK_SECONDS = 0.5
 STANDBY_SECONDS = 0.25
 READY_SECONDS = 5
 REDIS_TIMEOUT = 2
-# libpq gives no code for a failed login. These are faults of the set-up, and no outage.
-LOGIN_FAULTS = ("authentication failed", "no password supplied", "does not exist", "pg_hba.conf")
+# A refused login is a fault of the set-up and not an outage, but only libpq's words tell them apart.
+LOGIN_FAULT = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
 
 
 class Worker:
@@ -48,7 +49,7 @@ class Worker:
         self._replicas = replica_urls(config.replicas)
         self._observer = observer
         self._link = Link(redis_url, config.name, timeout=REDIS_TIMEOUT, cooldown=0)
-        self._leadership, self._tracker = Leadership(config.name), Tracker(config)
+        self._leadership, self._planner = Leadership(config.name), Planner(config)
         self._tick_seconds = min(TICK_SECONDS, (config.max_staleness or TICK_SECONDS * 4) / 4)
         self._stop = Event()
         self._messages: SimpleQueue[inbox.Message] = SimpleQueue()
@@ -56,7 +57,7 @@ class Worker:
         self._waker.setblocking(False)
         self._woken.setblocking(False)
         self._set_up = False
-        self._state = "starting", 0.0  # and until when that counts as ready
+        self._state = "starting", 0.0  # what /readyz says, and until when it may answer 200
 
     def run(self) -> None:
         """Returns after `stop`. Raises at once if the set-up is wrong, and for no failure after that."""
@@ -78,7 +79,12 @@ class Worker:
 
     def _serve(self, stop: Event) -> None:
         try:
-            with closing(self._connect()) as conn:
+            with closing(capture.connect(self._database_url)) as conn:
+                with capture.deadline(conn, QUICK_SECONDS):
+                    capture.require_schema(conn, self._config.name)
+                if not self._set_up:
+                    declared_watches(conn, self._config)  # raises if the map is wrong
+                    self._set_up = True
                 while not stop.is_set():
                     with capture.deadline(conn, QUICK_SECONDS):
                         leading = self._leadership.claim(conn)
@@ -88,33 +94,16 @@ class Worker:
                         self._be("standing by", time.monotonic())
                         stop.wait(STANDBY_SECONDS)
         except Exception as error:
+            if not self._set_up and (isinstance(error, Problem) or LOGIN_FAULT.search(str(error))):
+                raise Fatal(error) from None
             self._state = describe(error), 0.0
             raise
-
-    def _connect(self) -> Connection:
-        conn = None
-        try:
-            conn = capture.connect(self._database_url)
-            with capture.deadline(conn, QUICK_SECONDS):
-                capture.require_schema(conn, self._config.name)
-            if not self._set_up:
-                declared_watches(conn, self._config)  # raises if the map is wrong
-        except (Problem, psycopg.Error) as error:
-            if conn:
-                conn.close()
-            if not self._set_up and (
-                isinstance(error, Problem) or any(s in str(error) for s in LOGIN_FAULTS)
-            ):
-                raise Fatal(error) from None
-            raise
-        self._set_up = True
-        return conn
 
     def _lead(self, conn: Connection) -> None:
         config = self._config
         try:
             cycle = Cycle(
-                config, conn, self._link, self._leadership, self._tracker, self.metrics, self._observer
+                config, conn, self._link, self._leadership, self._planner, self.metrics, self._observer
             )
             self.metrics.leader.set(1)
             with (
@@ -141,7 +130,7 @@ class Worker:
             tick = self._read_messages(cycle) or began >= next_tick
             cycle.run(tick)
             if tick:
-                next_tick = began + (0 if self._tracker.backlog else self._tick_seconds)
+                next_tick = began + (0 if self._planner.shapes.waiting else self._tick_seconds)
                 self.metrics.confirmed.set(time.time() - (time.monotonic() - began))
                 self._be("caught up", began)
             doorbell.wait(max(0, next_tick - time.monotonic()), self._woken)
@@ -150,7 +139,7 @@ class Worker:
         with suppress(BlockingIOError):
             self._woken.recv(4096)
         messages = [self._messages.get() for _ in range(self._messages.qsize())]
-        self._tracker.ask(message for message in messages if isinstance(message, inbox.Shape))
+        self._planner.shapes.ask(message for message in messages if isinstance(message, inbox.Shape))
         for message in messages:
             if isinstance(message, inbox.Forgotten):
                 cycle.tell_forgotten(message)
@@ -165,9 +154,7 @@ class Worker:
         """Those of every worker, leading or not."""
         tasks: dict[str, Task] = {"backlog": self._measure_backlog}
         if any(route.on_change == "render" for route in self._config.routes):
-            tasks["render"] = until_stopped(
-                lambda: render_queue(self._config, self._redis_url, self._rendered)
-            )
+            tasks["render"] = until_stopped(render_queue, self._config, self._redis_url, self._rendered)
         return tasks
 
     def _rendered(self, route: Route, outcome: str) -> None:
@@ -182,8 +169,9 @@ class Worker:
             "vacuum": partial(chores.tidy_log, url, self._config.name, cycle.untidy),
         }
         if self._config.origin and (seconds := self._config.audit_every):
-            audit = partial(audit_slowly, self._config, self._redis_url, seconds, self._audited)
-            tasks["audit"] = until_stopped(audit)
+            tasks["audit"] = until_stopped(
+                audit_slowly, self._config, self._redis_url, seconds, self._audited
+            )
         if self._replicas:
             tasks["replicas"] = partial(
                 follow_replicas, url, self._replicas, self._config.name, link, cycle.sessions, self.metrics

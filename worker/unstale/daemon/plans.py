@@ -1,0 +1,78 @@
+"""Pure functions from compiled queries and a snapshot to the plans that readers get."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+from unstale.compiler import Query, watches
+from unstale.config import Route
+from unstale.daemon.snapshot import Snapshot
+from unstale.errors import MapError
+from unstale.query import Ignore
+from unstale.store.inbox import Shape
+from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan, ShapePlan
+from unstale.tags import Recipe, digest
+
+K = TypeVar("K")
+
+
+class Planned(NamedTuple):
+    plan: Plan
+    queries: tuple[Query, ...] = ()  # none if they did not compile
+
+
+def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Snapshot) -> Planned:
+    if isinstance(queries, MapError):
+        return Planned(RefusedPlan(refusal=str(queries)))
+    if drift := _drift(queries, snapshot):
+        return Planned(RefusedPlan(refusal=drift), queries)
+    reads: dict[str, tuple[str, ...] | None] = {}
+    for table, columns in (item for query in queries for item in query.reads.items()):
+        known = reads.get(table, ())
+        reads[table] = None if known is None or columns is None else tuple(sorted({*known, *columns}))
+    recipes = tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes))
+    database = snapshot.database if route.record else None
+    return Planned(RoutePlan((route.tag,), _basis(queries, snapshot), recipes, reads, database), queries)
+
+
+def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ignore: Ignore) -> Planned:
+    if isinstance(query, RefusedPlan):
+        return Planned(query)
+    queries = (query,)
+    if shape.check:
+        reads = {}
+        for table, named in query.reads.items():
+            relation = snapshot.installed.seen[table].relation
+            columns = frozenset(relation.columns if named is None and relation else named or ())
+            reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
+        return Planned(ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot)), queries)
+    if drift := _drift(queries, snapshot):
+        return Planned(RefusedPlan(shape=shape, refusal=drift), queries)
+    # With no rule, as for a view of constants, its pages still need a tag to be found by.
+    recipes = tuple(dict.fromkeys(query.recipes)) or (Recipe(digest(shape.id)),)
+    wide = tuple(sorted({recipe.rule for recipe in recipes}))
+    return Planned(ShapePlan(wide, _basis(queries, snapshot), shape=shape, recipes=recipes), queries)
+
+
+def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -> dict[K, Planned]:
+    """Those that the change from one snapshot to the other leaves alone. Any change may end a refusal."""
+    if before == now:
+        return dict(planned)
+    redefined = {name for name, _ in before.code ^ now.code}
+    return {
+        key: Planned(plan, queries)
+        for key, (plan, queries) in planned.items()
+        if before.database == now.database
+        and not isinstance(plan, RefusedPlan)
+        and not (redefined and any(query.mentions(redefined) for query in queries))
+        and not any(now.installed.differs(before.installed, query.relations) for query in queries)
+    }
+
+
+def _drift(queries: tuple[Query, ...], snapshot: Snapshot) -> str | None:
+    faults = sorted(filter(None, map(snapshot.installed.drift, watches(queries).values())))
+    return f"{'; '.join(faults)}. Run `unstale install`" if faults else None
+
+
+def _basis(queries: tuple[Query, ...], snapshot: Snapshot) -> str:
+    parts = {f"{name} {snapshot.installed.fingerprints[name]}" for q in queries for name in q.relations}
+    return digest("\n".join(sorted(parts | {query.definitions for query in queries})), 16)

@@ -1,0 +1,28 @@
+"""All that plans depend on in the database, as of one moment."""
+
+from dataclasses import dataclass, field
+
+from unstale import capture
+from unstale.capture import Connection, Installed
+from unstale.config import Map
+from unstale.postgres import code_fingerprint
+from unstale.postgres.connection import read
+from unstale.recording.source import PROBE, read_view
+from unstale.store.plans import Database
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    installed: Installed = field(default_factory=lambda: Installed({}))
+    code: frozenset[tuple[str, str]] = frozenset()  # the names of functions, each with its version
+    database: Database | None = None  # where we look, if a recorded route must be checked against that
+
+
+def take_snapshot(conn: Connection, config: Map, last: Snapshot) -> Snapshot:
+    """Of the relations that have our triggers, and of those that `last` covered."""
+    records = any(route.record for route in config.routes)
+    return Snapshot(
+        capture.inspect(conn, config.name, last.installed.seen),
+        code_fingerprint(conn),
+        read_view(read(conn, PROBE)[0]).source if records else None,
+    )
