@@ -25,8 +25,6 @@ class Seen:
     trigger: Trigger | None
     fault: str | None  # of the row trigger, on the table or on one of its partitions or children
 
-    relation = property(lambda self: self)
-
     @cached_property
     def unflagged(self) -> frozenset[str]:
         """Watched columns that the log has no flag for, such as those added since `install`."""

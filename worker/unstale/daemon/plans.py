@@ -41,8 +41,7 @@ def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ign
     if shape.check:
         reads = {}
         for table, named in query.reads.items():
-            relation = snapshot.installed.seen[table].relation
-            columns = frozenset(relation.columns if named is None and relation else named or ())
+            columns = frozenset(snapshot.installed.seen[table].columns if named is None else named)
             reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
         return Planned(ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot)), queries)
     if drift := _drift(queries, snapshot):
