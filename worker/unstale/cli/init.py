@@ -8,11 +8,11 @@ from pathlib import Path
 import click
 
 from unstale import capture
-from unstale.capture.templates import template
 from unstale.cli.common import console
 from unstale.config import database_url
 from unstale.errors import MapError, Problem
 from unstale.postgres.connection import read
+from unstale.postgres.templates import template
 from unstale.query import resolve_ignore
 
 # Only what public pages all but never show. A table that no page reads drops nothing, ignored or not.

@@ -1,1 +1,0 @@
-from unstale.postgres.templates import template as template
