@@ -3,8 +3,8 @@
 Invariants:
 
 - A page is served only while it carries the shard's token and its route's token, and `live` exists.
-- A page is stored only if none of its tags was invalidated, and none of its plans published, after
-  the stamp that its lease took.
+- Each invalidation and new plan gets a stamp, a number that only grows, and a lease notes the latest.
+  A page is stored only if none of its tags or plans has a later one.
 - Only the worker creates a shard's state. A script that finds part of it missing ends all serving,
   and the worker flushes.
 - Each call of the worker carries its session and the counter that it last saw, so a shard that went

@@ -1,59 +1,60 @@
-"""Sends commands on a client's connections, but not through the client.
+"""Sends commands to a single server on connections of our own, with a client's settings.
 
 For one command, redis-py spends more time on its pool, retries and statistics than on the round trip.
-This is for a single server: the client of a Cluster, or of Sentinels, also finds out where to send.
+A spare connection that the server has closed meanwhile is found out by using it, and replaced.
 """
 
 import os
 from typing import Any
 
-from hiredis import pack_command
-from redis.exceptions import ResponseError
+from redis import exceptions
 
 
 class Direct:
     """Safe to share between threads, and across a fork."""
 
     def __init__(self, client: Any) -> None:
-        self._client, self._pool = client, client.connection_pool
-        self._spare: list[Any] = []
+        self._client, self._pool, self._pid = client, client.connection_pool, os.getpid()
+        self.spare: list[Any] = []
 
     def execute_command(self, *command: Any) -> Any:
-        connection = _take(self._spare) or self._pool.get_connection()
+        connection, used = self._take()
         try:
-            self._pool.ensure_connection(connection)  # the server may have closed it meanwhile
-            connection.send_packed_command([pack_command(command)])
-            return self._client.parse_response(connection, command[0])
+            connection.send_command(*command)
+            reply = self._client.parse_response(connection, command[0])
         except BaseException as error:
-            if not isinstance(error, ResponseError):
-                connection.disconnect()  # or the next command could get this one's reply
+            if used and isinstance(error, exceptions.ResponseError):
+                self.spare.append(connection)
+                raise
+            connection.disconnect()  # its reply may still come, or its login have been refused
+            if used and isinstance(error, exceptions.ConnectionError):
+                return self.execute_command(*command)
             raise
-        finally:
-            self._spare.append(connection)
+        self.spare.append(connection)
+        return reply
+
+    def _take(self) -> tuple[Any, bool]:
+        if self._pid != os.getpid():  # the spare ones are the parent process's
+            self.spare, self._pid = [], os.getpid()
+        try:
+            return self.spare.pop(), True
+        except IndexError:
+            return self._pool.connection_class(**self._pool.connection_kwargs), False
 
 
-class AsyncDirect:
-    def __init__(self, client: Any) -> None:
-        self._client, self._pool = client, client.connection_pool
-        self._spare: list[Any] = []
-
+class AsyncDirect(Direct):
     async def execute_command(self, *command: Any) -> Any:
-        connection = self._spare.pop() if self._spare else await self._pool.get_connection()
+        connection, used = self._take()
         try:
-            await self._pool.ensure_connection(connection)
-            await connection.send_packed_command([pack_command(command)])
-            return await self._client.parse_response(connection, command[0])
+            await connection.send_command(*command)
+            reply = await self._client.parse_response(connection, command[0])
         except BaseException as error:
-            if not isinstance(error, ResponseError):
-                await connection.disconnect(nowait=True)
+            if used and isinstance(error, exceptions.ResponseError):
+                self.spare.append(connection)
+                raise
+            await connection.disconnect(nowait=True)
+            if used and isinstance(error, exceptions.ConnectionError):
+                return await self.execute_command(*command)
             raise
-        finally:
-            self._spare.append(connection)
-
-
-def _take(spare: list[Any]) -> Any:
-    try:
-        connection = spare.pop()
-    except IndexError:
-        return None
-    return connection if connection.pid == os.getpid() else None  # else it is the parent process's
+        self.spare.append(connection)
+        return reply

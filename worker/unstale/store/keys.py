@@ -11,7 +11,7 @@ from unstale.config import Route
 from unstale.tags import Tag, digest
 
 # Part of every plan's id. Raise it with any change to what a page, a plan or a tag holds: readers
-# and workers of different formats then share nothing.
+# and workers of different formats then share nothing but the `reader:<format>` fields of the state.
 FORMAT = 2
 CLUSTER_SHARDS = 16
 
@@ -22,10 +22,9 @@ class Shard:
     def __init__(self, prefix: str, hash_tag: int) -> None:
         self.name = f"{prefix}:{{{hash_tag}}}"
         self.pages = f"{self.name}:"
-        self.state, self.index, self.live = self.key("state"), self.key("index"), self.key("live")
-        self.queue = self.key("queue")
+        self.state, self.index, self.live, self.queue = map(self.key, ("state", "index", "live", "queue"))
         # In the order that prelude.lua reads them.
-        self.keys = (self.state, self.index, self.key("seen"), self.live, self.queue, self.key("doomed"))
+        self.keys = (self.state, self.index, self.key("seen"), self.live, self.queue, self.key("flushed"))
 
     def key(self, name: str) -> str:
         """A key of our own. The `#` keeps it apart from every page's."""

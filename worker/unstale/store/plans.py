@@ -68,7 +68,7 @@ def fetch_plans(shard: Shard, ids: Sequence[str]) -> Operation[list[Plan | None]
 
 
 def leave_doubt(address: Address, doubt: Refusal, seconds: float) -> Operation[None]:
-    """Notes, for `explain`, why a page is stored only briefly."""
+    """Notes, for `explain`, what a render read that we cannot track, so that its page is kept briefly."""
     yield Call(("SET", (yield from _doubt_key(address)), doubt.encode(), "PX", int(seconds * 1000)))
 
 

@@ -20,11 +20,9 @@ def purge_route(route: Route | None) -> Operation[int]:
     return dropped
 
 
-def _purge(shard: Shard, prefix: str, render_again: bool) -> Operation[int]:
+def _purge(shard: Shard, prefix: str, requeue: bool) -> Operation[int]:
     total, finished = 0, 0
     while not finished:
-        _, finished, dropped = yield script(
-            "invalidate", shard, "", 0, shard.pages, int(render_again), prefix
-        )
+        _, finished, dropped = yield script("invalidate", shard, "", 0, shard.pages, int(requeue), prefix)
         total += len(dropped)
     return total

@@ -5,7 +5,7 @@ from hashlib import sha1
 from importlib.resources import files
 from struct import Struct
 
-from unstale.store.keys import Shard
+from unstale.store.keys import FORMAT, Shard
 from unstale.store.operation import Argument, Call
 from unstale.tags import ID_LENGTH, TAG_LENGTH
 
@@ -13,14 +13,12 @@ TOKEN_LENGTH = 8
 PAGES_PER_CALL = 200  # keeps every script near a millisecond
 MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
 MAX_VARIANTS = 64
-MAX_LEASE_SECONDS = 120
-MAX_REMEMBERED = 200_000
-MAX_INBOX = 1000
 
 # The shard's token, the route's, the address's tag, re-renders since the last read, the request's length.
 HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s{TAG_LENGTH}sBH")
 
 _CONSTANTS = {
+    "FORMAT": FORMAT,
     "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c{TAG_LENGTH}BH'",
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
@@ -30,9 +28,9 @@ _CONSTANTS = {
     "PAGES_PER_CALL": PAGES_PER_CALL,
     "MAX_UNREAD": MAX_UNREAD,
     "MAX_VARIANTS": MAX_VARIANTS,
-    "MAX_LEASE": MAX_LEASE_SECONDS * 1_000_000,
-    "MAX_REMEMBERED": MAX_REMEMBERED,
-    "MAX_INBOX": MAX_INBOX,
+    "MAX_LEASE": 120_000_000,  # microseconds for which an invalidation is remembered
+    "MAX_REMEMBERED": 200_000,
+    "MAX_INBOX": 1000,
 }
 # A full Redis refuses these before they start. All others must work however full it is.
 _NEED_MEMORY = ("lease", "store")
@@ -45,12 +43,8 @@ def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] 
 
 @cache
 def _load(name: str) -> tuple[str, str]:
-    folder = files(__package__) / "lua"
-    source = "\n".join(
-        [
-            "#!lua" if name in _NEED_MEMORY else "#!lua flags=allow-oom",
-            *(f"local {constant} = {value}" for constant, value in _CONSTANTS.items()),
-            *((folder / f"{part}.lua").read_text("utf-8") for part in ("prelude", name)),
-        ]
-    )
+    source = "#!lua\n" if name in _NEED_MEMORY else "#!lua flags=allow-oom\n"
+    source += "".join(f"local {constant} = {value}\n" for constant, value in _CONSTANTS.items())
+    for part in "prelude", name:
+        source += (files(__package__) / "lua" / f"{part}.lua").read_text("utf-8")
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

@@ -55,14 +55,10 @@ class Session:
         """Yields after each call to Redis, so that the caller can show that it is alive."""
         done = 0
         while done < len(tags):
-            finished, entries = self._call(
-                "invalidate", self.shard.pages, 1, *tags[done : done + PAGES_PER_CALL]
-            )
+            some = tags[done : done + PAGES_PER_CALL]
+            finished, entries = self._call("invalidate", self.shard.pages, 1, *some)
             done += finished
-            texts = map(bytes.decode, entries)
-            yield [
-                Dropped(t[:ID_LENGTH], t[ID_LENGTH:TAG_LENGTH], t[ID_LENGTH + TAG_LENGTH :]) for t in texts
-            ]
+            yield [_dropped(entry.decode()) for entry in entries]
 
     def confirm(self, noted: int, max_staleness: float | None) -> None:
         self._call("confirm", noted, "" if max_staleness is None else int(max_staleness * 1000))
@@ -75,10 +71,8 @@ class Session:
         yield from self.invalidate(list({tag for id in outdated for tag in self.plans[id].wide}))
         for id in [*outdated, *(plans.keys() - self.plans.keys())]:
             plan = plans.get(id)
-            encoded, token = (
-                msgspec.json.encode(plan) if plan else "",
-                _token() if plan and not isinstance(plan, RefusedPlan) else "",
-            )
+            encoded = msgspec.json.encode(plan) if plan else ""
+            token = _token() if plan and not isinstance(plan, RefusedPlan) else ""
             self._call("publish", id, encoded, token, keys=(self.shard.route_key(id),))
             yield []
         self.plans, self._suspended = dict(plans), set()
@@ -91,7 +85,7 @@ class Session:
                 self.plans.pop(id.decode(), None)
 
     def stamp(self) -> Operation[bytes]:
-        """That of the latest invalidation."""
+        """The number of the latest invalidation, by which leases are ordered against it."""
         found: bytes | None = yield Call(("HGET", self.shard.state, "stamp"))
         return found or b"0"
 
@@ -123,6 +117,10 @@ def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
     """Returns the next cursor, which is empty after a whole pass, and how many entries went."""
     cursor, cleared = yield script("sweep", shard, shard.pages, cursor)
     return cursor, cleared
+
+
+def _dropped(entry: str) -> Dropped:
+    return Dropped(entry[:ID_LENGTH], entry[ID_LENGTH:TAG_LENGTH], entry[ID_LENGTH + TAG_LENGTH :])
 
 
 def _read_plan(encoded: bytes) -> Plan:

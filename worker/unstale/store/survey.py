@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from unstale.config import Route
 from unstale.store.inbox import clock
-from unstale.store.keys import Address, Shard
+from unstale.store.keys import FORMAT, Address, Shard
 from unstale.store.operation import SHARDS, Call, Operation
 from unstale.store.scripts import PAGES_PER_CALL
 from unstale.tags import TAG_LENGTH
@@ -28,6 +28,17 @@ def freshness() -> Operation[Freshness]:
     return Freshness(serving, max(ages))
 
 
+def other_formats(seconds: float = 300) -> Operation[list[int]]:
+    """The formats, other than ours, of readers that found no plan of theirs in the last `seconds`."""
+    found: set[int] = set()
+    formats = [number for number in range(1, FORMAT + 20) if number != FORMAT]
+    for shard in (yield SHARDS):
+        since = (yield from clock(shard)) - seconds * 1e6
+        times = yield Call(("HMGET", shard.state, *(f"reader:{number}" for number in formats)))
+        found.update(number for number, time in zip(formats, times, strict=True) if int(time or 0) > since)
+    return sorted(found)
+
+
 def count_pages(routes: Iterable[Route]) -> Operation[dict[Route, int]]:
     """Pages that have expired still count until the sweeper passes."""
     counts = dict.fromkeys(routes, 0)
@@ -39,14 +50,12 @@ def count_pages(routes: Iterable[Route]) -> Operation[dict[Route, int]]:
 
 def list_pages(shard: Shard, route: Route, cursor: str = "") -> Operation[tuple[list[str], str]]:
     """Names of some of the route's addresses, and the cursor for the next ones: "" after the last."""
-    entries = yield from _entries(shard, route.tag, cursor)
-    return [entry[TAG_LENGTH:] for entry in entries], entries[-1] if len(entries) == PAGES_PER_CALL else ""
+    return _list(shard, route.tag, cursor)
 
 
 def list_copies(address: Address) -> Operation[list[str]]:
     """Names of the target's copies, on any host and in any variant."""
-    entries = yield from _entries(address.shard((yield SHARDS)), address.tag, "")
-    return [entry[TAG_LENGTH:] for entry in entries]
+    return (yield from _list(address.shard((yield SHARDS)), address.tag, ""))[0]
 
 
 def seconds_left(address: Address) -> Operation[float]:
@@ -60,10 +69,11 @@ def secret() -> Operation[bytes | None]:
     return found
 
 
-def _entries(shard: Shard, prefix: str, after: str) -> Operation[list[str]]:
+def _list(shard: Shard, prefix: str, after: str) -> Operation[tuple[list[str], str]]:
     start = f"({after or prefix}"
     entries = yield Call(("ZRANGEBYLEX", shard.index, start, _end(prefix), "LIMIT", 0, PAGES_PER_CALL))
-    return [entry.decode() for entry in entries]
+    cursor = entries[-1].decode() if len(entries) == PAGES_PER_CALL else ""
+    return [entry[TAG_LENGTH:].decode() for entry in entries], cursor
 
 
 def _end(prefix: str) -> bytes:

@@ -1,6 +1,5 @@
 -- Tells readers that all that was committed before `noted` has been applied.
-local session, counter, noted, milliseconds = unpack(ARGV)
-counter = advance(session, counter)
+local counter, noted, milliseconds = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 
 local token = redis.call('HGET', state, 'token')

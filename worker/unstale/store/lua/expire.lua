@@ -1,5 +1,5 @@
 -- Removes those of the named plans whose last page expired a while ago, and returns them.
-local counter = advance(ARGV[1], ARGV[2])
+local counter = advance()
 if not counter then return nil end
 
 local before, expired = now() - ARGV[3], {}

@@ -5,7 +5,7 @@ local FIRST = 5
 
 -- A purge has no session, and leaves the counter alone: moving it could hide a restore from the worker.
 if session ~= '' then
-  counter = advance(session, counter)
+  counter = advance()
   if not counter then return nil end
 elseif not intact() then
   return {0, #ARGV - FIRST + 1, {}}

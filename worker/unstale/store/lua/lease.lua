@@ -5,6 +5,7 @@ local id, holder, milliseconds, variants = unpack(ARGV)
 if not intact() or redis.call('EXISTS', live) == 0 then return {'unconfirmed'} end
 local token, route_token, plan, stamp, replayed =
   unpack(redis.call('HMGET', state, 'token', 'token:' .. id, 'plan:' .. id, 'stamp', 'replayed'))
+if not plan then redis.call('HSET', state, 'reader:' .. FORMAT, now()) end -- for `status`
 if not route_token then return {plan and 'untracked' or 'unknown-route', plan} end
 
 -- Hits read this copy. Writing it here also brings it back after an eviction.

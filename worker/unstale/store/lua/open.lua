@@ -19,9 +19,9 @@ end
 
 if cause then
   -- If the last flush is not yet swept up, the smaller lot of pages is left to expire.
-  if redis.call('ZCARD', index) > redis.call('ZCARD', doomed) then
-    redis.call('UNLINK', doomed)
-    redis.call('RENAME', index, doomed)
+  if redis.call('ZCARD', index) > redis.call('ZCARD', flushed) then
+    redis.call('UNLINK', flushed)
+    redis.call('RENAME', index, flushed)
   end
   redis.call('UNLINK', live, seen, index)
   redis.call('ZADD', index, 0, SENTINEL)

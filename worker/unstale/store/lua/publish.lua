@@ -1,6 +1,5 @@
 -- Replaces a plan, or with no plan removes it. With no token, its pages stay refused.
-local session, counter, id, plan, token = unpack(ARGV)
-counter = advance(session, counter)
+local counter, id, plan, token = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 
 redis.call('HDEL', state, 'plan:' .. id, 'token:' .. id, 'since:' .. id, 'needed:' .. id)

@@ -1,7 +1,6 @@
 -- Stops a plan's pages from being served or stored. The plan itself stays until its pages are gone,
 -- so a worker that dies midway leaves the next one enough to finish.
-local session, counter, id = unpack(ARGV)
-counter = advance(session, counter)
+local counter, id = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 
 redis.call('HDEL', state, 'token:' .. id, 'since:' .. id)

@@ -3,7 +3,7 @@ local pages, cursor = ARGV[1], ARGV[2]
 if not intact() then return {'', 0} end
 local cleared = 0
 
--- Invalidations older than any lease. The floor refuses the lease that outlives them.
+-- Forgets old invalidations. `floor` is the newest forgotten one: a lease from before it cannot store.
 local old = redis.call('ZRANGEBYSCORE', seen, 0, now() - MAX_LEASE, 'WITHSCORES', 'LIMIT', 0, 5 * PAGES_PER_CALL)
 if #old > 0 then
   redis.call('HSET', state, 'floor', old[#old])
@@ -11,14 +11,14 @@ if #old > 0 then
 end
 
 -- The pages of before the last flush.
-local flushed = redis.call('ZPOPMIN', doomed, PAGES_PER_CALL)
-if #flushed > 0 then
+local popped = redis.call('ZPOPMIN', flushed, PAGES_PER_CALL)
+if #popped > 0 then
   local token = redis.call('HGET', state, 'token')
-  for i = 1, #flushed, 2 do
-    local page = pages .. flushed[i]:sub(TAG_LENGTH + 1)
+  for i = 1, #popped, 2 do
+    local page = pages .. popped[i]:sub(TAG_LENGTH + 1)
     if header(page) ~= token then redis.call('UNLINK', page) end
   end
-  return {cursor, cleared + #flushed / 2}
+  return {cursor, cleared + #popped / 2}
 end
 
 -- Entries of pages that were deleted, evicted or expired. EXISTS does not count as a use for eviction.
