@@ -1,7 +1,10 @@
 import json
 
+import redis
+
 from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA
 from unstale.demo.servers import free_port
+from unstale.store.keys import FORMAT
 
 
 def test_status_counts_pages_and_ranks_what_drops_them(deploy):
@@ -24,3 +27,11 @@ def test_status_says_what_to_run(deploy):
     for part in ("`unstale run`", "Redis: ", "1 change"):
         assert part in done.stdout
     assert "hunter2" not in done.stdout + done.stderr
+
+
+def test_status_names_a_reader_of_another_format(deploy, redis_url):
+    site = deploy(SCHEMA, MAP)
+    with redis.Redis.from_url(redis_url) as client:  # the mark that a later release's miss leaves
+        client.hset("unstale:{0}#state", f"reader:{FORMAT + 1}", client.time()[0] * 10**6)
+    done = site.command("status")
+    assert (done.returncode, f"reader of format {FORMAT + 1}" in done.stdout) == (1, True)

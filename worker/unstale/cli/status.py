@@ -18,12 +18,13 @@ from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.store import queue, survey
-from unstale.store.keys import plan_id
+from unstale.store.keys import FORMAT, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import fetch_plans
 
 BEHIND_SECONDS = 5
+READER_SECONDS = 60  # how long a reader of another format is named after its last request
 ROWS = 10  # of each list, so that it all fits on one screen
 
 
@@ -47,6 +48,7 @@ class Status:
     backlog_age_seconds: float | None = None
     render_queue: int | None = None
     shapes: int = 0
+    other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
     drops: list[tuple[str, int]] = field(default_factory=list)  # the most first
 
@@ -116,12 +118,18 @@ def ask_redis(found: Status, config: Map, url: str) -> None:
     with closing(Link(url, config.name, timeout=5)) as link:
         found.serving, found.confirmed_seconds_ago = link.run(survey.freshness())
         found.render_queue = link.run(queue.length())
+        found.other_reader_formats = link.run(survey.other_formats(READER_SECONDS))
         counts = link.run(survey.count_pages(config.routes))
         plans = link.run(fetch_plans(link.perform(SHARDS)[0], [plan_id(route.id) for route in config.routes]))
     age = found.confirmed_seconds_ago
     if found.worker and (age is None or age > BEHIND_SECONDS or not found.serving):
         found.problems.append(
             "The worker is not confirming this cache. Read its log, and compare its REDIS_URL"
+        )
+    for number in found.other_reader_formats:
+        found.problems.append(
+            f"A reader of format {number}{' (0.1.0)' * (number == 1)} caches nothing, since the worker's is"
+            f" {FORMAT}. Install the same release of unstale-reader in the site"
         )
     for route, plan in zip(config.routes, plans, strict=True):
         entry = found.routes[route.pattern.text]
