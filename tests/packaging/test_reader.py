@@ -84,8 +84,7 @@ def test_it_installs_from_a_path_and_from_a_git_url(wheel, tmp_path, address):
 def test_it_has_the_tools_version_and_the_floors_that_are_tested_for_the_tool():
     tool, reader = (tomllib.loads((top / "pyproject.toml").read_text())["project"] for top in (ROOT, READER))
     assert reader["version"] == tool["version"]
-    floors = {line for line in reader["dependencies"] if ">=" in line}
-    assert floors <= {line.replace("[hiredis]", "") for line in tool["dependencies"]}
+    assert set(reader["dependencies"]) <= {line.replace("[hiredis]", "") for line in tool["dependencies"]}
 
 
 def test_it_caches_an_older_site_and_moves_none_of_its_packages(wheel, deploy, tmp_path, monkeypatch):
@@ -97,7 +96,7 @@ def test_it_caches_an_older_site_and_moves_none_of_its_packages(wheel, deploy, t
     after = set(run(*pip, "list", "--format=freeze").split())
     assert before <= after
     added = {line.partition("==")[0].replace("_", "-") for line in after - before}
-    assert added == {"unstale-reader", "msgspec", "prometheus-client"}
+    assert added == {"unstale-reader", "msgspec"}
     run(python, "-c", "import unstale.asgi, unstale.fragments, unstale.wsgi", cwd=tmp_path)
 
     site = deploy(
