@@ -24,55 +24,29 @@ class Reason(StrEnum):
         reason._value_, reason.meaning, reason.advice, reason.retry = name, meaning, advice, retry
         return reason
 
+    # fmt: off
     # The request
     METHOD = ("method", "Only GET and HEAD are cached")
     NO_ROUTE = ("no-route", "No route of the map matches the path", "Add a route for it")
-    AMBIGUOUS_URL = (
-        "ambiguous-url",
-        "Frameworks differ on how they read this URL",
-        "Link to a plainer spelling",
-    )
-    URL_TOO_LONG = (
-        "url-too-long",
-        "The URL is too long, or has too many parameters",
-        "Add those that no page shows to ignore_query",
-    )
-    SECRET_IN_URL = (
-        "secret-in-url",
-        "A query parameter is named like a secret",
-        "If it is none, name it in the route's `query`",
-    )
-    BAD_HOST = (
-        "bad-host",
-        "The host is missing or malformed, or forwarded headers disagree",
-        "Have the proxy in front overwrite them",
-    )
-    UNTRUSTED_PROXY = (
-        "untrusted-proxy",
-        "Forwarded headers came from an unknown address",
-        "Add that address to trusted_proxies",
-    )
+    AMBIGUOUS_URL = ("ambiguous-url", "Frameworks differ on how they read this URL",
+        "Link to a plainer spelling")
+    URL_TOO_LONG = ("url-too-long", "The URL is too long, or has too many parameters",
+        "Add those that no page shows to ignore_query")
+    SECRET_IN_URL = ("secret-in-url", "A query parameter is named like a secret",
+        "If it is none, name it in the route's `query`")
+    BAD_HOST = ("bad-host", "The host is missing or malformed, or forwarded headers disagree",
+        "Have the proxy in front overwrite them")
+    UNTRUSTED_PROXY = ("untrusted-proxy", "Forwarded headers came from an unknown address",
+        "Add that address to trusted_proxies")
     AUTHORIZATION = ("authorization", "The request has an Authorization header")
-    HEADER = (
-        "header",
-        "A request header may be a credential",
-        "Remove it in front of the cache, or add it to the route's `vary`",
-    )
-    COOKIE = (
-        "cookie",
-        "The request has a cookie that may change the page",
-        "Add it to ignore_cookies if it does not, or else to the route's vary_cookies",
-    )
-    IDENTITY = (
-        "identity",
-        "The server or an outer middleware attached something to the request",
-        "Put CacheMiddleware outermost",
-    )
-    VARIANT_TOO_LONG = (
-        "variant-too-long",
-        "The headers and cookies that the page varies on are too long",
-        "Vary on shorter ones",
-    )
+    HEADER = ("header", "A request header may be a credential",
+        "Remove it in front of the cache, or add it to the route's `vary`")
+    COOKIE = ("cookie", "The request has a cookie that may change the page",
+        "Add it to ignore_cookies if it does not, or else to the route's vary_cookies")
+    IDENTITY = ("identity", "The server or an outer middleware attached something to the request",
+        "Put CacheMiddleware outermost")
+    VARIANT_TOO_LONG = ("variant-too-long", "The headers and cookies that the page varies on are too long",
+        "Vary on shorter ones")
     RANGE = ("range", "The request is for a part of the page")
     PRECONDITION = ("precondition", "The request has a precondition that only the site can judge")
     UPGRADE = ("upgrade", "The request asks for another protocol")
@@ -81,151 +55,72 @@ class Reason(StrEnum):
 
     # The response
     STATUS = ("status", "Only 200, 301, 308, 404 and 410 are stored")
-    ERROR = (
-        "error",
-        "The site failed",
-        "See its log. It is asked with no cookies and few headers",
-        Retry.LATER,
-    )
-    SET_COOKIE = (
-        "set-cookie",
-        "The response sets a cookie",
-        "Start sessions and issue CSRF tokens only on pages that need them",
-    )
-    CACHE_CONTROL = (
-        "cache-control",
-        "The response forbids shared caching, or is stale at once",
-        "Remove that header if the page is the same for everyone",
-    )
-    VARY = (
-        "vary",
-        "The response varies on something that no two visitors share",
-        "Name fewer headers in Vary",
-    )
+    ERROR = ("error", "The site failed", "See its log. It is asked with no cookies and few headers",
+        Retry.LATER)
+    SET_COOKIE = ("set-cookie", "The response sets a cookie",
+        "Start sessions and issue CSRF tokens only on pages that need them")
+    CACHE_CONTROL = ("cache-control", "The response forbids shared caching, or is stale at once",
+        "Remove that header if the page is the same for everyone")
+    VARY = ("vary", "The response varies on something that no two visitors share",
+        "Name fewer headers in Vary")
     ENCODED = ("encoded", "The site compressed the response unasked", "Have it respect Accept-Encoding")
     REDIRECT = ("redirect", "The redirect leads back to its own URL, or would lose click ids")
     TOO_LARGE = ("too-large", "The body is over the size limit", "Serve it from a file server")
     TOO_SLOW = ("too-slow", "The render, or its stream, went on for too long")
-    UNFRAMED = (
-        "unframed",
-        "Nothing marks the end of the body, so a crash would pass for it",
-        "Have the site send Content-Length or chunks",
-    )
-    RECORDED = (
-        "recorded",
-        "The route has record = true, which needs the middleware",
-        "List the route's `reads` instead",
-    )
+    UNFRAMED = ("unframed", "Nothing marks the end of the body, so a crash would pass for it",
+        "Have the site send Content-Length or chunks")
+    RECORDED = ("recorded", "The route has record = true, which needs the middleware",
+        "List the route's `reads` instead")
 
     # Recording
-    LEARNING = (
-        "learning",
-        "It ran a statement that was new to the worker",
+    LEARNING = ("learning", "It ran a statement that was new to the worker",
         "The next render is stored. If not, see whether `unstale status` shows the most statements allowed",
-        Retry.AT_ONCE,
-    )
-    FORGOTTEN = (
-        "forgotten",
-        "The render read what the route's queries do not",
-        "Add it to `reads`, or to [record] ignore if no page shows it, or set record = true",
-    )
-    NO_SQL = (
-        "no-sql",
-        "The render ran no SQL that could be recorded",
-        "If it reads nothing, give it a route with reads = []",
-    )
-    UNTRACKED_SQL = (
-        "untracked-sql",
-        "The render ran SQL that cannot be tracked",
-        "Change that, or list the route's `reads`",
-    )
-    UNHOOKED_DRIVER = (
-        "unhooked-driver",
-        "The site uses a database driver that cannot be recorded",
-        "Use psycopg or asyncpg, or psycopg2 under Django or SQLAlchemy, or list the route's `reads`",
-    )
-    WRITES = (
-        "writes",
-        "The render wrote to the database",
-        "If it always does, and no page shows what it writes, add that to [record] ignore",
-        Retry.AT_ONCE,
-    )
-    OTHER_DATABASE = (
-        "other-database",
-        "The render read a database that the worker does not watch",
-        "List the route's `reads`",
-    )
+        Retry.AT_ONCE)
+    FORGOTTEN = ("forgotten", "The render read what the route's queries do not",
+        "Add it to `reads`, or to [record] ignore if no page shows it, or set record = true")
+    NO_SQL = ("no-sql", "The render ran no SQL that could be recorded",
+        "If it reads nothing, give it a route with reads = []")
+    UNTRACKED_SQL = ("untracked-sql", "The render ran SQL that cannot be tracked",
+        "Change that, or list the route's `reads`")
+    UNHOOKED_DRIVER = ("unhooked-driver", "The site uses a database driver that cannot be recorded",
+        "Use psycopg or asyncpg, or psycopg2 under Django or SQLAlchemy, or list the route's `reads`")
+    WRITES = ("writes", "The render wrote to the database",
+        "If it always does, and no page shows what it writes, add that to [record] ignore", Retry.AT_ONCE)
+    OTHER_DATABASE = ("other-database", "The render read a database that the worker does not watch",
+        "List the route's `reads`")
     REPLICA = ("replica", "The render read a replica, which may lag", "Name it in the map's `replicas`")
-    SEARCH_PATH = (
-        "search-path",
-        "The site and the worker may mean different tables by one name",
-        "Give them the same search_path, or list the route's `reads`",
-    )
-    OLD_SNAPSHOT = (
-        "old-snapshot",
-        "The render read from a transaction that began before it",
-        "End transactions with their requests",
-    )
-    OLD_SESSION = (
-        "old-session",
-        "The render used a SQLAlchemy session that held objects from before it",
-        "Use one session for each request",
-    )
+    SEARCH_PATH = ("search-path", "The site and the worker may mean different tables by one name",
+        "Give them the same search_path, or list the route's `reads`")
+    OLD_SNAPSHOT = ("old-snapshot", "The render read from a transaction that began before it",
+        "End transactions with their requests")
+    OLD_SESSION = ("old-session", "The render used a SQLAlchemy session that held objects from before it",
+        "Use one session for each request")
 
     # Stored, but only briefly
-    CLOCK = (
-        "clock",
-        "The render put a time near the present into a query",
-        'Compare with the database\'s now() instead, or give the route accept = ["now"]',
-    )
-    FRAMEWORK_CACHE = (
-        "framework-cache",
-        "The render took something from the framework's cache",
-        "If the site works it out again when it is missing, add the key's prefix to [record] recompute",
-    )
-    UNCHECKED = (
-        "unchecked",
-        "The render could not be checked against the route's queries in time",
-        "See `unstale status`",
-    )
+    CLOCK = ("clock", "The render put a time near the present into a query",
+        'Compare with the database\'s now() instead, or give the route accept = ["now"]')
+    FRAMEWORK_CACHE = ("framework-cache", "The render took something from the framework's cache",
+        "If the site works it out again when it is missing, add the key's prefix to [record] recompute")
+    UNCHECKED = ("unchecked", "The render could not be checked against the route's queries in time",
+        "See `unstale status`")
 
     # The cache
-    OVERTAKEN = (
-        "overtaken",
-        "Its data changed during the render",
-        "If that is always so, the page may write to a table that it reads",
-        Retry.LATER,
-    )
+    OVERTAKEN = ("overtaken", "Its data changed during the render",
+        "If that is always so, the page may write to a table that it reads", Retry.LATER)
     BUSY = ("busy", "Another reader is rendering it", "", Retry.LATER)
     STORED = ("stored", "Another reader has just stored it")
-    TOO_MANY_VARIANTS = (
-        "too-many-variants",
-        "The page has as many copies as it may",
-        "Vary on fewer headers and cookies",
-    )
-    UNCONFIRMED = (
-        "unconfirmed",
-        "No worker has confirmed the cache lately",
-        "Start `unstale run`, or see `unstale status`",
-        Retry.LATER,
-    )
-    UNKNOWN_ROUTE = (
-        "unknown-route",
-        "The worker's map lacks this route, or defines it differently",
-        "Restart the worker with this map",
-    )
-    UNTRACKED = (
-        "untracked",
-        "The worker cannot see every change to what the route reads",
-        "Run `unstale check`, then `unstale install`",
-    )
+    TOO_MANY_VARIANTS = ("too-many-variants", "The page has as many copies as it may",
+        "Vary on fewer headers and cookies")
+    UNCONFIRMED = ("unconfirmed", "No worker has confirmed the cache lately",
+        "Start `unstale run`, or see `unstale status`", Retry.LATER)
+    UNKNOWN_ROUTE = ("unknown-route", "The worker's map lacks this route, or defines it differently",
+        "Restart the worker with this map")
+    UNTRACKED = ("untracked", "The worker cannot see every change to what the route reads",
+        "Run `unstale check`, then `unstale install`")
     UNAVAILABLE = ("unavailable", "Redis did not answer, or refused", "See `unstale status`", Retry.LATER)
-    NO_MIDDLEWARE = (
-        "no-middleware",
-        "No CacheMiddleware on this Redis answered at `origin`",
-        "Point `origin` at the site itself",
-        Retry.LATER,
-    )
+    NO_MIDDLEWARE = ("no-middleware", "No CacheMiddleware on this Redis answered at `origin`",
+        "Point `origin` at the site itself", Retry.LATER)
+    # fmt: on
 
 
 class Refusal(NamedTuple):
