@@ -34,7 +34,7 @@ _TOKEN = re.compile(r"[!#$%&'+.^_`|~0-9A-Za-z-]+")
 
 class _RouteKeys(msgspec.Struct):
     reads: tuple[str, ...] | None = None
-    ttl: str = "1d"
+    ttl: str | None = None
     on_change: Literal["delete", "render"] = "delete"
     query: dict[str, str | int | float | bool] = {}
     vary: tuple[str, ...] = ()
@@ -59,6 +59,7 @@ class _MapKeys(msgspec.Struct):
     record: dict[str, Any] = {}
     ignore_cookies: tuple[str, ...] = ANALYTICS_COOKIES
     ignore_query: tuple[str, ...] = CLICK_IDS
+    ignore_headers: tuple[str, ...] = ()
     trusted_proxies: tuple[str, ...] = ()
     replicas: tuple[str, ...] = ()
 
@@ -92,6 +93,9 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             raise ValueError('the map has no routes. Add one, such as [routes."/blog/{slug}"]')
         if not all(re.fullmatch(r"[A-Za-z_]\w*", name) for name in keys.replicas):
             raise ValueError('replicas names environment variables that hold URLs: ["REPLICA_URL"]')
+        for name in keys.ignore_headers:
+            if not _TOKEN.fullmatch(name.replace("*", "x")):
+                raise ValueError(f'ignore_headers: "{name}" is not the name of a header')
         with _within("[record]"):
             record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
         with _within("trusted_proxies"):
@@ -107,6 +111,7 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             record=record,
             ignore_cookies=keys.ignore_cookies,
             ignore_query=keys.ignore_query,
+            ignore_headers=tuple(name.lower() for name in keys.ignore_headers),
             trusted_proxies=proxies,
             replicas=keys.replicas,
         )
@@ -145,12 +150,13 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
         if not _TOKEN.fullmatch(name):
             raise ValueError(f'"{name}" is not the name of a header or a cookie')
     with _within("ttl"):
-        ttl = _duration(keys.ttl)
+        ttl = _duration("1d" if keys.ttl is None else keys.ttl)
     definition = (text, keys, shared.reads, shared.ignore_cookies, record if keys.record else None)
     return Route(
         pattern=pattern,
         reads=keys.reads or (),
         ttl=ttl,
+        sets_ttl=keys.ttl is not None,
         on_change=keys.on_change,
         query={name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in keys.query.items()},
         vary=tuple(name.lower() for name in keys.vary),

@@ -15,12 +15,13 @@ class Route:
     pattern: Pattern
     reads: tuple[str, ...]
     ttl: float
+    sets_ttl: bool  # so its `ttl` wins over a response's own lifetime
     on_change: Literal["delete", "render"]
     query: Mapping[str, str]  # the query-string parameters that the SQL uses, with their defaults
     vary: tuple[str, ...]  # header names, in lower case
     vary_cookies: tuple[str, ...]
     record: bool
-    accept: frozenset[str]  # functions that the route may call although they cannot be tracked
+    accept: frozenset[str]  # functions that cannot be tracked, or "unseen", "private" and "address"
     id: str  # a digest of all that decides what its pages hold and depend on
 
     @property
@@ -52,6 +53,7 @@ class Map:
     record: Record
     ignore_cookies: tuple[str, ...]  # `*` is a wildcard
     ignore_query: tuple[str, ...]  # likewise
+    ignore_headers: tuple[str, ...]  # likewise, in lower case
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
     replicas: tuple[str, ...]  # names of environment variables that hold their URLs
 
@@ -59,6 +61,11 @@ class Map:
     def name(self) -> str:
         """Our schema in Postgres, and our keys' prefix in Redis."""
         return f"unstale_{self.namespace}" if self.namespace else "unstale"
+
+    @property
+    def short_life(self) -> float:
+        """For how long a page is served on trust, while it may rest on something that we cannot see."""
+        return self.max_staleness or 30.0
 
     def match(self, path: str) -> tuple[Route, dict[str, str]] | None:
         """The most specific route for a percent-decoded path, with the path's parameters."""
