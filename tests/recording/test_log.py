@@ -89,5 +89,5 @@ def test_a_private_name_that_has_gone_is_no_error_in_the_site(site):
             await conn.close()
 
     site.view = view
-    assert site.outcome("/page") == "unhooked-driver"
+    assert site.outcome("/page") == "hook-failed"
     assert site.get("/page").text == "'One'"

@@ -83,7 +83,7 @@ class Reason(StrEnum):
     UNTRACKED_SQL = ("untracked-sql", "The render ran SQL that cannot be tracked",
         "Change that, or list the route's `reads`")
     UNHOOKED_DRIVER = ("unhooked-driver", "The site uses a database driver that cannot be recorded",
-        "Use psycopg or asyncpg, or psycopg2 under Django or SQLAlchemy, or list the route's `reads`")
+        "Use psycopg, psycopg2 or asyncpg, or list the route's `reads`")
     WRITES = ("writes", "The render wrote to the database",
         "If it always does, and no page shows what it writes, add that to [record] ignore", Retry.AT_ONCE)
     OTHER_DATABASE = ("other-database", "The render read a database that the worker does not watch",
@@ -95,12 +95,27 @@ class Reason(StrEnum):
         "End transactions with their requests")
     OLD_SESSION = ("old-session", "The render used a SQLAlchemy session that held objects from before it",
         "Use one session for each request")
+    UNCOMMITTED = ("uncommitted", "The render could see a write that was not committed",
+        "Commit before rendering")
+    FROZEN_CLOCK = ("frozen-clock", "The render used now() in an older transaction, where it stands still",
+        "End transactions with their requests, or render before one begins")
+    ADDRESS = ("address", "The render used the client's address",
+        'If the page is the same for every address, give the route accept = ["address"]')
+    HOOK_FAILED = ("hook-failed", "A hook could not follow what a library did",
+        "Upgrade unstale, and if that does not help, report the library and its version")
 
     # Stored, but only briefly
     CLOCK = ("clock", "The render put a time near the present into a query",
         'Compare with the database\'s now() instead, or give the route accept = ["now"]')
     FRAMEWORK_CACHE = ("framework-cache", "The render took something from the framework's cache",
         "If the site works it out again when it is missing, add the key's prefix to [record] recompute")
+    SERVICE = ("service", "The render read from another service or process",
+        'If the page may outlive what it read there, give the route accept = ["unseen"]')
+    FILE = ("file", "The render read a file that may change without a deploy",
+        'If the page may outlive that file, give the route accept = ["unseen"]')
+    SIGNATURE = ("signature", "The render made or checked a signature that expires",
+        'If the page may outlive the signature, give the route accept = ["unseen"]')
+    TIME_AHEAD = ("time-ahead", "The render read a time that lay ahead, so the page ends then")
     UNCHECKED = ("unchecked", "The render could not be checked against the route's queries in time",
         "See `unstale status`")
 

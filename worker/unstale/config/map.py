@@ -29,6 +29,10 @@ class Route:
         return (*self.pattern.params, *self.query)
 
     @cached_property
+    def accepted_functions(self) -> tuple[str, ...]:
+        return tuple(sorted(self.accept - {"unseen", "private", "address"}))
+
+    @cached_property
     def tag(self) -> Tag:
         """The wide tag of all its pages."""
         return digest(self.pattern.text)

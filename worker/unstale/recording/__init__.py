@@ -18,15 +18,16 @@ from unstale.reasons import Reason, Refusal
 from unstale.recording.asking import ask
 from unstale.recording.coverage import forgotten
 from unstale.recording.dependencies import Dependencies, decide, declared, plans_needed
-from unstale.recording.python import hooks
+from unstale.recording.python.hooks import blind_spot, install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
+from unstale.recording.shapes import read_shapes
 from unstale.store.inbox import Forgotten, Shape, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 from unstale.store.plans import ReadsPlan, leave_doubt
 
-__all__ = ["Dependencies", "Recording", "declared", "is_recording"]
+__all__ = ["Dependencies", "Recording", "declared", "install", "is_recording"]
 
 
 class Recording:
@@ -34,7 +35,7 @@ class Recording:
 
     def __init__(self, config: Map, route: Route, params: Mapping[str, str]) -> None:
         self._config, self._params = config, params
-        self._not_imported = hooks.install()
+        self._not_imported = install()
         self.recorder = Recorder(keeps_values=route.record, recompute=config.record.recompute)
         self.log = self.recorder.log
 
@@ -42,14 +43,19 @@ class Recording:
         """Entered whenever the site's code runs: under WSGI, again for each part of the body."""
         return recording_to(self.recorder)
 
+    def stop(self) -> None:
+        """Finishes the log. It is safe to call again."""
+        self.recorder.stop()
+
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Refusal]:
         """Called once, when the body is whole. Under ASGI that is still inside `active`."""
         log, config = self.recorder.stop(), self._config
-        log.partial = hooks.install() != self._not_imported
-        if blind_spot := hooks.blind_spot():
-            self.recorder.refuse(Reason.UNHOOKED_DRIVER, blind_spot)
-        plans, in_time = yield from ask(config, lease.shard, plans_needed(log, config, lease))
-        found = decide(log, config, lease, self._params, plans)
+        log.partial = install() != self._not_imported
+        if unhooked := blind_spot():
+            self.recorder.refuse(Reason.UNHOOKED_DRIVER, unhooked)
+        read = read_shapes(log, lease.address.route)
+        plans, in_time = yield from ask(config, lease.shard, plans_needed(log, read, config, lease))
+        found = decide(log, read, config, lease, self._params, plans)
         if isinstance(found, Refusal):
             if found.reason == Reason.FORGOTTEN:
                 yield from post(Forgotten(lease.address.route.id, forgotten(lease.plan, plans.values())))

@@ -6,9 +6,9 @@ from typing import NamedTuple
 from unstale.config import Map
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording.asking import Plans
-from unstale.recording.clock import is_from_clock
 from unstale.recording.coverage import forgotten
 from unstale.recording.log import RenderLog
+from unstale.recording.shapes import Params, ShapeRuns
 from unstale.recording.source import mismatch
 from unstale.store.inbox import Shape
 from unstale.store.pages import Lease
@@ -19,8 +19,6 @@ MAX_SHAPES = 300
 MAX_RUNS = 200  # of one shape. Past that, the page depends on it whatever the values
 MAX_TAGS = 1000
 SHORT_TTL = 30.0  # or max_staleness, if that is less
-
-Params = Mapping[str, object]
 
 
 class Dependencies(NamedTuple):
@@ -35,20 +33,22 @@ def declared(lease: Lease, params: Mapping[str, str]) -> Dependencies:
     return Dependencies(page_tags(lease.plan.recipes, params), (), lease.address.route.ttl)
 
 
-def plans_needed(log: RenderLog, config: Map, lease: Lease) -> list[Shape]:
-    route = lease.address.route
-    if not route.record:
-        return [Shape(sql, check=True) for sql in log.shapes("read")[:MAX_SHAPES]]
-    reads = [Shape(sql, tuple(sorted(route.accept))) for sql in log.shapes("read")]
+def plans_needed(log: RenderLog, read: ShapeRuns, config: Map, lease: Lease) -> list[Shape]:
+    if not lease.address.route.record:
+        return list(read.runs)[:MAX_SHAPES]
     writes = [Shape(sql, check=True) for sql in log.shapes("write")]
-    return [] if _obstacle(log, config, lease) else reads + writes
+    return [] if _obstacle(log, config, lease) else [*read.runs, *writes]
 
 
 def decide(
-    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str], plans: Plans
+    log: RenderLog, read: ShapeRuns, config: Map, lease: Lease, params: Mapping[str, str], plans: Plans
 ) -> Dependencies | Refusal:
     route, found = lease.address.route, declared(lease, params)
     doubts = [Refusal(*doubt) for doubt in log.doubts.items() if route.record]
+    if log.address and "address" not in route.accept:
+        return Refusal(Reason.ADDRESS, seconds=SKIP_SECONDS)
+    for reason in log.refusals.keys() - {Reason.UNHOOKED_DRIVER, Reason.UNTRACKED_SQL, Reason.OLD_SESSION}:
+        return Refusal(reason, log.refusals[reason], SKIP_SECONDS)
     if not route.record:
         if names := forgotten(lease.plan, plans.values()):
             return Refusal(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
@@ -57,12 +57,12 @@ def decide(
     elif refusal := _obstacle(log, config, lease) or _plans_refusal(plans.values()):
         return refusal
     else:
-        runs, ids = _runs(log), [shape.id for shape in plans if not shape.check]
-        found = Dependencies({*found.tags, *_tags(runs, plans)}, ids, route.ttl)
-        if "now" not in route.accept and is_from_clock([*runs.values()], log.began, log.ended):
+        found = Dependencies({*found.tags, *_tags(read.runs, plans)}, [s.id for s in read.runs], route.ttl)
+        if read.from_clock and "now" not in route.accept:
             doubts.append(Refusal(Reason.CLOCK))
-    short_ttl = min(found.ttl, SHORT_TTL, config.max_staleness or SHORT_TTL)
-    return found._replace(ttl=short_ttl, doubt=doubts[0]) if doubts else found
+    return (
+        found._replace(ttl=min(found.ttl, SHORT_TTL, config.short_life), doubt=doubts[0]) if doubts else found
+    )
 
 
 def _obstacle(log: RenderLog, config: Map, lease: Lease) -> Refusal | None:
@@ -87,25 +87,12 @@ def _plans_refusal(plans: Collection[Plan | None]) -> Refusal | None:
     return None if all(plans) else Refusal(Reason.LEARNING)
 
 
-def _runs(log: RenderLog) -> dict[str, list[Params]]:
-    """The values with which each shape was read."""
-    runs: dict[str, list[Params]] = {}
-    for query in log.queries:
-        for statement in (statement for statement in query.statements if statement.kind == "read"):
-            try:
-                params = statement.bind(query.arguments)
-            except (LookupError, TypeError):  # not known, as with `executemany`
-                params = {}
-            runs.setdefault(statement.shape, []).append(params)
-    return runs
-
-
-def _tags(runs: Mapping[str, list[Params]], plans: Plans) -> set[Tag]:
+def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:
     """The shapes with the fewest tags keep them. When there is no more room, the others widen."""
     exact = []
     for shape, plan in plans.items():
         if isinstance(plan, ShapePlan):
-            values = runs[shape.sql] if len(runs[shape.sql]) <= MAX_RUNS else [{}]
+            values = runs[shape] if len(runs[shape]) <= MAX_RUNS else [{}]
             exact.append((plan, {tag for params in values for tag in page_tags(plan.recipes, params)}))
     tags: set[Tag] = set()
     for plan, own in sorted(exact, key=lambda found: len(found[1])):

@@ -16,6 +16,8 @@ class Query(msgspec.Struct, dict=True):
     sql: str
     style: Style = "dollar"
     arguments: list[Any] | dict[str, Any] | None = None
+    at: float = 0  # when it was sent, by the site's clock
+    unused: list[int] = []  # positions in its rows whose values the render never used
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
@@ -30,6 +32,11 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     refusals: dict[Reason, str] = {}  # what it did that cannot be tracked, each with a detail
     doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
     partial: bool = False  # a library was imported during the render, and so was hooked too late
+    # The names that it looked up, of headers in lower case. None if it read them all, or was not watched.
+    headers: set[str] | None = None
+    cookies: set[str] | None = None
+    address: bool = False  # it used the client's address
+    csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
 
     def shapes(self, kind: Kind) -> list[str]:
         """Each once, in the order in which they first ran."""

@@ -16,7 +16,8 @@ PROBE: Final = (
     "select current_database()::text, current_schemas(true)::text,"
     " extract(epoch from pg_postmaster_start_time())::text, pg_is_in_recovery(),"
     " current_setting('transaction_isolation') in ('repeatable read', 'serializable'),"
-    " extract(epoch from statement_timestamp() - now())::float8"
+    " extract(epoch from statement_timestamp() - now())::float8,"
+    " extract(epoch from clock_timestamp())::float8"
 )
 
 
@@ -27,11 +28,12 @@ class ConnectionView(msgspec.Struct, frozen=True):
     replica: bool
     keeps_snapshot: bool  # its transaction reads from one snapshot throughout
     head_start: float  # the seconds by which its transaction began before the render, or 0
+    skew: float = 0  # the least by which the server's clock is ahead of the site's. Negative if it is behind
 
 
-def read_view(row: Sequence[Any], render_age: float = 0) -> ConnectionView:
+def read_view(row: Sequence[Any], render_age: float = 0, skew: float = 0) -> ConnectionView:
     """From the answer to PROBE, which was asked `render_age` seconds into the render."""
-    return ConnectionView(Database(*row[:3]), row[3], row[4], max(row[5] - render_age, 0))
+    return ConnectionView(Database(*row[:3]), row[3], row[4], max(row[5] - render_age, 0), skew)
 
 
 def mismatch(view: ConnectionView, tracked: Database | None, waits_for_replicas: bool) -> Refusal | None:

@@ -3,7 +3,7 @@
 import datetime as dt
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from decimal import Decimal
@@ -29,6 +29,7 @@ class Recorder:
         # A render that is refused is never stopped, and threads that it started may go on for ever.
         self.until = self._began + MAX_SECONDS
         self.state: dict[str, Any] = {}  # what each library's hooks remember during this render
+        self.on_stop: list[Callable[[], object]] = []  # these finish the log
         self._probed: WeakSet[object] = WeakSet()  # weak, since a site may close one by letting go of it
 
     def refuse(self, reason: Reason, detail: str = "") -> None:
@@ -38,12 +39,14 @@ class Recorder:
         """Call it before the statement runs. True if the connection is to be probed first."""
         if not isinstance(sql, str):
             sql = sql.decode() if isinstance(sql, bytes) else sql.as_string(connection)
-        query = Query(str.__str__(sql), style)
+        query = Query(str.__str__(sql), style, at=time.time())
         kinds = {statement.kind for statement in query.statements}
         if len(self.log.queries) >= MAX_QUERIES:
             self.refuse(Reason.UNTRACKED_SQL, f"more than {MAX_QUERIES:,} statements")
         elif kinds:
             self.log.queries.append(query)
+            if (listener := noted.get()) is not None:
+                listener.append(query)
         if "setting" in kinds:
             self._probed.discard(connection)
         if "read" not in kinds or not self.keeps_values or "opaque" in kinds or self.log.refusals:
@@ -57,14 +60,33 @@ class Recorder:
         """Run PROBE inside it, and call what it yields with the row."""
         # A transaction that the probe itself begins is younger than the render, however slow the network.
         age = time.monotonic() - self._began if in_transaction else math.inf
+        asked = time.time()
         self._probed.add(connection)
+
+        def saw(row: Sequence[Any]) -> None:
+            skew = row[6] - min(max(row[6], asked), time.time())
+            self.log.connections.append(read_view(row, age, skew))
+
         with recording_to(None):
-            yield lambda row: self.log.connections.append(read_view(row, age))
+            yield saw
 
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
-        self.until, self.log.ended = 0, time.time()
+        self.until, self.log.ended = 0, self.log.ended or time.time()
+        while self.on_stop:
+            with guarded(self):
+                self.on_stop.pop(0)()
         return self.log
+
+
+@contextmanager
+def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterator[None]:
+    """Around our code that runs inside the site's. If it fails, the page is not stored."""
+    try:
+        yield
+    except Exception as error:
+        if error not in sites_own:  # its message may quote a value, so that is left out
+            recorder.refuse(Reason.HOOK_FAILED, type(error).__name__)
 
 
 def as_json(value: Any) -> Any:
@@ -89,6 +111,8 @@ def as_json(value: Any) -> Any:
 
 
 _current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=None)
+# Set it to a list, to learn which queries some code runs.
+noted: ContextVar[list[Query] | None] = ContextVar("unstale.noted", default=None)
 
 
 def running() -> Recorder | None:

@@ -4,22 +4,13 @@ Hooks lean on private names, which any release of a library may change. So when 
 is not stored, and the site's call goes on as if there were no hook.
 """
 
-from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
-from unstale.reasons import Reason
-from unstale.recording.python.recorder import Recorder, running
+from unstale.recording.python.recorder import guarded, running
 
-
-@contextmanager
-def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        if error not in sites_own:  # its message may quote a value, so that is left out
-            recorder.refuse(Reason.UNHOOKED_DRIVER, f"a hook failed with {type(error).__name__}")
+__all__ = ["around", "before", "guarded", "preceded"]
 
 
 def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
