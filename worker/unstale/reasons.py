@@ -119,13 +119,25 @@ class Reason(StrEnum):
     UNCHECKED = ("unchecked", "The render could not be checked against the route's queries in time",
         "See `unstale status`")
 
+    # Found by spot checks
+    MISSED_INPUT = ("missed-input",
+        "A cached page differed from a fresh render and no commit explained it, so it has been replaced",
+        "Add what the page reads to the route's `reads`")
+    UNSTEADY = ("unsteady", "The page differs on every render, so it is kept only briefly",
+        'If any one render will do for its whole ttl, give the route accept = ["unseen"]')
+    REQUEST_MATTERS = ("request-matters",
+        "The page depends on something in the request that no key can hold, so it is not stored",
+        "Make it the same for every visitor, or leave it out of the map")
+    NEEDLESS_CHECKS = ("needless-checks", "A header has cost many checks, and has never made a difference",
+        "If the site never reads it, add it to ignore_headers")
+
     # The cache
     OVERTAKEN = ("overtaken", "Its data changed during the render",
         "If that is always so, the page may write to a table that it reads", Retry.LATER)
     BUSY = ("busy", "Another reader is rendering it", "", Retry.LATER)
     STORED = ("stored", "Another reader has just stored it")
     TOO_MANY_VARIANTS = ("too-many-variants", "The page has as many copies as it may",
-        "Vary on fewer headers and cookies")
+        "Add the headers that the site never reads to ignore_headers, or vary on fewer cookies")
     UNCONFIRMED = ("unconfirmed", "No worker has confirmed the cache lately",
         "Start `unstale run`, or see `unstale status`", Retry.LATER)
     UNKNOWN_ROUTE = ("unknown-route", "The worker's map lacks this route, or defines it differently",

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import click
 import msgspec
 
-from unstale.daemon.difference import printable
+from unstale.store.inbox import printable
 
 
 class TextFormatter(logging.Formatter):

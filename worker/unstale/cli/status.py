@@ -1,6 +1,7 @@
 """`unstale status`: is it healthy, and if not, what do I run?"""
 
 import sys
+import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
@@ -13,10 +14,12 @@ from unstale import capture
 from unstale.cli.common import console, json_option, map_option, print_json
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.checkpoint import read_checkpoint
+from unstale.daemon.notices import LISTS, recent
 from unstale.daemon.planner import Planner
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
+from unstale.reasons import Reason
 from unstale.store import queue, survey
 from unstale.store.keys import FORMAT, plan_id
 from unstale.store.link import Link
@@ -29,10 +32,21 @@ ROWS = 10  # of each list, so that it all fits on one screen
 
 
 @dataclass
+class NoticeStatus:
+    reason: Reason
+    meaning: str
+    advice: str
+    count: int
+    seconds_ago: float
+    details: list[str]
+
+
+@dataclass
 class RouteStatus:
     pages: int | None = None
     problem: str | None = None
     forgotten: list[str] = field(default_factory=list)  # what its renders read, and its map does not
+    notices: list[NoticeStatus] = field(default_factory=list)
 
 
 @dataclass
@@ -92,9 +106,14 @@ def ask_postgres(found: Status, config: Map, url: str) -> None:
         planner.refresh(conn)
     for route, reason in planner.drift.items():
         found.routes[route.pattern.text].problem = f"not cached: {reason}"
-    for pattern, reads in state.report.lately_forgotten().items():
-        if entry := found.routes.get(pattern):
-            entry.forgotten = sorted(reads)
+    by_id = {route.id: found.routes[route.pattern.text] for route in config.routes}
+    for noticed in recent(state.report.notices):
+        if not (entry := by_id.get(noticed.route)):
+            continue
+        reason, details, ago = noticed.reason, noticed.texts, max(0, time.time() - noticed.seen)
+        entry.notices.append(NoticeStatus(reason, reason.meaning, reason.advice, noticed.count, ago, details))
+        if reason is Reason.FORGOTTEN:
+            entry.forgotten = sorted(details)
             entry.problem = (
                 entry.problem or f"not cached: it reads {_some(entry.forgotten)}, which `reads` leaves out"
             )
@@ -171,10 +190,25 @@ def show(found: Status) -> None:
             "Pages",
             [(name, "not cached" if r.problem else f"{r.pages or 0:,}") for name, r in routes],
         )
+    notices = [(pattern, notice) for pattern, route in found.routes.items() for notice in route.notices]
+    notices.sort(key=lambda pair: (pair[1].reason is not Reason.MISSED_INPUT, pair[1].seconds_ago))
+    for pattern, notice in notices[:ROWS]:
+        _show_notice(pattern, notice)
+    if len(notices) > ROWS:
+        console.print(Text(f"\nand {len(notices) - ROWS:,} more, in --json", "dim"))
     if found.drops:
         _list(
             "Changes to", "Pages dropped", [(cause, f"{pages:,}") for cause, pages in found.drops], ROWS // 2
         )
+
+
+def _show_notice(pattern: str, notice: NoticeStatus) -> None:
+    when = f"{notice.count:,} time(s), last {_span(notice.seconds_ago)} ago"
+    console.print(Text.assemble("\n", (f"{pattern}: {notice.reason}", "yellow"), (f", {when}", "dim")))
+    console.print(f"  {notice.meaning}")
+    for line in [", ".join(notice.details)] if notice.reason in LISTS else notice.details:
+        console.print(Text(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
+    console.print(f"  {notice.advice}")
 
 
 def _list(name: str, figure: str, rows: list[tuple[str, str]], most: int = ROWS) -> None:

@@ -24,9 +24,9 @@ from unstale.daemon.planner import Planner
 from unstale.errors import Problem
 from unstale.postgres.connection import read
 from unstale.postgres.templates import render
+from unstale.reasons import Reason
 from unstale.rules import Hit
 from unstale.rules.change import Changes
-from unstale.store.inbox import MAX_FORGOTTEN, Forgotten
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import ReadsPlan, ShapePlan
@@ -75,7 +75,8 @@ class Cycle:
             self._identity = capture.identity(conn, config.name)
             state = read_checkpoint(conn, config.name)
         self._clock, self.report = state.clock, state.report
-        self.report.forgotten = {}  # the map may be another one now
+        # A new map may have followed the advice. That a page was stale stays true.
+        self.report.notices = [entry for entry in self.report.notices if entry.reason is Reason.MISSED_INPUT]
         self.sessions: list[Session] = []
         for shard in link.perform(SHARDS):
             # An empty batch renews the term, or two slow workers would depose each other for ever.
@@ -116,15 +117,6 @@ class Cycle:
             if (began := self._began) and time.monotonic() - began > 0.5:
                 with suppress(psycopg.Error):  # the cycle meets the same error, and knows what to do
                     self._conn.execute("select")
-
-    def tell_forgotten(self, message: Forgotten) -> None:
-        for pattern in (route.pattern.text for route in self._config.routes if route.id == message.route):
-            self._metrics.forgotten.labels(pattern).inc()
-            names = ["".join(filter(str.isprintable, name[:200])) for name in message.reads[:MAX_FORGOTTEN]]
-            if news := self.report.note_forgotten(pattern, names):
-                log.warning(
-                    "%s is not cached: it reads %s, which its map leaves out", pattern, ", ".join(news)
-                )
 
     def _begin(self) -> datetime:
         with capture.deadline(self._conn, QUICK_SECONDS):

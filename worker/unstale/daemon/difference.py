@@ -8,6 +8,7 @@ from operator import and_, or_
 
 from unstale.reader.messages import field
 from unstale.reader.page import StoredPage
+from unstale.store.inbox import printable
 
 MAX_LINES = 4  # of each side
 MAX_WIDTH = 160
@@ -54,8 +55,3 @@ def _lines(gone: list[str], new: list[str]) -> list[str]:
 def _excerpt(piece: str, start: int) -> str:
     text = "…" * bool(start) + piece[start : start + MAX_WIDTH] + "…" * (len(piece) > start + MAX_WIDTH)
     return printable(text.strip() or text)
-
-
-def printable(text: str) -> str:
-    """Users' text must not start a line of its own, or steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

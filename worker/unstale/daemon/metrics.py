@@ -40,6 +40,9 @@ class Metrics:
         self.renders = counter("renders", "Pages that the worker rendered again.", "route", "outcome")
         self.audits = counter("audits", "Cached pages compared with a fresh render.", "route", "outcome")
         self.forgotten = counter("forgotten_reads", "Renders that read more than their map says.", "route")
+        self.notices = counter(
+            "notices", "What readers and audits found out about a route.", "route", "reason"
+        )
         self.shapes = gauge("shapes", "Recorded statements that have a plan.")
         self.widenings = counter("widenings", "Times that a rule dropped all its pages.", "table", "cause")
         self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")

@@ -1,11 +1,8 @@
 """What the leading worker tells `status`."""
 
-import time
-
 import msgspec
 
-FORGET_SECONDS = 600
-MAX_LISTED = 50  # forgotten reads of one route
+from unstale.daemon.notices import Noticed
 
 
 class WorkerReport(msgspec.Struct):
@@ -17,23 +14,7 @@ class WorkerReport(msgspec.Struct):
     drops: dict[str, dict[str, int]] = {}
     # How many recorded statements have a plan.
     shapes: int = 0
-    # By route: the tables and columns that its renders read and its map does not, and when they last did.
-    forgotten: dict[str, dict[str, float]] = {}
-
-    def note_forgotten(self, route: str, reads: list[str]) -> list[str]:
-        """Returns those that are news."""
-        known = self.forgotten[route] = self.lately_forgotten().get(route, {})
-        news = [name for name in reads if name not in known][: MAX_LISTED - len(known)]
-        known |= {name: time.time() for name in reads if name in known or name in news}
-        return news
-
-    def lately_forgotten(self) -> dict[str, dict[str, float]]:
-        since = time.time() - FORGET_SECONDS
-        return {
-            route: recent
-            for route, reads in self.forgotten.items()
-            if (recent := {name: seen for name, seen in reads.items() if seen > since})
-        }
+    notices: list[Noticed] = []
 
     def count_drops(self, table: str, columns: frozenset[str], pages: int) -> None:
         counts = self.drops.setdefault(table, {})

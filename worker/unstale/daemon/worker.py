@@ -21,11 +21,13 @@ from unstale.daemon.audit import Finding, audit_slowly
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
+from unstale.daemon.notices import take_notice
 from unstale.daemon.planner import Planner
 from unstale.daemon.render import render_queue
 from unstale.daemon.replicas import follow_replicas
 from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
 from unstale.errors import Problem
+from unstale.reasons import Reason
 from unstale.store import inbox
 from unstale.store.link import Link
 
@@ -136,14 +138,15 @@ class Worker:
             doorbell.wait(max(0, next_tick - time.monotonic()), self._woken)
 
     def _read_messages(self, cycle: Cycle) -> bool:
+        """True if a sender waits for the next tick."""
         with suppress(BlockingIOError):
             self._woken.recv(4096)
         messages = [self._messages.get() for _ in range(self._messages.qsize())]
         self._planner.shapes.ask(message for message in messages if isinstance(message, inbox.Shape))
         for message in messages:
-            if isinstance(message, inbox.Forgotten):
-                cycle.tell_forgotten(message)
-        return bool(messages)
+            if isinstance(message, inbox.Notice):
+                take_notice(cycle.report.notices, message, self._config, self.metrics)
+        return not all(isinstance(message, inbox.Notice) for message in messages)
 
     def _be(self, state: str, since: float) -> None:
         if state != self._state[0]:
@@ -180,6 +183,9 @@ class Worker:
 
     def _audited(self, finding: Finding) -> None:
         self.metrics.audits.labels(finding.route, finding.outcome).inc()
+        if finding.outcome == "stale":
+            (route,) = (route for route in self._config.routes if route.pattern.text == finding.route)
+            self._messages.put(inbox.Notice(route.id, Reason.MISSED_INPUT, [finding.url, *finding.details]))
 
     def _measure_backlog(self, stop: Event) -> None:
         # A fault in the set-up is the cycle's to report.

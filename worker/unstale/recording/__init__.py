@@ -22,7 +22,7 @@ from unstale.recording.python.hooks import blind_spot, install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
 from unstale.recording.shapes import read_shapes
-from unstale.store.inbox import Forgotten, Shape, post
+from unstale.store.inbox import Notice, Shape, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 from unstale.store.plans import ReadsPlan, leave_doubt
@@ -58,7 +58,9 @@ class Recording:
         found = decide(log, read, config, lease, self._params, plans)
         if isinstance(found, Refusal):
             if found.reason == Reason.FORGOTTEN:
-                yield from post(Forgotten(lease.address.route.id, forgotten(lease.plan, plans.values())))
+                yield from post(
+                    Notice(lease.address.route.id, Reason.FORGOTTEN, forgotten(lease.plan, plans.values()))
+                )
         elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
             return Refusal(Reason.LEARNING)
         elif found.doubt:

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator
 
-from unstale.store.inbox import MAX_FORGOTTEN
+from unstale.store.inbox import MAX_DETAILS
 from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan
 
 
 def forgotten(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
     """Tables, as `public.posts`, and columns, as `public.posts.title`."""
     checked = (plan for plan in shapes if isinstance(plan, ReadsPlan | RefusedPlan))
-    return sorted({name for plan in checked for name in _uncovered(route, plan)})[:MAX_FORGOTTEN]
+    return sorted({name for plan in checked for name in _uncovered(route, plan)})[:MAX_DETAILS]
 
 
 def _uncovered(route: RoutePlan, plan: ReadsPlan | RefusedPlan) -> Iterator[str]:

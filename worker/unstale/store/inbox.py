@@ -6,13 +6,15 @@ from functools import lru_cache
 
 import msgspec
 
+from unstale.reasons import Reason
 from unstale.store.keys import Shard, plan_id
 from unstale.store.operation import SHARDS, Call, Operation, Pause
 from unstale.store.scripts import script
 from unstale.tags import digest
 
 MAX_SHAPE_LENGTH = 30_000
-MAX_FORGOTTEN = 20
+MAX_DETAILS = 20
+MAX_DETAIL_LENGTH = 300
 
 
 class Hurry(msgspec.Struct, tag=True):
@@ -31,11 +33,23 @@ class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
         return _shape_id(self)
 
 
-class Forgotten(msgspec.Struct, tag=True):
-    """A declared route's render read these tables and columns, and its map does not."""
+class Notice(msgspec.Struct, tag=True):
+    """Something about a route that its operator should know. daemon/notices.py lists the reasons."""
 
     route: str  # its id
-    reads: list[str]
+    reason: Reason
+    details: list[str] = []
+
+    def __post_init__(self) -> None:
+        """It runs on decoding too, so the limits hold whoever sent the message."""
+        self.details = [
+            printable(detail[:MAX_DETAIL_LENGTH])[:MAX_DETAIL_LENGTH] for detail in self.details[:MAX_DETAILS]
+        ]
+
+
+def printable(text: str) -> str:
+    """Users' text must not start a line of its own, or steer the terminal."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 @lru_cache(maxsize=4096)
@@ -43,7 +57,7 @@ def _shape_id(shape: Shape) -> str:
     return plan_id(digest(msgspec.json.encode(shape).decode(), 16))
 
 
-Message = Hurry | Shape | Forgotten
+Message = Hurry | Shape | Notice
 _decoder = msgspec.json.Decoder(Message)
 
 

@@ -1,0 +1,59 @@
+"""What readers find out reaches the log, a metric and `status`."""
+
+import json
+
+import msgspec
+
+from tests.blog import MAP, SCHEMA
+from unstale.reasons import Reason
+from unstale.store.inbox import MAX_DETAIL_LENGTH, MAX_DETAILS, Notice, post
+
+POSTS = "/posts/{slug}"
+STALE = ["http://site.test/posts/a", "- Open until five", "+ Open until six"]
+
+
+def tell(site, reason, *examples):
+    site.link.run(post(*(Notice(site.config.routes[0].id, reason, details) for details in examples)))
+    site.sync()
+
+
+def notices(site):
+    routes = json.loads(site.command("status", "--json").stdout)["routes"]
+    return {notice["reason"]: (notice["count"], notice["details"]) for notice in routes[POSTS]["notices"]}
+
+
+def test_a_notice_names_its_route_and_shows_its_text_and_leaves_status_healthy(deploy, caplog):
+    site = deploy(SCHEMA, MAP)
+    tell(site, Reason.MISSED_INPUT, ["http://site.test/posts/b", "- earlier"], STALE)
+    tell(site, Reason.NEEDLESS_CHECKS, ["accept-language"], ["cf-ipcountry"], ["accept-language"])
+    tell(site, Reason.METHOD, ["no notice"])
+    assert f"{POSTS}, missed-input" in caplog.text
+    assert " ".join(STALE) in caplog.text
+    assert caplog.text.count("needless-checks") == 2
+    assert site.metric("notices_total", route=POSTS, reason="missed-input") == 2
+    assert notices(site) == {
+        "missed-input": (2, STALE),
+        "needless-checks": (3, ["accept-language", "cf-ipcountry"]),
+    }
+    status = site.command("status")
+    assert status.returncode == 0
+    for part in (f"{POSTS}: missed-input", *STALE, "ignore_headers"):
+        assert part in status.stdout
+
+    site.stop_worker()
+    site.start_worker()
+    assert list(notices(site)) == ["missed-input"]
+
+
+def test_many_examples_are_counted_and_few_are_logged(deploy, caplog):
+    site = deploy(SCHEMA, MAP)
+    tell(site, Reason.UNSTEADY, *([f"/posts/{number}"] for number in range(50)))
+    assert site.metric("notices_total", route=POSTS, reason="unsteady") == 50
+    assert caplog.text.count("unsteady") == 5
+
+
+def test_a_notice_is_bounded_and_printable_whoever_sent_it():
+    sent = {"type": "Notice", "route": "", "reason": "unsteady", "details": ["a\n\x1b\0", *["\0" * 999] * 99]}
+    details = msgspec.json.decode(json.dumps(sent), type=Notice).details
+    assert details[0] == r"a\n\x1b\x00"
+    assert (len(details), len(details[1])) == (MAX_DETAILS, MAX_DETAIL_LENGTH)
