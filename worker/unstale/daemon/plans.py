@@ -30,8 +30,9 @@ def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Sn
         known = reads.get(table, ())
         reads[table] = None if known is None or columns is None else tuple(sorted({*known, *columns}))
     recipes = tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes))
-    database = snapshot.database if route.record else None
-    return Planned(RoutePlan((route.tag,), _basis(queries, snapshot), recipes, reads, database), queries)
+    return Planned(
+        RoutePlan((route.tag,), _basis(queries, snapshot), recipes, reads, snapshot.database), queries
+    )
 
 
 def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ignore: Ignore) -> Planned:

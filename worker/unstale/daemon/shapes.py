@@ -41,7 +41,7 @@ log = logging.getLogger("unstale")
 class ShapeRegistry:
     def __init__(self, config: Map) -> None:
         self._config = config
-        self._accepts = {tuple(sorted(route.accept)) for route in config.routes if route.record}
+        self._accepts = {route.accepted_functions for route in config.routes if route.record}
         self.waiting: dict[Shape, None] = {}  # to be compiled, in the order in which they came
         self.planned: dict[str, Planned] = {}  # by id
         self.asked: set[str] = set()  # the ids that readers have asked for since plans were last published

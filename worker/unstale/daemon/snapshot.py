@@ -15,14 +15,13 @@ from unstale.store.plans import Database
 class Snapshot:
     installed: Installed = field(default_factory=lambda: Installed({}))
     code: frozenset[tuple[str, str]] = frozenset()  # the names of functions, each with its version
-    database: Database | None = None  # where we look, if a recorded route must be checked against that
+    database: Database | None = None  # where we look, and so where the site must
 
 
 def take_snapshot(conn: Connection, config: Map, last: Snapshot) -> Snapshot:
     """Of the relations that have our triggers, and of those that `last` covered."""
-    records = any(route.record for route in config.routes)
     return Snapshot(
         capture.inspect(conn, config.name, last.installed.seen),
         code_fingerprint(conn),
-        read_view(read(conn, PROBE)[0]).source if records else None,
+        read_view(read(conn, PROBE)[0]).source,
     )
