@@ -6,7 +6,8 @@ import pytest
 
 from tests.capture.watching import POSTS, SCHEMA, batches, drained, inspect, install, one, watch
 from unstale import capture
-from unstale.capture.log import CHUNK, HUGE, WINDOW
+from unstale.capture.log import CHUNK, CHUNK_BYTES, HUGE, WINDOW
+from unstale.capture.trigger import MAX_BYTES
 
 
 def multiply(db, times, table=POSTS):
@@ -52,8 +53,52 @@ def test_a_long_log_comes_whole_in_chunks_across_its_empty_stretches(db, posts):
     db.execute(f"delete from unstale.log where ctid >= '({WINDOW - 1},0)' and ctid < '({2 * WINDOW + 1},0)'")
     expected = waiting(db)
     chunks = [batch.changes[POSTS] for batch in batches(db)]
-    assert max(map(len, chunks)) == CHUNK
     assert len({change.new["id"] for chunk in chunks for change in chunk}) == expected
+    assert waiting(db) == 0
+
+
+@pytest.mark.parametrize("text", ["'’' || repeat('x', 7000)", "repeat('😀', 1900)", "repeat('\"', 3900)"])
+def test_a_chunk_is_bounded_by_bytes(db, posts, text):
+    install(db, watch(captured=["id", "slug"]))
+    db.execute(f"insert into posts select n, {text} from generate_series(2, 401) n")
+    drained(db)
+    db.execute("update posts set title = 'x' where id > 1")
+    chunks = [batch.changes[POSTS] for batch in batches(db)]
+    sizes = [sum(len((old["slug"] + new["slug"]).encode()) for old, new, _ in chunk) for chunk in chunks]
+    assert CHUNK_BYTES / 3 < max(sizes) <= CHUNK_BYTES + MAX_BYTES
+    assert sorted(int(change.new["id"]) for chunk in chunks for change in chunk) == list(range(2, 402))
+
+
+def test_a_chunk_is_bounded_by_rows(db, posts):
+    db.execute("insert into posts values (2)")
+    multiply(db, 2 * CHUNK + 1)
+    assert [len(batch.changes[POSTS]) for batch in batches(db)] == [CHUNK, CHUNK, 1]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "version = null",
+        "changed = '{t}'",
+        "changed = '{{t,null},{f,f}}'",
+        "before = 'nonsense'",
+        "after = '(1,2,3)'",
+        "version = 'unwatched', before = '[1'",
+        "version = 'unwatched', before = '{}'",
+    ],
+)
+def test_a_row_that_no_trigger_wrote_marks_the_whole_table(db, posts, damage):
+    db.execute(f"update posts set title = 'x'; update unstale.log set {damage}")
+    assert drained(db)[POSTS] is None
+    assert waiting(db) == 0
+
+
+@pytest.mark.parametrize("at", ["null", "'infinity'", "'-infinity'", "'200000-01-01'"])
+def test_rows_with_no_table_or_a_senseless_time_hold_nothing_up(db, posts, at):
+    db.execute(f"insert into unstale.log (at) select {at} from generate_series(1, {CHUNK + 1})")
+    db.execute(f"insert into posts values (2); update unstale.log set at = {at}")
+    assert capture.backlog(db, SCHEMA).rows == CHUNK + 2
+    assert POSTS in drained(db)
     assert waiting(db) == 0
 
 

@@ -2,8 +2,19 @@
 
 import pytest
 
-from tests.capture.watching import PARTITIONED, POSTS, POSTS_TABLE, SCHEMA, by_table, install, one, watch
+from tests.capture.watching import (
+    PARTITIONED,
+    POSTS,
+    POSTS_TABLE,
+    SCHEMA,
+    by_table,
+    install,
+    new_role,
+    one,
+    watch,
+)
 from unstale import capture
+from unstale.capture.watches import left_out
 from unstale.config import Record, parse_map
 from unstale.errors import MapError
 
@@ -67,3 +78,22 @@ def test_recording_adds_to_the_declared_watches_only_when_a_route_records(db):
     assert capture.map_watches(db, parse_map(f'{declared}[routes."/"]\nrecord = true')) == by_table(
         watch(POSTS, None, ["id", "slug"], ["views"]), watch("public.menu", None, ())
     )
+
+
+def test_a_wildcard_can_leave_out_the_tables_of_other_roles(db):
+    site = new_role(db)
+    db.execute(f"""
+        create schema auth; create table auth.users (); create table named (); create table logs ();
+        create table mine (); create table watched (); alter table mine owner to {site}""")
+    install(db, watch("public.watched", None, ()))
+    config = parse_map("""
+        record = { tables = ["*.*", "named"], ignore = ["logs"] }
+        routes."/".record = true""")
+    assert left_out(db, config) == []
+    db.execute(f"set role {site}")
+    assert left_out(db, config) == ["auth.users"]
+    assert set(capture.map_watches(db, config, ["auth.users"])) == {
+        "public.mine",
+        "public.named",
+        "public.watched",
+    }

@@ -8,7 +8,7 @@ import pytest
 
 from unstale import capture
 from unstale.compiler import compile_query
-from unstale.rules import Change, RuleSet, lookups
+from unstale.rules import Change, RuleSet, lookups, ruleset
 
 POST = "select p.title, a.name from posts p join authors a on a.id = p.author_id where p.slug = :slug"
 LATEST = """select p.title, a.name from posts p join authors a on a.id = p.author_id
@@ -264,6 +264,87 @@ def test_sql_that_postgres_cannot_parse_widens_too(conn):
 def test_a_huge_fan_out_widens(conn, two_lookups, monkeypatch):
     monkeypatch.setattr(lookups, "MAX_ROWS", 10)
     assert widenings(two_lookups, conn, author_change(1)) == {"posts": "bulk", "tags": None}
+
+
+def test_a_lookup_that_finds_too_many_bytes_widens_only_its_own_rule(conn, two_lookups, monkeypatch):
+    monkeypatch.setattr(lookups, "MAX_BYTES", 3000)
+    # Its 15 slugs fit once it has a statement to itself.
+    conn.execute("update posts set slug = slug || repeat('x', 50)")
+    assert widenings(two_lookups, conn, author_change(1)) == {"posts": None, "tags": None}
+    conn.execute("update posts set slug = slug || repeat('😀', 25)")
+    conn.execute("insert into posts (id, slug, author_id) values (31, 'short', 1)")
+    assert widenings(two_lookups, conn, author_change(1)) == {"posts": "bulk", "tags": None}
+
+
+def test_one_huge_value_never_leaves_postgres(conn, tmp_path):
+    conn.execute("update posts set title = repeat('x', 5000000) where id = 30")
+    rules = RuleSet(compile_query(conn, POST.replace("p.slug", "p.title")).rules)
+    with (tmp_path / "wire").open("w") as wire:
+        conn.pgconn.trace(wire.fileno())
+        assert widenings(rules, conn, author_change(1)) == {"posts": "bulk"}
+        conn.pgconn.untrace()
+    assert (tmp_path / "wire").stat().st_size < 100_000
+
+
+def test_lookups_are_written_only_as_they_are_run(conn):
+    rules = [rule for n in range(20) for rule in compile_query(conn, f"{POST} and p.id > {n}").rules]
+    written = []
+
+    def statements():
+        for rule in dict.fromkeys(rules):
+            written.append(rule)
+            yield rule, f"select array[length('{'x' * lookups.GROUP_LENGTH}')::text]"
+
+    with conn.transaction():
+        ahead = [len(written) - done for done, _ in enumerate(lookups.Lookups().run(conn, statements()))]
+    assert len(ahead) == 40
+    assert max(ahead) <= 2
+
+
+def test_rules_widen_once_a_batch_has_made_too_many_tags(conn, monkeypatch):
+    monkeypatch.setattr(ruleset, "MAX_TAGS", 250)
+    reads = [f"select {column} from posts where id = :id" for column in ("title", "body", "meta", "slug")]
+    reads.append("select title from posts where status = :status")
+    rules = RuleSet(rule for sql in reads for rule in compile_query(conn, sql).rules)
+    changes = [Change(None, {"id": str(n), "status": "live"}, None) for n in range(100)]
+    hits = rules.apply(conn, {"public.posts": changes})
+    assert [hit.widened for hit in hits] == [None, None, "bulk", "bulk", None]
+
+
+def test_a_column_that_is_only_tested_for_null_is_not_logged_whole(conn, track):
+    for test in ("body is not null", "(body is not null or author_id = 7)"):  # in Python, and in SQL
+        page = track(f"select title from posts where slug = :slug and {test}")
+        write = "update posts set title = random() where id = 1"
+        page.hits("update posts set body = null")
+        assert page.drops(write, slug=SLUGS) == []
+        assert page.drops("update posts set body = repeat('long', 10000) where id = 1", slug=SLUGS) == ["p1"]
+        conn.execute(write)
+        [(logged,)] = conn.execute("select before || after from unstale.log")
+        assert "long" not in logged
+        assert page.drops(write, slug=SLUGS) == ["p1"]
+        assert page.drops("update posts set body = '' where id = 2", slug=SLUGS) == ["p2"]
+
+
+def test_a_column_that_is_tested_in_another_way_too_is_logged_whole(track):
+    page = track("select title from posts where slug = :slug and body is not null and body <> 'x'")
+    assert page.drops("update posts set body = 'x' where id = 1", slug=SLUGS) == []
+    assert page.drops("update posts set body = 'y' where id = 1", slug=SLUGS) == ["p1"]
+
+
+@pytest.mark.parametrize(
+    ("sql", "read"),
+    [
+        ("select title, body from posts", {"title"}),
+        ("select title, lower(body) from posts", {"title", "body"}),
+        ("select title, body from posts order by 2", {"title", "body"}),
+        ("select distinct title, body from posts", {"title", "body"}),
+        ("select title, body from posts group by 1, 2", {"title", "body"}),
+        ("select title, body from posts union select '', ''", {"title", "body"}),
+        ("select * from (select distinct title, body from posts) found", {"title", "body"}),
+    ],
+)
+def test_an_unused_output_counts_only_if_it_decides_which_rows_there_are(shared, sql, read):
+    assert compile_query(shared, sql, unused={1}).reads == {"public.posts": read}
 
 
 def test_a_row_logged_without_a_needed_column_widens(conn, two_lookups):

@@ -20,6 +20,7 @@ from hypothesis import strategies as st
 from tests.rules import generate
 from unstale import capture
 from unstale.compiler import Watch, builder, compile_query, relevance, watches
+from unstale.compiler.fields import Form
 from unstale.query import QueryError
 from unstale.rules import Change, RuleSet
 from unstale.tags import ID_LENGTH, page_tags
@@ -40,7 +41,8 @@ class Lab:
         conn.execute("set jit = off")
         everything = frozenset(generate.COLUMNS)
         tables = [f"public.{table}" for table in generate.TABLES]
-        capture.install(conn, "unstale", {table: Watch(table, everything, everything) for table in tables})
+        fields = frozenset(form.field(column) for form in Form for column in everything)
+        capture.install(conn, "unstale", {table: Watch(table, everything, fields) for table in tables})
         self.installed = capture.inspect(conn, "unstale", tables)
 
     def check(self, case, random):
@@ -51,9 +53,13 @@ class Lab:
             self.conn.execute("; ".join([*case.views, generate.seed(random)]))
             self.drain({})
             captured = None
-            if random.random() < 0.2:  # as under recording, where triggers log only some columns
+            if random.random() < 0.3:  # as under recording, where triggers log only some columns, or digests
+                forms = [Form.VALUE, Form.VALUE, Form.DIGEST, Form.DIGEST, Form.NULLNESS]
                 captured = {
-                    f"public.{t}": frozenset(random.sample(generate.COLUMNS, 5)) for t in generate.TABLES
+                    f"public.{table}": {
+                        random.choice(forms).field(c) for c in random.sample(generate.COLUMNS, 7)
+                    }
+                    for table in generate.TABLES
                 }
             try:
                 query = compile_query(self.conn, case.sql, captured=captured)

@@ -318,6 +318,11 @@ def test_rules_widen_around_columns_that_the_triggers_do_not_log(shared, trackin
     assert "the trigger does not log slug" in compile_query(shared, sql, captured={}).rules[0].notes.widened
 
 
+def test_a_test_for_null_also_reads_a_column_that_is_logged_whole(tracking):
+    sql = "select title from posts where body is null"
+    assert tracking(sql, captured={"public.posts": {"body"}}) == {"posts": "filtered on body"}
+
+
 def test_what_install_captures_gives_the_worker_the_same_rules(shared):
     catalog = Catalog(shared)
     for sql in SHAPES:

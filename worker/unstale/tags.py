@@ -15,7 +15,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import date
 from decimal import Decimal
 from enum import Enum
-from hashlib import blake2b
+from hashlib import blake2b, sha256
 from itertools import product
 from math import prod
 from typing import Literal
@@ -32,6 +32,8 @@ MAX_VALUES = 200  # a page with more values than this for one rule takes its "an
 DEEP = "deep"  # the step of a page that reaches past the last one
 # The lengths at which a prefix is tagged. Tree paths usually grow four characters a level.
 PREFIX_LENGTHS = (0, 1, 2, 3, *range(4, 49, 4))
+DIGEST_BITS = (6, 20)  # the fewest and the most in the digest of a secret
+DIGEST_KINDS = ("int", "uuid", "text", "padded")  # those for which equal values have equal digests
 
 _NUMBER = re.compile(r" *(?:\+|(-))?([0-9]{1,100})(?:\.([0-9]{0,100}))? *")
 _UUID = re.compile(r"[0-9a-f]{32}")
@@ -55,6 +57,19 @@ def digest(text: str, length: int = ID_LENGTH) -> str:
     return urlsafe_b64encode(hashed)[:length].decode()
 
 
+def secret_digest(text: str) -> str:
+    """Stands for a value that must not be readable in the log. Triggers compute it with `fields.digest_sql`.
+
+    A full hash of a PIN is undone by trying them all, and whoever reads the log could read a hashing key too.
+    So this keeps one bit for each byte, and a great many values share a digest. Dashes, dots and spaces are
+    left out, so that a value's `canonical` spelling gives the same digest as Postgres's.
+    """
+    data = re.sub("[-. ]", "", text).encode(errors="surrogatepass")
+    least, most = DIGEST_BITS
+    number = int.from_bytes(sha256(data).digest()) >> (256 - most)
+    return str(number % (1 << min(max(len(data), least), most)))
+
+
 class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     """One value in a tag: that of any of these parameters."""
 
@@ -62,6 +77,7 @@ class Part(msgspec.Struct, frozen=True, omit_defaults=True):
     params: tuple[str, ...]
     array: bool = False  # the SQL reads the parameter as an array, so a string is not one value
     between: bool = False  # the two parameters are the ends of a range, and the value is their common start
+    secret: bool = False  # the log holds only the value's `secret_digest`, so the tag is made from that
 
 
 class Recipe(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -165,7 +181,7 @@ def _choices(part: Part, params: Mapping[str, object]) -> set[str]:
         for value in given:
             if (spelling := _spelling(part.kind, value)) is None or len(choices) > MAX_VALUES:
                 return set()
-            choices.add(spelling)
+            choices.add(secret_digest(spelling) if part.secret else spelling)
     return choices
 
 

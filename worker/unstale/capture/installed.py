@@ -82,11 +82,11 @@ def outgrown(trigger: Trigger, columns: Columns) -> str | None:
 def gap(trigger: Trigger, columns: Columns, needed: Watch) -> str | None:
     """What `needed` asks for and the trigger does not watch."""
     if needed.watched is not None:
-        wanted = needed.watched | needed.captured
+        wanted = needed.watched | needed.captured_columns
     elif trigger.ignored is None:
         return "the trigger watches only some columns, and all are needed"
     else:
-        wanted = frozenset(columns) - needed.ignored | needed.captured
+        wanted = frozenset(columns) - needed.ignored | needed.captured_columns
     if trigger.ignored is None:
         missed = wanted - set(trigger.compared)
     elif any(columns[name].virtual for name in wanted & columns.keys()):

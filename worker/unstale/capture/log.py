@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -20,13 +21,17 @@ from unstale.postgres.templates import render
 from unstale.rules.change import Change, Changes, Row
 
 CHUNK = 5_000  # rows
+CHUNK_BYTES = 1 << 19  # of logged values. Read into Python, they take up to 40 times as much
 WINDOW = 1_024  # the pages of the log that one statement looks at
 HUGE = 100_000  # with more rows than this waiting, a table is dropped whole
 KEPT_BYTES = 1 << 20  # a log up to this size keeps its space, to use it again
 
-Entry = tuple[str, str, str | None, str | None, str | None]  # table, version, changed, before, after
+# A row that was inserted by hand may have any time, or none.
+OLDEST = "extract(epoch from greatest(least(min(at), clock_timestamp()), 'epoch'))::float8"
+
+Entry = tuple[str, str | None, str | None, str | None, str | None]  # table, version, changed, before, after
 decode = msgspec.json.Decoder(list[Entry]).decode
-FIELD = re.compile(r'[(,]("(?:[^"]++|"")*+"|[^,)]*)')
+VALUE = re.compile(r'[(,]("(?:[^"]++|"")*+"|[^,)]*)')
 
 
 @dataclass(frozen=True)
@@ -48,11 +53,11 @@ def drain(conn: Connection, schema: str, installed: Installed) -> Iterator[Batch
     """
     start, counted = 0, False
     while True:
-        [(size, oldest, payload)] = conn.execute(take_sql(schema, start)).fetchall()
+        [(size, more, oldest, payload)] = read(conn, take_sql(schema, start))
         entries = decode(payload) if payload else []
         if entries:
             yield Batch(changes_of(entries, installed), datetime.fromtimestamp(oldest, UTC))
-        if len(entries) < CHUNK:
+        if not more:
             start += WINDOW
             if start >= size:
                 return
@@ -68,8 +73,8 @@ def pages(start: int) -> str:
 
 
 @lru_cache(maxsize=16)
-def take_sql(schema: str, start: int) -> bytes:
-    return render("worker/take.sql", schema, pages=pages(start), limit=CHUNK).encode()
+def take_sql(schema: str, start: int) -> str:
+    return render("worker/take.sql", schema, pages=pages(start), rows=CHUNK, bytes=CHUNK_BYTES, oldest=OLDEST)
 
 
 def collapse(conn: Connection, schema: str, windows: range, counts: Counter[str]) -> Iterator[Batch]:
@@ -78,8 +83,8 @@ def collapse(conn: Connection, schema: str, windows: range, counts: Counter[str]
     oldest: defaultdict[str, list[float]] = defaultdict(list)
     for start in windows:
         for table, count, first in conn.execute(
-            f"select relation, count(*), extract(epoch from min(at))::float8 from {log}"
-            f" where {pages(start)} group by relation"
+            f"select relation, count(*), {OLDEST} from {log}"
+            f" where {pages(start)} and relation is not null group by relation"
         ):
             counts[table] += count
             oldest[table].append(first)
@@ -93,12 +98,17 @@ def changes_of(entries: list[Entry], installed: Installed) -> Changes:
     by_table: defaultdict[str, list[Entry]] = defaultdict(list)
     for table, run in groupby(entries, itemgetter(0)):
         by_table[table] += run
-    return {table: read_entries(found, installed.seen.get(table)) for table, found in by_table.items()}
+    changes: dict[str, list[Change] | None] = dict.fromkeys(by_table)
+    for table, found in by_table.items():
+        with suppress(ValueError, msgspec.DecodeError):  # not as a trigger wrote it, so it may mean anything
+            changes[table] = read_entries(found, installed.seen.get(table))
+    return changes
 
 
 def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None:
     if not (seen and (trigger := seen.trigger)):
         return None
+    fields = trigger.fields
     changed: dict[str | None, frozenset[str] | None] = {None: None}
     changes = []
     for _, version, flags, before, after in entries:
@@ -111,17 +121,17 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
             flagged = {name for name, flag in zip(trigger.compared, flags or "", strict=True) if flag == "t"}
             # With no flag set, it was a column that the trigger has no name for.
             changed[flags] = seen.unflagged | flagged if flagged else None
-        old = None if before is None else read_row(trigger.captured, before)
-        new = old if after == before else None if after is None else read_row(trigger.captured, after)
+        old = None if before is None else read_row(fields, before)
+        new = old if after == before else None if after is None else read_row(fields, after)
         changes.append(Change(old, new, changed[flags]))
     return changes
 
 
-def read_row(columns: tuple[str, ...], text: str) -> Row:
-    """In a row literal NULL is nothing at all, and a quoted field has its quotes and backslashes doubled."""
+def read_row(fields: tuple[str, ...], text: str) -> Row:
+    """In a row literal NULL is nothing at all, and a quoted value has its quotes and backslashes doubled."""
     return {
-        column: field[1:-1].replace('""', '"').replace("\\\\", "\\") if field[:1] == '"' else field or None
-        for column, field in zip(columns, FIELD.findall(text), strict=False)
+        field: value[1:-1].replace('""', '"').replace("\\\\", "\\") if value[:1] == '"' else value or None
+        for field, value in zip(fields, VALUE.findall(text) if fields else (), strict=True)
     }
 
 
@@ -129,12 +139,12 @@ def backlog(conn: Connection, schema: str) -> Backlog:
     log = f"{identifier(schema)}.log"
     [(rows, age, sampled, size)] = read(
         conn,
-        f"""select count(*), coalesce(extract(epoch from clock_timestamp() - min(at)), 0)::float8,
+        f"""select count(*), extract(epoch from clock_timestamp())::float8 - {OLDEST},
                    count(distinct (ctid::text::point)[0]) * current_setting('block_size')::integer,
                    pg_relation_size({literal(log)})
         from (select ctid, at from {log} limit {HUGE}) as sample""",
     )
-    return Backlog(rows if rows < HUGE else rows * size // sampled, max(age, 0.0))
+    return Backlog(rows if rows < HUGE else rows * size // sampled, max(age, 0.0) if rows else 0)
 
 
 def tidy(conn: Connection, schema: str) -> bool:

@@ -8,6 +8,7 @@ import msgspec
 
 from unstale.capture.column_types import Comparison, comparison, settings
 from unstale.capture.schema import lock_key, short_hash
+from unstale.compiler.fields import Form, field_sql
 from unstale.compiler.watch import Watch
 from unstale.errors import Problem
 from unstale.postgres import Columns
@@ -33,34 +34,53 @@ class Trigger(msgspec.Struct, frozen=True):
 
     table: str
     compared: dict[str, Comparison]  # in the order of the log's `changed` flags
-    captured: tuple[str, ...]  # in the order of the log's values
+    captured: tuple[str, ...]  # the columns whose values are logged
     ignored: tuple[str, ...] | None  # if not None, all other columns are watched, later ones too
     settings: tuple[str, ...]
     version: str = ""
+    # The log has these after the captured values. A trigger of release 0.1.0 has neither.
+    digested: tuple[str, ...] = ()
+    null_tested: tuple[str, ...] = ()
+
+    @property
+    def fields(self) -> tuple[str, ...]:
+        """In the order of the log's values."""
+        return (
+            *self.captured,
+            *map(Form.DIGEST.field, self.digested),
+            *map(Form.NULLNESS.field, self.null_tested),
+        )
 
     @property
     def watch(self) -> Watch:
         watched = frozenset(self.compared) if self.ignored is None else None
-        return Watch(self.table, watched, frozenset(self.captured), frozenset(self.ignored or ()))
+        return Watch(self.table, watched, frozenset(self.fields), frozenset(self.ignored or ()))
 
 
 def plan(watch: Watch, columns: Columns) -> Trigger:
-    named = watch.captured | (watch.watched or set())
+    named = watch.captured_columns | (watch.watched or set())
     if missing := named - columns.keys():
         raise Problem(f"{watch.table} has no column {identifier(min(missing))}")
     virtual = {name for name, column in columns.items() if column.virtual}
-    ignored = (watch.ignored & columns.keys()) - watch.captured
+    ignored = (watch.ignored & columns.keys()) - watch.captured_columns
     watched = columns.keys() - ignored if watch.watched is None else set(named)
     open_ended = watch.watched is None
     if watched & virtual:  # any other column may be what it is computed from
         watched, ignored, open_ended = set(columns), frozenset(), True
-    captured = watch.captured - virtual
+
+    def logged(form: Form) -> tuple[str, ...]:
+        return tuple(name for name in sorted(named - virtual) if form.field(name) in watch.captured)
+
     return Trigger(
         table=watch.table,
         compared={name: comparison(columns[name]) for name in sorted(watched - virtual)},
-        captured=tuple(sorted(captured)),
+        captured=logged(Form.VALUE),
         ignored=tuple(sorted(ignored - virtual)) if open_ended else None,
-        settings=tuple(sorted({setting for name in captured for setting in settings(columns[name])})),
+        settings=tuple(
+            sorted({setting for name in logged(Form.VALUE) for setting in settings(columns[name])})
+        ),
+        digested=logged(Form.DIGEST),
+        null_tested=logged(Form.NULLNESS),
     )
 
 
@@ -131,4 +151,4 @@ def flags(trigger: Trigger) -> str:
 
 def values(trigger: Trigger, record: str) -> str:
     """A row's text calls the types' output functions. Casting a field could run a user's function as us."""
-    return f"row({', '.join(f'{record}.{identifier(name)}' for name in trigger.captured)})::text"
+    return f"row({', '.join(field_sql(field, record) for field in trigger.fields)})::text"

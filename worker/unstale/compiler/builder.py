@@ -3,19 +3,22 @@
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
 
+import msgspec
+
 from unstale.compiler import predicates
 from unstale.compiler.clock import due_sql
 from unstale.compiler.emit import Emitter, Unwritable
+from unstale.compiler.fields import Form
 from unstale.compiler.join_paths import JoinStep, choose_parents
 from unstale.compiler.notes import explain
-from unstale.compiler.predicates import KeyColumn
+from unstale.compiler.predicates import JoinLink, KeyColumn
 from unstale.compiler.relevance import Relevance
-from unstale.compiler.rule import LoggedColumn, Rule
+from unstale.compiler.rule import Rule, RuleInput
 from unstale.compiler.top_n import TopN, find_top_n, top_n_sql
 from unstale.postgres import Column
 from unstale.query.tokens import tokenize
-from unstale.query.tree import Expr, Source, refs
-from unstale.tags import Recipe
+from unstale.query.tree import Expr, Op, Source, refs
+from unstale.tags import DIGEST_KINDS, Recipe
 
 MAX_HOPS = 8
 
@@ -26,12 +29,12 @@ def build_rules(
     tops, unused_limits = find_top_n(relevance)
     for start in choose_parents(relevance.sources, tops):
         relation = start.source.relation
-        logged: Set[str] = {column.name for column in relation.columns}
-        if captured is not None and relation.kind == "table":  # only the clock reads a materialized view
-            logged = captured.get(relation.name, set())
-        yield _RuleBuilder(start, logged, tops, unused_limits.get(start.source)).finish(
-            bool(relevance.params)
+        # A materialized view has no trigger. Only the clock reads its rows, and it can read any field.
+        logged = (
+            captured.get(relation.name, set()) if captured is not None and relation.kind == "table" else None
         )
+        builder = _RuleBuilder(start, logged, tops, unused_limits.get(start.source))
+        yield builder.finish(bool(relevance.params))
 
 
 def columns_read(source: Source) -> frozenset[str] | None:
@@ -47,17 +50,18 @@ def columns_read(source: Source) -> frozenset[str] | None:
 
 class _RuleBuilder:
     def __init__(
-        self, start: JoinStep, logged: Set[str], tops: Mapping[Source, TopN], unused_limit: str | None
+        self, start: JoinStep, logged: Set[str] | None, tops: Mapping[Source, TopN], unused_limit: str | None
     ) -> None:
         self.source = start.source
-        self.logged = logged
+        self.logged = logged  # None if the trigger will log whatever is asked of it
+        self.forms: dict[str, Form] = {}  # in which the rule reads each column
         self.widened: list[str] = []
         # Leave out what the trigger does not log. Other tables' rules query this one, so they are unaffected.
         first = replace(
             start,
-            keys=[key for key in start.keys if self._is_logged(key.value)],
+            keys=list(filter(None, map(self._logged_key, start.keys))),
             filters=[term for term in start.filters if self._is_logged(term)],
-            via=[link for link in start.via if self._is_logged(link.mine)],
+            via=list(filter(None, map(self._logged_link, start.via))),
         )
         self.path = [first, *(list(start.path())[1 : MAX_HOPS + 1] if first.via else ())]
         by_given: dict[Expr, KeyColumn] = {}
@@ -81,18 +85,23 @@ class _RuleBuilder:
     def finish(self, has_params: bool) -> tuple[Rule, Recipe]:
         source, top = self.source, self.top
         if self.lookup:
-            inputs = sorted({_logged(r.column) for e in self.inputs for r in refs(e) if r.source is source})
+            inputs = sorted(
+                {self._input(r.column) for e in self.inputs for r in refs(e) if r.source is source}
+            )
         else:
-            inputs = [_logged(key.ref.column) for key in self.keys]
+            inputs = [self._input(key.ref.column) for key in self.keys]
+        tests = {
+            test._replace(field=self.forms[test.field].field(test.field)) for test in self.tests.values()
+        }
         read = columns_read(source)
         rule = Rule(
             table=source.relation.name,
             columns=None if read is None else read - source.ignored,
             ignored=source.ignored if read is None else frozenset(),
-            tests=tuple(sorted(set(self.tests.values()), key=repr)),
+            tests=tuple(sorted(tests, key=repr)),
             inputs=tuple(inputs),
             lookup=self.lookup,
-            kinds=tuple(key.part.kind for key in self.keys),
+            kinds=tuple("text" if key.part.secret else key.part.kind for key in self.keys),
             steps=top.steps if top else (),
             materialized=source.relation.kind == "materialized view",
             notes=explain(self.path, self.keys, top, self.widened, has_params),
@@ -102,10 +111,38 @@ class _RuleBuilder:
         parts = tuple(key.part for key in self.keys)
         return rule, Recipe(rule.id, parts, top.depth if top else (), rule.steps)
 
+    def _choose(self, column: str, *forms: Form) -> Form | None:
+        """The first of these forms in which the trigger logs the column."""
+        for form in forms:
+            if self.logged is None or form.field(column) in self.logged:
+                self.forms[column] = max(form, self.forms.get(column, form), key=list(Form).index)
+                return form
+        self.widened.append(f"the trigger does not log {column}")
+        return None
+
     def _is_logged(self, expr: Expr) -> bool:
-        missing = sorted(predicates.columns(expr) - set(self.logged))
-        self.widened += [f"the trigger does not log {column}" for column in missing]
-        return not missing
+        chosen = [
+            self._choose(column, *(Form if null_test else [Form.VALUE]))
+            for column, null_test in predicates.column_uses(expr)
+        ]
+        return None not in chosen
+
+    def _logged_key(self, key: KeyColumn) -> KeyColumn | None:
+        form = self._choose(key.ref.column.name, Form.VALUE, *[Form.DIGEST] * (key.part.kind in DIGEST_KINDS))
+        if form is Form.DIGEST:
+            return replace(key, value=key.ref, part=msgspec.structs.replace(key.part, secret=True))
+        return key if form else None
+
+    def _logged_link(self, link: JoinLink) -> JoinLink | None:
+        form = self._choose(link.mine.column.name, Form.VALUE, *[Form.DIGEST] * link.suits_digests)
+        if form is Form.DIGEST:  # no index serves this, so the lookup scans the other table
+            return replace(link, term=Op("=", (link.mine, Op("digest", (link.theirs,)))))
+        return link if form else None
+
+    def _input(self, column: Column) -> RuleInput:
+        form = self.forms[column.name]
+        cast = f"::{column.type}" + (f" collate {column.collation}" if column.collation else "")
+        return RuleInput(form.field(column.name), cast if form is Form.VALUE else "")
 
     def _lookup_parts(self, outputs: Sequence[Expr]) -> tuple[list[str], str]:
         """The outputs as SQL, and the clauses that lead from the changed rows up the path."""
@@ -132,15 +169,10 @@ class _RuleBuilder:
         values, rows = self._lookup_parts([*(key.value for key in self.keys), *top.sort_keys])
         names = [f"k{n}" for n in range(len(self.keys))] + [f"s{n}" for n in range(len(top.sort_keys))]
         found = f"select distinct {', '.join(map('{} as {}'.format, values, names))} {rows}"
+        bound = [key for key in self.keys if key.given in above and not key.part.secret]
         try:
-            self.lookup = top_n_sql(top, found, self.keys, [key for key in self.keys if key.given in above])
+            self.lookup = top_n_sql(top, found, self.keys, bound)
             self.top = top
         except Unwritable as error:
             if at == 0:
                 self.widened.append(f"LIMIT is not used: the query has {error}")
-
-
-def _logged(column: Column) -> LoggedColumn:
-    return LoggedColumn(
-        column.name, f"::{column.type}" + (f" collate {column.collation}" if column.collation else "")
-    )

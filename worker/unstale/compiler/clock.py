@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unstale.compiler.emit import Emitter, is_writable
+from unstale.compiler.fields import field_sql
 from unstale.compiler.zones import zone_shift
-from unstale.postgres.quoting import identifier
 from unstale.query.tree import (
     COMPARISONS,
     Const,
@@ -100,9 +100,8 @@ def turn_shift(time: Expr, present: Expr) -> int:
 def due_sql(source: Source, captured: Sequence[str]) -> str:
     """Selects, as capture would log them, the rows for which a comparison has flipped since the last tick."""
     turned = {f"({_turned(source, time, present)})" for time, present in source.clocks}
-    values = ", ".join(
-        f"case when t0.{c} is not null then format('%s', t0.{c}) end" for c in map(identifier, captured)
-    )
+    logged = (field_sql(field, "t0") for field in captured)
+    values = ", ".join(f"case when {sql} is not null then format('%s', {sql}) end" for sql in logged)
     return (
         f"select array[{values}]::text[] from {source.relation.name} t0 where {' or '.join(sorted(turned))}"
     )

@@ -32,10 +32,12 @@ def compile_query(
     captured: Logged | None = None,
     ignore: Ignore = _IGNORE_NOTHING,
     untrusted: bool = False,
+    unused: Set[int] = frozenset(),
 ) -> Query:
     """Raises QueryError for a fault of the query's, and psycopg's errors for one of the connection's.
 
-    `captured` is what the triggers log, by table. With None, the rules ask for whatever they need.
+    `captured` is the fields that the triggers log, by table. With None, the rules ask for whatever they need.
+    `unused` is the positions in the select list, from 0, whose values the page did not use.
 
     An `untrusted` query is never sent to Postgres, even to be checked, so the parser must be able to read it.
     """
@@ -45,7 +47,7 @@ def compile_query(
         _validate(catalog, tokens)
     references = References(catalog, accept)
     try:
-        relevance = Relevance(Resolver(references, ignore).statement(tokens), references)
+        relevance = Relevance(Resolver(references, ignore).statement(tokens), references, unused)
         sources, built = relevance.sources, list(build_rules(relevance, captured))
     except (Unreadable, RecursionError) as error:
         why = f"the query has {error if isinstance(error, Unreadable) else 'too many levels'}"

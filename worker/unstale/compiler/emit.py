@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from unstale.compiler.fields import digest_sql
 from unstale.compiler.zones import zone_shift
 from unstale.postgres.quoting import identifier, literal
 from unstale.query.tree import (
@@ -80,6 +81,8 @@ class Emitter:
                 return self.now
             case Op("any zone", (arg,)):
                 return self.in_utc(arg)
+            case Op("digest", (arg,)):
+                return digest_sql(self.in_utc(arg))
             case Op("not", (arg,)):
                 return f"(not {self.in_utc(arg)})"
             case Op("cast", (arg,), name):

@@ -45,9 +45,7 @@ def explain(
         if search and not any(ref.column.name in ref.source.relation.indexed for ref in search)
     ]
     return Notes(
-        by=tuple(
-            dict.fromkeys(key.ref.column.name + " prefix" * (key.part.kind == "prefix") for key in keys)
-        ),
+        by=tuple(dict.fromkeys(map(_key_name, keys))),
         through=tuple(step.source.relation.short for step in path[1:]),
         where=tuple(sorted({name for term in path[0].filters for name in predicates.columns(term)})),
         top=top.rows if top and not top.steps else None,
@@ -55,6 +53,10 @@ def explain(
         widened=tuple(dict.fromkeys(reasons)),
         unindexed=tuple(dict.fromkeys(unindexed)),
     )
+
+
+def _key_name(key: KeyColumn) -> str:
+    return key.ref.column.name + " prefix" * (key.part.kind == "prefix") + " digest" * key.part.secret
 
 
 def _unused_conditions(source: Source, keys: Sequence[KeyColumn]) -> Iterator[str]:

@@ -9,7 +9,7 @@ from unstale.compiler.emit import is_writable
 from unstale.compiler.rule import ValueTest
 from unstale.compiler.zones import zone_shift
 from unstale.query.tree import Const, Expr, Op, Param, Ref, Source, is_plain, kind_of, origin, refs, replace
-from unstale.tags import Kind, Part
+from unstale.tags import DIGEST_KINDS, Kind, Part
 
 # The casts that leave a parameter of each kind as it is.
 _TEXT = ("text", "varchar")
@@ -33,7 +33,8 @@ class KeyColumn:
         """Whether `value = <a changed row's value>` finds only rows that are in that row's list."""
         # Against text, citext is compared as text: `tag = lower(:tag)` tells capitals apart.
         as_text = self.value is self.ref and self.ref.column.base == "citext"
-        return self.part.kind != "prefix" and not (as_text and not isinstance(self.given, Param))
+        exact = self.part.kind != "prefix" and not self.part.secret
+        return exact and not (as_text and not isinstance(self.given, Param))
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,11 @@ class JoinLink:
     mine: Ref
     theirs: Ref
     term: Expr
+
+    @property
+    def suits_digests(self) -> bool:
+        """Whether the two columns' digests are equal whenever the term holds."""
+        return isinstance(self.term, Op) and all(_kind(side) in DIGEST_KINDS for side in self.term.args)
 
 
 def keys(source: Source) -> Iterator[KeyColumn]:
@@ -87,6 +93,18 @@ def inherit(key: KeyColumn, link: JoinLink) -> KeyColumn | None:
 
 def columns(expr: Expr) -> set[str]:
     return {ref.column.name for ref in refs(expr)}
+
+
+def column_uses(expr: Expr) -> Iterator[tuple[str, bool]]:
+    """Each mention of a column, and whether it is only tested for NULL there."""
+    match expr:
+        case Op("is", (Ref(_, column), Const("keyword", "null"))):
+            yield column.name, True
+        case Ref(_, column):
+            yield column.name, False
+        case Op(_, args):
+            for arg in args:
+                yield from column_uses(arg)
 
 
 def as_test(term: Expr, negated: bool = False) -> ValueTest | None:

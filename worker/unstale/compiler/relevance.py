@@ -3,7 +3,7 @@
 A source's *condition* is a test, from WHERE or ON, such that rows which fail it cannot affect the result.
 """
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from unstale.compiler.clock import clock_term, inner_comparisons
 from unstale.query.references import NOW_WORD, USES_TIME, References
@@ -32,7 +32,7 @@ MAX_CONDITIONS = 300  # for one source. Forgetting a condition only widens its r
 
 
 class Relevance:
-    def __init__(self, query: Subquery, references: References) -> None:
+    def __init__(self, query: Subquery, references: References, unused: Set[int]) -> None:
         self.references = references
         self.sources: list[Source] = []
         # Each query with ORDER BY and LIMIT, under a dummy condition. That is passed down like a real one, so
@@ -41,7 +41,11 @@ class Relevance:
         self.params: set[str] = set()  # those that choose rows, as against those in LIMIT and OFFSET
         self._used: set[Expr] = set()
         self._wanted: dict[Sub, list[Expr]] = {}
-        self._use(Sub(query, "rows"))
+        self._node(query, ())
+        for position, output in enumerate(_columns(query)):
+            # Only a plain column can be passed over: any other expression might add rows, or raise an error.
+            if position not in unused or query.open or not column_of(output):
+                self._use(output)
 
     def _node(self, node: Node, conditions: Sequence[Expr]) -> None:
         match node:

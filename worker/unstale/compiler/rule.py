@@ -12,15 +12,15 @@ from unstale.tags import Kind, Recipe, digest
 
 
 class ValueTest(NamedTuple):
-    """A filter that needs no SQL: a column's captured text is among the values, or is not."""
+    """A filter that needs no SQL: a field's text is among the values, or is not."""
 
-    column: str
+    field: str
     values: tuple[str | None, ...]
     negated: bool
 
 
-class LoggedColumn(NamedTuple):
-    column: str
+class RuleInput(NamedTuple):
+    field: str
     cast: str  # what turns its text back into a value: `::integer`
 
 
@@ -43,7 +43,7 @@ class Rule:
     columns: frozenset[str] | None  # an update matters if one of these changes. None is all but `ignored`
     ignored: frozenset[str] = frozenset()
     tests: tuple[ValueTest, ...] = ()
-    inputs: tuple[LoggedColumn, ...] = ()  # what the lookup is given. With no lookup, the tag's values
+    inputs: tuple[RuleInput, ...] = ()  # what the lookup is given. With no lookup, the tag's values
     # Selects one text[] for each tag from the rows in `changed`: its values, then its depth if it has one.
     lookup: str | None = None
     kinds: tuple[Kind, ...] = ()  # of the tag's values
@@ -59,8 +59,8 @@ class Rule:
 
     @cached_property
     def captured(self) -> tuple[str, ...]:
-        """The columns whose values it needs from the log."""
-        return tuple(sorted({test.column for test in self.tests} | {given.column for given in self.inputs}))
+        """The fields that it needs from the log."""
+        return tuple(sorted({test.field for test in self.tests} | {given.field for given in self.inputs}))
 
     def describe(self) -> str:
         """Which rows matter, in one line: `by slug, through posts`."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from unstale.compiler.fields import split_field
 from unstale.compiler.rule import Query
 
 
@@ -11,8 +12,12 @@ class Watch:
     table: str
     # An update is logged if one of these changes. None is every column, later ones too, but `ignored`.
     watched: frozenset[str] | None
-    captured: frozenset[str] = frozenset()  # their old and new values are logged. They count as watched
+    captured: frozenset[str] = frozenset()  # the `fields` that are logged. Their columns count as watched
     ignored: frozenset[str] = frozenset()
+
+    @property
+    def captured_columns(self) -> frozenset[str]:
+        return frozenset(split_field(field)[0] for field in self.captured)
 
 
 def watches(queries: Iterable[Query]) -> dict[str, Watch]:
@@ -29,8 +34,8 @@ def merge_watches(wanted: Iterable[Watch]) -> dict[str, Watch]:
 
 
 def _merge(table: str, group: list[Watch]) -> Watch:
-    captured = frozenset(column for watch in group for column in watch.captured)
-    named = captured.union(*(watch.watched or () for watch in group))
+    captured = frozenset(field for watch in group for field in watch.captured)
+    named = frozenset(name for watch in group for name in watch.captured_columns.union(watch.watched or ()))
     if ignored := [watch.ignored for watch in group if watch.watched is None]:
         return Watch(table, None, captured, frozenset.intersection(*ignored) - named)
     return Watch(table, named, captured)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-# Captured values as the type's output function wrote them: UTC, ISO dates, hex bytea. None is NULL.
+# By field, the values as the type's output function wrote them: UTC, ISO dates, hex bytea. None is NULL.
 Row = Mapping[str, str | None]
 
 

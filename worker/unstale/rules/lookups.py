@@ -1,8 +1,7 @@
-"""Runs rules' SQL so that no rule can hold up the rest for long."""
+"""Runs rules' SQL so that no rule can hold up the rest for long, or fill the worker's memory."""
 
 import logging
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -16,6 +15,8 @@ TIMEOUT = 0.5  # seconds, for one statement
 BUDGET = 1.5  # for all the statements of one call
 MAX_PAUSE = 60.0
 MAX_ROWS = 25_000  # from one rule
+MAX_BYTES = 4_000_000  # from one statement, shared equally by its rules
+ROW_BYTES = 64  # counted for each row, beside its values
 # Rules share a statement, up to this many of them and this much SQL, the changed rows included.
 GROUP_RULES = 25
 GROUP_LENGTH = 50_000
@@ -43,42 +44,63 @@ class Lookups:
 
     def __init__(self) -> None:
         self._failing: dict[Rule, _Penalty] = {}
+        self._seconds_left = BUDGET
 
-    def run(self, conn: psycopg.Connection[Any], statements: Mapping[Rule, str]) -> dict[Rule, Outcome]:
-        """Each statement selects one text[]. Raises only if the connection is lost."""
-        start = monotonic()
-        outcomes: dict[Rule, Outcome] = {}
-        groups = deque(_groups({rule: sql for rule, sql in statements.items() if rule not in self._failing}))
-        # The longest paused go first, so that each gets its turn within the budget.
-        for rule in sorted(statements.keys() & self._failing.keys(), key=lambda r: self._failing[r].until):
-            if self._failing[rule].until > start:
-                outcomes[rule] = self._failing[rule].cause
+    def in_turn(self, rules: Iterable[Rule]) -> list[Rule]:
+        """Those that work come first, then the longest paused, so each gets its turn within the budget."""
+        return sorted(rules, key=lambda rule: self._failing[rule].until if rule in self._failing else -1)
+
+    def run(
+        self, conn: psycopg.Connection[Any], statements: Iterable[tuple[Rule, str]]
+    ) -> Iterator[tuple[Rule, Outcome]]:
+        """Each statement selects one text[]. Raises only if the connection is lost.
+
+        Only one group's statements and results are held at a time.
+        """
+        self._seconds_left = BUDGET
+        group: dict[Rule, str] = {}
+        for rule, sql in statements:
+            alone = rule in self._failing
+            if alone or len(group) == GROUP_RULES or len(sql) + sum(map(len, group.values())) > GROUP_LENGTH:
+                yield from self._run_group(conn, group)
+                group = {}
+            if not alone:
+                group[rule] = sql
+            elif self._failing[rule].until > monotonic():
+                yield rule, self._failing[rule].cause
             else:
-                groups.append([rule])
-        while groups:
-            group = groups.popleft()
-            left = start + BUDGET - monotonic()
-            if left < TIMEOUT / 10:
-                outcomes |= dict.fromkeys(group, "timeout")
-                continue
-            try:
-                results = _select(conn, [statements[rule] for rule in group], min(TIMEOUT, left))
-            except psycopg.Error as error:
-                conn.execute(_END)
-                if len(group) > 1:
-                    self._failing |= dict.fromkeys(group, _Penalty())
-                    groups.extend([rule] for rule in group)
-                else:
-                    outcomes[group[0]] = self._fail(group[0], error)
-                continue
-            for rule, rows in zip(group, results, strict=True):
-                self._failing.pop(rule, None)
-                outcomes[rule] = rows if len(rows) <= MAX_ROWS else "bulk"
-        return outcomes
+                yield from self._run_group(conn, {rule: sql})
+        yield from self._run_group(conn, group)
 
-    def _fail(self, rule: Rule, error: psycopg.Error) -> str:
+    def _run_group(
+        self, conn: psycopg.Connection[Any], group: dict[Rule, str]
+    ) -> Iterator[tuple[Rule, Outcome]]:
+        if not group or self._seconds_left < TIMEOUT / 10:
+            yield from ((rule, "timeout") for rule in group)
+            return
+        start = monotonic()
+        outcomes: dict[Rule, Outcome]
+        try:
+            results = _select(conn, list(group.values()), min(TIMEOUT, self._seconds_left))
+            outcomes = dict(zip(group, results, strict=True))
+            for rule in group:
+                self._failing.pop(rule, None)
+        except psycopg.Error as error:
+            conn.execute(_END)
+            outcomes = {rule: self._fail(rule, error, alone=len(group) == 1) for rule in group}
+        self._seconds_left -= monotonic() - start
+        for rule, outcome in outcomes.items():
+            if isinstance(outcome, str) and len(group) > 1:  # the fault may be another's, or the sharing's
+                yield from self._run_group(conn, {rule: group[rule]})
+            else:
+                yield rule, outcome
+
+    def _fail(self, rule: Rule, error: psycopg.Error, alone: bool) -> str:
         slow = isinstance(error, psycopg.errors.QueryCanceled | psycopg.errors.LockNotAvailable)
         cause = "timeout" if slow else "error"
+        if not alone:
+            self._failing[rule] = _Penalty()
+            return cause
         last = self._failing.get(rule, _Penalty())
         if last.cause != cause:
             # The message of a data error may quote a captured value.
@@ -94,27 +116,21 @@ class Lookups:
         return cause
 
 
-def _groups(statements: Mapping[Rule, str]) -> list[list[Rule]]:
-    groups: list[list[Rule]] = []
-    length = 0
-    for rule, sql in statements.items():
-        length += len(sql)
-        if not groups or len(groups[-1]) == GROUP_RULES or length > GROUP_LENGTH:
-            groups.append([])
-            length = len(sql)
-        groups[-1].append(rule)
-    return groups
-
-
-def _select(conn: psycopg.Connection[Any], statements: Sequence[str], seconds: float) -> list[list[Values]]:
+def _select(conn: psycopg.Connection[Any], statements: Sequence[str], seconds: float) -> list[Outcome]:
     """Leaves no lock or setting behind."""
     # Sent apart, since Postgres runs no part of a message that has a syntax error anywhere.
     conn.execute(f"savepoint lookup; {_SETTINGS.format(int(seconds * 1000))}", prepare=False)
+    share = MAX_BYTES // len(statements)
+    # Of the rows past a rule's share, Postgres sends only the first, and that as NULL.
     union = " union all ".join(
-        f'(select {n}, found::text[] collate "C" from ({sql}) rule(found) limit {MAX_ROWS + 1})'
+        f"""(select {n}, case when total <= {share} then found::text[] collate "C" end from (
+          select found, size, sum(size) over (rows unbounded preceding) as total
+          from ({sql}) rule(found), lateral (select pg_column_size(found) + {ROW_BYTES}) sized(size)
+          limit {MAX_ROWS + 1}
+        ) counted where total - size <= {share})"""
         for n, sql in enumerate(statements)
     )
     results: list[list[Values]] = [[] for _ in statements]
-    for n, values in conn.execute(f"{union}; {_END}", prepare=False).fetchall():
+    for n, values in conn.execute(f"{union}; {_END}", prepare=False):
         results[n].append(values)
-    return results
+    return ["bulk" if len(rows) > MAX_ROWS or None in rows else rows for rows in results]

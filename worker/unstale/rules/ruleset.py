@@ -1,7 +1,7 @@
 """From changes, and from the passing of time, to tags."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,11 +10,15 @@ from typing import Any
 import psycopg
 
 from unstale.compiler.clock import SINCE
+from unstale.compiler.fields import split_field
 from unstale.compiler.rule import Rule
 from unstale.postgres.quoting import identifier, literal
 from unstale.rules.change import Change, Changes, Row
 from unstale.rules.lookups import Lookups, Values
 from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
+
+MAX_TAGS = 150_000  # from one batch. Once they are used up, a rule widens...
+FEW_TAGS = 50  # ...unless it has no more than this
 
 
 @dataclass(frozen=True)
@@ -31,23 +35,23 @@ class _Index:
 
     def __init__(self) -> None:
         self._others: list[Rule] = []
-        self._by_column: dict[str, dict[str | None, list[Rule]]] = {}
+        self._by_field: dict[str, dict[str | None, list[Rule]]] = {}
 
     def add(self, rule: Rule) -> None:
         if test := next((test for test in rule.tests if test.values and not test.negated), None):
             for value in test.values:
-                self._by_column.setdefault(test.column, {}).setdefault(value, []).append(rule)
+                self._by_field.setdefault(test.field, {}).setdefault(value, []).append(rule)
         else:
             self._others.append(rule)
 
     def find(self, changes: Sequence[Change] | None) -> Iterator[Rule]:
         """At least those that the changes matter to."""
         yield from self._others
-        for column, by_value in self._by_column.items():
+        for field, by_value in self._by_field.items():
             values: Iterable[str | None] = by_value
             if changes is not None:
                 with suppress(KeyError):  # not captured, so it may be any value
-                    values = {row[column] for old, new, _ in changes for row in (old, new) if row is not None}
+                    values = {row[field] for old, new, _ in changes for row in (old, new) if row is not None}
             for value in values:
                 yield from by_value.get(value, ())
 
@@ -65,45 +69,65 @@ class RuleSet:
 
     def apply(self, conn: psycopg.Connection[Any], changes: Changes) -> list[Hit]:
         work = {rule: rows for table, rows in changes.items() for rule in self._by_table[table].find(rows)}
-        return self._evaluate(conn, work)
+        return self._evaluate(conn, ((rule, work[rule]) for rule in self._lookups.in_turn(work)))
 
     def tick(self, conn: psycopg.Connection[Any], since: datetime) -> list[Hit]:
         """The hits of the rows whose time came after `since`, up to the transaction's now()."""
         moment = f"cast({literal(since.isoformat())} as timestamptz)"
-        outcomes = self._ticks.run(
-            conn, {rule: sql.replace(SINCE, moment) for rule, sql in self._due.items()}
+        statements = (
+            (rule, self._due[rule].replace(SINCE, moment)) for rule in self._ticks.in_turn(self._due)
         )
-        hits, work = [], {}
-        for rule, rows in outcomes.items():
-            if isinstance(rows, str):
-                hits.append(_wide(rule, rows))
-            else:
-                work[rule] = [Change(None, dict(zip(rule.captured, row, strict=True)), None) for row in rows]
-        return hits + self._evaluate(conn, work)
+        failed: list[Hit] = []
+
+        def due() -> Iterator[tuple[Rule, list[Change]]]:
+            for rule, rows in self._ticks.run(conn, statements):
+                if isinstance(rows, str):
+                    failed.append(_wide(rule, rows))
+                else:
+                    yield (
+                        rule,
+                        [Change(None, dict(zip(rule.captured, row, strict=True)), None) for row in rows],
+                    )
+
+        return self._evaluate(conn, due()) + failed
 
     def _evaluate(
-        self, conn: psycopg.Connection[Any], work: Mapping[Rule, Sequence[Change] | None]
+        self, conn: psycopg.Connection[Any], work: Iterable[tuple[Rule, Sequence[Change] | None]]
     ) -> list[Hit]:
-        hits: list[Hit | None] = []
-        statements, updated = {}, {}
-        for rule, changes in work.items():
-            if changes is None:
-                hits.append(_wide(rule, "bulk"))
-                continue
-            rows, columns = _relevant(rule, changes)
-            try:
-                inputs = _inputs(rule, rows)
-            except KeyError:  # logged by a trigger older than the rule
-                hits.append(_wide(rule, "uncaptured", columns))
-                continue
-            if inputs and rule.lookup:
-                statements[rule], updated[rule] = _statement(rule, inputs), columns
-            elif inputs:
-                hits.append(_hit(rule, inputs, columns))
-        for rule, found in self._lookups.run(conn, statements).items():
-            columns = updated[rule]
-            hits.append(_wide(rule, found, columns) if isinstance(found, str) else _hit(rule, found, columns))
-        return [hit for hit in hits if hit]
+        """Takes one rule at a time, so that memory does not grow with their number."""
+        hits: list[Hit] = []
+        updated: dict[Rule, frozenset[str]] = {}
+        room = MAX_TAGS
+
+        def add(rule: Rule, found: Iterable[Values] | str) -> None:
+            nonlocal room
+            tags = found if isinstance(found, str) else _tags(rule, found, max(room, FEW_TAGS))
+            if isinstance(tags, str):
+                hits.append(_wide(rule, tags, updated.get(rule, frozenset())))
+            elif tags:
+                hits.append(Hit(rule, tags, updated[rule]))
+                room -= len(tags)
+
+        def statements() -> Iterator[tuple[Rule, str]]:
+            """Deals with the rules that need no lookup on the way."""
+            for rule, changes in work:
+                if changes is None:
+                    add(rule, "bulk")
+                    continue
+                rows, updated[rule] = _relevant(rule, changes)
+                try:
+                    inputs = _inputs(rule, rows)
+                except KeyError:  # logged by a trigger older than the rule
+                    add(rule, "uncaptured")
+                    continue
+                if inputs and rule.lookup:
+                    yield rule, _statement(rule, inputs)
+                else:
+                    add(rule, inputs)
+
+        for rule, found in self._lookups.run(conn, statements()):
+            add(rule, found)
+        return hits
 
 
 def _relevant(rule: Rule, changes: Sequence[Change]) -> tuple[list[Row], frozenset[str]]:
@@ -124,40 +148,51 @@ def _relevant(rule: Rule, changes: Sequence[Change]) -> tuple[list[Row], frozens
 
 
 def _inputs(rule: Rule, rows: list[Row]) -> set[tuple[str | None, ...]]:
-    for column, values, negated in rule.tests:
-        rows = [row for row in rows if (row[column] in values) != negated]
+    for field, values, negated in rule.tests:
+        rows = [row for row in rows if (row[field] in values) != negated]
     if not rule.inputs:
         return {()} if rows else set()
-    return set(zip(*([row[column] for row in rows] for column, _ in rule.inputs), strict=True))
+    return set(zip(*([row[field] for row in rows] for field, _ in rule.inputs), strict=True))
 
 
 def _statement(rule: Rule, inputs: Collection[Values]) -> str:
     arrays = ", ".join(f"{literal(list(values))}::text[]" for values in zip(*inputs, strict=True))
     names = ", ".join(f"v{n}" for n in range(len(rule.inputs)))
-    typed = ", ".join(f"v{n}{cast} as {identifier(column)}" for n, (column, cast) in enumerate(rule.inputs))
+    typed = ", ".join(
+        f"v{n}{cast} as {identifier(split_field(field)[0])}" for n, (field, cast) in enumerate(rule.inputs)
+    )
     changed = f"select {typed} from unnest({arrays}) logged({names})"
     return f"with changed as ({changed}) select * from ({rule.lookup}) found"
 
 
-def _hit(rule: Rule, found: Iterable[Values], columns: frozenset[str]) -> Hit | None:
+def _tags(rule: Rule, found: Iterable[Values], limit: int) -> set[Tag] | str:
+    """The tags, or why the rule has to widen."""
     rows: list[Any] = [row for row in found if None not in row]  # NULL equals no parameter
     if not rows:
-        return None
+        return set()
     parts: list[list[Any]] = [[canonical(kind, row[n]) for row in rows] for n, kind in enumerate(rule.kinds)]
     if any(None in part for part in parts):
-        return _wide(rule, "value", columns)
+        return "value"
     values: Iterable[Sequence[str]] = zip(*parts, strict=True) if parts else [()] * len(rows)
     if rule.steps:
-        values = [
+        values = (
             (*value, step)
             for value, row in zip(values, rows, strict=True)
             for step in (DEEP, *(str(step) for step in rule.steps if step > int(row[-1])))
-        ]
+        )
     if "prefix" in rule.kinds:
         at = rule.kinds.index("prefix")
-        values = {(*v[:at], v[at][:length], *v[at + 1 :]) for v in values for length in PREFIX_LENGTHS}
-    tags = {tag(rule.id, value) for value in values}
-    return Hit(rule, tags | {any_tag(rule.id)} if rule.kinds else tags, columns)
+        values = (
+            (*value[:at], start, *value[at + 1 :])
+            for value in values
+            for start in {value[at][:length] for length in PREFIX_LENGTHS}
+        )
+    tags = {any_tag(rule.id)} if rule.kinds else set()
+    for value in values:
+        tags.add(tag(rule.id, value))
+        if len(tags) > limit:
+            return "bulk"
+    return tags
 
 
 def _wide(rule: Rule, cause: str, columns: frozenset[str] = frozenset()) -> Hit:

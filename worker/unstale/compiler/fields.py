@@ -1,0 +1,45 @@
+"""What a trigger can log of a column: its value, a short digest of it, or only whether it is NULL.
+
+Each is a *field*, with a name of its own, so a rule that was made for one never reads another by mistake.
+"""
+
+from enum import Enum
+
+from unstale.postgres.quoting import identifier
+from unstale.tags import DIGEST_BITS
+
+_MARK = "\0"  # no column's name can hold it
+
+
+class Form(Enum):
+    """Each tells more than the one before. All are NULL when the column is."""
+
+    NULLNESS = f"{_MARK}nullness"
+    DIGEST = f"{_MARK}digest"
+    VALUE = ""
+
+    def field(self, column: str) -> str:
+        return column + self.value
+
+
+def split_field(field: str) -> tuple[str, Form]:
+    column = field.partition(_MARK)[0]
+    return column, Form(field.removeprefix(column))
+
+
+def field_sql(field: str, row: str) -> str:
+    """SQL for the field, given a row's alias."""
+    column, form = split_field(field)
+    value = f"{row}.{identifier(column)}"
+    if form is Form.NULLNESS:
+        return f"case when {value} is not null then true end"
+    return digest_sql(value) if form is Form.DIGEST else value
+
+
+def digest_sql(value: str) -> str:
+    """The same as `tags.secret_digest`. It uses concat() because a cast could run a user's function."""
+    data = f"convert_to(translate(concat({value}), '-. ', ''), 'UTF8')"
+    least, most = DIGEST_BITS
+    number = f"('x' || encode(sha256({data}), 'hex'))::bit({most})::integer"
+    bits = f"least(greatest(octet_length({data}), {least}), {most})"
+    return f"case when {value} is not null then mod({number}, 1 << {bits})::text end"
