@@ -2,81 +2,18 @@ import asyncio
 import signal
 
 import pytest
-import redis
 
+from tests.store.cache import ONE, OTHER_RULE, PLANS, POSTS, TWO, WARM, Cache, post
 from tests.waiting import eventually
-from unstale.config import parse_map
 from unstale.demo.servers import Redis
 from unstale.store import inbox, pages, queue, survey
-from unstale.store.keys import Address, plan_id
+from unstale.store.keys import plan_id
 from unstale.store.link import AsyncLink, Link
-from unstale.store.operation import SHARDS, Unavailable
+from unstale.store.operation import Unavailable
 from unstale.store.plans import RefusedPlan, RoutePlan
 from unstale.store.purge import purge_address, purge_route
 from unstale.store.scripts import MAX_UNREAD, MAX_VARIANTS, PAGES_PER_CALL
-from unstale.store.session import Refused, Session, sweep
-
-POSTS, WARM = parse_map(
-    """
-    origin = "http://127.0.0.1:1"
-    routes."/posts/{id}" = { reads = [] }
-    routes."/warm/{id}" = { reads = [], on_change = "render" }
-    """
-).routes
-PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
-ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
-
-
-def post(number, host="site", variant="", route=POSTS):
-    return Address(route, host, f"/posts/{number}", variant)
-
-
-class Cache:
-    def __init__(self, url):
-        self.link = Link(url, "unstale", timeout=5, cooldown=0)
-        self.run = self.link.run
-        self.redis = redis.Redis.from_url(url)
-        (self.shard,) = self.link.perform(SHARDS)
-        self.open(None)
-
-    def open(self, position, identity="db", **options):
-        self.session = Session(self.link, self.shard, identity, position, **options)
-        self.publish(PLANS)
-        self.session.confirm(self.session.now(), 600)
-        return self.session.flushed
-
-    def publish(self, plans):
-        list(self.session.publish(plans))
-
-    def invalidate(self, *tags):
-        return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
-
-    def see_replicas(self, runs="first run", seconds_ago=-600):
-        """They have replayed everything. By default the look also counts for the renders to come."""
-        looked = self.session.now() - seconds_ago * 1_000_000
-        self.run(self.session.replayed(looked, self.run(self.session.stamp()), runs))
-
-    def lease(self, address):
-        return self.run(pages.lease(address))
-
-    def store(self, lease, *tags, ttl=600, **options):
-        return self.run(pages.store(lease, tags, b"re quest", b"content", ttl=ttl, **options))
-
-    def put(self, address, *tags, **options):
-        assert self.store(self.lease(address), *tags, **options)
-
-    def has(self, address):
-        return self.run(pages.get(address)) is not None
-
-    def sweep(self):
-        cursor, cleared = self.run(sweep(self.shard, b""))
-        while cursor or cleared:
-            cursor, cleared = self.run(sweep(self.shard, cursor))
-
-
-@pytest.fixture
-def cache(redis_url):
-    return Cache(redis_url)
+from unstale.store.session import Refused, Session
 
 
 def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
@@ -104,7 +41,9 @@ def test_a_wide_fan_out_goes_in_bounded_calls(cache):
     for number in range(2 * PAGES_PER_CALL + 1):
         cache.put(post(number), ONE)
     cache.put(post("last"), TWO)
-    assert [len(step) for step in cache.session.invalidate([ONE, TWO])] == [PAGES_PER_CALL, PAGES_PER_CALL, 2]
+    steps = [len(step) for step in cache.session.invalidate([ONE, TWO])]
+    assert sum(steps) == 2 * PAGES_PER_CALL + 2
+    assert max(steps) < 1.2 * PAGES_PER_CALL
 
 
 @pytest.mark.parametrize(
@@ -117,7 +56,7 @@ def test_a_wide_fan_out_goes_in_bounded_calls(cache):
         lambda cache: cache.run(purge_route(None)),
         lambda cache: cache.open(None),
         lambda cache: (cache.publish({}), cache.publish(PLANS)),
-        lambda cache: cache.redis.delete(cache.shard.key("seen")),
+        lambda cache: cache.redis.delete(cache.shard.seen),
     ],
 )
 def test_a_render_that_was_overtaken_is_not_stored(cache, meanwhile):
@@ -134,7 +73,7 @@ def test_a_change_to_something_else_does_not_refuse_a_render(cache):
 
 
 def test_a_render_that_outlives_the_memory_of_invalidations_is_not_stored(cache):
-    seen = cache.shard.key("seen")
+    seen = cache.shard.seen
     cache.redis.hset(cache.shard.state, mapping={"floor": 1, "stamp": 5, f"since:{plan_id(POSTS.id)}": 1})
     lease = cache.lease(post(1))
     cache.redis.zadd(seen, {ONE: 6})  # an invalidation in 1970
@@ -148,7 +87,7 @@ def test_one_reader_renders_at_a_time(cache):
     assert cache.lease(post(1)).reason == "busy"
     cache.run(pages.release(lease))
     cache.run(pages.mark_unstorable(cache.lease(post(1)), "it sets a cookie", 60))
-    assert cache.lease(post(1)) == ("unstorable", "it sets a cookie")
+    assert cache.lease(post(1))[:2] == ("unstorable", "it sets a cookie")
 
 
 def test_nothing_is_served_past_max_staleness_until_the_worker_confirms(cache):
@@ -192,7 +131,7 @@ def test_another_database_is_a_flush(cache):
     assert not cache.has(post(1))
 
 
-@pytest.mark.parametrize("key", ["state", "index", "seen"])
+@pytest.mark.parametrize("key", ["state", "index", "invalidated", "records"])
 def test_an_evicted_key_is_a_flush(cache, key):
     cache.put(post(1), ONE)
     cache.redis.delete(cache.shard.key(key))
@@ -214,7 +153,7 @@ def test_a_changed_plan_drops_its_own_pages_only(cache):
     cache.put(post(1))
     cache.put(post(2, route=WARM))
     cache.publish(PLANS | {plan_id(POSTS.id): RefusedPlan(refusal="no trigger on posts")})
-    assert cache.lease(post(1)) == ("untracked", "no trigger on posts")
+    assert cache.lease(post(1))[:2] == ("untracked", "no trigger on posts")
     cache.publish(PLANS)
     assert (cache.has(post(1)), cache.has(post(2, route=WARM))) == (False, True)
 
@@ -278,16 +217,6 @@ def test_a_second_flush_does_not_strand_the_pages_of_the_first(cache):
     cache.open(None)
     cache.sweep()
     assert cache.redis.keys("*site/posts*") == []
-
-
-def test_the_index_shrinks_as_pages_expire(cache):
-    for number in range(PAGES_PER_CALL):
-        cache.put(post(number), ONE, TWO, ttl=0.001)
-    cache.put(post("kept"), ONE)
-    eventually(lambda: not cache.has(post(PAGES_PER_CALL - 1)))
-    cache.sweep()
-    assert cache.redis.zcard(cache.shard.index) == 3  # two tags and the sentinel
-    assert cache.invalidate(ONE) == ["site/posts/kept"]
 
 
 def test_a_purge_takes_every_variant_on_its_host(cache):

@@ -1,7 +1,7 @@
 """Names of keys, and how pages are spread over shards."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from itertools import count
 from zlib import crc32
 
@@ -14,17 +14,33 @@ from unstale.tags import Tag, digest
 # and workers of different formats then share nothing but the `reader:<format>` fields of the state.
 FORMAT = 2
 CLUSTER_SHARDS = 16
+MAX_COUNTED = 1000
 
 
 class Shard:
-    """The unit of atomicity: its pages and its state share a hash tag, and so one node."""
+    """The unit of atomicity: its pages and its state share a hash tag, and so one node.
+
+    Each link has its own, which also holds what the link must remember between requests.
+    """
 
     def __init__(self, prefix: str, hash_tag: int) -> None:
         self.name = f"{prefix}:{{{hash_tag}}}"
         self.pages = f"{self.name}:"
-        self.state, self.index, self.live, self.queue = map(self.key, ("state", "index", "live", "queue"))
+        self.state = self.key("state")  # plans, tokens and counters
+        self.index = self.key("index")  # from tags to pages: see index.lua
+        self.seen = self.key("invalidated")  # recent invalidations, to refuse the renders that they overtook
+        self.live = self.key("confirmed")  # the shard's token, until max_staleness has passed
+        self.queue = self.key("queue")  # pages to render again
+        self.records = self.key("records")  # the size and use of each key: see records.lua
         # In the order that prelude.lua reads them.
-        self.keys = (self.state, self.index, self.key("seen"), self.live, self.queue, self.key("flushed"))
+        self.keys = (self.state, self.index, self.seen, self.live, self.queue, self.records)
+        # Format 1 needs its token here to serve a page, and deletes the key whenever it finds no `#seen`.
+        # So what we write here stops such a reader, and its disappearance shows that one is running.
+        self.tripwire = self.key("live")
+
+        self.uses: dict[str | bytes, int] = {}  # by record, until the next write takes them to Redis
+        # After the link lost Redis: 0, and then Redis's time when it was reached again.
+        self.lost: int | None = None
 
     def key(self, name: str) -> str:
         """A key of our own. The `#` keeps it apart from every page's."""
@@ -33,17 +49,29 @@ class Shard:
     def route_key(self, plan_id: str) -> str:
         return f"{self.name}#route:{plan_id}"
 
+    def count_use(self, record: str | bytes) -> None:
+        """Threads may race, and lose a count."""
+        uses = self.uses
+        if record in uses or len(uses) < MAX_COUNTED:
+            uses[record] = uses.get(record, 0) + 1
+
+    def take_uses(self) -> list[str | bytes | int]:
+        uses, self.uses = self.uses, {}
+        return [part for pair in uses.copy().items() for part in pair]
+
+
+def make_shards(prefix: str, cluster: bool) -> tuple[Shard, ...]:
+    return tuple(Shard(prefix, tag) for tag in (_cluster_tags() if cluster else [0]))
+
 
 @cache
-def make_shards(prefix: str, cluster: bool) -> tuple[Shard, ...]:
-    if not cluster:
-        return (Shard(prefix, 0),)
-    # One hash tag from each stretch of slots, so that the nodes get even shares.
+def _cluster_tags() -> list[int]:
+    """One hash tag from each stretch of slots, so that the nodes get even shares."""
     stretch = REDIS_CLUSTER_HASH_SLOTS // CLUSTER_SHARDS
-    return tuple(
-        Shard(prefix, next(tag for tag in count() if key_slot(b"%d" % tag) // stretch == number))
+    return [
+        next(tag for tag in count() if key_slot(b"%d" % tag) // stretch == number)
         for number in range(CLUSTER_SHARDS)
-    )
+    ]
 
 
 def plan_id(definition: str) -> str:
@@ -51,7 +79,7 @@ def plan_id(definition: str) -> str:
     return f"{FORMAT}{definition}"
 
 
-@dataclass(slots=True)
+@dataclass
 class Address:
     """One copy of a page. The parts are printable ASCII with no space and no `#`."""
 
@@ -68,6 +96,11 @@ class Address:
     def tag(self) -> Tag:
         """Shared by every copy of the target. Its wide tag is the route's."""
         return self.route.tag + digest(self.target)
+
+    @cached_property
+    def history(self) -> str:
+        """The key of the URL's history, without the shard's name. It is short, since every URL has one."""
+        return "@" + digest(self.host + self.target, 13)
 
     def shard(self, shards: tuple[Shard, ...]) -> Shard:
         return shards[crc32(self.target.encode()) % len(shards)]

@@ -26,8 +26,9 @@ class Breaker:
     """Surrounds each use of Redis, and turns whatever goes wrong into `Unavailable`.
     After a failure, it lets one use through per cooldown until one succeeds."""
 
-    def __init__(self, cooldown: float) -> None:
-        self._cooldown, self._closed_until, self._cause = cooldown, 0.0, ""
+    def __init__(self, cooldown: float, on_loss: Callable[[], None]) -> None:
+        self._cooldown, self._on_loss = cooldown, on_loss
+        self._closed_until, self._cause = 0.0, ""
 
     def __enter__(self) -> None:
         if self._cause:
@@ -44,6 +45,8 @@ class Breaker:
             answered = isinstance(error, ResponseError) and not isinstance(error, ClusterError)
             self._cause = "" if answered else message
             self._closed_until = time.monotonic() + self._cooldown
+            if not answered:
+                self._on_loss()
             raise Unavailable(message) from None
 
 
@@ -51,13 +54,25 @@ class _BaseLink:
     def __init__(
         self, url: str, prefix: str, timeout: float = READER_TIMEOUT, cooldown: float = READER_COOLDOWN
     ) -> None:
-        self._clients, self._prefix, self._breaker = Clients(url, timeout), prefix, Breaker(cooldown)
+        self._clients, self._prefix = Clients(url, timeout), prefix
+        self._breaker, self._was_lost = Breaker(cooldown, self._note_loss), False
         self._sender: Any = None
         self._shards: tuple[Shard, ...] = ()
         self._prepare()
 
     def _prepare(self) -> None:
         raise NotImplementedError
+
+    def _note_loss(self) -> None:
+        self._was_lost = True
+        for shard in self._shards:
+            shard.lost = 0
+
+    def _connected(self, cluster: bool) -> None:
+        shards = make_shards(self._prefix, cluster)
+        for shard in shards:
+            shard.lost = 0 if self._was_lost else None
+        self._shards = shards
 
     def _closers(self) -> list[Callable[[], Any]]:
         if isinstance(self._sender, Direct):
@@ -111,7 +126,7 @@ class Link(_BaseLink):
                 if cluster := is_cluster(self._sender.execute_command("HELLO")):
                     self.close()
                     self._sender = self._clients.cluster(redis)
-                self._shards = make_shards(self._prefix, cluster)
+                self._connected(cluster)
 
 
 class AsyncLink(_BaseLink):
@@ -177,4 +192,4 @@ class AsyncLink(_BaseLink):
                     if cluster := is_cluster(await self._execute(("HELLO",))):
                         await self.close()
                         self._sender = self._clients.cluster(redis.asyncio)
-                    self._shards = make_shards(self._prefix, cluster)
+                    self._connected(cluster)

@@ -29,5 +29,8 @@ SHARDS = Shards()
 Operation = Generator[Call | Pause | Shards, Any, T]
 
 
+NO_ROOM = "Redis has no room: it is full, or the page is larger than half of what max_memory allows"
+
+
 class Unavailable(Problem):
     """Redis cannot be reached, or refused. A link raises it inside the operation."""

@@ -1,28 +1,40 @@
 """What a reader does: get a page, lease it, store it."""
 
+import math
+import struct
 from collections.abc import Collection
 from dataclasses import dataclass
-from secrets import token_hex
-from typing import Literal, NamedTuple
+from secrets import token_bytes, token_hex
+from typing import Literal, NamedTuple, overload
+from zlib import crc32
 
+from unstale.config import Route
 from unstale.reasons import Reason, Refusal
-from unstale.store.inbox import clock
+from unstale.store.inbox import Hurry, clock, post
 from unstale.store.keys import Address, Shard, plan_id
-from unstale.store.operation import SHARDS, Call, Operation, Pause
+from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Unavailable
 from unstale.store.plans import RefusedPlan, RoutePlan, decode_plan
-from unstale.store.scripts import HEADER, TOKEN_LENGTH, script
-from unstale.tags import Tag
+from unstale.store.scripts import GROUP_LENGTH, HEADER, PAGE_ID_LENGTH, TOKEN_LENGTH, script
+from unstale.tags import TAG_LENGTH, Tag, digest
 
 # How long waiters stay behind a renderer that has died. A living one renews.
 LOCK_SECONDS = 2.0
 LOOK_SECONDS = 1.0  # a worker that has not looked at the replicas for this long is not waited for
-_NEVER_RENDERED_AGAIN = 255
+_REGAINING = "Redis is back, but the worker has not confirmed the cache since"
 
 
 class Page(NamedTuple):
     request: bytes  # what the address leaves out of the request that renders it again
     content: memoryview
     unread: bool  # the worker rendered it, and no one has called `mark_read` since
+    id: bytes  # no other page has it, not even the next one at this address
+    since: float  # as given to `store`
+    due: float  # as given to `store` or `extend`, or 0 after `make_due`
+
+
+class Found(NamedTuple):
+    page: Page | None
+    history: bytes | None
 
 
 @dataclass(frozen=True)
@@ -32,8 +44,10 @@ class Lease:
     plan: RoutePlan
     holder: str
     tokens: bytes
-    stamp: bytes
+    stamp: bytes  # that of the last invalidation whose change the render is sure to see
     replicas: bool  # whether the render may read one
+    granted: int = 0  # by Redis's clock
+    check: str | None = None
 
 
 class Denial(NamedTuple):
@@ -47,6 +61,7 @@ class Denial(NamedTuple):
         "too-many-variants",
     ]
     detail: str = ""
+    time: int = 0  # by Redis's clock, if busy
 
     @property
     def refusal(self) -> Refusal:
@@ -55,16 +70,38 @@ class Denial(NamedTuple):
         return Refusal(Reason(self.reason), "" if self.reason == "busy" else self.detail)
 
 
-def get(address: Address) -> Operation[Page | None]:
-    """One round trip."""
+def look_up(address: Address) -> Operation[Found]:
+    """For a visitor. One command, and it counts as a use when something has to be evicted."""
     shard = address.shard((yield SHARDS))
-    route_key = shard.route_key(plan_id(address.route.id))
-    value, token, route_token = yield Call(("MGET", shard.pages + address.name, shard.live, route_key))
-    if not (value and token and route_token and value.startswith(token + route_token)):
-        return None
-    *_, unread, length = HEADER.unpack_from(value)
-    start = HEADER.size + length
-    return Page(value[HEADER.size : start], memoryview(value)[start:], 0 < unread < _NEVER_RENDERED_AGAIN)
+    if shard.lost is not None:
+        yield from _regain(shard)
+    *stored, history = yield Call(("MGET", *_keys(shard, address), shard.name + address.history))
+    if shard.lost is not None:
+        raise Unavailable(_REGAINING)
+    if page := _served(*stored):
+        shard.count_use(page.id)
+    if history is not None:
+        shard.count_use(address.history)
+    return Found(page, history)
+
+
+def get(address: Address) -> Operation[Page | None]:
+    """For inspection: it does not count as a use."""
+    return _served(*(yield Call(("MGET", *_keys(address.shard((yield SHARDS)), address)))))
+
+
+def extend(address: Address, page: Page, due: float) -> Operation[bool]:
+    """False if that very page is no longer there."""
+    shard = address.shard((yield SHARDS))
+    arguments = (plan_id(address.route.id), page.id, struct.pack(">d", due))
+    return bool((yield script("extend", shard, *arguments, keys=(shard.pages + address.name,))))
+
+
+def make_due(route: Route) -> Operation[None]:
+    """The route's present pages are due until each is extended, but for those that are never due."""
+    id = plan_id(route.id)
+    for shard in (yield SHARDS):
+        yield script("recall", shard, id, keys=(shard.route_key(id),))
 
 
 def mark_read(address: Address) -> Operation[None]:
@@ -72,20 +109,50 @@ def mark_read(address: Address) -> Operation[None]:
     yield script("read", shard, keys=(shard.pages + address.name,))
 
 
-def lease(address: Address, *, exclusive: bool = True) -> Operation[Lease | Denial]:
-    """Call it before the render's first query. A lease that is not exclusive ignores other renderers."""
+@overload
+def lease(
+    address: Address, *, exclusive: bool = True, check: str | None = None, replacing: Page | None = None
+) -> Operation[Lease | Denial]: ...
+@overload
+def lease(
+    address: Address,
+    *,
+    exclusive: bool = True,
+    check: str | None = None,
+    replacing: Page | None = None,
+    asked: int,
+) -> Operation[Lease | Denial | Page]: ...
+def lease(
+    address: Address,
+    *,
+    exclusive: bool = True,
+    check: str | None = None,
+    replacing: Page | None = None,
+    asked: int = 0,
+) -> Operation[Lease | Denial | Page]:
+    """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
+
+    `check` names a spot check, which has a lock of its own and ignores a stored page. `replacing` deletes
+    that very page, or else is denied as "stored". `asked` is the time of the caller's first "busy" denial:
+    a render that began later, and was overtaken, is then returned as a page that is not stored.
+    """
     shard = address.shard((yield SHARDS))
     id, holder = plan_id(address.route.id), token_hex(8) if exclusive else ""
-    # Each release has its own allowance, or the pages of past ones would use it up.
-    release = address.variant[: address.variant.find(";") + 1]
-    variants = f"{address.tag}{address.host}{address.target}#{release}"
-    keys = (shard.pages + address.name, _lock(shard, address), shard.route_key(id))
-    outcome, *rest = yield script("lease", shard, id, holder, int(LOCK_SECONDS * 1000), variants, keys=keys)
+    locks = (_lock(shard, address, check), _lock(shard, address, None))
+    keys = (shard.pages + address.name, *locks, shard.route_key(id), *_crowd_keys(shard, address))
+    group, release = _group(address)
+    copies = (address.tag.encode() + group, release)
+    arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, replacing.id if replacing else "", asked)
+    outcome, *rest = yield script("lease", shard, *arguments, *shard.take_uses(), keys=keys)
+    if outcome == b"full":
+        raise Unavailable(NO_ROOM)
+    if outcome == b"shared":
+        return _page(rest[0], None)._replace(unread=False)
     if outcome not in (b"granted", b"untracked"):
-        return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "")
+        return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "", *rest[1:])
     plan = decode_plan(rest[0])
     if outcome == b"granted" and isinstance(plan, RoutePlan):
-        return Lease(address, shard, plan, holder, rest[1], rest[2], bool(rest[3]))
+        return Lease(address, shard, plan, holder, rest[1], rest[2], bool(rest[3]), rest[4], check)
     return Denial("untracked", plan.refusal if isinstance(plan, RefusedPlan) else "")
 
 
@@ -111,24 +178,71 @@ def store(
     ttl: float,
     shapes: Collection[str] = (),
     unread: int = 0,
-) -> Operation[bool]:
-    """Ends the lease. False if something that the page depends on has changed since it began.
+    since: float = 0,
+    due: float = math.inf,
+) -> Operation[bytes | None]:
+    """Ends the lease, and returns the page's id. None if something that it depends on has changed since.
 
     `shapes` are the ids of the recorded plans that made some of the tags. `unread` counts the
     worker's renders, this one included, since a visitor last read the page.
     """
-    address, shard = lease.address, lease.shard
+    address, shard, renders = lease.address, lease.shard, lease.address.route.on_change == "render"
+    if any(len(tag) != TAG_LENGTH or not tag.isascii() for tag in tags):
+        raise ValueError(f"a page's tags must each be {TAG_LENGTH} ASCII characters")
     if lease.replicas and not (yield from _await_look(shard)):
         yield from release(lease)
-        return False
-    if address.route.on_change != "render":
-        unread = _NEVER_RENDERED_AGAIN
-    token, route_token = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
-    value = HEADER.pack(token, route_token, address.tag.encode(), unread, len(request)) + request + content
+        return None
+    id = _group(address)[0] + token_bytes(PAGE_ID_LENGTH - GROUP_LENGTH)
+    tokens = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
+    value = (
+        HEADER.pack(*tokens, b"", id, since, due, unread if renders else 0, len(request)) + request + content
+    )
+    joined = "".join(dict.fromkeys((address.tag, *tags)))
+    arguments = (
+        lease.holder,
+        lease.stamp,
+        lease.granted,
+        address.name,
+        value,
+        int(ttl * 1000),
+        int(renders),
+        joined,
+    )
+    keys = (shard.pages + address.name, _lock(shard, address, lease.check), shard.name + address.history)
     plans = (plan_id(address.route.id), *shapes)
-    arguments = (lease.holder, lease.stamp, address.name, value, int(ttl * 1000), len(plans))
-    keys = (shard.pages + address.name, _lock(shard, address))
-    return bool((yield script("store", shard, *arguments, *plans, address.tag, *tags, keys=keys)))
+    outcome = yield script("store", shard, *arguments, *plans, keys=keys + _crowd_keys(shard, address))
+    if outcome < 0:
+        raise Unavailable(NO_ROOM)
+    return id if outcome else None
+
+
+def _keys(shard: Shard, address: Address) -> tuple[str, str, str]:
+    return shard.pages + address.name, shard.live, shard.route_key(plan_id(address.route.id))
+
+
+def _served(value: bytes | None, token: bytes | None, route: bytes | None) -> Page | None:
+    if value and token and route and value.startswith(token + route[:TOKEN_LENGTH]):
+        return _page(value, route[TOKEN_LENGTH:])
+    return None
+
+
+def _page(value: bytes, route_recalls: bytes | None) -> Page:
+    _, _, recalls, id, since, due, unread, length = HEADER.unpack_from(value)
+    if route_recalls not in (recalls, None) and due != math.inf:
+        due = 0.0
+    start = HEADER.size + length
+    return Page(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, since, due)
+
+
+def _regain(shard: Shard) -> Operation[None]:
+    """The worker probably lost Redis too, and has yet to apply what was committed meanwhile."""
+    if not shard.lost:
+        shard.lost = yield from clock(shard)
+        yield from post(Hurry())
+    confirmed = int((yield Call(("HGET", shard.state, "confirmed"))) or 0)
+    if shard.lost is not None and not 0 < shard.lost <= confirmed:
+        raise Unavailable(_REGAINING)
+    shard.lost = None
 
 
 def _await_look(shard: Shard) -> Operation[bool]:
@@ -143,9 +257,23 @@ def _await_look(shard: Shard) -> Operation[bool]:
 
 
 def _hold(lease: Lease, value: str, seconds: float) -> Call:
-    lock = _lock(lease.shard, lease.address)
+    lock = _lock(lease.shard, lease.address, lease.check)
     return script("hold", lease.shard, lease.holder, value, int(seconds * 1000), keys=(lock,))
 
 
-def _lock(shard: Shard, address: Address) -> str:
-    return shard.key(f"lease:{address.name}")
+def _lock(shard: Shard, address: Address, check: str | None) -> str:
+    return shard.key(
+        f"lease:{address.name}" if check is None else f"check:{digest(check, 12)}:{address.name}"
+    )
+
+
+def _crowd_keys(shard: Shard, address: Address) -> tuple[str, str]:
+    """One exists while someone waits for the page's render. The other holds an overtaken render for them."""
+    return shard.key(f"waiting:{address.name}"), shard.key(f"shared:{address.name}")
+
+
+def _group(address: Address) -> tuple[bytes, str]:
+    """How the ids and the names of the URL's copies in this release start. Each release may have all
+    the variants that are allowed, or the pages of past ones would use them up."""
+    start = f"{address.host}{address.target}#{address.variant[: address.variant.find(';') + 1]}"
+    return crc32(start.encode()).to_bytes(4)[:GROUP_LENGTH], start

@@ -9,6 +9,7 @@ from unstale.reasons import Refusal
 from unstale.store.inbox import Shape
 from unstale.store.keys import Address, Shard
 from unstale.store.operation import SHARDS, Call, Operation
+from unstale.store.scripts import script
 from unstale.tags import Recipe, Tag
 
 
@@ -67,15 +68,22 @@ def fetch_plans(shard: Shard, ids: Sequence[str]) -> Operation[list[Plan | None]
     return [decode_plan(encoded) if encoded else None for encoded in found]
 
 
+def followed_replicas(shard: Shard) -> Operation[list[str]]:
+    """When each of the map's replicas started, which tells it from one that the map does not name."""
+    runs = yield Call(("HGET", shard.state, "runs"))
+    return [run.partition("/")[0] for run in (runs or b"").decode().split()]
+
+
 def leave_doubt(address: Address, doubt: Refusal, seconds: float) -> Operation[None]:
     """Notes, for `explain`, what a render read that we cannot track, so that its page is kept briefly."""
-    yield Call(("SET", (yield from _doubt_key(address)), doubt.encode(), "PX", int(seconds * 1000)))
+    shard = address.shard((yield SHARDS))
+    yield script("note", shard, doubt.encode(), int(seconds * 1000), keys=(_doubt_key(shard, address),))
 
 
 def read_doubt(address: Address) -> Operation[Refusal | None]:
-    found = yield Call(("GET", (yield from _doubt_key(address))))
+    found = yield Call(("GET", _doubt_key(address.shard((yield SHARDS)), address)))
     return Refusal.decode(found.decode(errors="replace")) if found else None
 
 
-def _doubt_key(address: Address) -> Operation[str]:
-    return address.shard((yield SHARDS)).key(f"doubt:{address.target}")
+def _doubt_key(shard: Shard, address: Address) -> str:
+    return shard.key(f"doubt:{address.target}")

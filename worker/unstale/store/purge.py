@@ -8,21 +8,21 @@ from unstale.store.scripts import script
 
 def purge_address(address: Address, *, render_again: bool = False) -> Operation[int]:
     """Drops every variant of the address. With no host, on every host."""
-    prefix = address.tag + (address.host + address.target if address.host else "")
-    return (yield from _purge(address.shard((yield SHARDS)), prefix, render_again))
+    only = address.host and address.host + address.target
+    return (yield from _purge(address.shard((yield SHARDS)), address.tag, only, render_again))
 
 
 def purge_route(route: Route | None) -> Operation[int]:
     """Drops every page of the route, or with None every page."""
     dropped = 0
     for shard in (yield SHARDS):
-        dropped += yield from _purge(shard, route.tag if route else "", False)
+        dropped += yield from _purge(shard, route.tag if route else "", "", False)
     return dropped
 
 
-def _purge(shard: Shard, prefix: str, requeue: bool) -> Operation[int]:
-    total, finished = 0, 0
+def _purge(shard: Shard, tag: str, only: str, requeue: bool) -> Operation[int]:
+    total, finished, cursor = 0, 0, b""
     while not finished:
-        _, finished, dropped = yield script("invalidate", shard, "", 0, shard.pages, int(requeue), prefix)
-        total += len(dropped)
+        _, finished, cursor, pages = yield script("invalidate", shard, "", 0, int(requeue), only, cursor, tag)
+        total += len(pages)
     return total

@@ -10,30 +10,51 @@ from unstale.store.operation import Argument, Call
 from unstale.tags import ID_LENGTH, TAG_LENGTH
 
 TOKEN_LENGTH = 8
+# A page's id is random, but for its start: that is the same for a URL's copies in one release, which
+# the index so keeps side by side.
+PAGE_ID_LENGTH, GROUP_LENGTH = 8, 2
 PAGES_PER_CALL = 200  # keeps every script near a millisecond
 MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
 MAX_VARIANTS = 64
+DEFAULT_MEMORY = 256 * 2**20
 
-# The shard's token, the route's, the address's tag, re-renders since the last read, the request's length.
-HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s{TAG_LENGTH}sBH")
+# The shard's token, the route's, how often the route's pages had been made due, the page's id, `since`,
+# `due`, re-renders since the last read, and the request's length.
+HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s{PAGE_ID_LENGTH}sddBH")
 
 _CONSTANTS = {
     "FORMAT": FORMAT,
-    "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c{TAG_LENGTH}BH'",
+    "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddBH'",
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
-    "UNREAD_OFFSET": 2 * TOKEN_LENGTH + TAG_LENGTH,
+    "RECALLS_OFFSET": 2 * TOKEN_LENGTH,
+    "DUE_OFFSET": HEADER.size - 11,
+    "UNREAD_OFFSET": HEADER.size - 3,
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,
+    "TOKEN_LENGTH": TOKEN_LENGTH,
+    "PAGE_ID_LENGTH": PAGE_ID_LENGTH,
+    "GROUP_LENGTH": GROUP_LENGTH,
     "PAGES_PER_CALL": PAGES_PER_CALL,
     "MAX_UNREAD": MAX_UNREAD,
     "MAX_VARIANTS": MAX_VARIANTS,
     "MAX_LEASE": 120_000_000,  # microseconds for which an invalidation is remembered
     "MAX_REMEMBERED": 200_000,
     "MAX_INBOX": 1000,
+    "SHARED_MILLISECONDS": 2000,  # for which an overtaken render is left for those who waited
+    "DEFAULT_MEMORY": DEFAULT_MEMORY,
+    "MIN_ROOM": 256 * 1024,  # with less than this left for a shard, Redis counts as full
+    # The parts of the limit that remembered invalidations and the render queue may take.
+    "SEEN_SHARE": 1 / 16,
+    "QUEUE_SHARE": 1 / 8,
+    # Redis's own bytes: for a key with its expiry and record, a sorted set's member, and an invalidation.
+    "KEY_OVERHEAD": 160,
+    "MEMBER_OVERHEAD": 110,
+    "SEEN_SIZE": 126,
 }
 # A full Redis refuses these before they start. All others must work however full it is.
-_NEED_MEMORY = ("lease", "store")
+_NEED_MEMORY = ("lease", "store", "swap", "note", "probe")
+_NEED_RECORDS = ("lease", "store", "swap", "note", "hold", "invalidate", "sweep", "list", "confirm", "usage")
 
 
 def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] = ()) -> Call:
@@ -45,6 +66,6 @@ def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] 
 def _load(name: str) -> tuple[str, str]:
     source = "#!lua\n" if name in _NEED_MEMORY else "#!lua flags=allow-oom\n"
     source += "".join(f"local {constant} = {value}\n" for constant, value in _CONSTANTS.items())
-    for part in "prelude", name:
+    for part in "prelude", *(("index", "records") if name in _NEED_RECORDS else ()), name:
         source += (files(__package__) / "lua" / f"{part}.lua").read_text("utf-8")
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

@@ -9,7 +9,7 @@ import msgspec
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Shard
 from unstale.store.link import Link
-from unstale.store.operation import Argument, Call, Operation, Unavailable
+from unstale.store.operation import SHARDS, Argument, Call, Operation, Unavailable
 from unstale.store.plans import Plan, RefusedPlan, RoutePlan, decode_plan
 from unstale.store.scripts import PAGES_PER_CALL, TOKEN_LENGTH, script
 from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
@@ -33,13 +33,22 @@ class Session:
     _suspended: set[str]
 
     def __init__(
-        self, link: Link, shard: Shard, identity: str, position: Position | None, *, replicas: bool = False
+        self,
+        link: Link,
+        shard: Shard,
+        identity: str,
+        position: Position | None,
+        *,
+        replicas: bool = False,
+        max_memory: int | None = None,
     ) -> None:
         self._link, self.shard = link, shard
+        self._memory = (max_memory or "", len(link.perform(SHARDS)))
         self._id, self._counter = token_urlsafe(), 0
         last_session, last_counter = position or ("", 0)
         arguments = (self._id, f"{FORMAT} {identity}", last_session, last_counter, _token(), token_urlsafe())
-        cause = link.perform(script("open", shard, *arguments, int(replicas)))
+        keys = (shard.tripwire, shard.key("seen"), shard.key("doomed"))  # those of format 1
+        cause = link.perform(script("open", shard, *arguments, int(replicas), keys=keys))
         # Why the shard was flushed, if it was: "new", "lost", "database", "replica" or "behind".
         self.flushed: str | None = cause and cause.decode()
         self._read_plans()
@@ -53,15 +62,16 @@ class Session:
 
     def invalidate(self, tags: Sequence[Tag]) -> Iterator[list[Dropped]]:
         """Yields after each call to Redis, so that the caller can show that it is alive."""
-        done = 0
+        done, cursor = 0, b""
         while done < len(tags):
             some = tags[done : done + PAGES_PER_CALL]
-            finished, entries = self._call("invalidate", self.shard.pages, 1, *some)
+            finished, cursor, entries = self._call("invalidate", 1, "", cursor, *some)
             done += finished
             yield [_dropped(entry.decode()) for entry in entries]
 
     def confirm(self, noted: int, max_staleness: float | None) -> None:
-        self._call("confirm", noted, "" if max_staleness is None else int(max_staleness * 1000))
+        milliseconds = "" if max_staleness is None else int(max_staleness * 1000)
+        self._call("confirm", noted, milliseconds, *self._memory, keys=(self.shard.tripwire,))
 
     def publish(self, plans: Mapping[str, Plan]) -> Iterator[list[Dropped]]:
         """Makes these the shard's only plans. The pages of a plan that changes or goes are dropped."""
@@ -114,8 +124,8 @@ class Session:
 
 
 def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
-    """Returns the next cursor, which is empty after a whole pass, and how many entries went."""
-    cursor, cleared = yield script("sweep", shard, shard.pages, cursor)
+    """Returns the next cursor, which is empty after a whole pass, and how much was cleared away."""
+    cursor, cleared = yield script("sweep", shard, cursor)
     return cursor, cleared
 
 

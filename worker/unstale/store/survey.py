@@ -6,14 +6,20 @@ from typing import NamedTuple
 from unstale.config import Route
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Address, Shard
-from unstale.store.operation import SHARDS, Call, Operation
-from unstale.store.scripts import PAGES_PER_CALL
-from unstale.tags import TAG_LENGTH
+from unstale.store.operation import SHARDS, Call, Operation, Unavailable
+from unstale.store.scripts import PAGES_PER_CALL, script
 
 
 class Freshness(NamedTuple):
     serving: bool
     age: float | None  # seconds since the time that was last confirmed, if any was
+
+
+class Memory(NamedTuple):
+    used: int  # bytes
+    limit: int
+    full: bool  # Redis itself has no room, so nothing is stored
+    guessed: bool  # Redis would not tell its maxmemory
 
 
 def freshness() -> Operation[Freshness]:
@@ -28,6 +34,14 @@ def freshness() -> Operation[Freshness]:
     return Freshness(serving, max(ages))
 
 
+def sessions() -> Operation[dict[str, str]]:
+    """The id of the worker's session that opened each shard last, or "", by the shard's name."""
+    found = {}
+    for shard in (yield SHARDS):
+        found[shard.name] = ((yield Call(("HGET", shard.state, "session"))) or b"").decode()
+    return found
+
+
 def other_formats(seconds: float = 300) -> Operation[list[int]]:
     """The formats, other than ours, of readers that found no plan of theirs in the last `seconds`."""
     found: set[int] = set()
@@ -39,12 +53,28 @@ def other_formats(seconds: float = 300) -> Operation[list[int]]:
     return sorted(found)
 
 
+def memory() -> Operation[Memory]:
+    used, limit, full, guessed = 0, 0, False, False
+    for shard in (yield SHARDS):
+        shard_used, shard_limit, shard_guessed = yield script("usage", shard)
+        used, limit, guessed = used + shard_used, limit + max(shard_limit, 0), guessed or bool(shard_guessed)
+        full |= shard_limit == 0
+        try:
+            yield script("probe", shard)
+        except Unavailable as error:
+            if "maxmemory" not in str(error):
+                raise
+            full = True
+    return Memory(used, limit, full, guessed)
+
+
 def count_pages(routes: Iterable[Route]) -> Operation[dict[Route, int]]:
     """Pages that have expired still count until the sweeper passes."""
     counts = dict.fromkeys(routes, 0)
-    for shard in (yield SHARDS):
-        for route in counts:
-            counts[route] += yield Call(("ZLEXCOUNT", shard.index, f"[{route.tag}", _end(route.tag)))
+    for shard in (yield SHARDS) if counts else ():
+        found = yield Call(("HMGET", shard.state, *(f"pages:{route.tag}" for route in counts)))
+        for route, pages in zip(counts, found, strict=True):
+            counts[route] += int(pages or 0)
     return counts
 
 
@@ -55,7 +85,12 @@ def list_pages(shard: Shard, route: Route, cursor: str = "") -> Operation[tuple[
 
 def list_copies(address: Address) -> Operation[list[str]]:
     """Names of the target's copies, on any host and in any variant."""
-    return (yield from _list(address.shard((yield SHARDS)), address.tag, ""))[0]
+    shard = address.shard((yield SHARDS))
+    names, cursor = yield from _list(shard, address.tag, "")
+    while cursor and len(names) < PAGES_PER_CALL:
+        more, cursor = yield from _list(shard, address.tag, cursor)
+        names += more
+    return names
 
 
 def seconds_left(address: Address) -> Operation[float]:
@@ -69,12 +104,6 @@ def secret() -> Operation[bytes | None]:
     return found
 
 
-def _list(shard: Shard, prefix: str, after: str) -> Operation[tuple[list[str], str]]:
-    start = f"({after or prefix}"
-    entries = yield Call(("ZRANGEBYLEX", shard.index, start, _end(prefix), "LIMIT", 0, PAGES_PER_CALL))
-    cursor = entries[-1].decode() if len(entries) == PAGES_PER_CALL else ""
-    return [entry[TAG_LENGTH:].decode() for entry in entries], cursor
-
-
-def _end(prefix: str) -> bytes:
-    return b"(" + prefix.encode() + b"\xff"
+def _list(shard: Shard, tag: str, cursor: str) -> Operation[tuple[list[str], str]]:
+    names, following = yield script("list", shard, tag, cursor.encode("latin-1"))
+    return [name.decode() for name in names], following.decode("latin-1")

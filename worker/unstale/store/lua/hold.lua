@@ -3,8 +3,8 @@ local lock = KEYS[7]
 local holder, value, milliseconds = unpack(ARGV)
 
 if redis.call('GET', lock) ~= holder then return end
-if value == '' then
+if value == holder then
+  redis.call('PEXPIRE', lock, milliseconds)
+elseif value == '' or not (intact() and keep(lock, value, 'PX', milliseconds)) then
   redis.call('DEL', lock)
-else
-  redis.call('SET', lock, value, 'PX', milliseconds)
 end

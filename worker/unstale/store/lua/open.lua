@@ -2,9 +2,12 @@
 local session, identity, last_session, last_counter, token, secret, replicas = unpack(ARGV)
 local position = last_session .. ' ' .. last_counter
 local held = redis.call('HMGET', state, 'identity', 'session', 'counter', 'opened_from', 'replayed')
+local format = (held[1] or ''):match('^%d+')
 
 local cause = false
-if not intact() then
+if format and format ~= tostring(FORMAT) then
+  cause = 'new'
+elseif not intact() then
   cause = last_session == '' and 'new' or 'lost'
 elseif held[1] ~= identity then
   cause = 'database'
@@ -18,15 +21,23 @@ else
 end
 
 if cause then
-  -- If the last flush is not yet swept up, the smaller lot of pages is left to expire.
-  if redis.call('ZCARD', index) > redis.call('ZCARD', flushed) then
-    redis.call('UNLINK', flushed)
-    redis.call('RENAME', index, flushed)
+  -- Flushed pages keep their records, so they count towards the limit until the sweeper has deleted them.
+  if format ~= tostring(FORMAT) or redis.call('EXISTS', records) == 0 then
+    redis.call('UNLINK', records, queue, unpack(KEYS, 8))
+    redis.call('HSET', records, '', '')
+    redis.call('HSET', state, 'bytes', 0, 'queue_bytes', 0, 'strays', 0)
   end
+  for _, field in ipairs(redis.call('HKEYS', state)) do
+    if field:find('^pages:') then redis.call('HDEL', state, field) end
+  end
+  redis.call('HINCRBY', state, 'flushes', 1)
   redis.call('UNLINK', live, seen, index)
-  redis.call('ZADD', index, 0, SENTINEL)
-  redis.call('ZADD', seen, '+inf', SENTINEL)
-  redis.call('HSETNX', state, 'stamp', 0)
+  redis.call('SET', KEYS[7], '!')
+  -- Each starts with a member that stays: the index with its last chunk.
+  local last = string.rep('\255', TAG_LENGTH + PAGE_ID_LENGTH)
+  redis.call('ZADD', index, 0, last)
+  redis.call('ZADD', seen, '+inf', last)
+  redis.call('HSET', state, 'index_bytes', member_size(last))
   redis.call('HSET', state, 'token', token, 'secret', secret, 'identity', identity, 'floor', next_stamp())
   redis.call('HSET', state, 'replayed', 0, 'looked', now())
   redis.call('HDEL', state, 'runs')

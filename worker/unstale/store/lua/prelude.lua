@@ -1,24 +1,28 @@
--- Prepended to every script. Key names come from keys.py alone.
-local state, index, seen, live, queue, flushed = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
-
--- Keeps the sorted sets from vanishing when empty, so a missing one was evicted. Sorts after any tag.
-local SENTINEL = '\255'
+-- Prepended to every script. keys.py says what each key holds.
+local state, index, seen, live, queue, records = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
+local shard = state:match('^.-}')
 
 local function now()
   local time = redis.call('TIME')
   return time[1] * 1000000 + time[2]
 end
 
--- Without its index a page could never be invalidated, so any loss ends all serving.
+-- Without its index a page could never be invalidated, so any loss ends all serving. None of these
+-- keys is ever empty, so a missing one was evicted or deleted.
 local function intact()
-  if redis.call('EXISTS', state, index, seen) == 3 then return true end
+  if redis.call('EXISTS', state, index, seen, records) == 4 then return true end
   redis.call('DEL', live)
   return false
 end
 
+-- A number in the state. One that was never set is 0.
+local function number(field)
+  return tonumber(redis.call('HGET', state, field)) or 0
+end
+
 -- A stamp tells whether an invalidation came after a lease. It is the time, but never repeats or goes back.
 local function next_stamp()
-  local stamp = math.max(now(), redis.call('HGET', state, 'stamp') + 1)
+  local stamp = math.max(now(), number('stamp') + 1)
   redis.call('HSET', state, 'stamp', stamp)
   return stamp
 end
@@ -32,9 +36,27 @@ local function advance()
   return redis.call('HINCRBY', state, 'counter', 1)
 end
 
--- A page's value starts with these fields. `pages.py` writes them.
+-- The fields of HEADER in scripts.py, with which a page's value starts.
 local function header(page)
   local text = redis.call('GETRANGE', page, '0', HEADER_END)
-  if #text < HEADER_LENGTH then return nil end
-  return struct.unpack(HEADER, text)
+  if #text < HEADER_LENGTH then return {} end
+  local token, route_token, _, id, _, _, unread, length = struct.unpack(HEADER, text)
+  return {token = token, route_token = route_token, id = id, unread = unread, request_length = length}
+end
+
+-- How often the route's pages were made due. A page that carries another count is due.
+local function recalls(plan_id)
+  return struct.pack('>I4', number('recalls:' .. plan_id))
+end
+
+-- What Redis's allocator takes for a string: it rounds up, to one of four sizes in each doubling.
+local function allocated(length)
+  length = length + (length < 256 and 4 or 10)
+  local _, bits = math.frexp(length - 1)
+  local step = math.max(16, 2 ^ (bits - 3))
+  return math.ceil(length / step) * step
+end
+
+local function member_size(member)
+  return MEMBER_OVERHEAD + allocated(#member)
 end

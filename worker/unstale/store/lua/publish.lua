@@ -2,7 +2,7 @@
 local counter, id, plan, token = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 
-redis.call('HDEL', state, 'plan:' .. id, 'token:' .. id, 'since:' .. id, 'needed:' .. id)
+redis.call('HDEL', state, 'plan:' .. id, 'token:' .. id, 'since:' .. id, 'needed:' .. id, 'recalls:' .. id)
 redis.call('DEL', KEYS[7])
 if plan ~= '' then
   local stamp = next_stamp()

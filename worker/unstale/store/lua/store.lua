@@ -1,33 +1,64 @@
 -- Stores a page, unless something that it depends on changed after its lease began.
-local page, lock = KEYS[7], KEYS[8]
-local holder, stamp, name, value, milliseconds, plans = unpack(ARGV, 1, 6)
+-- Returns 1 if it did, 0 if the page was overtaken, and -1 if there is no room.
+local page, lock, history, waiting, shared = unpack(KEYS, 7)
+local holder, stamp, granted, name, value, milliseconds, renders, tags = unpack(ARGV, 1, 8)
+local FIRST_PLAN = 9 -- the route's, and then those of recorded statements
+local page_token, _, _, id = struct.unpack(HEADER, value)
 stamp = tonumber(stamp)
-local FIRST_PLAN, FIRST_TAG = 7, 7 + plans
+
+if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
+if not intact() then return 0 end
+local token, floor, replayed = unpack(redis.call('HMGET', state, 'token', 'floor', 'replayed'))
+if token ~= page_token then return 0 end
+-- A replica has gone out of the worker's sight since the lease.
+if replayed and tonumber(replayed) < stamp then return 0 end
+for i = FIRST_PLAN, #ARGV do
+  local since, active = unpack(redis.call('HMGET', state, 'since:' .. ARGV[i], 'token:' .. ARGV[i]))
+  if not active or tonumber(since) > stamp then return 0 end
+end
+-- The call was sent again after its reply was lost.
+if redis.call('HEXISTS', records, id) == 1 then return header(page).id == id and 1 or 0 end
 
 local function changed(tag)
   return tonumber(redis.call('ZSCORE', seen, tag) or 0) > stamp
 end
 
-if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
-if not intact() then return 0 end
-local token, floor, replayed = unpack(redis.call('HMGET', state, 'token', 'floor', 'replayed'))
--- A replica has gone out of the worker's sight since the lease.
-if replayed and tonumber(replayed) < stamp then return 0 end
-if token ~= struct.unpack(HEADER, value) or tonumber(floor) > stamp or changed('') then return 0 end
-for i = FIRST_PLAN, FIRST_TAG - 1 do
-  local since, active = unpack(redis.call('HMGET', state, 'since:' .. ARGV[i], 'token:' .. ARGV[i]))
-  if not active or tonumber(since) > stamp then return 0 end
+local overtaken = tonumber(floor) > stamp or changed('')
+for at = 1, #tags, TAG_LENGTH do
+  overtaken = overtaken or changed(tags:sub(at, at + TAG_LENGTH - 1)) or changed(tags:sub(at, at + ID_LENGTH - 1))
 end
-for i = FIRST_TAG, #ARGV do
-  if changed(ARGV[i]) or changed(ARGV[i]:sub(1, ID_LENGTH)) then return 0 end
+if overtaken then
+  if redis.call('EXISTS', waiting) == 1 then
+    local head = struct.pack('>dd', granted, number('suspensions'))
+    keep(shared, head .. value, 'PX', math.min(milliseconds, SHARED_MILLISECONDS))
+  end
+  return 0
 end
 
-local expires = now() + milliseconds * 1000
-for i = FIRST_PLAN, FIRST_TAG - 1 do
-  local field = 'needed:' .. ARGV[i]
-  if tonumber(redis.call('HGET', state, field)) < expires then redis.call('HSET', state, field, expires) end
+-- The name's last page may have expired, and its tags must not find this one.
+local others = 0
+for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
+  if copy.name == name then delete({copy}) else others = others + 1 end
 end
--- Scripts do not roll back, so the index comes before the page.
-for i = FIRST_TAG, #ARGV do redis.call('ZADD', index, '0', ARGV[i] .. name) end
+local count = #tags / TAG_LENGTH
+tidy(2 * count) -- faster than pages can go
+
+-- A URL that was popular before a change still is. Its copies share what its history has earned.
+local single, history_field = heat_of(1), history:sub(#shard + 1)
+local past = read_record(history_field, redis.call('HGET', records, history_field))
+local heat = past and math.max(single, past.heat - math.log(1 + others) / math.log(2)) or single
+local size = size_of(page, value, #id, USE_LENGTH + 5 + #name + #tags)
+if not make_room(size + count * 2 * ENTRY + MEMBER_OVERHEAD, history_field) then return -1 end
+
+local expires = now() + milliseconds * 1000
+for i = FIRST_PLAN, #ARGV do
+  if number('needed:' .. ARGV[i]) < expires then redis.call('HSET', state, 'needed:' .. ARGV[i], expires) end
+end
+-- Scripts do not roll back, so the page comes last.
+redis.call('HSET', records, id, struct.pack(PAGE_RECORD, heat, size, flush_count(), renders, #name, name) .. tags)
+redis.call('HINCRBY', state, 'bytes', size)
+redis.call('HINCRBY', state, 'pages:' .. tags:sub(1, ID_LENGTH), 1)
+add_entries(id, tags)
 redis.call('SET', page, value, 'PX', milliseconds)
+redis.call('SETRANGE', page, RECALLS_OFFSET, recalls(ARGV[FIRST_PLAN]))
 return 1

@@ -4,5 +4,6 @@ local counter, id = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 
 redis.call('HDEL', state, 'token:' .. id, 'since:' .. id)
+redis.call('HINCRBY', state, 'suspensions', 1)
 redis.call('DEL', KEYS[7])
 return {counter}

@@ -1,5 +1,5 @@
--- One step of housekeeping. Returns where to go on in the index, and how much it cleared away.
-local pages, cursor = ARGV[1], ARGV[2]
+-- One step of housekeeping. Returns where to go on in the records, and how much it cleared away.
+local cursor = ARGV[1] == '' and '0' or ARGV[1]
 if not intact() then return {'', 0} end
 local cleared = 0
 
@@ -9,23 +9,33 @@ if #old > 0 then
   redis.call('HSET', state, 'floor', old[#old])
   cleared = redis.call('ZREMRANGEBYRANK', seen, 0, #old / 2 - 1)
 end
+if redis.call('EXISTS', queue) == 0 then redis.call('HDEL', state, 'queue_bytes') end
 
--- The pages of before the last flush.
-local popped = redis.call('ZPOPMIN', flushed, PAGES_PER_CALL)
-if #popped > 0 then
+-- A step that has found much to do ends there, to keep it short, and asks for the next one soon.
+cleared = cleared + tidy(PAGES_PER_CALL)
+if cleared >= PAGES_PER_CALL / 2 then return {ARGV[1], cleared} end
+local _, evicted = make_room(0, nil, 4)
+if evicted > 0 then return {ARGV[1], PAGES_PER_CALL} end
+
+-- After the records were lost, only a walk through all of Redis's keys finds what they told of.
+local strays = redis.call('HGET', state, 'strays')
+if strays then
   local token = redis.call('HGET', state, 'token')
-  for i = 1, #popped, 2 do
-    local page = pages .. popped[i]:sub(TAG_LENGTH + 1)
-    if header(page) ~= token then redis.call('UNLINK', page) end
+  local step = redis.pcall('SCAN', strays, 'MATCH', shard .. '[:@]*', 'COUNT', PAGES_PER_CALL, 'TYPE', 'string')
+  for _, key in ipairs(step[2] or {}) do
+    local field = key:sub(#shard + 1)
+    if redis.call('HEXISTS', records, field) == 0 and (field:sub(1, 1) == '@' or header(key).token ~= token) then
+      cleared = cleared + redis.call('UNLINK', key)
+    end
   end
-  return {cursor, cleared + #popped / 2}
+  strays = step[1] ~= '0' and step[1]
+  if strays then redis.call('HSET', state, 'strays', strays) else redis.call('HDEL', state, 'strays') end
 end
 
--- Entries of pages that were deleted, evicted or expired. EXISTS does not count as a use for eviction.
-local entries = redis.call('ZRANGEBYLEX', index, '(' .. cursor, '(' .. SENTINEL, 'LIMIT', 0, PAGES_PER_CALL)
-for _, entry in ipairs(entries) do
-  if redis.call('EXISTS', pages .. entry:sub(TAG_LENGTH + 1)) == 0 then
-    cleared = cleared + redis.call('ZREM', index, entry)
-  end
+-- What was flushed, has expired, or was evicted by Redis. EXISTS does not count as a use for eviction.
+local step, gone = redis.call('HSCAN', records, cursor, 'COUNT', PAGES_PER_CALL), {}
+for _, record in ipairs(read_records(step[2])) do
+  if record.flushed or redis.call('EXISTS', record.key) == 0 then gone[#gone + 1] = record end
 end
-return {entries[PAGES_PER_CALL] or '', cleared}
+delete(gone)
+return {(step[1] ~= '0' or strays) and step[1] or '', cleared + #gone}

@@ -1,0 +1,74 @@
+"""A shard with a worker's session on it, and no worker."""
+
+import redis
+
+from unstale.config import parse_map
+from unstale.store import pages
+from unstale.store.keys import Address, plan_id
+from unstale.store.link import Link
+from unstale.store.operation import SHARDS
+from unstale.store.plans import RoutePlan
+from unstale.store.session import Session, sweep
+
+POSTS, WARM = parse_map(
+    """
+    origin = "http://127.0.0.1:1"
+    routes."/posts/{id}" = { reads = [] }
+    routes."/warm/{id}" = { reads = [], on_change = "render" }
+    """
+).routes
+PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
+ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
+
+
+def post(number, host="site", variant="", route=POSTS):
+    return Address(route, host, f"/posts/{number}", variant)
+
+
+class Cache:
+    def __init__(self, url, **options):
+        self.link = Link(url, "unstale", timeout=5, cooldown=0)
+        self.run = self.link.run
+        self.redis = redis.Redis.from_url(url)
+        (self.shard,) = self.link.perform(SHARDS)
+        self.open(None, **options)
+
+    def open(self, position, identity="db", **options):
+        self.session = Session(self.link, self.shard, identity, position, **options)
+        self.publish(PLANS)
+        self.confirm()
+        return self.session.flushed
+
+    def confirm(self):
+        self.session.confirm(self.session.now(), 600)
+
+    def publish(self, plans):
+        list(self.session.publish(plans))
+
+    def invalidate(self, *tags):
+        return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
+
+    def see_replicas(self, runs="first run", seconds_ago=-600):
+        """They have replayed everything. By default the look also counts for the renders to come."""
+        looked = self.session.now() - seconds_ago * 1_000_000
+        self.run(self.session.replayed(looked, self.run(self.session.stamp()), runs))
+
+    def lease(self, address, **options):
+        return self.run(pages.lease(address, **options))
+
+    def store(self, lease, *tags, ttl=600, content=b"content", **options):
+        return self.run(pages.store(lease, tags, b"re quest", content, ttl=ttl, **options))
+
+    def put(self, address, *tags, **options):
+        assert self.store(self.lease(address), *tags, **options)
+
+    def get(self, address):
+        return self.run(pages.get(address))
+
+    def has(self, address):
+        return self.get(address) is not None
+
+    def sweep(self):
+        cursor, cleared = self.run(sweep(self.shard, b""))
+        while cursor or cleared:
+            cursor, cleared = self.run(sweep(self.shard, cursor))

@@ -1,0 +1,148 @@
+"""What spot checks and crowds ask of the store."""
+
+import math
+
+import pytest
+
+from tests.store.cache import ONE, PLANS, POSTS, WARM, post
+from unstale.store import history, pages
+from unstale.store.pages import Lease, Page
+from unstale.store.plans import RoutePlan
+from unstale.store.purge import purge_route
+from unstale.store.scripts import MAX_VARIANTS
+
+
+def test_a_history_is_shared_by_a_urls_copies_and_outlives_its_pages(cache):
+    assert cache.run(pages.look_up(post(1))) == (None, None)
+    assert cache.run(history.swap(post(1), None, b"\0past"))
+    cache.put(post(1), ONE)
+    cache.invalidate(ONE)
+    cache.run(purge_route(None))
+    cache.publish({})
+    cache.open(None)
+    cache.sweep()
+    assert cache.run(pages.look_up(post(1, variant="release=2;he"))) == (None, b"\0past")
+    assert cache.run(history.read(post(1, host="other"))) is None
+
+
+def test_a_history_is_replaced_only_by_one_who_knows_it(cache):
+    def swap(old, new):
+        return cache.run(history.swap(post(1), old, new))
+
+    assert [swap(b"", b"a"), swap(None, b""), swap(None, b"b"), swap(b"", b"c"), swap(b"b", b"d")] == [
+        *(False, True, False, True, False)
+    ]
+    assert cache.run(history.read(post(1))) == b"c"
+    with pytest.raises(ValueError, match="8,192"):
+        swap(b"c", bytes(8193))
+
+
+def test_a_hit_with_its_history_is_one_command(cache):
+    cache.put(post(1))
+    cache.run(history.swap(post(1), None, b"past"))
+    cache.redis.config_resetstat()
+    page, past = cache.run(pages.look_up(post(1)))
+    assert (bytes(page.content), past) == (b"content", b"past")
+    assert cache.redis.info()["total_commands_processed"] == 2  # and the reset
+
+
+def test_only_that_very_page_is_extended(cache):
+    id = cache.store(cache.lease(post(1)), ONE, since=5.5, due=30.25)
+    first = cache.get(post(1))
+    assert (first.id, first.since, first.due) == (id, 5.5, 30.25)
+    assert cache.run(pages.extend(post(1), first, 240))
+    assert cache.get(post(1)) == first._replace(due=240)
+    cache.invalidate(ONE)
+    assert not cache.run(pages.extend(post(1), first, 999))
+    cache.put(post(1), due=30)
+    assert not cache.run(pages.extend(post(1), first, 999))
+    assert cache.get(post(1)).due == 30
+
+
+def test_a_routes_present_pages_are_due_until_each_is_extended(cache):
+    addresses = post(1), post(2), post(3), post(4, route=WARM), post(5)
+    for address, due in zip(addresses[:4], (30, 30, math.inf, 30), strict=True):
+        cache.put(address, due=due)
+    cache.run(pages.make_due(POSTS))
+    cache.put(post(5), due=30)
+    assert [cache.get(address).due for address in addresses] == [0, 0, math.inf, 30, 30]
+    cache.run(pages.extend(post(1), cache.get(post(1)), 60))
+    assert [cache.get(address).due for address in addresses[:2]] == [60, 0]
+    cache.run(pages.make_due(POSTS))
+    assert cache.get(post(1)).due == 0
+
+
+def test_each_check_has_a_lock_of_its_own_and_heeds_the_pages_mark(cache):
+    for number in range(MAX_VARIANTS):
+        cache.put(post(1, variant=str(number)))
+    stored = post(1, variant="0")
+    phone = cache.lease(stored, check="phone")
+    assert isinstance(cache.lease(stored, check="due"), Lease)
+    assert isinstance(cache.lease(post(1, variant="more"), check="phone"), Lease)
+    assert cache.lease(stored, check="phone").reason == "busy"
+    cache.run(pages.release(phone))
+    cache.run(pages.mark_unstorable(cache.lease(stored, check="phone"), "it failed", 60))
+    assert cache.lease(stored, check="phone")[:2] == ("unstorable", "it failed")
+    assert cache.lease(stored).reason == "stored"
+
+    rendering = cache.lease(post(2))
+    assert isinstance(cache.lease(post(2), check="due"), Lease)
+    cache.run(pages.mark_unstorable(rendering, "it sets a cookie", 60))
+    assert cache.lease(post(2), check="phone")[:2] == ("unstorable", "it sets a cookie")
+
+
+def test_only_one_reader_gets_to_replace_a_page(cache):
+    cache.put(post(1), ONE)
+    page = cache.get(post(1))
+    lease = cache.lease(post(1), replacing=page)
+    assert not cache.has(post(1))
+    assert cache.lease(post(1)).reason == "busy"
+    assert cache.lease(post(1), replacing=page).reason == "stored"
+    assert cache.store(lease)
+    assert cache.lease(post(1), replacing=page).reason == "stored"
+    assert cache.invalidate(ONE) == []
+    assert cache.has(post(1))
+
+
+def overtake(cache, lease, content, **options):
+    cache.invalidate(ONE)
+    assert not cache.store(lease, ONE, content=content, **options)
+
+
+def test_an_overtaken_render_goes_to_those_who_asked_before_it_began(cache):
+    first = cache.lease(post(1))
+    early = cache.lease(post(1)).time
+    overtake(cache, first, b"first")
+    second = cache.lease(post(1), asked=early)
+    late = cache.lease(post(1)).time
+    overtake(cache, second, b"second")
+    assert bytes(cache.lease(post(1), asked=early).content) == b"second"
+    assert not cache.has(post(1))
+    assert isinstance(cache.lease(post(1), asked=late), Lease)
+
+
+def test_an_overtaken_render_that_no_one_waits_for_is_not_kept(cache):
+    overtake(cache, cache.lease(post(1)), b"alone")
+    assert cache.redis.keys("*site/posts*") == []
+
+
+@pytest.mark.parametrize("when", ["before the store", "after the store"])
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda cache: cache.open(None),
+        lambda cache: (cache.publish({}), cache.publish(PLANS)),
+        lambda cache: cache.publish(PLANS | {"shape": RoutePlan(basis="migrated")}),
+    ],
+)
+def test_a_render_is_not_shared_across_a_flush_or_a_change_of_plan(cache, change, when):
+    cache.publish(PLANS | {"shape": RoutePlan()})
+    asked, lease = cache.session.now(), cache.lease(post(1))
+    assert cache.lease(post(1)).reason == "busy"
+    if when == "before the store":
+        change(cache)
+    overtake(cache, lease, b"old", shapes=["shape"])
+    if when == "after the store":
+        assert isinstance(cache.lease(post(1), asked=asked), Page)
+        change(cache)
+    assert isinstance(cache.lease(post(1), asked=asked), Lease)

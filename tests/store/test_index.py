@@ -1,0 +1,89 @@
+"""The index holds exactly the tags of the pages that exist."""
+
+from random import Random
+
+import pytest
+
+from tests.store.cache import ONE, POSTS, TWO, post
+from tests.waiting import eventually
+from unstale.store import survey
+from unstale.store.purge import purge_address
+from unstale.store.scripts import PAGE_ID_LENGTH
+from unstale.tags import TAG_LENGTH, tag
+
+ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
+
+
+def indexed(cache):
+    """The tag of every entry, after checking that each is in the chunk where a search will look."""
+    tags, previous = [], b""
+    for chunk in cache.redis.zrange(cache.shard.index, 0, -1):
+        bound, *entries = (chunk[at : at + ENTRY] for at in range(0, len(chunk), ENTRY))
+        assert all(previous < entry <= bound for entry in entries)
+        tags += (entry[:TAG_LENGTH].decode() for entry in entries)
+        previous = bound
+    return sorted(tags)
+
+
+def test_a_list_that_is_rendered_again_keeps_only_its_present_tags(cache):
+    for first in range(40):
+        rows = [tag("ruleAA", [str(row)]) for row in range(first, first + 6)]
+        cache.invalidate(rows[0])
+        cache.put(post(1), *rows)
+    assert indexed(cache) == sorted([post(1).tag, *rows])
+    assert cache.invalidate(tag("ruleAA", ["38"])) == []
+
+
+@pytest.mark.parametrize("how", ["expired", "evicted", "overwritten"])
+def test_a_tag_of_an_earlier_page_does_not_drop_the_next(cache, how):
+    second = cache.lease(post(1), exclusive=False)
+    cache.put(post(1), ONE, ttl=0.001 if how == "expired" else 600)
+    if how == "evicted":
+        cache.redis.delete(cache.shard.pages + post(1).name)
+    eventually(lambda: how == "overwritten" or not cache.has(post(1)))
+    assert cache.store(second, TWO)
+    assert indexed(cache) == sorted([post(1).tag, TWO])
+    assert cache.invalidate(ONE) == []
+    assert cache.invalidate(TWO) == ["site/posts/1"]
+
+
+def test_a_tag_of_the_wrong_length_is_refused_before_it_can_shift_the_others(cache):
+    with pytest.raises(ValueError, match="12 ASCII"):
+        cache.put(post(1), "ruleAA", ONE)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_index_agrees_with_a_plain_dictionary(cache, seed):
+    random, model, empty = Random(seed), {}, cache.run(survey.memory()).used
+
+    def some_tag():
+        return tag(random.choice(["ruleAA", "ruleAB", "-_rule"]), [str(int(random.paretovariate(0.4)))])
+
+    for step in range(1500):
+        address = post(random.randrange(400), variant=random.choice(["", "", "he"]))
+        action = random.random()
+        if action < 0.8:
+            cache.redis.delete(cache.shard.pages + address.name)
+            model[address.name] = {address.tag, *(some_tag() for _ in range(random.randrange(8)))}
+            cache.put(address, *model[address.name])
+        elif action < 0.85:
+            cache.redis.delete(cache.shard.pages + address.name)
+            model.pop(address.name, None)
+        elif action < 0.9:
+            copies = [name for name, tags in model.items() if address.tag in tags]
+            assert cache.run(purge_address(address)) == len(copies)
+            model = {name: tags for name, tags in model.items() if name not in copies}
+        elif step % 500 > 400:  # in bursts, so that the index both grows and shrinks
+            changed = some_tag()[: random.choice([6, 12, 12, 12, 12])]
+            found = [name for name, tags in model.items() if any(t.startswith(changed) for t in tags)]
+            assert sorted(cache.invalidate(changed)) == sorted(found)
+            model = {name: tags for name, tags in model.items() if name not in found}
+        if step % 250 == 249:
+            cache.sweep()
+            assert indexed(cache) == sorted(t for tags in model.values() for t in tags)
+            assert cache.run(survey.count_pages([POSTS])) == {POSTS: len(model)}
+
+    cache.invalidate(POSTS.tag)
+    cache.redis.zremrangebyscore(cache.shard.seen, 0, "(inf")
+    cache.sweep()
+    assert (indexed(cache), cache.run(survey.memory()).used) == ([], empty)
