@@ -4,13 +4,13 @@
 -- A chunk starts with its bound. It holds, in any order, the entries that sort after the bound of the
 -- chunk before it, up to its own. The last chunk's bound sorts after everything.
 --
--- Taking entries out is slow, so an invalidation leaves that for later: for each page that is gone, a
--- member that starts with GONE holds its id and tags. An id is never used again, so its entries find nothing.
+-- Taking entries out is slow, so an invalidation leaves that for later: members that start with GONE
+-- hold the ids and tags of pages that are gone. An id is never used again, so its entries find nothing.
 local ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
 local FULL_CHUNK, THIN_CHUNK = 25 * ENTRY, 6 * ENTRY
-local GONE, AFTER_GONE = '\0', '\1'
+local GONE, AFTER_GONE, GONE_PAGE = '\0', '\1', '>c' .. PAGE_ID_LENGTH .. 'I4c0'
 
--- Redis adds up the growth, since the members are of all sizes.
+-- The state counts the index's bytes.
 local grown = 0
 local function count_growth()
   if grown ~= 0 then redis.call('HINCRBY', state, 'index_bytes', grown) end
@@ -86,17 +86,32 @@ local function remove_entry(entry)
   remove_member(chunk)
 end
 
+-- `pages` are records, each with its id as `field`.
+local function remove_later(pages)
+  local member = GONE
+  for i, page in ipairs(pages) do
+    member = member .. struct.pack(GONE_PAGE, page.field, #page.tags, page.tags)
+    if i == #pages or #member >= FULL_CHUNK then
+      add_member(member)
+      member = GONE
+    end
+  end
+  count_growth()
+end
+
 -- Takes out about `budget` entries of pages that are gone, and returns how many it took.
 local function tidy(budget)
-  local taken, most = 0, math.ceil(budget / 2)
-  for _, member in ipairs(redis.call('ZRANGEBYLEX', index, '-', '(' .. AFTER_GONE, 'LIMIT', 0, most)) do
-    local id = member:sub(2, 1 + PAGE_ID_LENGTH)
-    for at = 2 + PAGE_ID_LENGTH, #member, TAG_LENGTH do
-      remove_entry(member:sub(at, at + TAG_LENGTH - 1) .. id)
-      taken = taken + 1
+  local taken = 0
+  while taken < budget do
+    local member, next_page = chunk_from(GONE), 2
+    if member:sub(1, 1) ~= GONE then break end
+    while next_page <= #member do
+      local id, tags
+      id, tags, next_page = struct.unpack(GONE_PAGE, member, next_page)
+      for at = 1, #tags, TAG_LENGTH do remove_entry(tags:sub(at, at + TAG_LENGTH - 1) .. id) end
+      taken = taken + #tags / TAG_LENGTH
     end
     remove_member(member)
-    if taken >= budget then break end
   end
   count_growth()
   return taken

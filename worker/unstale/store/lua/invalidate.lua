@@ -49,6 +49,7 @@ for _, page in ipairs(pages_of(entries)) do
   end
 end
 forget(gone)
+if #gone >= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', now()) end
 if queued then redis.call('HSET', state, 'queue_bytes', queued) end
 
 -- Past their share the oldest are forgotten early, and leases from before them can no longer store.

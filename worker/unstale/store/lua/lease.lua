@@ -14,14 +14,14 @@ if limit == '0' then return {'full'} end
 -- Hits read this copy. Writing it here also brings it back after an eviction.
 redis.call('SET', route, route_token .. recalls(id))
 
--- A render that was overtaken is still as new as one's own, if it began after one asked.
+-- A render that was overtaken is still as new as one's own, if it began after one asked. It is left
+-- after two numbers: when it began, and how many plans had been suspended by its end.
 local function shared_render()
   local head = redis.call('GETRANGE', shared, 0, 16 + 2 * TOKEN_LENGTH - 1)
   if head == '' then return nil end
   local began, suspensions = struct.unpack('>dd', head)
-  if began > tonumber(asked) and suspensions == number('suspensions') and head:sub(17) == token .. route_token then
-    return {'shared', redis.call('GETRANGE', shared, 16, -1)}
-  end
+  local same_plans = suspensions == number('suspensions') and head:sub(17) == token .. route_token
+  if same_plans and began > tonumber(asked) then return {'shared', redis.call('GETRANGE', shared, 16, -1)} end
 end
 
 local function locked(key)

@@ -66,23 +66,18 @@ end
 -- Removes the records of keys that are gone.
 local function forget(gone)
   if #gone == 0 then return end
-  local fields, freed, routes, members = {}, 0, {}, {}
+  local fields, freed, routes, indexed = {}, 0, {}, {}
   for i, record in ipairs(gone) do
     fields[i], freed = record.field, freed + record.size
     if record.tags then
-      local route, member = record.tags:sub(1, ID_LENGTH), GONE .. record.field .. record.tags
-      routes[route], grown = (routes[route] or 0) + 1, grown + member_size(member)
-      members[#members + 1] = '0'
-      members[#members + 1] = member
+      local route = record.tags:sub(1, ID_LENGTH) -- its first tag is its address's
+      routes[route], indexed[#indexed + 1] = (routes[route] or 0) + 1, record
     end
   end
-  if #members > 0 then redis.call('ZADD', index, unpack(members)) end
+  remove_later(indexed)
   redis.call('HDEL', records, unpack(fields))
   redis.call('HINCRBY', state, 'bytes', -freed)
-  for route, pages in pairs(routes) do
-    if redis.call('HINCRBY', state, 'pages:' .. route, -pages) == 0 then redis.call('HDEL', state, 'pages:' .. route) end
-  end
-  count_growth()
+  for route, pages in pairs(routes) do redis.call('HINCRBY', state, 'pages:' .. route, -pages) end
 end
 
 local function delete(unwanted)
@@ -127,7 +122,8 @@ local function make_room(size, spared, samples)
 end
 
 local function size_of(key, value, field_length, record_length)
-  return KEY_OVERHEAD + allocated(#key) + allocated(#value) + allocated(field_length) + allocated(record_length)
+  local record = allocated(field_length) + allocated(record_length)
+  return KEY_OVERHEAD + allocated(#key) + allocated(#value) + record
 end
 
 -- Sets a key that is not a page, if there is room. Further arguments are those of SET.

@@ -25,7 +25,8 @@ end
 
 local overtaken = tonumber(floor) > stamp or changed('')
 for at = 1, #tags, TAG_LENGTH do
-  overtaken = overtaken or changed(tags:sub(at, at + TAG_LENGTH - 1)) or changed(tags:sub(at, at + ID_LENGTH - 1))
+  local tag = tags:sub(at, at + TAG_LENGTH - 1)
+  overtaken = overtaken or changed(tag) or changed(tag:sub(1, ID_LENGTH))
 end
 if overtaken then
   if redis.call('EXISTS', waiting) == 1 then
@@ -55,7 +56,8 @@ for i = FIRST_PLAN, #ARGV do
   if number('needed:' .. ARGV[i]) < expires then redis.call('HSET', state, 'needed:' .. ARGV[i], expires) end
 end
 -- Scripts do not roll back, so the page comes last.
-redis.call('HSET', records, id, struct.pack(PAGE_RECORD, heat, size, flush_count(), renders, #name, name) .. tags)
+local record = struct.pack(PAGE_RECORD, heat, size, flush_count(), renders, #name, name)
+redis.call('HSET', records, id, record .. tags)
 redis.call('HINCRBY', state, 'bytes', size)
 redis.call('HINCRBY', state, 'pages:' .. tags:sub(1, ID_LENGTH), 1)
 add_entries(id, tags)

@@ -1,10 +1,12 @@
 -- One step of housekeeping. Returns where to go on in the records, and how much it cleared away.
 local cursor = ARGV[1] == '' and '0' or ARGV[1]
 if not intact() then return {'', 0} end
+-- Dropping pages comes first, while there are many to drop.
+if math.abs(now() - number('draining')) < 100000 then return {cursor, 0} end
 local cleared = 0
 
 -- Forgets old invalidations. `floor` is the newest forgotten one: a lease from before it cannot store.
-local old = redis.call('ZRANGEBYSCORE', seen, 0, now() - MAX_LEASE, 'WITHSCORES', 'LIMIT', 0, 5 * PAGES_PER_CALL)
+local old = redis.call('ZRANGEBYSCORE', seen, 0, now() - MAX_LEASE, 'WITHSCORES', 'LIMIT', 0, 1000)
 if #old > 0 then
   redis.call('HSET', state, 'floor', old[#old])
   cleared = redis.call('ZREMRANGEBYRANK', seen, 0, #old / 2 - 1)
@@ -20,13 +22,11 @@ if evicted > 0 then return {ARGV[1], PAGES_PER_CALL} end
 -- After the records were lost, only a walk through all of Redis's keys finds what they told of.
 local strays = redis.call('HGET', state, 'strays')
 if strays then
-  local token = redis.call('HGET', state, 'token')
-  local step = redis.pcall('SCAN', strays, 'MATCH', shard .. '[:@]*', 'COUNT', PAGES_PER_CALL, 'TYPE', 'string')
+  local step = redis.pcall('SCAN', strays, 'MATCH', shard .. '[:@]*', 'COUNT', 500, 'TYPE', 'string')
   for _, key in ipairs(step[2] or {}) do
     local field = key:sub(#shard + 1)
-    if redis.call('HEXISTS', records, field) == 0 and (field:sub(1, 1) == '@' or header(key).token ~= token) then
-      cleared = cleared + redis.call('UNLINK', key)
-    end
+    if field:sub(1, 1) == ':' then field = header(key).id or 'none' end
+    if redis.call('HEXISTS', records, field) == 0 then cleared = cleared + redis.call('UNLINK', key) end
   end
   strays = step[1] ~= '0' and step[1]
   if strays then redis.call('HSET', state, 'strays', strays) else redis.call('HDEL', state, 'strays') end
