@@ -7,7 +7,8 @@ from importlib import import_module
 from threading import Lock
 from typing import Any
 
-from unstale.recording.python import asyncpg, django, psycopg, psycopg2, sqlalchemy, threads
+from unstale.recording.python import asyncpg, csrf, django, psycopg, psycopg2, sqlalchemy, threads
+from unstale.recording.python.request import frameworks
 
 log = logging.getLogger("unstale.reader")
 
@@ -20,6 +21,12 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "django.core.cache.backends.base": django.hook_caches,
     "sqlalchemy": sqlalchemy.hook_engines,
     "sqlalchemy.orm": sqlalchemy.hook_sessions,
+    "django.http.request": frameworks.hook_django_headers,
+    "django.core.handlers.wsgi": frameworks.hook_django_wsgi,
+    "django.core.handlers.asgi": frameworks.hook_django_asgi,
+    "django.middleware.csrf": csrf.hook,
+    "werkzeug.wrappers.request": frameworks.hook_werkzeug,
+    "starlette.requests": frameworks.hook_starlette,
 }
 _lock = Lock()
 _failed: list[str] = []  # the libraries whose version does not fit our hook

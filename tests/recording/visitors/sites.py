@@ -1,0 +1,224 @@
+"""The same pages in Django, Flask and FastAPI, each with its usual middleware, and with Sentry."""
+
+import base64
+import logging
+import os
+from typing import Annotated
+
+import django
+import fastapi
+import flask
+import sentry_sdk
+from django.conf import settings
+from django.core.asgi import get_asgi_application
+from django.core.wsgi import get_wsgi_application
+from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
+from django.middleware.csrf import get_token, rotate_token
+from django.template import engines
+from django.urls import path
+from django.views.decorators.csrf import ensure_csrf_cookie
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.middleware.gzip import GZipMiddleware
+from fastapi.responses import PlainTextResponse
+from sentry_sdk.transport import Transport
+from starlette.middleware.sessions import SessionMiddleware
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
+from werkzeug.middleware.proxy_fix import ProxyFix
+
+from tests.recording.visitors.ways import answer
+
+
+class Nowhere(Transport):
+    def capture_envelope(self, envelope):
+        envelope.serialize()
+
+
+settings.configure(
+    DEBUG=True,
+    SECRET_KEY="for tests",
+    ALLOWED_HOSTS=["*"],
+    ROOT_URLCONF=__name__,
+    SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
+    CSRF_COOKIE_HTTPONLY=True,
+    CSRF_COOKIE_AGE=5000,
+    INSTALLED_APPS=[f"django.contrib.{app}" for app in ("auth", "contenttypes", "messages")],
+    MIDDLEWARE=[
+        "django.middleware.security.SecurityMiddleware",
+        "django.contrib.sessions.middleware.SessionMiddleware",
+        "django.middleware.common.CommonMiddleware",
+        "django.middleware.csrf.CsrfViewMiddleware",
+        "django.contrib.auth.middleware.AuthenticationMiddleware",
+        "django.contrib.messages.middleware.MessageMiddleware",
+        "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    ],
+    TEMPLATES=[
+        {
+            "BACKEND": "django.template.backends.django.DjangoTemplates",
+            "OPTIONS": {
+                "context_processors": [
+                    "django.template.context_processors.debug",
+                    "django.template.context_processors.request",
+                    "django.contrib.auth.context_processors.auth",
+                    "django.contrib.messages.context_processors.messages",
+                ]
+            },
+        }
+    ],
+)
+if os.environ.get("WITH_SENTRY"):
+    sentry_sdk.init(
+        "http://key@127.0.0.1/1", transport=Nowhere, traces_sample_rate=1, data_collection={"user_info": True}
+    )
+django.setup()
+logging.getLogger("site").addHandler(logging.FileHandler(os.devnull))
+logging.getLogger("site").propagate = False
+
+
+def html(request, text):
+    return engines["django"].from_string(text).render({}, request)
+
+
+def django_way(request, kind, name):
+    status, text = answer(kind, name, request, lambda: request.COOKIES)
+    return HttpResponse(text, status=status)
+
+
+def with_header(request, name, value):
+    return HttpResponse(html(request, "{% csrf_token %}"), headers={name: value})
+
+
+def only_the_cookie(request):
+    get_token(request)
+    return HttpResponse("no token")
+
+
+def rotated(request):
+    first = get_token(request)
+    rotate_token(request)
+    return HttpResponse(f"{first} {get_token(request)}")
+
+
+def twice(request, change):
+    token = get_token(request)
+    return HttpResponse(f"{token} {change(token)}")
+
+
+TEMPLATES = {
+    "plain": "{{ user }} {{ request.build_absolute_uri }} {% for note in messages %}{{ note }}{% endfor %}",
+    "theme": "{{ request.COOKIES.theme }}",
+    "raw-cookie": "{{ request.META.HTTP_COOKIE }}",
+    "language": "{{ request.META.HTTP_ACCEPT_LANGUAGE }}",
+    "address": "{{ request.META.REMOTE_ADDR }}",
+    "form": "<form method=post>{% csrf_token %}</form>",
+    "cached-form": "{% load cache %}{% cache 600 form %}{% csrf_token %}{% endcache %}",
+    "own-lookup": "{% csrf_token %} {{ request.COOKIES.csrftoken|yesno:'back,new,new' }}",
+    "upper": "{{ csrf_token|upper }}",
+    "secret": "{% csrf_token %} {{ request.META.CSRF_COOKIE }}",
+}
+VIEWS = {
+    "forms": lambda request: HttpResponse(
+        html(request, "{% csrf_token %} " * 2) + html(request, "<script>t = '{{ csrf_token }}'</script>")
+    ),
+    "json-token": lambda request: JsonResponse({"token": get_token(request)}),
+    "json-address": lambda request: JsonResponse({"address": request.META["REMOTE_ADDR"]}),
+    "ensured": ensure_csrf_cookie(lambda request: HttpResponse("no token")),
+    "only-the-cookie": only_the_cookie,
+    "in-header": lambda request: twice_in_header(request),
+    "signed": lambda request: with_header(request, "Content-Digest", "sha-256=:abc=:"),
+    "encoded-too": lambda request: twice(request, lambda token: base64.b64encode(f"={token}".encode())),
+    "rotated": rotated,
+    "streamed": lambda request: StreamingHttpResponse(iter([html(request, "{% csrf_token %}"), "end"])),
+}
+
+
+def twice_in_header(request):
+    token = get_token(request)
+    return HttpResponse(token, headers={"X-Token": token})
+
+
+def django_page(request, name):
+    if request.method == "POST":
+        return HttpResponse("accepted")
+    return VIEWS[name](request) if name in VIEWS else HttpResponse(html(request, TEMPLATES[name]))
+
+
+urlpatterns = [path("<kind>/<name>", django_way), path("<name>", django_page)]
+
+flask_site = flask.Flask(__name__)
+flask_site.secret_key = "for tests"
+
+
+@flask_site.get("/<kind>/<name>")
+def flask_way(kind, name):
+    return answer(kind, name, flask.request._get_current_object(), lambda: flask.request.cookies)[::-1]
+
+
+@flask_site.get("/<name>")
+def flask_page(name):
+    request = flask.request
+    return {
+        "plain": lambda: (
+            f"{flask.session.get('user')} {flask.url_for('flask_page', name=name, _external=True)}"
+        ),
+        "theme": lambda: flask.render_template_string("{{ request.cookies.theme }}"),
+        "raw-cookie": lambda: str(request.headers.getlist("Cookie")),
+        "language": lambda: str(request.accept_languages),
+        "address": lambda: flask.render_template_string("{{ request.remote_addr }}"),
+        "json-address": lambda: flask.jsonify(address=request.access_route[0]),
+    }[name]()
+
+
+fastapi_site = fastapi.FastAPI()
+fastapi_site.add_middleware(SessionMiddleware, secret_key="for tests")
+fastapi_site.add_middleware(GZipMiddleware)
+fastapi_site.add_middleware(CORSMiddleware, allow_origins=["http://other.test"])
+
+
+@fastapi_site.middleware("http")
+async def access_log(request, call_next):
+    logging.getLogger("site").warning(f"{request.client.host} asks for {request.url}")
+    return await call_next(request)
+
+
+@fastapi_site.get("/{kind}/{name}")
+def fastapi_way(kind: str, name: str, request: fastapi.Request):
+    status, text = answer(kind, name, request, lambda: request.cookies)
+    return PlainTextResponse(text, status)
+
+
+@fastapi_site.get("/plain")
+async def plain(request: fastapi.Request):
+    return f"{request.session.get('user')} {request.url_for('plain')}"
+
+
+@fastapi_site.get("/theme")
+async def theme(theme: Annotated[str, fastapi.Cookie()] = ""):
+    return theme
+
+
+@fastapi_site.get("/raw-cookie")
+async def raw_cookie(request: fastapi.Request):
+    return dict(request.scope["headers"]).get(b"cookie")
+
+
+@fastapi_site.get("/language")
+async def language(accept_language: Annotated[str, fastapi.Header()] = ""):
+    return accept_language
+
+
+@fastapi_site.get("/address")
+async def address(request: fastapi.Request):
+    host, _ = request.scope["client"]
+    return PlainTextResponse(host)
+
+
+@fastapi_site.get("/json-address")
+async def json_address(request: fastapi.Request):
+    return {"address": request.client.host}
+
+
+WSGI = {"django": get_wsgi_application(), "flask": ProxyFix(flask_site, x_host=1)}
+ASGI = {
+    "django-asgi": get_asgi_application(),
+    "fastapi": ProxyHeadersMiddleware(fastapi_site, trusted_hosts="*"),
+}

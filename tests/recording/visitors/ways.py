@@ -1,0 +1,182 @@
+"""Ways in which a view reads its request. Each is a page, named after the function or the key."""
+
+import copy
+import hashlib
+import ipaddress
+import json
+import logging
+import pickle
+import re
+import socket
+from dataclasses import dataclass
+from operator import itemgetter
+
+OFFICE = "127.0.0.7"
+log = logging.getLogger("site")
+
+
+def _match(jar):
+    match jar:
+        case {"theme": theme}:
+            return theme
+    return None
+
+
+def _subscript(jar):
+    try:
+        return jar["theme"]
+    except KeyError:
+        return None
+
+
+# Each is given the cookies, and shows the theme.
+ONE_COOKIE = {
+    "get": lambda jar: jar.get("theme"),
+    "subscript": _subscript,
+    "in": lambda jar: "theme" in jar and "dark",
+    "getter": lambda jar: "theme" in jar and itemgetter("theme")(jar),
+}
+ALL_COOKIES = {
+    "match": _match,
+    "loop": lambda jar: [jar[name] for name in jar],
+    "keys": lambda jar: "theme" in jar.keys() and "dark",  # noqa: SIM118
+    "values": lambda jar: list(jar.values()),
+    "items": lambda jar: list(jar.items()),
+    "len": lambda jar: len(jar) and "dark",
+    "truth": lambda jar: "dark" if jar else None,
+    "equal": lambda jar: jar != {} and "dark",
+    "dict": lambda jar: dict(jar).get("theme"),
+    "unpack": lambda jar: {**jar}.get("theme"),
+    "arguments": lambda jar: (lambda theme=None, **_: theme)(**jar),
+    "union": lambda jar: ({} | jar).get("theme"),
+    "reversed": lambda jar: list(reversed(jar)) and "dark",
+    "copy": lambda jar: jar.copy().get("theme"),
+    "shallow": lambda jar: copy.copy(jar).get("theme"),
+    "deep": lambda jar: copy.deepcopy(jar).get("theme"),
+    "pickle": lambda jar: pickle.loads(pickle.dumps(jar)).get("theme"),
+    "repr": repr,
+    "format": lambda jar: f"{jar}",
+}
+
+# Each is given the headers, and shows the language.
+ONE_HEADER = {
+    "get": lambda headers: headers.get("Accept-Language"),
+    "in": lambda headers: "accept-language" in headers and "fr",
+}
+ALL_HEADERS = {
+    "dict": lambda headers: {name.lower(): value for name, value in dict(headers).items()}.get(
+        "accept-language"
+    ),
+    "items": lambda headers: [value for name, value in headers.items() if name.lower() == "accept-language"],
+    "values": lambda headers: [value for value in headers.values() if len(value) == 2],
+}
+
+
+@dataclass
+class Visit:
+    address: str
+
+
+def _address(request):
+    """As sites usually write it."""
+    forwarded = request.headers.get("X-Forwarded-For")
+    if forwarded:
+        return forwarded.split(",")[0].strip()
+    if hasattr(request, "META"):
+        return request.META.get("REMOTE_ADDR")
+    if hasattr(request, "remote_addr"):
+        return request.remote_addr
+    return request.client.host if request.client else None
+
+
+def _matches(text):
+    return re.fullmatch(r"127\.0\.0\.7", text)
+
+
+def _logged_and_matched(request):
+    address = _address(request)
+    log.warning("from %s", address)
+    return re.match(r"127\.0\.0\.7", address)
+
+
+def _kept_then_compared(request):
+    request.kept = _address(request)
+    return vars(request)["kept"] == OFFICE
+
+
+def _scanned(request):
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    return headers.get("x-forwarded-for", "").split(",")[0].strip() in {OFFICE}
+
+
+# Each is given the request, and is true for the office.
+DECIDING = {
+    "equal": lambda request: _address(request) == OFFICE,
+    "set": lambda request: _address(request) in {OFFICE},
+    "substring": lambda request: _address(request) in f"{OFFICE} 10.0.0.1",
+    "prefix": lambda request: _address(request).startswith(OFFICE),
+    "network": lambda request: ipaddress.ip_address(_address(request)) in ipaddress.ip_network(OFFICE),
+    "regex": lambda request: _matches(_address(request)),
+    "packed": lambda request: socket.inet_aton(_address(request)) == socket.inet_aton(OFFICE),
+    "digest": lambda request: (
+        hashlib.md5(_address(request).encode()).digest() == hashlib.md5(OFFICE.encode()).digest()
+    ),
+    "text": lambda request: f"at {_address(request)}" == f"at {OFFICE}",
+    "json": lambda request: OFFICE in json.dumps({"address": _address(request)}),
+    "record": lambda request: Visit(_address(request)).address == OFFICE,
+    "real-ip": lambda request: request.headers.get("X-Real-IP") == OFFICE,
+    "logged-too": _logged_and_matched,
+    "kept": _kept_then_compared,
+    "scanned": _scanned,
+}
+
+
+def log_argument(request):
+    log.warning("from %s", _address(request))
+
+
+def log_disabled(request):
+    log.debug("from %s", _address(request))
+
+
+def log_text(request):
+    address = _address(request) or "nowhere"
+    line = f"from {address:>15}" + "."
+    log.warning(line)
+
+
+def log_extra(request):
+    log.warning("a visit", extra={"address": _address(request)})
+
+
+def log_json(request):
+    record = {"address": _address(request)}
+    log.warning(json.dumps(record))
+
+
+def log_kept(request):
+    request.kept = _address(request)
+    log.warning(f"from {request.kept}")
+
+
+def log_record(request):
+    visit = Visit(_address(request))
+    log.warning("%r", visit)
+
+
+LOGGING = {
+    way.__name__: way
+    for way in (log_argument, log_disabled, log_text, log_extra, log_json, log_kept, log_record)
+}
+
+
+def answer(kind, name, request, cookies):
+    """The page's status and text."""
+    if kind == "deciding":
+        return (200, "the office's page") if DECIDING[name](request) else (404, "nothing here")
+    if kind == "logging":
+        LOGGING[name](request)
+        return 200, "a page"
+    if kind == "cookies":
+        return 200, str((ONE_COOKIE | ALL_COOKIES)[name](cookies()))
+    return 200, str((ONE_HEADER | ALL_HEADERS)[name](request.headers))

@@ -1,0 +1,120 @@
+"""A Django page with CSRF tokens is stored in pieces, and each visitor's own token goes between them.
+
+A token is a visitor's secret, which their cookie holds, under a random mask. A page is cut only at the
+tokens that its own render was issued, so an author of content cannot write a hole.
+"""
+
+import re
+import sys
+from base64 import b64encode
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Any
+
+from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.request.flow import is_discarded
+from unstale.recording.python.request.watcher import django_setting
+from unstale.recording.python.wrapping import around
+
+Headers = list[tuple[str, str]]  # names in lower case
+
+_MODULE = "django.middleware.csrf"
+# It is tried on text in lower case. This is how a token from the site's own `{% cache %}` shows.
+_OTHER_TOKEN = re.compile(rb"csrf.{0,80}?[\"'=:>\s][a-z0-9]{64}[\"'<&\s]", re.DOTALL)
+_ABOUT_BYTES = ("content-digest", "repr-digest", "digest", "content-md5", "signature")
+
+
+def hook(module: Any) -> None:
+    def mask(recorder: Recorder, original: Any, secret: str) -> Any:
+        token, caller = original(secret), sys._getframe()
+        while caller.f_globals["__name__"].startswith(("unstale.recording.", _MODULE)) and caller.f_back:
+            caller = caller.f_back
+        # `ensure_csrf_cookie` asks for a token only to have the cookie set.
+        recorder.log.csrf_tokens.append("" if is_discarded(caller) else token)
+        return token
+
+    # Modules import `get_token` by name, so replacing that one would miss their calls.
+    around(module, "_mask_cipher_secret", mask)
+
+
+def is_csrf_cookie(set_cookie: str) -> bool:
+    return _can_issue() and set_cookie.strip().partition("=")[0] == django_setting("CSRF_COOKIE_NAME")
+
+
+def cut(body: bytes, headers: Headers, tokens: Sequence[str]) -> tuple[list[bytes], Headers] | Refusal:
+    """The pieces between the log's tokens, and the headers without the CSRF cookie. `body` is not encoded.
+
+    With any `tokens`, a visitor needs `issue`, even if there is one piece.
+    """
+    if _MODULE not in sys.modules:
+        return [body], headers
+    cookies = [header for header in headers if header[0] == "set-cookie" and is_csrf_cookie(header[1])]
+    kept = [header for header in headers if header not in cookies]
+    shown = {token.encode() for token in tokens if token}
+    pieces = [body]
+    for token in shown:
+        if token not in body:
+            return _refusal("a token is not in the page as it was issued")
+        pieces = [part for piece in pieces for part in piece.split(token)]
+    rest = b"\0".join([*pieces, *(f"{name}: {value}\n".encode() for name, value in kept)]).lower()
+    if _OTHER_TOKEN.search(rest):
+        return _refusal("it holds a token that this render did not ask for, as from {% cache %}")
+    if not tokens:
+        return pieces, headers
+    if not (usual := issue("")):
+        return _refusal("CSRF_USE_SESSIONS is on")
+    if [_attributes(value) for _, value in cookies] != [_attributes(usual[1][0][1])]:
+        return _refusal("the CSRF cookie is not set as the settings say")
+    secret = re.split("[=;]", cookies[0][1])[1]
+    if any(sys.modules[_MODULE]._unmask_cipher_token(token.decode()) != secret for token in shown):
+        return _refusal("the secret changed during the render")
+    if any(trace in rest for text in (secret.encode(), *shown) for trace in _traces(text)):
+        return _refusal("a token or the secret is in a header, or in the page in another form")
+    if any(name in _ABOUT_BYTES for name, _ in kept):
+        return _refusal("a header vouches for the page's exact bytes")
+    return pieces, kept
+
+
+def issue(cookie_header: str) -> tuple[bytes, Headers] | None:
+    """A token for the visitor who sent this, and the Set-Cookie that Django would send with it."""
+    if not _can_issue():
+        return None
+    http = sys.modules["django.http"]
+    request = http.HttpRequest()
+    request.COOKIES = http.parse_cookie(cookie_header)
+    with recording_to(None):
+        response = _token_view()(request)
+    cookie = response.cookies[django_setting("CSRF_COOKIE_NAME")]
+    return response.content, [("set-cookie", cookie.OutputString())]
+
+
+@cache
+def _token_view() -> Any:
+    csrf, http = sys.modules[_MODULE], sys.modules["django.http"]
+    return csrf.CsrfViewMiddleware(
+        lambda request: http.HttpResponse(csrf.get_token(request).encode(), content_type="text/plain")
+    )
+
+
+def _can_issue() -> bool:
+    return (
+        _MODULE in sys.modules
+        and sys.modules["django.conf"].settings.configured
+        and not django_setting("CSRF_USE_SESSIONS")
+    )
+
+
+def _attributes(set_cookie: str) -> list[str]:
+    return sorted(part.strip() for part in set_cookie.lower().split(";")[1:] if "expires=" not in part)
+
+
+def _traces(text: bytes) -> Iterator[bytes]:
+    """What is left of a token or a secret after the usual changes, in lower case."""
+    for part in (text[:16], text[-16:]):
+        encoded = (b64encode(part[shift : shift + 12]) for shift in range(3))
+        yield from (form.lower() for form in (part, part[::-1], part.hex().encode(), *encoded))
+
+
+def _refusal(detail: str) -> Refusal:
+    return Refusal(Reason.CSRF, detail, SKIP_SECONDS)

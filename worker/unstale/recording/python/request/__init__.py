@@ -1,0 +1,33 @@
+"""What a render reads of its request: headers, cookies and the client's address.
+
+The site is handed containers that note each lookup. Reading one as a whole counts as reading all of it.
+"""
+
+import sys
+from collections.abc import MutableMapping
+from typing import Any
+
+from unstale.recording.log import RenderLog
+from unstale.recording.python.request.containers import marked, watched_environ, watched_scope
+from unstale.recording.python.request.watcher import RequestWatcher
+
+# These refuse a subclass of dict, or read one in compiled code that no method of ours sees.
+_NEED_PLAIN_DICTS = ("webob", "wsgiref.validate", "falcon", "blacksheep")
+
+
+def watch_environ(environ: dict[str, Any], log: RenderLog) -> dict[str, Any]:
+    """A copy to call a WSGI site with."""
+    watcher = RequestWatcher(log)
+    return marked(environ, watcher) if _needs_plain_dict(log) else watched_environ(environ, watcher)
+
+
+def watch_scope(scope: MutableMapping[str, Any], log: RenderLog) -> MutableMapping[str, Any]:
+    """A copy to call an ASGI site with."""
+    watcher = RequestWatcher(log)
+    return dict(scope) if _needs_plain_dict(log) else watched_scope(scope, watcher)
+
+
+def _needs_plain_dict(log: RenderLog) -> bool:
+    needs = any(name in sys.modules for name in _NEED_PLAIN_DICTS)
+    log.headers, log.cookies = (None, None) if needs else (set(), set())
+    return needs
