@@ -80,7 +80,7 @@ def _reporting(method: Callable[..., Any], *, by_name: bool) -> Callable[..., An
 
 
 @cache
-def _watching(mixin: type[Watched], plain: type) -> type:
+def _watching(mixin: type, plain: type) -> type:
     """A subclass of both, under the plain one's name."""
     names = {name for base in plain.__mro__[:-1] for name, value in vars(base).items() if callable(value)}
     methods = {
@@ -91,7 +91,7 @@ def _watching(mixin: type[Watched], plain: type) -> type:
     return type(plain.__name__, (mixin, plain), {**methods, "plain": plain})
 
 
-def _watched(mixin: type[Watched], plain: type, content: object, watcher: RequestWatcher) -> Any:
+def _watched(mixin: type, plain: type, content: object, watcher: RequestWatcher) -> Any:
     container = _watching(mixin, plain)(content)
     container.watcher = watcher
     return container

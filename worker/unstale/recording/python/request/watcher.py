@@ -32,6 +32,7 @@ _ACCESSORS = _packages(
         "collections",
         "copy",
         "urllib",
+        "werkzeug.http",
         "django.http.request",
         "django.utils.datastructures",
     ),
