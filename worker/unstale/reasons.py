@@ -59,11 +59,8 @@ class Reason(StrEnum):
         Retry.LATER)
     SET_COOKIE = ("set-cookie", "The response sets a cookie",
         "Start sessions and issue CSRF tokens only on pages that need them")
-    CSRF = (
-        "csrf",
-        "The page holds a CSRF token that cannot be replaced with each visitor's own",
-        "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off",
-    )
+    CSRF = ("csrf", "The page holds a CSRF token that cannot be replaced with each visitor's own",
+        "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off")
     CACHE_CONTROL = ("cache-control", "The response forbids shared caching, or is stale at once",
         "Remove that header if the page is the same for everyone")
     VARY = ("vary", "The response varies on something that no two visitors share",

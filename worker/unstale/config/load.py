@@ -14,16 +14,13 @@ from urllib.parse import urlsplit
 
 import msgspec
 
+from unstale.config.cookies import IGNORED_COOKIES
 from unstale.config.map import Map, Record, Route
 from unstale.config.patterns import parse_pattern
 from unstale.errors import MapError
 from unstale.tags import digest
 
 MAX_BYTES = 4_000_000
-ANALYTICS_COOKIES = (
-    *("_ga", "_ga_*", "_gid", "_gat", "_gat_*", "_gac_*", "_gcl_*", "__utm*", "__gads", "__gpi"),
-    *("_fbp", "_fbc", "_hj*", "_pk_*", "_clck", "_clsk", "_uetsid", "_uetvid", "_ttp", "__cf_bm"),
-)
 CLICK_IDS = (
     *("utm_*", "gclid", "gclsrc", "gad_source", "gbraid", "wbraid", "dclid", "srsltid", "_ga", "_gl"),
     *("fbclid", "msclkid", "twclid", "ttclid", "igshid", "yclid", "mc_cid", "mc_eid"),
@@ -57,7 +54,7 @@ class _MapKeys(msgspec.Struct):
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
-    ignore_cookies: tuple[str, ...] = ANALYTICS_COOKIES
+    ignore_cookies: tuple[str, ...] = IGNORED_COOKIES
     ignore_query: tuple[str, ...] = CLICK_IDS
     ignore_headers: tuple[str, ...] = ()
     trusted_proxies: tuple[str, ...] = ()
