@@ -9,7 +9,6 @@ import aiohttp
 import pytest
 
 from tests.reader.rig import HOST, opened, page
-from unstale import proxy
 from unstale.demo.servers import free_port
 
 
@@ -132,13 +131,13 @@ def test_a_websocket_goes_both_ways(rig):
     assert asyncio.run(talk()) == ("b", ["s=1", b"cba"], 4001)
 
 
-def test_a_site_that_is_down_or_silent_is_an_error_and_its_pages_are_still_served(rig, monkeypatch):
+def test_a_site_that_is_down_or_silent_is_an_error_and_its_pages_are_still_served(rig):
     rig.warm("/posts/a")
     point_at(rig, free_port())
     assert [rig.get(target).status for target in ("/posts/a", "/posts/b", "/account")] == [200, 502, 502]
-    monkeypatch.setattr(proxy, "HEAD_SECONDS", 0.1)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         point_at(rig, silent.getsockname()[1])
+        rig.front.app.app.seconds = 0.1
         assert rig.get("/posts/c").status == 504
 
 

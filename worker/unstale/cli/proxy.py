@@ -1,21 +1,31 @@
 """`unstale proxy`."""
 
-import asyncio
 import logging
-import signal
-import socket
+from collections.abc import Callable
 
 import click
-import uvicorn
 from prometheus_client import start_http_server
 
-from unstale.cli.common import listen_option, map_option
+from unstale.cli.common import Command, listen_option, map_option
 from unstale.cli.logs import log_option
 from unstale.config import Map, redis_url
 from unstale.errors import Problem
 from unstale.proxy import Forwarder, Proxy
+from unstale.proxy.limits import Timeouts
+from unstale.proxy.server import listen_on, serve
 
 log = logging.getLogger("unstale")
+
+
+def _timeout_option(name: str, help: str) -> Callable[[Command], Command]:
+    def check(_context: click.Context, _option: click.Parameter, seconds: float) -> float:
+        if not 0.1 <= seconds <= 86400:
+            raise click.BadParameter(f"{seconds:g} is not between 0.1 and 86400")
+        return seconds
+
+    default = getattr(Timeouts(), name)
+    options = {"type": float, "default": default, "show_default": True, "metavar": "SECONDS"}
+    return click.option(f"--{name}-timeout", name, callback=check, help=help, **options)
 
 
 @click.command()
@@ -27,44 +37,24 @@ log = logging.getLogger("unstale")
     metavar="PORT",
     help="Serve /metrics on this port of the same host.",
 )
+@_timeout_option("visitor", "For a visitor to send a request's head or more of its body, or to read more.")
+@_timeout_option("origin", "For the site to take more of a request, to answer, or to send more.")
+@_timeout_option("idle", "Between requests on a connection. Keep it above your load balancer's.")
 @log_option
-def proxy(config: Map, listen: tuple[str, int], metrics_port: int | None) -> None:
+def proxy(config: Map, listen: tuple[str, int], metrics_port: int | None, **seconds: float) -> None:
     """Cache in front of `origin`, for a site in any language.
 
     One process uses one core. Start several to use more.
     """
-    forwarder = Forwarder(config)
-    settings = uvicorn.Config(
-        Proxy(forwarder, config, redis_url()),
-        interface="asgi3",
-        lifespan="off",
-        ws="wsproto",
-        proxy_headers=False,  # the map's trusted_proxies decides
-        server_header=False,
-        access_log=False,
-        log_config=None,
-        log_level="warning",
-        timeout_keep_alive=75,  # longer than a load balancer's, so that it is not us who close
-        timeout_graceful_shutdown=10,
-    )
+    timeouts = Timeouts(**seconds)
+    forwarder = Forwarder(config, timeouts.origin)
+    reader = Proxy(forwarder, config, redis_url())
     host, port = listen
     try:
-        listener = socket.create_server(listen, family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+        listener = listen_on(host, port)
         if metrics_port:
             start_http_server(port := metrics_port, host)
     except OSError as error:
         raise Problem(f"cannot listen on {host}:{port}: {error.strerror}") from None
-    # Accepted sockets inherit it. Without it, a body waits for the head to be acknowledged.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-
-    server = uvicorn.Server(settings)
-    for stop in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(stop, server.handle_exit)  # uvicorn raises the signal again once it has stopped
-
-    async def serve() -> None:
-        async with forwarder:
-            await server.serve([listener])
-
     log.info("caching %s on %s:%d", config.origin, *listener.getsockname()[:2])
-    with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
-        runner.run(serve())
+    serve(reader, forwarder, listener, timeouts)

@@ -1,0 +1,32 @@
+"""The ASGI reader, with what it must check when visitors reach it directly."""
+
+import re
+from contextlib import suppress
+
+from unstale.asgi import CacheMiddleware, Receive, Scope, Send
+from unstale.config import Map
+from unstale.proxy.client import SITE_ERRORS
+from unstale.proxy.forwarder import Forwarder
+from unstale.proxy.responses import refuse
+from unstale.reader.visitor import is_trusted
+
+# A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
+_FORWARDING = re.compile(rb"forwarded|x[-_]forwarded.*|(x[-_]real|(x|true)[-_]client|client)[-_]ip")
+
+
+class Proxy(CacheMiddleware):
+    proxied = True
+
+    def __init__(self, forwarder: Forwarder, config: Map, redis_url: str) -> None:
+        super().__init__(forwarder, config=config, redis_url=redis_url)
+        self._config, self._via = config, forwarder.via.encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if (b"via", self._via) in scope["headers"]:
+            await refuse(508, "The map's `origin` leads back to the proxy.", scope, send)
+            return
+        if not is_trusted(self._config, (scope.get("client") or ("",))[0]):
+            scope["headers"] = [header for header in scope["headers"] if not _FORWARDING.fullmatch(header[0])]
+        # The forwarder has logged it. The server breaks the connection of a response that is left unfinished.
+        with suppress(*SITE_ERRORS):
+            await super().__call__(scope, receive, send)

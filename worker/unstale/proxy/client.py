@@ -1,0 +1,64 @@
+"""An aiohttp client that adds nothing to a request, and changes nothing in it or in the response."""
+
+import aiohttp
+from aiohttp import http_writer
+from multidict import CIMultiDict
+
+from unstale.proxy.limits import CONNECT_SECONDS, MAX_HEAD_BYTES
+
+SITE_ERRORS = (aiohttp.ClientError, TimeoutError)
+
+
+def pooled_session() -> aiohttp.ClientSession:
+    return _session(aiohttp.TCPConnector(limit=0))
+
+
+def single_use_session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    """Each request gets a connection of its own, and is sent once."""
+    return _session(aiohttp.TCPConnector(limit=0, force_close=True), *middlewares, _never_repeat)
+
+
+def _session(
+    connector: aiohttp.TCPConnector, *middlewares: aiohttp.ClientMiddlewareType
+) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=connector,
+        middlewares=middlewares,
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+        timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS),
+        max_line_size=MAX_HEAD_BYTES,
+        max_field_size=MAX_HEAD_BYTES,
+    )
+
+
+async def _never_repeat(
+    request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+) -> aiohttp.ClientResponse:
+    """After these errors aiohttp would send a PUT or DELETE again, without the body that it has used up."""
+    try:
+        return await send(request)
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+        raise aiohttp.ClientConnectionError(str(error)) from error
+
+
+def header_text(value: str) -> str:
+    """Turns a header's Latin-1, as on the wire, into the text that aiohttp will write as those bytes."""
+    return value.encode("latin-1").decode(errors="surrogateescape")
+
+
+def _serialize_any_bytes(line: str, headers: CIMultiDict[str]) -> bytes:
+    """aiohttp writes only UTF-8, and has no setting for that. A cookie may hold other bytes."""
+
+    def latin(text: str) -> str:
+        return text.encode(errors="surrogateescape").decode("latin-1")
+
+    if all(map(str.isascii, headers.values())):
+        return _serialize_utf8(line, headers)
+    fields = CIMultiDict((latin(name), latin(value)) for name, value in headers.items())
+    return _serialize_utf8(latin(line), fields).decode().encode("latin-1")
+
+
+_serialize_utf8 = http_writer._serialize_headers
+http_writer._serialize_headers = _serialize_any_bytes  # type: ignore[assignment]

@@ -1,0 +1,77 @@
+"""Decides what the site is asked, and on which connection."""
+
+from typing import Self
+
+from yarl import URL
+
+from unstale.asgi import Receive, Scope, Send, decode_headers
+from unstale.config import Map
+from unstale.errors import MapError
+from unstale.proxy.client import header_text, pooled_session, single_use_session
+from unstale.proxy.exchange import Exchange, has_body
+from unstale.proxy.limits import Timeouts
+from unstale.proxy.responses import refuse
+from unstale.proxy.tunnel import tunnel
+from unstale.reader.key import CLIENT
+from unstale.reader.messages import Headers, end_to_end, field
+from unstale.reader.orders import ORDER_HEADER
+
+
+class Forwarder:
+    """An ASGI site that asks `origin`, and no one else."""
+
+    def __init__(self, config: Map, seconds: float = Timeouts().origin) -> None:
+        if not config.origin:
+            raise MapError(
+                f'{config.source}: this needs the site\'s address: origin = "http://127.0.0.1:8000"'
+            )
+        self.origin, self.via, self.seconds = URL(config.origin), f"1.1 {config.name}", seconds
+
+    async def __aenter__(self) -> Self:
+        self.session, self._single_use = pooled_session(), single_use_session()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.session.close()
+        await self._single_use.close()
+
+    def url(self, target: str) -> URL:
+        path, _, query = target.partition("?")
+        origin = self.origin
+        return URL.build(
+            scheme=origin.scheme, authority=origin.raw_authority, path=path, query_string=query, encoded=True
+        )
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        target = scope["raw_path"] + (b"?" + scope["query_string"] if scope["query_string"] else b"")
+        if not target.startswith(b"/"):
+            return await refuse(400, "The request's target is not a path.", scope, send)
+        url = self.url(target.decode(errors="replace"))
+        headers = [
+            h for h in end_to_end(decode_headers(scope["headers"])) if h[0] not in ("expect", ORDER_HEADER)
+        ]
+        headers += [*_forwarding(scope, headers), ("via", self.via)]
+        headers = [(name, header_text(value)) for name, value in headers]
+        if scope["type"] == "websocket":
+            return await tunnel(url, headers, self.seconds, scope, receive, send)
+        # The site may close an idle connection just as a write is sent on it, and a write cannot be
+        # repeated. NTLM signs in the connection itself. So these requests each get their own.
+        shared = scope["method"] in ("GET", "HEAD") and not (
+            has_body(scope) or field(headers, "authorization")
+        )
+        session = self.session if shared else self._single_use
+        return await Exchange(self.seconds, scope, receive, send).run(session, url, headers)
+
+
+def _forwarding(scope: Scope, headers: Headers) -> Headers:
+    """Takes X-Forwarded-For out of the headers, and returns what is to be added."""
+    client, chain = (scope.get("client") or ("",))[0], field(headers, "x-forwarded-for")
+    if client == CLIENT:  # a key's, which has them all
+        return []
+    headers[:] = [header for header in headers if header[0] != "x-forwarded-for"]
+    ours = {
+        "x-forwarded-for": f"{chain}, {client}" if chain else client,
+        "x-forwarded-proto": scope["scheme"].replace("ws", "http"),
+        "x-forwarded-host": field(headers, "host"),
+    }
+    return [(name, value) for name, value in ours.items() if not field(headers, name)]
