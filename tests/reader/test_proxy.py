@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from contextlib import suppress
 from http.client import HTTPConnection
 from threading import Event, Thread
 
@@ -163,3 +164,20 @@ def test_what_only_a_middleware_or_the_site_can_know_is_not_cached(rig):
     assert rig.get("/recorded/a").cache == "recorded"
     assert rig.get("/posts/a+b").cache == "ambiguous-url"
     assert rig.get("/posts/%FF").cache == "ambiguous-url"
+
+
+def test_a_write_that_the_site_drops_is_not_sent_again(rig):
+    methods = []
+
+    def drop():
+        with suppress(OSError):
+            while True:
+                with listener.accept()[0] as connection:
+                    methods.append(connection.recv(65536).split()[0])
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        Thread(target=drop, daemon=True).start()
+        point_at(rig, listener.getsockname()[1])
+        assert rig.get("/account", "PUT", iter([b"all of it"])).status == 502
+        assert rig.get("/account", "DELETE").status == 502
+    assert methods == [b"PUT", b"DELETE"]
