@@ -1,7 +1,6 @@
 """The ASGI reader, with what it must check when visitors reach it directly."""
 
 import re
-from contextlib import suppress
 
 from unstale.asgi import CacheMiddleware, Receive, Scope, Send
 from unstale.config import Map
@@ -27,6 +26,7 @@ class Proxy(CacheMiddleware):
             return
         if not is_trusted(self._config, (scope.get("client") or ("",))[0]):
             scope["headers"] = [header for header in scope["headers"] if not _FORWARDING.fullmatch(header[0])]
-        # The forwarder has logged it. The server breaks the connection of a response that is left unfinished.
-        with suppress(*SITE_ERRORS):
+        try:
             await super().__call__(scope, receive, send)
+        except SITE_ERRORS:  # logged already; the server breaks the connection of an unfinished response
+            return

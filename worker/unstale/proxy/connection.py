@@ -140,8 +140,11 @@ class VisitorConnection(HttpToolsProtocol):
         self._unsent = 0
         super().resume_writing()
 
-    def timeout_keep_alive_handler(self) -> None:
-        """`_watch` does this. Any stray byte would cancel uvicorn's timer for good."""
+    def on_response_complete(self) -> None:
+        if self.pipeline:
+            super().on_response_complete()
+        else:  # without starting uvicorn's idle timer, which any stray byte would cancel for good
+            self.flow.resume_reading()
 
     # Refusals
 

@@ -1,6 +1,7 @@
 """The proxy's process: its socket, and uvicorn on it."""
 
 import asyncio
+import gc
 import resource
 import signal
 import socket
@@ -67,5 +68,6 @@ def serve(proxy: Proxy, forwarder: Forwarder, listener: socket.socket, timeouts:
         async with forwarder:
             await server.serve([listener])
 
+    gc.set_threshold(10_000)  # at Python's 700, a few requests in flight are enough to start a collection
     with asyncio.Runner(loop_factory=settings.get_loop_factory()) as runner:
         runner.run(run())
