@@ -14,6 +14,7 @@ from unstale.store.plans import RefusedPlan, RoutePlan
 from unstale.store.purge import purge_address, purge_route
 from unstale.store.scripts import MAX_UNREAD, MAX_VARIANTS, PAGES_PER_CALL
 from unstale.store.session import Refused, Session
+from unstale.tags import Recipe
 
 
 def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
@@ -156,6 +157,18 @@ def test_a_changed_plan_drops_its_own_pages_only(cache):
     assert cache.lease(post(1))[:2] == ("untracked", "no trigger on posts")
     cache.publish(PLANS)
     assert (cache.has(post(1)), cache.has(post(2, route=WARM))) == (False, True)
+
+
+def test_a_changed_plan_spares_the_pages_of_others_that_share_a_rule_with_it(cache):
+    def reading(*rules, basis=""):
+        return RoutePlan(rules, basis, tuple(map(Recipe, rules)))
+
+    plans = PLANS | {"join": reading("ruleAA", "ruleBB"), "plain": reading("ruleAA")}
+    cache.publish(plans)
+    cache.put(post(1), ONE, OTHER_RULE, shapes=["join"])
+    cache.put(post(2), ONE, shapes=["plain"])
+    cache.publish(plans | {"join": reading("ruleAA", "ruleBB", basis="migrated")})
+    assert (cache.has(post(1)), cache.has(post(2))) == (False, True)
 
 
 def test_a_worker_that_dies_while_retiring_a_plan_leaves_no_page_behind(cache):

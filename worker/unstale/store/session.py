@@ -1,5 +1,6 @@
 """What the leading worker does to a shard: open it, publish plans, invalidate, confirm."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from secrets import token_urlsafe
 from typing import Any, NamedTuple
@@ -10,7 +11,7 @@ from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Shard
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Argument, Call, Operation, Unavailable
-from unstale.store.plans import Plan, RefusedPlan, RoutePlan, decode_plan
+from unstale.store.plans import Plan, RefusedPlan, RoutePlan, ShapePlan, decode_plan
 from unstale.store.scripts import PAGES_PER_CALL, TOKEN_LENGTH, script
 from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
 
@@ -78,7 +79,7 @@ class Session:
         outdated = [id for id, plan in self.plans.items() if id in self._suspended or plans.get(id) != plan]
         for id in outdated:
             self._call("suspend", id, keys=(self.shard.route_key(id),))
-        yield from self.invalidate(list({tag for id in outdated for tag in self.plans[id].wide}))
+        yield from self.invalidate(self._tags_to_find(outdated))
         for id in [*outdated, *(plans.keys() - self.plans.keys())]:
             plan = plans.get(id)
             encoded = msgspec.json.encode(plan) if plan else ""
@@ -101,6 +102,14 @@ class Session:
 
     def replayed(self, looked: int, stamp: bytes, runs: str) -> Operation[None]:
         yield script("replayed", self.shard, self._id, looked, stamp, runs)
+
+    def _tags_to_find(self, ids: Sequence[str]) -> list[Tag]:
+        """Any one of a plan's wide tags finds all its pages, so take the one that other plans share least.
+        When `articles` is altered, a join of it to `pages` is found by its rule on `articles`."""
+        others = (self.plans[id] for id in self.plans.keys() - ids)
+        recipes = (plan.recipes for plan in others if isinstance(plan, RoutePlan | ShapePlan))
+        shared = Counter(recipe.rule for some in recipes for recipe in some)
+        return list({min(wide, key=shared.__getitem__) for id in ids if (wide := self.plans[id].wide)})
 
     def _call(self, name: str, *arguments: Argument, keys: tuple[str, ...] = ()) -> list[Any]:
         reply = self._link.perform(script(name, self.shard, self._id, self._counter, *arguments, keys=keys))
