@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 from contextlib import closing
+from itertools import count
 
 import psycopg
 import pytest
@@ -28,6 +29,12 @@ MAP = """
 routes."/{rest:path}".record = true
 record.ignore = ["sessions", "authors.last_login", "posts.views"]
 """
+REHEARSALS = count()
+BOTH = """
+routes."/recorded/{rest:path}".record = true
+routes."/declared/{rest:path}".reads = ["select id, title, published_at from posts"]
+routes."/unseen/{rest:path}" = { record = true, accept = ["unseen"] }
+"""
 
 
 class Recorded(Site):
@@ -50,6 +57,12 @@ class Recorded(Site):
                 return status
             self.sync()
         return status
+
+    def settled(self, target):
+        """As `outcome`, but a declared route's check is never too late for it."""
+        self.outcome(f"{target.rpartition('/')[0]}/rehearsal-{next(REHEARSALS)}/{target.rpartition('/')[2]}")
+        self.sync()
+        return self.outcome(target)
 
     def warm(self, *targets):
         for target in targets:

@@ -1,11 +1,9 @@
 """What recording cannot follow is not stored, or not for long, and `explain` says why."""
 
 import time
-from contextlib import closing
 from datetime import UTC, date, datetime, timedelta
 
 import psycopg
-import psycopg2
 import pytest
 import sqlalchemy
 from psycopg.types.range import Range
@@ -13,7 +11,7 @@ from sqlalchemy.orm import DeclarativeBase, Session
 
 from tests.topologies import standby_of
 from unstale.recording.clock import is_from_clock
-from unstale.recording.python.recorder import as_json
+from unstale.recording.python.values import as_json
 
 TITLES = "select title from posts"
 
@@ -55,25 +53,6 @@ def test_an_unhooked_driver_is_noticed(site):
     sqlite = sqlalchemy.create_engine("sqlite://")
     site.view = lambda _: (site.execute(TITLES), sqlite.connect().exec_driver_sql("select 2"))
     assert site.outcome("/sqlite") == "unhooked-driver"
-
-    site.view = lambda _: site.execute(TITLES)
-    with closing(psycopg2.connect(site.database_url)):
-        assert site.outcome("/psycopg2") == "unhooked-driver"
-    site.warm("/closed")
-
-
-def test_a_psycopg2_cursor_taken_from_under_sqlalchemy_is_noticed(site):
-    for driver, outcome in (("psycopg2", "unhooked-driver"), ("psycopg", "stored")):
-        engine = sqlalchemy.create_engine(site.database_url.replace(":", f"+{driver}:", 1))
-
-        def view(_, engine=engine):
-            with engine.connect() as conn:
-                conn.exec_driver_sql("select name from authors")
-                conn.connection.cursor().execute(TITLES)
-
-        site.view = view
-        assert site.outcome(f"/{driver}") == outcome
-        engine.dispose()
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,15 @@
 """A declared route's renders are checked against its queries."""
 
+import io
+from contextlib import closing
+
+import asyncpg
+import psycopg
+import psycopg2
+import sqlalchemy
+
+from tests.recording.conftest import BOTH
+from tests.topologies import standby_of
 from tests.waiting import eventually
 
 MAP = """
@@ -70,3 +80,66 @@ def test_a_page_that_could_not_be_checked_is_kept_only_briefly(record):
     site.view = lambda _: site.execute("select name from authors")
     assert site.outcome("/one") == "stored"
     assert site.seconds_left("/one") <= 30
+
+
+def test_copy_is_checked_as_the_query_that_it_runs(record, conn):
+    site = record(map_text=BOTH)
+
+    def with_psycopg(table):
+        with conn.cursor().copy(f"COPY (SELECT id FROM {table}) TO STDOUT (format csv)") as rows:
+            return len(list(rows))
+
+    def with_psycopg2(table):
+        with closing(psycopg2.connect(site.database_url)) as own:
+            own.cursor().copy_to(io.StringIO(), table, columns=["id"])
+
+    async def with_asyncpg(table):
+        own = await asyncpg.connect(site.database_url)
+        await own.copy_from_table(table, columns=["id"], output=io.BytesIO())
+        await own.close()
+
+    for site.view in (with_psycopg, with_psycopg2, with_asyncpg):
+        assert site.settled(f"/declared/{site.view.__name__}/authors") == "forgotten"
+        assert site.settled(f"/declared/{site.view.__name__}/posts") == "stored"
+
+
+def test_what_cannot_be_checked_is_kept_briefly(record, conn, postgres):
+    site = record(map_text=BOTH, schema="create schema extra; create procedure noop() language sql as ''")
+    sqlite = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.NullPool)
+
+    def read(url, sql, **options):
+        with psycopg.connect(url, **options) as other:
+            other.execute(sql)
+
+    def on_sqlite():
+        with sqlite.connect() as other:
+            other.exec_driver_sql("select 2")
+
+    for reason, view in {
+        "untracked-sql": lambda: conn.execute("call noop()"),
+        "other-database": lambda: read(postgres.url(), "select 2"),
+        "search-path": lambda: read(site.database_url, "select 2", options="-c search_path=public,extra"),
+        "unhooked-driver": on_sqlite,
+    }.items():
+        site.view = lambda _, view=view: view() and None
+        assert site.settled(f"/declared/{reason}") == "stored"
+        assert site.seconds_left(f"/declared/{reason}") <= 30
+        assert site.explain(f"/declared/{reason}")["short_lived"] == reason
+        assert site.settled(f"/unseen/{reason}") == reason  # which lifts no refusal
+
+
+def test_only_a_replica_that_the_map_names_is_trusted(record, postgres, database_url, monkeypatch):
+    def view(name):
+        with psycopg.connect(urls[name]) as replica:
+            return replica.execute("select title from posts").fetchall()
+
+    with standby_of(postgres) as named, standby_of(postgres) as other:
+        urls = {"named": named, "other": other}
+        urls = {name: server.url(database_url.rpartition("/")[2]) for name, server in urls.items()}
+        monkeypatch.setenv("REPLICA_URL", urls["named"])
+        site = record(map_text='replicas = ["REPLICA_URL"]' + BOTH)
+        site.view = view
+        for route in ("declared", "recorded"):
+            eventually(lambda route=route: site.outcome(f"/{route}/named") in ("stored", "hit"))
+            assert site.outcome(f"/{route}/other") == "replica"
+        site.stop_worker()

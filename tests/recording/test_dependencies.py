@@ -48,7 +48,7 @@ def test_a_page_with_thousands_of_reads_widens(site, conn):
         conn.execute("select title from posts where id = %s", [-n]) and n for n in range(1000, -4, -1)
     ]
     site.warm("/all")
-    assert redis.Redis.from_url(site.redis_url).zcard("unstale:{0}#index") < 10
+    assert redis.Redis.from_url(site.redis_url).zcard("unstale:{0}#index") == 1
     site.write("update posts set title = '' where id = 3")
     assert not site.cached("/all")
 

@@ -6,17 +6,22 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from uuid import uuid4
 
 import asyncpg
 import httpx
 import psycopg
+import psycopg2
 import pytest
 import sqlalchemy
 from psycopg import sql
 from psycopg.rows import dict_row
+from psycopg2.extras import RealDictCursor
 from sqlalchemy.ext.asyncio import create_async_engine
 
 from tests.harness import HOST, patient
+from tests.topologies import PgBouncer
 from unstale.wsgi import CacheMiddleware
 
 TITLE = "select title from posts where slug = %s"
@@ -79,6 +84,63 @@ def test_psycopg(site, conn):
         awaited_stream,
     ):
         follows_its_row(site, view)
+
+
+def test_psycopg2_with_no_orm(site):
+    with closing(psycopg2.connect(site.database_url)) as conn:
+        conn.autocommit = True
+
+        def fetch(*query, **options):
+            with conn.cursor(**options) as cursor:
+                cursor.execute(*query)
+                return list(cursor)
+
+        def plain(slug):
+            return fetch(f"{TITLE} and title not like '%%?'", [slug])
+
+        def named_rows(slug):
+            return fetch(TITLE.replace("%s", "%(slug)s"), {"slug": slug}, cursor_factory=RealDictCursor)
+
+        def server_side(slug):
+            return fetch(TITLE, [slug], name="named", withhold=True)
+
+        def pasted(slug):
+            return fetch(conn.cursor().mogrify(TITLE, [slug]))
+
+        for view in (plain, named_rows, server_side, pasted):
+            follows_its_row(site, view)
+
+
+def test_asyncpg_behind_a_pooler(site, postgres):
+    with PgBouncer(postgres) as pooler:
+        url = pooler.url(site.database_url.rpartition("/")[2])
+
+        async def uncached(slug):
+            conn = await asyncpg.connect(url, statement_cache_size=0)
+            try:
+                return await conn.fetchval(DOLLAR, slug)
+            finally:
+                await conn.close()
+
+        async def uniquely_named(slug):  # as SQLAlchemy's manual advises
+            conn = await asyncpg.connect(url)
+            try:
+                return await (await conn.prepare(DOLLAR, name=uuid4().hex)).fetchval(slug)
+            finally:
+                await conn.close()
+
+        async def unnamed(slug):
+            conn = await asyncpg.connect(url)
+            try:
+                return await (await conn.prepare(DOLLAR, name="")).fetchval(slug)
+            finally:
+                await conn.close()
+
+        for view in (uncached, uniquely_named, unnamed):
+            follows_its_row(site, view)
+        # Another process would count from the same number, and find the name taken.
+        with psycopg.connect(url) as conn:
+            assert not conn.execute("select from pg_prepared_statements where name ~ 'asyncpg'").fetchall()
 
 
 def test_asyncpg(site):

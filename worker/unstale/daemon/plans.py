@@ -8,6 +8,7 @@ from unstale.config import Route
 from unstale.daemon.snapshot import Snapshot
 from unstale.errors import MapError
 from unstale.query import Ignore
+from unstale.recording.source import USES_NOW
 from unstale.store.inbox import Shape
 from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan, ShapePlan
 from unstale.tags import Recipe, digest
@@ -39,18 +40,23 @@ def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ign
     if isinstance(query, RefusedPlan):
         return Planned(query)
     queries = (query,)
+    timed = bool(USES_NOW.search(query.definitions))
     if shape.check:
         reads = {}
         for table, named in query.reads.items():
             columns = frozenset(snapshot.installed.seen[table].columns if named is None else named)
             reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
-        return Planned(ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot)), queries)
+        return Planned(
+            ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot), views_use_now=timed), queries
+        )
     if drift := _drift(queries, snapshot):
         return Planned(RefusedPlan(shape=shape, refusal=drift), queries)
     # With no rule, as for a view of constants, its pages still need a tag to be found by.
     recipes = tuple(dict.fromkeys(query.recipes)) or (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
-    return Planned(ShapePlan(wide, _basis(queries, snapshot), shape=shape, recipes=recipes), queries)
+    return Planned(
+        ShapePlan(wide, _basis(queries, snapshot), shape=shape, recipes=recipes, views_use_now=timed), queries
+    )
 
 
 def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -> dict[K, Planned]:

@@ -10,22 +10,22 @@ Invariants:
 - Outside a render, a hook only calls what it wraps. A hook that fails raises nothing in the site.
 """
 
+import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from unstale.config import Map, Route
 from unstale.reasons import Reason, Refusal
 from unstale.recording.asking import ask
-from unstale.recording.coverage import forgotten
-from unstale.recording.dependencies import Dependencies, decide, declared, plans_needed
-from unstale.recording.python.hooks import blind_spot, install
+from unstale.recording.dependencies import Dependencies, Rendered, decide, declared, left_out
+from unstale.recording.log import RenderLog
+from unstale.recording.python.hooks import failed, install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
-from unstale.recording.shapes import read_shapes
 from unstale.store.inbox import Notice, Shape, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
-from unstale.store.plans import ReadsPlan, leave_doubt
+from unstale.store.plans import ReadsPlan, followed_replicas, leave_doubt
 
 __all__ = ["Dependencies", "Recording", "declared", "install", "is_recording"]
 
@@ -33,8 +33,10 @@ __all__ = ["Dependencies", "Recording", "declared", "install", "is_recording"]
 class Recording:
     """One render of one page."""
 
-    def __init__(self, config: Map, route: Route, params: Mapping[str, str]) -> None:
-        self._config, self._params = config, params
+    def __init__(
+        self, config: Map, route: Route, params: Mapping[str, str], *, fragment: bool = False
+    ) -> None:
+        self._config, self._params, self._fragment = config, params, fragment
         self._not_imported = install()
         self.recorder = Recorder(keeps_values=route.record, recompute=config.record.recompute)
         self.log = self.recorder.log
@@ -49,26 +51,34 @@ class Recording:
 
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Refusal]:
         """Called once, when the body is whole. Under ASGI that is still inside `active`."""
-        log, config = self.recorder.stop(), self._config
+        log = self.recorder.stop()
         log.partial = install() != self._not_imported
-        if unhooked := blind_spot():
-            self.recorder.refuse(Reason.UNHOOKED_DRIVER, unhooked)
-        read = read_shapes(log, lease.address.route)
-        plans, in_time = yield from ask(config, lease.shard, plans_needed(log, read, config, lease))
-        found = decide(log, read, config, lease, self._params, plans)
-        if isinstance(found, Refusal):
-            if found.reason == Reason.FORGOTTEN:
-                yield from post(
-                    Notice(lease.address.route.id, Reason.FORGOTTEN, forgotten(lease.plan, plans.values()))
-                )
-        elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
-            return Refusal(Reason.LEARNING)
-        elif found.doubt:
-            yield from leave_doubt(lease.address, found.doubt, found.ttl)
-        return found
+        if failed:
+            self.recorder.refuse(Reason.UNHOOKED_DRIVER, f"this version of {failed[0]}")
+        if self._fragment and lease.plan.reads and not log.shapes("read"):
+            log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
+        return _settle(log, self._config, lease, self._params)
 
     def wrote(self, lease: Lease) -> Operation[bool]:
         """Whether the render has written to something that the map does not ignore."""
         writes = [Shape(sql, check=True) for sql in self.log.shapes("write")]
         plans, _ = yield from ask(self._config, lease.shard, writes)
         return any(isinstance(plan, ReadsPlan) and any(plan.reads.values()) for plan in plans.values())
+
+
+def _settle(
+    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str]
+) -> Operation[Dependencies | Refusal]:
+    """The I/O around `decide`."""
+    named = config.replicas and any(view.replica for view in log.connections)
+    page = Rendered(log, config, lease, params, (yield from followed_replicas(lease.shard)) if named else ())
+    plans, in_time = yield from ask(config, lease.shard, page.plans_needed())
+    found = decide(page, plans, time.time())
+    if isinstance(found, Refusal):
+        if found.reason == Reason.FORGOTTEN:
+            yield from post(Notice(page.route.id, Reason.FORGOTTEN, left_out(page, plans)))
+    elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
+        return Refusal(Reason.LEARNING)
+    elif found.doubt:
+        yield from leave_doubt(lease.address, found.doubt, found.ttl)
+    return found

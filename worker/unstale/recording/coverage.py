@@ -29,3 +29,16 @@ def _namesakes(route: RoutePlan, plan: ReadsPlan | RefusedPlan, table: str) -> l
     if f"{schema}.".replace('"', "") in (plan.shape.sql if plan.shape else "").replace('"', ""):
         return []
     return [other for other in route.reads if other.partition(".")[2] == name]
+
+
+def overlaps(route: RoutePlan, write: Plan | None) -> bool:
+    """Whether a write may have changed something that the route reads."""
+    if not isinstance(write, ReadsPlan):
+        return True
+    whole_rows = write.shape.sql.startswith("select * ")  # as for an INSERT, which changes even a count
+    return any(
+        whole_rows or (read := route.reads[name]) is None or not set(read).isdisjoint(columns)
+        for table, columns in write.reads.items()
+        for name in ([table] if table in route.reads else _namesakes(route, write, table))
+        if columns
+    )

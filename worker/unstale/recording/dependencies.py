@@ -1,15 +1,17 @@
 """From a render log to what its page depends on. Nothing here does any I/O."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
-from unstale.config import Map
+from unstale.config import Map, Route
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording.asking import Plans
-from unstale.recording.coverage import forgotten
+from unstale.recording.coverage import forgotten, overlaps
 from unstale.recording.log import RenderLog
-from unstale.recording.shapes import Params, ShapeRuns
-from unstale.recording.source import mismatch
+from unstale.recording.shapes import Params, ShapeRuns, read_shapes
+from unstale.recording.source import USES_NOW, mismatches
 from unstale.store.inbox import Shape
 from unstale.store.pages import Lease
 from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, ShapePlan
@@ -20,6 +22,17 @@ MAX_RUNS = 200  # of one shape. Past that, the page depends on it whatever the v
 MAX_TAGS = 1000
 SHORT_TTL = 30.0  # or max_staleness, if that is less
 
+# These leave a recorded page with no tags to trust. A declared page has the map's, so it is kept briefly.
+_UNFOLLOWED = {
+    Reason.UNTRACKED_SQL,
+    Reason.UNHOOKED_DRIVER,
+    Reason.OTHER_DATABASE,
+    Reason.SEARCH_PATH,
+    Reason.OLD_SESSION,
+}
+# The very next render may be free of these, so requests need not skip the cache.
+_PASSING = {Reason.LEARNING, Reason.UNCOMMITTED}
+
 
 class Dependencies(NamedTuple):
     tags: Collection[Tag]
@@ -28,63 +41,124 @@ class Dependencies(NamedTuple):
     doubt: Refusal | None = None  # why `ttl` is less than the route's
 
 
+@dataclass(frozen=True)
+class Rendered:
+    """A finished render, and what it is judged against."""
+
+    log: RenderLog
+    config: Map
+    lease: Lease
+    params: Mapping[str, str]
+    replicas: Collection[str] = ()  # when each of those that the worker follows started
+
+    @property
+    def route(self) -> Route:
+        return self.lease.address.route
+
+    @cached_property
+    def read(self) -> ShapeRuns:
+        return read_shapes(self.log, self.route)
+
+    @cached_property
+    def faults(self) -> list[Refusal]:
+        return list(_faults(self))
+
+    @cached_property
+    def obstacle(self) -> Refusal | None:
+        """What stops the page from being stored, whatever the plans say."""
+        found = (fault for fault in self.faults if self.route.record or fault.reason not in _UNFOLLOWED)
+        return next(found, None)
+
+    @cached_property
+    def writes(self) -> list[Shape]:
+        """Those that may matter. If a declared render's write commits, the trigger deals with it."""
+        shapes = self.log.shapes("write", only_uncommitted=not self.route.record)
+        return [Shape(sql, check=True) for sql in shapes[:MAX_SHAPES]]
+
+    def plans_needed(self) -> list[Shape]:
+        return [] if self.obstacle else [*self.read.runs][:MAX_SHAPES] + self.writes
+
+
 def declared(lease: Lease, params: Mapping[str, str]) -> Dependencies:
     """What the map says, which is all that can be known with no log."""
     return Dependencies(page_tags(lease.plan.recipes, params), (), lease.address.route.ttl)
 
 
-def plans_needed(log: RenderLog, read: ShapeRuns, config: Map, lease: Lease) -> list[Shape]:
-    if not lease.address.route.record:
-        return list(read.runs)[:MAX_SHAPES]
-    writes = [Shape(sql, check=True) for sql in log.shapes("write")]
-    return [] if _obstacle(log, config, lease) else [*read.runs, *writes]
-
-
-def decide(
-    log: RenderLog, read: ShapeRuns, config: Map, lease: Lease, params: Mapping[str, str], plans: Plans
-) -> Dependencies | Refusal:
-    route, found = lease.address.route, declared(lease, params)
-    doubts = [Refusal(*doubt) for doubt in log.doubts.items() if route.record]
-    if log.address and "address" not in route.accept:
-        return Refusal(Reason.ADDRESS, seconds=SKIP_SECONDS)
-    for reason in log.refusals.keys() - {Reason.UNHOOKED_DRIVER, Reason.UNTRACKED_SQL, Reason.OLD_SESSION}:
-        return Refusal(reason, log.refusals[reason], SKIP_SECONDS)
-    if not route.record:
-        if names := forgotten(lease.plan, plans.values()):
-            return Refusal(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
-        if log.partial or any(not p or (isinstance(p, RefusedPlan) and p.passing) for p in plans.values()):
-            doubts.append(Refusal(Reason.UNCHECKED))
-    elif refusal := _obstacle(log, config, lease) or _plans_refusal(plans.values()):
+def decide(page: Rendered, plans: Plans, now: float) -> Dependencies | Refusal:
+    if obstacle := page.obstacle:
+        return obstacle._replace(seconds=0 if obstacle.reason in _PASSING else SKIP_SECONDS)
+    route, found = page.route, declared(page.lease, page.params)
+    if _clock_stood_still(page, plans):
+        return Refusal(Reason.FROZEN_CLOCK)
+    if refusal := _recorded_refusal(plans.values()) if route.record else _declared_refusal(page, plans):
         return refusal
-    else:
-        found = Dependencies({*found.tags, *_tags(read.runs, plans)}, [s.id for s in read.runs], route.ttl)
-        if read.from_clock and "now" not in route.accept:
-            doubts.append(Refusal(Reason.CLOCK))
-    return (
-        found._replace(ttl=min(found.ttl, SHORT_TTL, config.short_life), doubt=doubts[0]) if doubts else found
-    )
+    if route.record:
+        runs = page.read.runs
+        found = Dependencies({*found.tags, *_tags(runs, plans)}, [shape.id for shape in runs], route.ttl)
+    if "unseen" not in route.accept and (doubt := next(_doubts(page, plans), None)):
+        found = found._replace(ttl=min(found.ttl, SHORT_TTL, page.config.short_life), doubt=doubt)
+    if page.log.expires and (left := page.log.expires - now) < found.ttl:
+        capped = found._replace(ttl=left, doubt=Refusal(Reason.TIME_AHEAD))
+        return capped if left > 0.001 else Refusal(Reason.OVERTAKEN)
+    return found
 
 
-def _obstacle(log: RenderLog, config: Map, lease: Lease) -> Refusal | None:
-    """What stops a recorded page from being stored, whatever the plans say."""
-    if log.partial:
-        return Refusal(Reason.LEARNING, "a database library was imported during the render")
-    found = [Refusal(*refusal) for refusal in log.refusals.items()]
-    found += [Refusal(Reason.UNTRACKED_SQL, what) for what in log.shapes("opaque")]
-    if len(reads := log.shapes("read")) + len(log.shapes("write")) > MAX_SHAPES:
-        found.append(Refusal(Reason.UNTRACKED_SQL, f"more than {MAX_SHAPES} different statements"))
-    found += filter(None, (mismatch(v, lease.plan.database, bool(config.replicas)) for v in log.connections))
-    found += [] if reads else [Refusal(Reason.NO_SQL)]
-    return found[0]._replace(seconds=SKIP_SECONDS) if found else None
+def _faults(page: Rendered) -> Iterator[Refusal]:
+    log, route = page.log, page.route
+    if log.address and "address" not in route.accept:
+        yield Refusal(Reason.ADDRESS)
+    yield from (Refusal(*refusal) for refusal in list(log.refusals.items()))
+    yield from (Refusal(Reason.UNTRACKED_SQL, what) for what in log.shapes("opaque"))
+    if len(page.read.runs) + len(page.writes) > MAX_SHAPES:
+        yield Refusal(Reason.UNTRACKED_SQL, f"more than {MAX_SHAPES} different statements")
+    for view in log.connections:
+        yield from mismatches(view, page.lease.plan.database, page.replicas)
+    if any(query.uncommitted and {s.kind for s in query.statements} != {"write"} for query in log.queries):
+        yield Refusal(Reason.UNCOMMITTED)  # as by MERGE, where we cannot tell what it changed
+    if route.record and log.partial:
+        yield Refusal(Reason.LEARNING, "a library was imported during the render")
+    if route.record and not page.read.runs:
+        yield Refusal(Reason.NO_SQL)
 
 
-def _plans_refusal(plans: Collection[Plan | None]) -> Refusal | None:
+def _clock_stood_still(page: Rendered, plans: Plans) -> bool:
+    """In an older transaction now() is older than the lease, so a row whose time came between is missed."""
+    if "now" in page.route.accept or not any(view.head_start for view in page.log.connections):
+        return False
+    in_views = any(isinstance(plan, ShapePlan | ReadsPlan) and plan.views_use_now for plan in plans.values())
+    return in_views or any(map(USES_NOW.search, page.log.shapes("read")))
+
+
+def _recorded_refusal(plans: Collection[Plan | None]) -> Refusal | None:
     for plan in plans:
         if isinstance(plan, RefusedPlan):
             return Refusal(Reason.UNTRACKED_SQL, plan.refusal, 0 if plan.passing else SKIP_SECONDS)
         if isinstance(plan, ReadsPlan) and (tables := [name for name in plan.reads if plan.reads[name]]):
             return Refusal(Reason.WRITES, tables[0])  # the next render may have nothing left to write
     return None if all(plans) else Refusal(Reason.LEARNING)
+
+
+def left_out(page: Rendered, plans: Plans) -> list[str]:
+    """What a declared route's render read, and its queries do not."""
+    return forgotten(page.lease.plan, map(plans.get, page.read.runs))
+
+
+def _declared_refusal(page: Rendered, plans: Plans) -> Refusal | None:
+    if names := left_out(page, plans):
+        return Refusal(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
+    if any(overlaps(page.lease.plan, plans[shape]) for shape in page.writes):
+        return Refusal(Reason.UNCOMMITTED)
+    return None
+
+
+def _doubts(page: Rendered, plans: Plans) -> Iterator[Refusal]:
+    """The reasons to keep the page only briefly."""
+    yield from page.faults
+    yield from (Refusal(*doubt) for doubt in list(page.log.doubts.items()))
+    if page.read.from_clock and "now" not in page.route.accept:
+        yield Refusal(Reason.CLOCK)
+    if page.log.partial or any(not p or (isinstance(p, RefusedPlan) and p.passing) for p in plans.values()):
+        yield Refusal(Reason.UNCHECKED)
 
 
 def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:

@@ -1,5 +1,6 @@
 """What one render did. It is plain JSON, so that a site in any language can report it."""
 
+import re
 from functools import cached_property
 from typing import Any
 
@@ -8,6 +9,12 @@ import msgspec
 from unstale.reasons import Reason
 from unstale.recording.source import ConnectionView
 from unstale.recording.statements import Kind, Statement, Style, read
+
+_COPY_OUT = re.compile(
+    r"\s*copy\b\s*(?:\((?P<query>.*)\)|"
+    r'(?P<table>(?:[\w.$]|"[^"]*")++)\s*+(?:\((?P<columns>[^()]*)\))?)\s*+to\s+stdout\b',
+    re.I | re.DOTALL,
+)
 
 
 class Query(msgspec.Struct, dict=True):
@@ -18,10 +25,16 @@ class Query(msgspec.Struct, dict=True):
     arguments: list[Any] | dict[str, Any] | None = None
     at: float = 0  # when it was sent, by the site's clock
     unused: list[int] = []  # positions in its rows whose values the render never used
+    uncommitted: bool = False  # it wrote in a transaction, which had not committed when the render ended
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
-        return read(self.sql, self.style)
+        found = read(self.sql, self.style)
+        if copy := _COPY_OUT.match(self.sql):  # never tracked, but a declared route must cover what it reads
+            found += read(
+                copy["query"] or f"select {copy['columns'] or '*'} from {copy['table']}", self.style
+            )
+        return found
 
 
 class RenderLog(msgspec.Struct, omit_defaults=True):
@@ -31,6 +44,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     connections: list[ConnectionView] = []  # those that it read from
     refusals: dict[Reason, str] = {}  # what it did that cannot be tracked, each with a detail
     doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
+    expires: float | None = None  # the first time ahead that it read, as in a row's `expires_at`
     partial: bool = False  # a library was imported during the render, and so was hooked too late
     # The names that it looked up, of headers in lower case. None if it read them all, or was not watched.
     headers: set[str] | None = None
@@ -38,7 +52,8 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     address: bool = False  # it used the client's address
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
 
-    def shapes(self, kind: Kind) -> list[str]:
+    def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:
         """Each once, in the order in which they first ran."""
-        found = (statement for query in self.queries for statement in query.statements)
+        queries = (query for query in self.queries if query.uncommitted or not only_uncommitted)
+        found = (statement for query in queries for statement in query.statements)
         return list(dict.fromkeys(statement.shape for statement in found if statement.kind == kind))

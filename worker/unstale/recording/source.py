@@ -1,9 +1,10 @@
 """Whether a connection of the site's sees what the worker sees.
 
-The same SQL means other rows in another database, under another search path, or in an old snapshot.
+The same SQL means other rows in another database, under another search path, or in an older transaction.
 """
 
-from collections.abc import Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Final
 
 import msgspec
@@ -11,13 +12,19 @@ import msgspec
 from unstale.reasons import Reason, Refusal
 from unstale.store.plans import Database
 
-# It needs no privilege and reads no table.
+# It needs no privilege and reads no table. Our own schema is on the path of a role that shares its name.
 PROBE: Final = (
-    "select current_database()::text, current_schemas(true)::text,"
+    "select current_database()::text, array(select s from unnest(current_schemas(true)) s"
+    " where s !~ '^unstale' or to_regclass(quote_ident(s) || '.canary') is null)::text,"
     " extract(epoch from pg_postmaster_start_time())::text, pg_is_in_recovery(),"
     " current_setting('transaction_isolation') in ('repeatable read', 'serializable'),"
-    " extract(epoch from statement_timestamp() - now())::float8,"
+    " txid_current_if_assigned() is not null, extract(epoch from statement_timestamp() - now())::float8,"
     " extract(epoch from clock_timestamp())::float8"
+)
+# The ways to ask for the time at which the transaction began.
+USES_NOW = re.compile(
+    r"\b(now|today|tomorrow|yesterday|transaction_timestamp|current_date|(current_|local)time(stamp)?)\b",
+    re.I,
 )
 
 
@@ -27,25 +34,32 @@ class ConnectionView(msgspec.Struct, frozen=True):
     source: Database
     replica: bool
     keeps_snapshot: bool  # its transaction reads from one snapshot throughout
-    head_start: float  # the seconds by which its transaction began before the render, or 0
+    has_written: bool  # in that transaction
+    head_start: float  # the seconds by which that began before the render, or 0
     skew: float = 0  # the least by which the server's clock is ahead of the site's. Negative if it is behind
 
 
 def read_view(row: Sequence[Any], render_age: float = 0, skew: float = 0) -> ConnectionView:
     """From the answer to PROBE, which was asked `render_age` seconds into the render."""
-    return ConnectionView(Database(*row[:3]), row[3], row[4], max(row[5] - render_age, 0), skew)
+    return ConnectionView(Database(*row[:3]), row[3], row[4], row[5], max(row[6] - render_age, 0), skew)
 
 
-def mismatch(view: ConnectionView, tracked: Database | None, waits_for_replicas: bool) -> Refusal | None:
-    if view.keeps_snapshot and view.head_start:
-        return Refusal(Reason.OLD_SNAPSHOT)
-    if tracked is None or (seen := view.source).database != tracked.database:
-        return Refusal(Reason.OTHER_DATABASE, f"it read {view.source.database}")
-    if view.replica and not waits_for_replicas:
-        return Refusal(Reason.REPLICA)
+def mismatches(
+    view: ConnectionView, tracked: Database | None, replicas: Collection[str]
+) -> Iterator[Refusal]:
+    seen = view.source
+    if view.head_start and view.has_written:
+        yield Refusal(Reason.UNCOMMITTED)
+    if not tracked or seen.database != tracked.database:
+        yield Refusal(Reason.OTHER_DATABASE, f"it read {seen.database}")
+        return
+    if view.head_start and view.keeps_snapshot:
+        yield Refusal(Reason.OLD_SNAPSHOT)
+    if view.replica and seen.started not in replicas:
+        yield Refusal(Reason.REPLICA)
     if not view.replica and seen.started != tracked.started:
-        return Refusal(Reason.OTHER_DATABASE, f"it read {seen.database} on another server")
-    if seen.search_path != tracked.search_path:
+        yield Refusal(Reason.OTHER_DATABASE, f"it read {seen.database} on another server")
+    # With an empty path the site names every schema, so the worker's path cannot matter.
+    if seen.search_path not in (tracked.search_path, "{pg_catalog}"):
         detail = f"the site has {seen.search_path}, the worker {tracked.search_path}"
-        return Refusal(Reason.SEARCH_PATH, detail)
-    return None
+        yield Refusal(Reason.SEARCH_PATH, detail)

@@ -41,6 +41,7 @@ class ShapePlan(_Tagged, frozen=True, kw_only=True):
 
     shape: Shape
     recipes: tuple[Recipe, ...]
+    views_use_now: bool = False  # a view or a policy that it reads through calls now()
 
 
 class ReadsPlan(_Tagged, frozen=True, kw_only=True):
@@ -48,6 +49,7 @@ class ReadsPlan(_Tagged, frozen=True, kw_only=True):
 
     shape: Shape
     reads: dict[str, tuple[str, ...]]
+    views_use_now: bool = False
 
 
 class RefusedPlan(_Tagged, frozen=True, kw_only=True):

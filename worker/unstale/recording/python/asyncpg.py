@@ -3,29 +3,67 @@
 from functools import partial
 from typing import Any
 
+from unstale.recording.log import Query
+from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import before
+from unstale.recording.python.transactions import State
+from unstale.recording.python.wrapping import after_await, before
 from unstale.recording.source import PROBE
 
 
 def hook(asyncpg: Any) -> None:
+    def fetched(recorder: Recorder, result: Any) -> None:
+        rows = result if isinstance(result, list) else [result]
+        recorder.note_times([tuple(row) if isinstance(row, asyncpg.Record) else row for row in rows])
+
     watch = partial(before, awaited=True)
     connection, statement = asyncpg.Connection, asyncpg.prepared_stmt.PreparedStatement
+    watch(connection, "_get_statement", _preparing)
     watch(connection, "execute fetch fetchrow fetchval", _execute)
     watch(connection, "executemany", lambda r, conn, command, *_, **__: _execute(r, conn, command))
-    watch(connection, "fetchmany", lambda r, conn, query, *_, **__: _execute(r, conn, query))
-    copies = "copy_from_query copy_from_table copy_to_table copy_records_to_table"
-    watch(connection, copies, lambda recorder, conn, *_, **__: _execute(recorder, conn, "copy"))
+    watch(connection, "_copy_out _copy_in", lambda r, conn, sql, *_: _execute(r, conn, sql))
+    watch(connection, "copy_records_to_table", lambda r, conn, *_, **__: _execute(r, conn, "copy"))
     watch(statement, "fetch fetchrow fetchval", _prepared)
-    watch(statement, "executemany fetchmany", lambda r, prepared, *_, **__: _prepared(r, prepared))
+    watch(statement, "executemany", _prepared_many)
     watch(asyncpg.cursor.BaseCursor, "_bind _bind_exec", lambda r, c, *_: _prepared(r, c, *c._args))
+    after_await(asyncpg.cursor.BaseCursor, "_bind_exec _exec", fetched)
+    for owner in (connection, statement):
+        after_await(owner, "fetch fetchrow fetchval", fetched)
+    if hasattr(connection, "fetchmany"):  # from 0.30
+        watch(connection, "fetchmany", lambda r, conn, query, *_, **__: _execute(r, conn, query))
+        watch(statement, "fetchmany", _prepared_many)
+        after_await(connection, "fetchmany", fetched)
+        after_await(statement, "fetchmany", fetched)
+
+
+def _state(conn: Any) -> State:
+    return "open" if conn.is_in_transaction() else "autocommit"
 
 
 async def _execute(recorder: Recorder, conn: Any, /, query: Any, *args: Any, **_: Any) -> None:
-    if recorder.note(conn, query, "dollar", args):
-        with recorder.probing(conn, conn.is_in_transaction()) as saw:
-            saw(tuple(await conn.fetchrow(PROBE)))
+    if recorder.note(conn, _state(conn), query, "dollar", args):
+        await _probe(recorder, conn)
+
+
+async def _preparing(recorder: Recorder, conn: Any, query: str, /, *_: Any, **__: Any) -> None:
+    """A probe between this and the statement's run could lose it: a pooler would move to another backend."""
+    if recorder.wants_probe(conn, Query(query)):
+        recorder.transactions.see(conn, _state(conn))
+        await _probe(recorder, conn)
+
+
+async def _probe(recorder: Recorder, conn: Any) -> None:
+    if is_postgres(
+        recorder, conn.get_server_version().major, lambda n: getattr(conn.get_settings(), n, None)
+    ):
+        with recorder.probing(conn, conn.is_closed) as saw:
+            # With no name: behind a pooler, another client's statement may have the one that asyncpg picks.
+            saw(tuple(await (await conn.prepare(PROBE, name="")).fetchrow()))
 
 
 async def _prepared(recorder: Recorder, statement: Any, /, *args: Any, **_: Any) -> None:
     await _execute(recorder, statement._connection, statement._query, *args)
+
+
+async def _prepared_many(recorder: Recorder, statement: Any, /, *_: Any, **__: Any) -> None:
+    await _prepared(recorder, statement)

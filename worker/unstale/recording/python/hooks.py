@@ -7,18 +7,47 @@ from importlib import import_module
 from threading import Lock
 from typing import Any
 
-from unstale.recording.python import asyncpg, csrf, django, psycopg, psycopg2, sqlalchemy, threads
+from unstale.recording.python import (
+    asyncpg,
+    csrf,
+    django,
+    django_cache,
+    files,
+    other_drivers,
+    psycopg,
+    psycopg2,
+    services,
+    signatures,
+    sqlalchemy,
+    threads,
+)
 from unstale.recording.python.request import frameworks
 
 log = logging.getLogger("unstale.reader")
 
 _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "threading": threads.hook,
+    "multiprocessing.pool": threads.hook_pools,
+    "concurrent.futures.process": services.hook_process_pools,
+    "subprocess": services.hook_subprocesses,
+    "socket": services.hook_sockets,
+    "ssl": services.hook_tls,
+    "asyncio": services.hook_asyncio,
+    "anyio._backends._asyncio": services.hook_anyio,
+    "aiohttp.client": services.hook_aiohttp,
+    "io": files.hook,
+    "sqlite3": other_drivers.hook_sqlite,
+    "django.core.signing": signatures.hook_timestamp_signer,
+    "django.contrib.auth.tokens": signatures.hook_django_tokens,
+    "itsdangerous.timed": signatures.hook_timestamp_signer,
+    "jwt.api_jwt": signatures.hook_pyjwt,
+    "botocore.signers": signatures.hook_botocore,
     "psycopg": psycopg.hook,
     "psycopg2": psycopg2.hook,
     "asyncpg": asyncpg.hook,
     "django.db.backends.utils": django.hook_cursors,
-    "django.core.cache.backends.base": django.hook_caches,
+    "django.core.cache.backends.base": django_cache.hook,
+    "django.contrib.sites.models": django.hook_sites,
     "sqlalchemy": sqlalchemy.hook_engines,
     "sqlalchemy.orm": sqlalchemy.hook_sessions,
     "django.http.request": frameworks.hook_django_headers,
@@ -29,23 +58,16 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "starlette.requests": frameworks.hook_starlette,
 }
 _lock = Lock()
-_failed: list[str] = []  # the libraries whose version does not fit our hook
+failed: list[str] = []  # the libraries whose version does not fit our hook
 
 
 def install() -> int:
-    """Returns how many libraries are yet to be imported. If that falls, a render may have missed some SQL."""
+    """Returns how many libraries are yet to be imported. If that falls, a render went partly unseen."""
     with _lock:
         for name in [name for name in _waiting if sys.modules.get(name)]:
             try:
                 _waiting.pop(name)(import_module(name))  # waits, if another thread is halfway through it
             except Exception:
-                log.exception("cannot record what %s runs, so no recorded page will be stored", name)
-                _failed.append(name)
+                log.exception("cannot follow what %s does, so no recorded page will be stored", name)
+                failed.append(name)
         return len(_waiting)
-
-
-def blind_spot() -> str:
-    """What in this process could run SQL that no hook sees."""
-    if any(not conn.closed for conn in list(psycopg2.unhooked_connections)):
-        return psycopg2.NO_ORM
-    return f"this version of {_failed[0]}" if _failed else ""

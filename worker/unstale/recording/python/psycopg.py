@@ -1,32 +1,38 @@
 """psycopg 3, whose cursors see the SQL of every ORM above them."""
 
-from collections.abc import AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
 from typing import Any
 
+from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.transactions import libpq_state
+from unstale.recording.python.values import TIME_TYPES
 from unstale.recording.python.wrapping import around, before, guarded
 from unstale.recording.source import PROBE
 from unstale.recording.statements import Style
 
 
 def hook(psycopg: Any) -> None:
-    raw = psycopg.RawCursor, psycopg.AsyncRawCursor, psycopg.RawServerCursor, psycopg.AsyncRawServerCursor
+    raw = tuple(kind for name, kind in vars(psycopg).items() if "Raw" in name and name.endswith("Cursor"))
     tuples = {"row_factory": psycopg.rows.tuple_row}
 
-    def note(recorder: Recorder, cursor: Any, query: Any, params: Any = None, **_: Any) -> bool:
+    def note(recorder: Recorder, cursor: Any, query: Any = None, params: Any = None, **options: Any) -> bool:
+        conn, query = cursor.connection, options.get("statement", query)  # as `copy` names it
         style: Style = "dollar" if isinstance(cursor, raw) else "plain" if params is None else "percent"
-        return recorder.note(cursor.connection, query, style, params)
+        wanted = recorder.note(conn, libpq_state(conn), query, style, params)
+        return wanted and is_postgres(recorder, conn.info.server_version // 10000, conn.info.parameter_status)
 
     def execute(recorder: Recorder, cursor: Any, /, *args: Any, **kwargs: Any) -> None:
         if note(recorder, cursor, *args, **kwargs):
-            with recorder.probing(conn := cursor.connection, conn.info.transaction_status) as saw:
+            with recorder.probing(conn := cursor.connection, lambda: conn.closed) as saw:
                 # Never prepared: the site may be behind a pooler that does not allow it.
                 saw(psycopg.Cursor(conn, **tuples).execute(PROBE, prepare=False).fetchone())
 
     async def execute_async(recorder: Recorder, cursor: Any, /, *args: Any, **kwargs: Any) -> None:
         if note(recorder, cursor, *args, **kwargs):
-            with recorder.probing(conn := cursor.connection, conn.info.transaction_status) as saw:
+            with recorder.probing(conn := cursor.connection, lambda: conn.closed) as saw:
                 probe = await psycopg.AsyncCursor(conn, **tuples).execute(PROBE, prepare=False)
                 saw(await probe.fetchone())
 
@@ -37,12 +43,53 @@ def hook(psycopg: Any) -> None:
             async for row in rows:
                 yield row
 
+    @asynccontextmanager
+    async def copy_async(recorder: Recorder, copy: Any, /, *args: Any, **kw: Any) -> AsyncIterator[Any]:
+        with guarded(recorder):
+            await execute_async(recorder, *args, **kw)
+        async with copy(*args, **kw) as copying:
+            yield copying
+
     for prefix, hook, awaited in (("", execute, False), ("Async", execute_async, True)):
-        cursor = getattr(psycopg, f"{prefix}Cursor")
+        kinds = ("Connection", "Cursor", "ServerCursor", "Transaction")
+        connection, cursor, server_cursor, block = (getattr(psycopg, prefix + kind) for kind in kinds)
         before(cursor, "execute", hook, awaited)
-        before(getattr(psycopg, f"{prefix}ServerCursor"), "execute", hook, awaited)
-        # Looking at the sets of values would use up an iterator. Without them, a SELECT widens.
-        before(cursor, "executemany", lambda r, c, query, *_, hook=hook, **__: hook(r, c, query, ()), awaited)
-        before(cursor, "copy", lambda recorder, cursor, *_, **__: note(recorder, cursor, "copy"))
-    before(psycopg.Cursor, "stream", execute)
+        before(server_cursor, "execute", hook, awaited)
+        before(cursor, "executemany", partial(_many, hook), awaited)
+        around(cursor, "_make_row_maker", _watch_times)
+        before(connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
+        before(block, "__aenter__" if awaited else "__enter__", _enter)
+        before(block, "__aexit__" if awaited else "__exit__", _exit)
+    before(psycopg.Cursor, "stream copy", execute)
     around(psycopg.AsyncCursor, "stream", stream_async)
+    around(psycopg.AsyncCursor, "copy", copy_async)
+
+
+def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:
+    """Looking at the sets of values would use up an iterator. Without them, a SELECT widens."""
+    return execute(recorder, cursor, query, ())
+
+
+def _enter(recorder: Recorder, block: Any) -> None:
+    recorder.transactions.see(block.connection, libpq_state(block.connection))
+
+
+def _exit(recorder: Recorder, block: Any, error: object, *_: object) -> None:
+    if error or block.force_rollback:
+        recorder.transactions.end(block.connection, committed=False)
+    elif block._outer_transaction:
+        recorder.transactions.commit(block.connection, libpq_state(block.connection))
+
+
+def _watch_times(recorder: Recorder, make_row_maker: Any, cursor: Any) -> Any:
+    """Every way to fetch hands each row's values to the row maker."""
+    make_row, result = make_row_maker(cursor), cursor.pgresult
+    times = [at for at in range(result.nfields if result else 0) if result.ftype(at) in TIME_TYPES]
+
+    def watched(values: Sequence[object]) -> Any:
+        if found := [values[at] for at in times if values[at] is not None]:
+            with guarded(recorder):
+                recorder.note_times(found)
+        return make_row(values)
+
+    return watched if times else make_row

@@ -1,55 +1,63 @@
-"""psycopg2's classes are written in C and take no hook. Django and SQLAlchemy report what they run on it."""
+"""psycopg2, whose cursors see the SQL of every ORM above them."""
 
-import gc
-import sys
-from traceback import walk_stack
 from typing import Any
-from weakref import WeakSet
 
 from unstale.reasons import Reason
+from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder, running
+from unstale.recording.python.transactions import libpq_state
+from unstale.recording.python.values import TIME_TYPES
+from unstale.recording.python.wrapping import before, guarded
 from unstale.recording.source import PROBE
-
-NO_ORM = "psycopg2 with no ORM"
-unhooked_connections: WeakSet[Any] = WeakSet()  # those that something else has opened
-_HOLDERS = {"BaseDatabaseWrapper": "connection", "ConnectionPoolEntry": "dbapi_connection"}
 
 
 def hook(psycopg2: Any) -> None:
-    connect = psycopg2._connect  # `psycopg2.connect` may have been imported by name already
+    extensions = psycopg2.extensions
 
-    def watched(*args: Any, **kwargs: Any) -> Any:
-        conn = connect(*args, **kwargs)
-        callers = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(None))
-        if not any(name.startswith(("django.db.backends.", "sqlalchemy.pool.")) for name in callers):
-            unhooked_connections.add(conn)
-            if recorder := running():
-                recorder.refuse(Reason.UNHOOKED_DRIVER, NO_ORM)
-        return conn
+    def watcher(oid: int) -> Any:
+        """Stands in for the function that turns text of this type into a value."""
 
-    psycopg2._connect = watched
-    # Find those that are open already. By `type`, since `isinstance` would evaluate every lazy object.
-    objects = gc.get_objects()
-    kinds = {kind: {base.__name__ for base in kind.__mro__} for kind in set(map(type, objects))}
-    held = {id(getattr(o, _HOLDERS[n], None)) for o in objects for n in _HOLDERS if n in kinds[type(o)]}
-    connection = psycopg2.extensions.connection
-    unhooked_connections.update(o for o in objects if issubclass(type(o), connection) and id(o) not in held)
+        def cast(text: str | None, cursor: Any) -> Any:
+            value = (cursor.connection.string_types.get(oid) or extensions.string_types[oid])(text, cursor)
+            if value is not None and (recorder := running()):
+                with guarded(recorder):
+                    recorder.note_times((value,))
+            return value
 
+        return extensions.new_type((oid,), "WATCHED_TIME", cast)
 
-def driver_of(conn: object) -> str:
-    packages = [kind.__module__.partition(".")[0] for kind in type(conn).__mro__]
-    return next((name for name in ("psycopg", "asyncpg", "psycopg2") if name in packages), packages[0])
+    watchers = {oid: watcher(oid) for oid in TIME_TYPES if oid in extensions.string_types}
 
+    def execute(recorder: Recorder, cursor: Any, /, query: Any, vars: Any = None) -> None:
+        conn = cursor.connection
+        if conn.async_:  # as under aiopg, where we cannot wait for a probe
+            recorder.refuse(Reason.UNHOOKED_DRIVER, "psycopg2's asynchronous mode")
+            return
+        for oid in watchers.keys() - (cursor.string_types or ()):
+            extensions.register_type(watchers[oid], cursor)
+        wanted = recorder.note(conn, libpq_state(conn), query, "plain" if vars is None else "percent", vars)
+        if wanted and is_postgres(recorder, conn.server_version // 10000, conn.get_parameter_status):
+            with recorder.probing(conn, lambda: conn.closed) as saw, extensions.cursor(conn) as probe:
+                probe.execute(PROBE)
+                saw(probe.fetchone())
 
-def note_from_orm(recorder: Recorder, conn: Any, query: Any, params: Any) -> None:
-    """Takes a statement that an ORM is about to run, unless the driver's own hook will."""
-    if (driver := driver_of(conn)) not in ("psycopg", "asyncpg", "psycopg2"):
-        recorder.refuse(Reason.UNHOOKED_DRIVER, driver)
-    elif driver == "psycopg2" and recorder.note(conn, query, "percent" if params else "plain", params):
-        plain = sys.modules["psycopg2.extensions"].cursor
-        with (
-            recorder.probing(conn, conn.info.transaction_status) as saw,
-            conn.cursor(cursor_factory=plain) as c,
-        ):
-            c.execute(PROBE)
-            saw(c.fetchone())
+    def copy_to(
+        recorder: Recorder,
+        cursor: Any,
+        file: Any,
+        table: str,
+        sep: str = "",
+        null: str = "",
+        columns: Any = (),
+    ) -> None:
+        names = [extensions.quote_ident(name, cursor) for name in (table, *(columns or ()))]
+        execute(recorder, cursor, f"copy (select {', '.join(names[1:]) or '*'} from {names[0]}) to stdout")
+
+    cursor = extensions.cursor
+    before(cursor, "execute", execute)
+    before(cursor, "executemany", lambda r, cursor, query, vars_list: execute(r, cursor, query, ()))
+    before(cursor, "callproc", lambda r, cursor, *_, **__: execute(r, cursor, "call"))
+    before(cursor, "copy_from", lambda r, cursor, *_, **__: execute(r, cursor, "copy"))
+    before(cursor, "copy_expert", lambda r, cursor, sql, *_, **__: execute(r, cursor, sql))
+    before(cursor, "copy_to", copy_to)
+    before(extensions.connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))

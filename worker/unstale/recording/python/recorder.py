@@ -1,24 +1,26 @@
 """Fills the log of one render. Hooks call it from any thread."""
 
-import datetime as dt
 import math
 import time
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from decimal import Decimal
-from enum import Enum
 from typing import Any
-from uuid import UUID
 from weakref import WeakSet
 
 from unstale.reasons import Reason
 from unstale.recording.log import Query, RenderLog
+from unstale.recording.python.transactions import State, Transactions
+from unstale.recording.python.values import as_json, moments
 from unstale.recording.source import read_view
 from unstale.recording.statements import Style
 
 MAX_SECONDS = 60  # twice as long as a render may take
 MAX_QUERIES = 20_000
+
+
+class LostConnection(Exception):
+    """Its cause is the driver's error, which the site's statement would have met but for our probe."""
 
 
 class Recorder:
@@ -30,49 +32,83 @@ class Recorder:
         self.until = self._began + MAX_SECONDS
         self.state: dict[str, Any] = {}  # what each library's hooks remember during this render
         self.on_stop: list[Callable[[], object]] = []  # these finish the log
+        self.transactions = Transactions()
         self._probed: WeakSet[object] = WeakSet()  # weak, since a site may close one by letting go of it
+        self._ends: set[float] = set()
+        self._skew = 0.0
 
     def refuse(self, reason: Reason, detail: str = "") -> None:
         self.log.refusals.setdefault(reason, detail)
 
-    def note(self, connection: Any, sql: Any, style: Style, arguments: Any) -> bool:
-        """Call it before the statement runs. True if the connection is to be probed first."""
-        if not isinstance(sql, str):
-            sql = sql.decode() if isinstance(sql, bytes) else sql.as_string(connection)
-        query = Query(str.__str__(sql), style, at=time.time())
-        kinds = {statement.kind for statement in query.statements}
+    def doubt(self, reason: Reason, detail: str = "") -> None:
+        self.log.doubts.setdefault(reason, detail)
+
+    def end_by(self, moment: float) -> None:
+        self._ends.add(moment)
+
+    def note_times(self, values: Sequence[object]) -> None:
+        """Takes values that a driver has read. The site may compare them with the present."""
+        now = time.time() + self._skew  # or the result of `select now()` could seem to lie ahead
+        if ahead := [moment for moment in moments(values) if moment > now]:
+            self.end_by(min(ahead))
+
+    def add(self, sql: str, style: Style, arguments: Any) -> Query:
+        query = Query(sql, style, at=time.time())
         if len(self.log.queries) >= MAX_QUERIES:
             self.refuse(Reason.UNTRACKED_SQL, f"more than {MAX_QUERIES:,} statements")
-        elif kinds:
+        elif query.statements:
+            if self.keeps_values and any(statement.kind == "read" for statement in query.statements):
+                named = isinstance(arguments, Mapping)
+                query.arguments = (
+                    {k: as_json(arguments[k]) for k in arguments} if named else as_json(arguments)
+                )
             self.log.queries.append(query)
             if (listener := noted.get()) is not None:
                 listener.append(query)
-        if "setting" in kinds:
+        return query
+
+    def note(self, connection: Any, state: State, sql: Any, style: Style, arguments: Any) -> bool:
+        """Call it before a driver runs the statement. True if the connection is to be probed first."""
+        if not isinstance(sql, str):
+            sql = sql.decode() if isinstance(sql, bytes) else sql.as_string(connection)
+        query = self.add(str.__str__(sql), style, arguments)
+        self.transactions.follow(connection, state, query)
+        if any(statement.kind == "setting" for statement in query.statements):
             self._probed.discard(connection)
-        if "read" not in kinds or not self.keeps_values or "opaque" in kinds or self.log.refusals:
-            return False
-        named = isinstance(arguments, Mapping)
-        query.arguments = {k: as_json(v) for k, v in arguments.items()} if named else as_json(arguments)
-        return connection not in self._probed
+        return self.wants_probe(connection, query)
+
+    def wants_probe(self, connection: object, query: Query) -> bool:
+        """Not before a text that may set the isolation level, which Postgres allows only before any query."""
+        kinds = {statement.kind for statement in query.statements}
+        reads = "read" in kinds and ("opaque" not in kinds or query.sql.lstrip()[:4].lower() == "copy")
+        return reads and connection not in self._probed
 
     @contextmanager
-    def probing(self, connection: object, in_transaction: bool) -> Iterator[Callable[[Sequence[Any]], None]]:
+    def probing(self, connection: Any, is_closed: Callable[[], object]) -> Iterator[Callable[[Any], None]]:
         """Run PROBE inside it, and call what it yields with the row."""
-        # A transaction that the probe itself begins is younger than the render, however slow the network.
-        age = time.monotonic() - self._began if in_transaction else math.inf
-        asked = time.time()
+        # What we have seen begin is younger than the render, however slowly the answer comes.
+        age = math.inf if self.transactions.is_young(connection) else time.monotonic() - self._began
+        asked, was_closed = time.time(), is_closed()
         self._probed.add(connection)
 
         def saw(row: Sequence[Any]) -> None:
-            skew = row[6] - min(max(row[6], asked), time.time())
+            skew = row[-1] - min(max(row[-1], asked), time.time())
+            self._skew = max(self._skew, skew)
             self.log.connections.append(read_view(row, age, skew))
 
-        with recording_to(None):
-            yield saw
+        try:
+            with recording_to(None):
+                yield saw
+        except Exception as error:
+            if is_closed() and not was_closed:
+                self._probed.discard(connection)
+                raise LostConnection from error
+            raise
 
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
         self.until, self.log.ended = 0, self.log.ended or time.time()
+        self.log.expires = min(self._ends.copy(), default=None)
         while self.on_stop:
             with guarded(self):
                 self.on_stop.pop(0)()
@@ -84,30 +120,11 @@ def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterato
     """Around our code that runs inside the site's. If it fails, the page is not stored."""
     try:
         yield
+    except LostConnection as lost:
+        raise lost.__cause__ or lost from None
     except Exception as error:
         if error not in sites_own:  # its message may quote a value, so that is left out
             recorder.refuse(Reason.HOOK_FAILED, type(error).__name__)
-
-
-def as_json(value: Any) -> Any:
-    """A copy of a statement's argument, with None wherever we cannot tell what the driver sends."""
-    match value:
-        case Enum():  # some drivers send its name, and some its value
-            return None
-        case str():
-            return str.__str__(value)  # a subclass is no JSON
-        case int() | float():
-            return value if type(value) is bool else +value
-        case list() | tuple():
-            return [as_json(item) for item in value]
-        case dt.datetime() | dt.time():
-            return {"time": value.isoformat()}
-        case dt.date() | UUID() | Decimal() if "E" not in str(value):  # Postgres writes 1E+2 as 100
-            return str(value)
-    if type(value).__name__ == "AsIs":  # psycopg2 pastes it into the text
-        raise TypeError("a parameter is itself SQL")
-    is_range = type(value).__name__.endswith("Range")  # each driver has its own
-    return {end: as_json(getattr(value, end, None)) for end in ("lower", "upper")} if is_range else None
 
 
 _current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=None)

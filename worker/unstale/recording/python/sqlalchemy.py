@@ -1,27 +1,18 @@
-"""SQLAlchemy: what it runs on psycopg2, and the objects that a session keeps."""
+"""SQLAlchemy: the driver under it, and the objects that a session keeps."""
 
-from traceback import walk_stack
 from typing import Any
 from weakref import WeakSet
 
 from unstale.reasons import Reason
-from unstale.recording.python.psycopg2 import driver_of, note_from_orm
+from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before, preceded
 
 
 def hook_engines(sqlalchemy: Any) -> None:
-    def execute(recorder: Recorder, conn: Any, _: Any, sql: str, params: Any, __: Any, many: bool) -> None:
-        note_from_orm(recorder, conn.connection.driver_connection, sql, [None] if many else params)
+    def execute(recorder: Recorder, conn: Any, *_: Any) -> None:
+        check_driver(recorder, conn.connection.driver_connection)
 
-    def cursor(recorder: Recorder, pooled: Any, /, *_: Any, **__: Any) -> None:
-        # The event does not fire for a cursor that the site takes itself, as from `raw_connection()`.
-        packages = (frame.f_globals.get("__package__") or "" for frame, _ in walk_stack(None))
-        by_site = not next(name for name in packages if name != __package__).startswith("sqlalchemy")
-        if by_site and driver_of(pooled.driver_connection) not in ("psycopg", "asyncpg"):
-            recorder.refuse(Reason.UNHOOKED_DRIVER, "a cursor taken from under the ORM")
-
-    before(sqlalchemy.pool.base._ConnectionFairy, "cursor", cursor)
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", preceded(lambda *_: None, execute))
 
 

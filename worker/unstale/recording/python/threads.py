@@ -1,19 +1,36 @@
 """New threads and pools' threads do not inherit a context, so the recorder is handed to them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from types import MethodType
 from typing import Any
 
 from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.services import read_elsewhere
 from unstale.recording.python.wrapping import around, before
 
 
 def hook(threading: Any) -> None:
-    def submit(recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
-        with recording_to(None):  # a thread that the pool starts now goes on to serve other requests
-            return original(pool, recording_to(recorder)(work), *args, **kwargs)
-
     def start(recorder: Recorder, thread: Any) -> None:
-        thread.run = recording_to(recorder)(thread.run)
+        run = recording_to(recorder)(thread.run)
+        thread.run = MethodType(
+            lambda _: run(), thread
+        )  # Sentry takes it for a method, and passes the thread
 
-    around(ThreadPoolExecutor, "submit", submit)
+    around(ThreadPoolExecutor, "submit", _submit)
     before(threading.Thread, "start", start)
+
+
+def hook_pools(pools: Any) -> None:
+    def submit(recorder: Recorder, original: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(pool, pools.ThreadPool):
+            return _submit(recorder, original, pool, func, *args, **kwargs)
+        read_elsewhere(recorder)
+        return original(pool, func, *args, **kwargs)
+
+    for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
+        around(pools.Pool, name, submit)
+
+
+def _submit(recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+    with recording_to(None):  # a thread that the pool starts now goes on to serve other requests
+        return original(pool, recording_to(recorder)(work), *args, **kwargs)

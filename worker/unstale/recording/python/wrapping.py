@@ -4,13 +4,14 @@ Hooks lean on private names, which any release of a library may change. So when 
 is not stored, and the site's call goes on as if there were no hook.
 """
 
+import gc
 from collections.abc import Callable
 from functools import wraps
 from typing import Any
 
 from unstale.recording.python.recorder import guarded, running
 
-__all__ = ["around", "before", "guarded", "preceded"]
+__all__ = ["after_await", "around", "before", "guarded", "preceded"]
 
 
 def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
@@ -32,7 +33,24 @@ def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bo
 def before(owner: Any, names: str, hook: Callable[..., Any], awaited: bool = False) -> None:
     """In a render, `hook(recorder, *arguments)` runs before each of the methods."""
     for name in names.split():
-        setattr(owner, name, preceded(getattr(owner, name), hook, awaited))
+        _replace(owner, name, preceded(getattr(owner, name), hook, awaited))
+
+
+def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
+    """In a render, `hook(recorder, result)` runs when each of the methods has been awaited."""
+
+    def followed(original: Callable[..., Any]) -> Callable[..., Any]:
+        async def wrapper(*args: Any, **kwargs: Any) -> Any:
+            result = await original(*args, **kwargs)
+            if recorder := running():
+                with guarded(recorder):
+                    hook(recorder, result)
+            return result
+
+        return wraps(original)(wrapper)
+
+    for name in names.split():
+        _replace(owner, name, followed(getattr(owner, name)))
 
 
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
@@ -58,4 +76,16 @@ def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
             raise errors.pop()
         return results[-1] if results else original(*args, **kwargs)
 
-    setattr(owner, name, wraps(original)(wrapper))
+    _replace(owner, name, wraps(original)(wrapper))
+
+
+def _replace(owner: Any, name: str, method: Callable[..., Any]) -> None:
+    try:
+        setattr(owner, name, method)
+    except TypeError:
+        # A class written in C, such as psycopg2's cursor. A subclass would miss the connections that are
+        # open already. So write to the dictionary behind the class, and have Python forget what it cached.
+        import ctypes
+
+        gc.get_referents(vars(owner))[0][name] = method
+        ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)

@@ -1,0 +1,33 @@
+"""Databases that the worker cannot watch."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from unstale.reasons import Reason
+from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.wrapping import before
+
+
+def hook_sqlite(sqlite3: Any) -> None:
+    for kind in (sqlite3.Connection, sqlite3.Cursor):
+        before(kind, "execute", lambda recorder, *_, **__: doubt(recorder, Reason.FILE, "an SQLite database"))
+
+
+def check_driver(recorder: Recorder, conn: object) -> None:
+    """Takes the connection on which an ORM is about to run a statement."""
+    if {"psycopg", "psycopg2", "asyncpg"}.isdisjoint(packages := _packages(type(conn).__mro__)):
+        recorder.refuse(Reason.UNHOOKED_DRIVER, packages[0])
+
+
+def is_postgres(recorder: Recorder, version: int, setting: Callable[[str], object]) -> bool:
+    """Redshift and CockroachDB speak its protocol. Our probe would fail there, and abort the transaction."""
+    if not (found := version >= 10 and not setting("crdb_version")):
+        recorder.refuse(Reason.OTHER_DATABASE, "it is another kind of server")
+    return found
+
+
+@cache
+def _packages(kinds: tuple[type, ...]) -> list[str]:
+    return [kind.__module__.partition(".")[0] for kind in kinds]

@@ -1,0 +1,58 @@
+"""The values that pass between a site and its driver."""
+
+import datetime as dt
+from collections.abc import Iterable, Iterator
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+# The ids of date, timestamp and timestamptz, of their arrays, and of their ranges.
+TIME_TYPES = frozenset({1082, 1114, 1184, 1182, 1115, 1185, 3912, 3908, 3910})
+
+_TIMELESS = frozenset({type(None), str, int, bool, float})
+_ENDS = ("lower", "upper")
+
+
+def as_json(value: Any) -> Any:
+    """A copy of a statement's argument, with None wherever we cannot tell what the driver sends."""
+    match value:
+        case Enum():  # some drivers send its name, and some its value
+            return None
+        case str():
+            return str.__str__(value)  # a subclass is no JSON
+        case int() | float():
+            return value if type(value) is bool else +value
+        case list() | tuple():
+            return [as_json(item) for item in value]
+        case dt.datetime() | dt.time():
+            return {"time": value.isoformat()}
+        case dt.date() | UUID() | Decimal() if "E" not in str(value):  # Postgres writes 1E+2 as 100
+            return str(value)
+    if type(value).__name__ == "AsIs":  # psycopg2 pastes it into the text
+        raise TypeError("a parameter is itself SQL")
+    return {end: as_json(getattr(value, end, None)) for end in _ENDS} if _is_range(value) else None
+
+
+def moments(values: Iterable[Any]) -> Iterator[float]:
+    """When a comparison of these values with the present may turn, in seconds since 1970."""
+    for value in values:
+        if type(value) in _TIMELESS:
+            continue
+        if isinstance(value, list | tuple):
+            yield from moments(value)
+        elif not isinstance(value, dt.date):
+            yield from moments(getattr(value, end, None) for end in _ENDS if _is_range(value))
+        elif not 2000 < value.year < 9000:  # which would overflow
+            continue
+        elif not isinstance(value, dt.datetime):  # a day counts from its start, or until its end
+            start = dt.datetime.combine(value, dt.time())
+            yield from moments((start, start + dt.timedelta(days=1)))
+        else:
+            yield value.timestamp()
+            if not value.tzinfo:  # the site may mean its own zone, or UTC
+                yield value.replace(tzinfo=dt.UTC).timestamp()
+
+
+def _is_range(value: object) -> bool:
+    return type(value).__name__.endswith("Range")  # each driver has its own
