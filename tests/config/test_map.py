@@ -28,6 +28,12 @@ def test_the_path_comes_from_the_argument_then_the_environment_then_the_folder(t
     assert (load_map().namespace, load_map("argument.toml").namespace) == ("environment", "argument")
 
 
+def test_a_size_counts_in_powers_of_two_as_redis_does():
+    sizes = [parse_map(f'max_memory = "{text}"{MAP}').max_memory for text in ("256MB", "1.5 gb", "2048KiB")]
+    assert sizes == [256 * 2**20, 3 * 2**29, 2 * 2**20]
+    assert parse_map(MAP).max_memory is None
+
+
 def test_a_file_that_cannot_be_read_is_named(tmp_path):
     (tmp_path / "wide.toml").write_text(MAP, encoding="utf-16")
     with pytest.raises(MapError, match=r"wide\.toml: the file is not UTF-8"):
@@ -62,6 +68,9 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
         ('routes."/{a}/{a}".reads = []', "appears twice"),
         ('routes."/{a:uuid}".reads = []', "not a kind of parameter"),
         ('routes."/{a}".reads = []\nroutes."/{b}".reads = []', 'the same URLs as "/{a}"'),
+        ('max_memory = 256\nroutes."/".reads = []', 'is not a size such as "256MB"'),
+        ('max_memory = "off"\nroutes."/".reads = []', 'max_memory: "off" is not a size'),
+        ('max_memory = "10kB"\nroutes."/".reads = []', 'is not between "1MB"'),
         ('namespace = "My Site"', "namespace takes"),
         ('origin = "localhost:8000"\nroutes."/".reads = []', "origin: give a scheme"),
         ('replicas = ["postgresql://u:secret@h"]\nroutes."/".reads = []', "names environment variables"),

@@ -26,6 +26,7 @@ CLICK_IDS = (
     *("fbclid", "msclkid", "twclid", "ttclid", "igshid", "yclid", "mc_cid", "mc_eid"),
 )
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"k": 2**10, "m": 2**20, "g": 2**30, "t": 2**40}
 _TOKEN = re.compile(r"[!#$%&'+.^_`|~0-9A-Za-z-]+")
 
 
@@ -50,6 +51,7 @@ class _MapKeys(msgspec.Struct):
     namespace: str = ""
     origin: str | None = None
     max_staleness: str = "30s"
+    max_memory: str | int | float | None = None
     audit_every: str = "30s"
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
@@ -102,6 +104,7 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             namespace=keys.namespace,
             origin=_origin(keys.origin) if keys.origin is not None else None,
             max_staleness=_duration_or_off("max_staleness", keys.max_staleness),
+            max_memory=None if keys.max_memory is None else _size("max_memory", keys.max_memory),
             audit_every=_duration_or_off("audit_every", keys.audit_every),
             reads=keys.reads,
             routes=_routes(keys, record),
@@ -186,6 +189,17 @@ def _duration(text: str) -> float:
     if not 1 <= seconds <= 3650 * _SECONDS["d"]:
         raise ValueError(f'"{text}" is not between "1s" and "3650d"')
     return seconds
+
+
+def _size(key: str, given: object) -> int:
+    with _within(key):
+        found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*([kmgt])i?b\s*", str(given).lower())
+        if not found:
+            raise ValueError(f'"{given}" is not a size such as "256MB" or "2GB"')
+        size = float(found[1]) * _BYTES[found[2]]
+        if not _BYTES["m"] <= size <= 100 * _BYTES["t"]:
+            raise ValueError(f'"{given}" is not between "1MB" and "100TB"')
+        return int(size)
 
 
 def _convert(table: object, kind: type[Keys]) -> Keys:

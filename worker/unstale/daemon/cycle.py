@@ -83,7 +83,16 @@ class Cycle:
             self._begin()
             self._commit(state.positions)
             last = state.positions.get(shard.name)
-            self.sessions.append(Session(link, shard, self._identity, last, replicas=bool(config.replicas)))
+            self.sessions.append(
+                Session(
+                    link,
+                    shard,
+                    self._identity,
+                    last,
+                    replicas=bool(config.replicas),
+                    max_memory=config.max_memory,
+                )
+            )
         for cause, count in Counter(session.flushed for session in self.sessions).items():
             if cause in FLUSH_CAUSES:
                 log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])
