@@ -242,9 +242,9 @@ def test_a_steady_download_may_outlast_every_time_out(rig, proxy, short):
     rig.site.respond = lambda _: page("a" * 16_000_000)
     with opened(proxy(short), "/account") as response:
         for _ in range(30):
-            response.read(100_000)
+            response.read(30_000)
             time.sleep(0.05)
-        assert len(response.read()) == 13_000_000
+        assert len(response.read()) == 15_100_000
 
 
 @pytest.mark.parametrize("requests", [1, 2])
