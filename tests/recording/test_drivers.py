@@ -10,6 +10,7 @@ from contextlib import closing
 from uuid import uuid4
 
 import asyncpg
+import gevent
 import httpx
 import psycopg
 import psycopg2
@@ -17,6 +18,7 @@ import pytest
 import sqlalchemy
 from psycopg import sql
 from psycopg.rows import dict_row
+from psycopg2.extensions import AsIs
 from psycopg2.extras import RealDictCursor
 from sqlalchemy.ext.asyncio import create_async_engine
 
@@ -109,6 +111,8 @@ def test_psycopg2_with_no_orm(site):
 
         for view in (plain, named_rows, server_side, pasted):
             follows_its_row(site, view)
+        site.view = lambda _: fetch("select title from posts where id = %s", [AsIs("author_id")])
+        assert site.outcome("/pasted") == "untracked-sql"
 
 
 def test_asyncpg_behind_a_pooler(site, postgres):
@@ -206,7 +210,13 @@ def test_threads_that_inherit_no_context_are_recorded(site):
             thread.join()
             return rows
 
-        for view in (pooled, executor, own_thread):
+        def greenlet(slug):
+            try:
+                return gevent.spawn(site.execute, TITLE, [slug]).get()
+            finally:
+                gevent.get_hub().destroy()
+
+        for view in (pooled, executor, own_thread, greenlet):
             follows_its_row(site, view)
 
 

@@ -5,11 +5,12 @@ import io
 import logging
 import logging.handlers
 import pickle
+import queue
 import socket
 import sqlite3
 import subprocess
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -17,6 +18,7 @@ from multiprocessing.pool import ThreadPool
 from threading import Thread
 
 import aiohttp
+import anyio.to_thread
 import asyncpg
 import botocore.session
 import httpx
@@ -168,6 +170,28 @@ def test_logs_metrics_templates_and_our_own_redis_raise_no_doubt(site, service, 
         await conn.close()
 
     assert life(site, "/recorded/a", harmless) == life(site, "/declared/a", harmless) == "whole"
+
+
+def test_an_answer_from_an_older_thread_raises_a_doubt_and_a_job_with_none_does_not(site):
+    jobs, answers = queue.Queue(), queue.SimpleQueue()
+
+    def work():
+        for job in iter(jobs.get, None):
+            if job == "ask":
+                answers.put(site.execute(TITLE))
+            elif job != "count":
+                job[1].set_result(site.execute(TITLE))
+
+    def with_future():
+        jobs.put(("ask", future := Future()))
+        return future.result()
+
+    Thread(target=work, daemon=True).start()
+    assert life(site, "/recorded/future", with_future) == "service"
+    assert life(site, "/recorded/queue", lambda: (jobs.put("ask"), answers.get())) == "service"
+    assert life(site, "/recorded/metric", lambda: jobs.put("count")) == "whole"
+    assert life(site, "/recorded/anyio", lambda: anyio.to_thread.run_sync(site.execute, TITLE)) == "whole"
+    jobs.put(None)
 
 
 def test_open_is_as_it_was(site):

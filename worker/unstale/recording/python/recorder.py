@@ -11,7 +11,7 @@ from weakref import WeakSet
 from unstale.reasons import Reason
 from unstale.recording.log import Query, RenderLog
 from unstale.recording.python.transactions import State, Transactions
-from unstale.recording.python.values import as_json, moments
+from unstale.recording.python.values import PastedSql, as_json, moments
 from unstale.recording.source import read_view
 from unstale.recording.statements import Style
 
@@ -122,26 +122,28 @@ def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterato
         yield
     except LostConnection as lost:
         raise lost.__cause__ or lost from None
+    except PastedSql:
+        recorder.refuse(Reason.UNTRACKED_SQL, "a parameter that is itself SQL")
     except Exception as error:
         if error not in sites_own:  # its message may quote a value, so that is left out
             recorder.refuse(Reason.HOOK_FAILED, type(error).__name__)
 
 
-_current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=None)
+current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=None)
 # Set it to a list, to learn which queries some code runs.
 noted: ContextVar[list[Query] | None] = ContextVar("unstale.noted", default=None)
 
 
 def running() -> Recorder | None:
     """That of the render that the caller is inside, if its page may be stored."""
-    recorder = _current.get()
+    recorder = current.get()
     return recorder if recorder and time.monotonic() < recorder.until else None
 
 
 @contextmanager
 def recording_to(recorder: Recorder | None) -> Iterator[None]:
-    token = _current.set(recorder)
+    token = current.set(recorder)
     try:
         yield
     finally:
-        _current.reset(token)
+        current.reset(token)

@@ -1,12 +1,13 @@
-"""New threads and pools' threads do not inherit a context, so the recorder is handed to them."""
+"""Threads and greenlets do not inherit a context, so the recorder is handed to them."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import Context
 from types import MethodType
 from typing import Any
 
-from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.recorder import Recorder, current, recording_to
 from unstale.recording.python.services import read_elsewhere
-from unstale.recording.python.wrapping import around, before
+from unstale.recording.python.wrapping import around, before, preceded
 
 
 def hook(threading: Any) -> None:
@@ -29,6 +30,14 @@ def hook_pools(pools: Any) -> None:
 
     for name in ("apply_async", "map", "map_async", "starmap", "starmap_async", "imap", "imap_unordered"):
         around(pools.Pool, name, submit)
+
+
+def hook_gevent(gevent: Any) -> None:
+    def start(recorder: Recorder, greenlet: Any) -> None:
+        greenlet.gr_context = context = greenlet.gr_context or Context()
+        context.run(current.set, recorder)
+
+    gevent.Greenlet.add_spawn_callback(preceded(lambda _: None, start))
 
 
 def _submit(recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -14,6 +14,10 @@ _TIMELESS = frozenset({type(None), str, int, bool, float})
 _ENDS = ("lower", "upper")
 
 
+class PastedSql(Exception):
+    """psycopg2 pastes an `AsIs` argument into the text, so the statement could be any."""
+
+
 def as_json(value: Any) -> Any:
     """A copy of a statement's argument, with None wherever we cannot tell what the driver sends."""
     match value:
@@ -29,8 +33,8 @@ def as_json(value: Any) -> Any:
             return {"time": value.isoformat()}
         case dt.date() | UUID() | Decimal() if "E" not in str(value):  # Postgres writes 1E+2 as 100
             return str(value)
-    if type(value).__name__ == "AsIs":  # psycopg2 pastes it into the text
-        raise TypeError("a parameter is itself SQL")
+    if type(value).__name__ == "AsIs":
+        raise PastedSql
     return {end: as_json(getattr(value, end, None)) for end in _ENDS} if _is_range(value) else None
 
 

@@ -1,0 +1,55 @@
+"""Work that a render hands to a thread or a task that was there before it. What that reads goes unseen.
+
+Only a render that expects an answer is in doubt. One that merely queues a log line or a metric is not.
+"""
+
+import asyncio
+import queue
+import threading
+from concurrent.futures import Future
+from traceback import walk_stack
+from typing import Any
+
+from unstale.reasons import Reason
+from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.wrapping import before
+
+_QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
+_ANSWERS = (*_QUEUES, Future, asyncio.Future, threading.Event, asyncio.Event)
+# These carry the render's context along with the work, or keep a pool of connections in a queue.
+_FOLLOWED = {"anyio", "asgiref", "concurrent", "multiprocessing", "psycopg_pool", "sqlalchemy"}
+
+
+def hook(_module: Any) -> None:
+    before(queue.Queue, "put", _put)
+    before(queue.SimpleQueue, "put put_nowait", _put)
+    before(asyncio.Queue, "put_nowait", _put)
+    for kind in _QUEUES:
+        before(kind, "get", _get)
+
+
+def _put(recorder: Recorder, jobs: Any, /, item: Any, *_: Any, **__: Any) -> None:
+    if not _carries_work(jobs):
+        return
+    recorder.state.setdefault("queues", set()).add(id(jobs))
+    parts = item if isinstance(item, dict) else getattr(item, "__dict__", {})
+    if any(
+        isinstance(part, _ANSWERS) for part in (item if isinstance(item, tuple | list) else parts.values())
+    ):
+        doubt(recorder, Reason.SERVICE, "through a queue")
+
+
+def _get(recorder: Recorder, answers: Any, /, *_: Any, **__: Any) -> None:
+    if recorder.state.get("queues", set()) - {id(answers)} and _carries_work(answers):
+        doubt(recorder, Reason.SERVICE, "through a queue")
+
+
+def _carries_work(jobs: Any) -> bool:
+    """A stack is a pool of connections."""
+    if isinstance(jobs, queue.LifoQueue | asyncio.LifoQueue):
+        return False
+    callers = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in walk_stack(None))
+    return (
+        next((name for name in callers if name not in ("unstale", "queue", "asyncio")), "") not in _FOLLOWED
+    )
