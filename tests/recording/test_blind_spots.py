@@ -117,7 +117,10 @@ def test_a_session_that_holds_old_objects_is_not_stored(site):
 
 
 def test_a_time_from_the_clock_shortens_the_life_of_the_page(site):
-    moments = {"now": lambda: datetime.now(UTC), "fixed": lambda: datetime(2005, 1, 1, tzinfo=UTC)}
+    moments = {
+        "now": lambda: datetime.now(UTC) - timedelta(days=7),
+        "fixed": lambda: datetime(2005, 1, 1, tzinfo=UTC),
+    }
     site.view = lambda name: site.execute(f"{TITLES} where published_at <= %s", [moments[name]()])
     site.warm("/fixed", "/now")
     assert site.seconds_left("/now") <= 30 < site.seconds_left("/fixed")

@@ -9,22 +9,18 @@ def init(database_url, path):
     return CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})
 
 
-def test_it_ignores_the_framework_tables_that_are_there(db, database_url, tmp_path):
+def test_it_ignores_the_framework_tables_that_are_there_and_no_column(db, database_url, tmp_path):
     db.execute(
         "create table django_session (key text); create table alembic_version (id text);"
         " create table auth_user (username text, password text, last_login date);"
+        " create table wagtailcore_page (draft_title text, locked bool, numchild int);"
         ' create schema "Shop [1]"; create table "Shop [1]".items (id int)'
     )
     assert init(database_url, tmp_path / "map.toml").exit_code == 0
     config = load_map(tmp_path / "map.toml")
     assert config.match("/any/page")[0].record
-    assert set(config.record.ignore) == {
-        "django_session",
-        "alembic_version",
-        "auth_user.password",
-        "auth_user.last_login",
-    }
-    assert set(map_watches(db, config)) == {"public.auth_user", '"Shop [1]".items'}
+    assert set(config.record.ignore) == {"django_session", "alembic_version"}
+    assert set(map_watches(db, config)) == {"public.auth_user", "public.wagtailcore_page", '"Shop [1]".items'}
 
 
 def test_it_never_overwrites_a_map(database_url, tmp_path):

@@ -1,4 +1,4 @@
-"""A Wagtail site with no queries in its map stays fresh, and drops far less than whole tables would."""
+"""A Wagtail site with no queries in its map stays fresh, and drops few pages that have not changed."""
 
 import json
 import subprocess
@@ -7,19 +7,28 @@ import sys
 import pytest
 
 
-@pytest.mark.timeout(600)
-def test_every_cached_page_equals_a_fresh_render_after_each_edit(
+@pytest.mark.timeout(900)
+def test_no_page_rests_on_an_unused_value_and_none_is_stale_after_any_edit(
     tmp_path, database_url, redis_url, pytestconfig
 ):
     command = [sys.executable, "-m", "tests.recording.wagtail_site.trial", tmp_path, database_url, redis_url]
-    edits = json.loads(
+    pages, edits = json.loads(
         subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, check=True).stdout
     )
 
-    assert len(edits) >= 20
+    assert len(pages) >= 50
+    for page in pages:
+        assert page["values"] >= 50, page
+        assert page["same"], page
+        assert page["noticed"], page  # so the false values do reach the page
+        assert page["doubts"] == [], page  # so it needs no `accept` for its whole life
+
+    assert len(edits) >= 30
     for edit in edits:
-        assert edit["cached"] >= 40, edit
+        assert edit["cached"] >= 50, edit
+        assert edit["shortest_life"] > 3600, edit
         assert edit["stale"] == [], edit
-    quiet = [edit for edit in edits if not edit["changed"]]
-    assert [(edit["edit"], edit["dropped"]) for edit in quiet] == [("save a draft", 0), ("sign in", 0)]
-    assert sum(edit["dropped"] for edit in edits) <= 0.4 * sum(edit["whole_table"] for edit in edits)
+    quiet = {edit["edit"]: edit["dropped"] for edit in edits if not edit["changed"]}
+    names = ("save a draft", "save a snippet's draft", "submit the form", "lock a page", "sign in")
+    assert quiet == dict.fromkeys(names, 0)
+    assert sum(edit["dropped"] for edit in edits) <= 1.5 * sum(edit["changed"] for edit in edits)

@@ -1,5 +1,6 @@
 """The magazine's pages, and what editors do to them."""
 
+from datetime import UTC, datetime
 from io import BytesIO
 
 from django.contrib.auth.models import User, update_last_login
@@ -10,12 +11,13 @@ from wagtail.contrib.redirects.models import Redirect
 from wagtail.images.models import Image
 from wagtail.models import Collection, Locale, Page, PageViewRestriction, Site
 
-from .models import Article, Author, Footer, HomePage, Plain, Section
+from .models import Article, Author, Footer, HomePage, Notice, Plain, Question, Section, Survey
 
 SECTIONS = ("news", "travel", "food")
 TAGS = ("spring", "summer", "autumn", "winter", "night")
 # Beside each page's own URL: lists, and pages that do not exist yet.
-MORE_URLS = ("/news/?page=2", "/travel/?page=2", "/news/?tag=spring", "/news/scoop/", "/offers/")
+LISTS = ("/news/?page=2", "/travel/?page=2", "/news/?tag=spring")
+MISSING = ("/news/scoop/", "/offers/", "/privacy/cookies/", "/fr/news/story-15/")
 
 
 def image(title):
@@ -30,12 +32,25 @@ def publish(parent, page):
     return page
 
 
+def question(label):
+    return Question(label=label, field_type="singleline")
+
+
+def translate(slug):
+    copy = page(slug).copy_for_translation(Locale.objects.get(language_code="fr"))
+    copy.title += " en français"
+    copy.save_revision().publish()
+
+
 def create():
     call_command("migrate", run_syncdb=True, verbosity=0)
-    Locale.objects.create(language_code="en")
+    for language in ("en", "fr"):
+        Locale.objects.create(language_code=language)
     Collection.add_root(name="Root")
     User.objects.create(username="editor")
     Footer.objects.create(text="Since 1999")
+    notice = Notice.objects.create(text="Subscribe", expires=datetime(2100, 1, 1, tzinfo=UTC))
+    notice.save_revision().publish()
     home = publish(Page.add_root(title="Root", slug="root"), HomePage(title="Home", slug="home"))
     Site.objects.create(hostname="site.test", root_page=home, is_default_site=True)
     photos = [image(f"photo-{n}") for n in range(9)]
@@ -44,6 +59,7 @@ def create():
     for slug in ("team", "contact"):
         publish(about, Plain(title=slug.title(), slug=slug))
     publish(home, Plain(title="Privacy", slug="privacy"))
+    publish(about, Survey(title="Survey", slug="survey", form_fields=[question("Name")]))
     sections = [publish(home, Section(title=s.title(), slug=s, show_in_menus=True)) for s in SECTIONS]
     for n in range(33):
         article = Article(title=f"Story {n}", slug=f"story-{n}", author=authors[n % 6], photo=photos[n % 9])
@@ -51,18 +67,23 @@ def create():
         article.body = f"<p>The text of story {n}. {link}</p>"
         article.tags.add(TAGS[n % 5], TAGS[n % 4])
         publish(sections[n % 3], article)
+    for slug in ("home", "about", "news", "story-0", "story-3"):
+        translate(slug)
 
 
 def urls():
-    return [found.url for found in Page.objects.live().filter(depth__gt=1)] + list(MORE_URLS)
+    return [found.url for found in Page.objects.live().filter(depth__gt=1)] + [*LISTS, *MISSING]
 
 
-def page(slug):
-    return Page.objects.get(slug=slug).specific
+def page(slug, language="en"):
+    return Page.objects.get(slug=slug, locale__language_code=language).specific
 
 
-def revise(slug, /, **fields):
-    found = page(slug)
+def revise(slug, language="en", /, **fields):
+    return draft(page(slug, language), **fields)
+
+
+def draft(found, **fields):
     for name, value in fields.items():
         setattr(found, name, value)
     return found.save_revision()
@@ -105,6 +126,19 @@ EDITS = {
     ),
     "delete an image": lambda: Image.objects.get(title="photo-7").delete(),
     "add a redirect": lambda: Redirect.add_redirect("/offers", page("about")),
+    "give a page its first child": lambda: publish(page("privacy"), Plain(title="Cookies", slug="cookies")),
+    "delete its last child": lambda: page("cookies").delete(),
+    "translate a page": lambda: translate("story-15"),
+    "publish a translation": lambda: revise("story-0", "fr", title="Un récit").publish(),
+    "save a snippet's draft": lambda: draft(Notice.objects.get(), text="Subscribe today"),
+    "publish the snippet's draft": lambda: Notice.objects.get().get_latest_revision().publish(),
+    "add a field to a form": lambda: revise(
+        "survey", form_fields=[question("Name"), question("Age")]
+    ).publish(),
+    "submit the form": lambda: (
+        page("survey").get_submission_class().objects.create(page=page("survey"), form_data={})
+    ),
+    "lock a page": lambda: change(page("news"), locked=True),
     "sign in": lambda: update_last_login(None, User.objects.get()),
     "psql: retitle": "update wagtailcore_page set title = 'Staff' where slug = 'team'",
     "psql: rewrite a text": "update wagtail_site_article set body = 'Gone' where body like '%story 20.%'",

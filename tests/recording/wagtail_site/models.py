@@ -1,10 +1,12 @@
 from django.core.paginator import Paginator
 from django.db import models
+from django.utils import timezone
 from modelcluster.contrib.taggit import ClusterTaggableManager
 from modelcluster.fields import ParentalKey
 from taggit.models import TaggedItemBase
+from wagtail.contrib.forms.models import AbstractForm, AbstractFormField
 from wagtail.fields import RichTextField
-from wagtail.models import Page, Site
+from wagtail.models import DraftStateMixin, Page, RevisionMixin, Site
 from wagtail.snippets.models import register_snippet
 
 
@@ -23,12 +25,20 @@ class Footer(models.Model):
     text = models.CharField(max_length=200)
 
 
+@register_snippet
+class Notice(DraftStateMixin, RevisionMixin, models.Model):
+    text = models.CharField(max_length=200)
+    expires = models.DateTimeField(db_index=True)
+
+
 class Layout:
     def get_context(self, request):
-        home = Site.find_for_request(request).root_page
+        home = Site.find_for_request(request).root_page.localized
         return super().get_context(request) | {
             "menu": home.get_children().live().in_menu(),
             "crumbs": self.get_ancestors().filter(depth__gt=1),
+            "translations": self.get_translations().live(),
+            "notices": Notice.objects.filter(live=True, expires__gt=timezone.now()).order_by("id"),
             "footer": Footer.objects.first,
         }
 
@@ -38,7 +48,8 @@ class HomePage(Layout, Page):
     intro = RichTextField(blank=True)
 
     def latest(self):
-        return Article.objects.live().public().order_by("-first_published_at")[:3]
+        articles = Article.objects.filter(locale=self.locale_id).live().public()
+        return articles.order_by("-first_published_at")[:3]
 
 
 class Section(Layout, Page):
@@ -67,3 +78,11 @@ class Article(Layout, Page):
 class Plain(Layout, Page):
     template = "plain.html"
     body = RichTextField(blank=True)
+
+
+class Question(AbstractFormField):
+    page = ParentalKey("Survey", related_name="form_fields")
+
+
+class Survey(Layout, AbstractForm):
+    template = landing_page_template = "survey.html"

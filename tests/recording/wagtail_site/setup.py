@@ -5,8 +5,10 @@ import django
 from django.conf import settings
 from psycopg.conninfo import conninfo_to_dict
 
-WAGTAIL = ("", ".admin", ".documents", ".images", ".search", ".snippets", ".users", ".contrib.redirects")
+WAGTAIL = ("", ".admin", ".documents", ".images", ".search", ".snippets", ".users")
+CONTRIB = ("forms", "redirects")
 DJANGO = ("auth", "contenttypes", "sessions", "messages", "postgres", "staticfiles")
+LANGUAGES = [("en", "English"), ("fr", "French")]
 
 
 class NoMigrations(defaultdict):
@@ -25,11 +27,13 @@ def start_django(database_url, folder):
         INSTALLED_APPS=[
             __package__,
             *(f"wagtail{app}" for app in WAGTAIL),
+            *(f"wagtail.contrib.{app}" for app in CONTRIB),
             "taggit",
             *(f"django.contrib.{app}" for app in DJANGO),
         ],
         MIDDLEWARE=[
             "django.contrib.sessions.middleware.SessionMiddleware",
+            "django.middleware.locale.LocaleMiddleware",
             "django.middleware.common.CommonMiddleware",
             "django.middleware.csrf.CsrfViewMiddleware",
             "django.contrib.auth.middleware.AuthenticationMiddleware",
@@ -52,7 +56,11 @@ def start_django(database_url, folder):
         ],
         MIGRATION_MODULES=NoMigrations(lambda: None),
         DEFAULT_AUTO_FIELD="django.db.models.AutoField",
+        USE_TZ=True,
         LANGUAGE_CODE="en",
+        LANGUAGES=LANGUAGES,
+        WAGTAIL_CONTENT_LANGUAGES=LANGUAGES,
+        WAGTAIL_I18N_ENABLED=True,
         STATIC_URL="/static/",
         MEDIA_URL="/media/",
         MEDIA_ROOT=Path(folder) / "media",

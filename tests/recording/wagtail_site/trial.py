@@ -2,7 +2,7 @@
 
     python -m tests.recording.wagtail_site.trial FOLDER DATABASE_URL REDIS_URL
 
-It prints, as JSON, what each edit did to the cache.
+It prints, as JSON, what falsifying values did to the pages, and what each edit did to the cache.
 """
 
 import json
@@ -10,7 +10,7 @@ import logging
 import re
 import subprocess
 import sys
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -19,11 +19,16 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connection
 
 from tests.harness import HOST, Site, patient
+from tests.recording.reading import recorded
 from unstale import capture
 from unstale.cli.init import first_map
 from unstale.demo.programs import postgres_folder
+from unstale.recording.shapes import read_shapes
+from unstale.store import survey
+from unstale.store.keys import Address
 from unstale.wsgi import CacheMiddleware
 
+from .falsifying import falsified
 from .setup import start_django
 
 
@@ -40,9 +45,9 @@ class Magazine:
     def visit(self, url):
         """What a visitor gets, once the page has settled in the cache or has proved unstorable."""
         for _ in range(20):
-            response = self._cached.get(url)
+            response = _get(self._cached, url)
             status = response.headers["cache-status"]
-            if not re.search("learning|writes|overtaken", status):
+            if not re.search("learning|writes|overtaken|spot-check", status):
                 return _content(response), status
         raise AssertionError(f"{url} does not settle: {status}")
 
@@ -64,7 +69,24 @@ class Magazine:
 
         cache.clear()
         with connection.execute_wrapper(note):
-            return _content(self._direct.get(url)), tables
+            return _content(_get(self._direct, url)), tables
+
+    def try_falsifying(self):
+        """Renders each page with false values in the columns that it left unused, and then in the others."""
+        route = self.site.config.routes[0]
+        for url in self.urls:
+            page, log = recorded(lambda url=url: self.render(url)[0])
+            with falsified(log, unused=True) as values:
+                same = repr(self.render(url)[0]) == page
+            with falsified(log, unused=False), suppress(Exception):  # it may not even render
+                noticed = True
+                noticed = repr(self.render(url)[0]) != page
+            doubts = [*log.doubts, *log.refusals, *["clock"] * read_shapes(log, route).from_clock]
+            yield {"url": url, "values": len(values), "same": same, "noticed": noticed, "doubts": doubts}
+
+    def shortest_life(self, urls):
+        route = self.site.config.routes[0]
+        return min(self.site.link.run(survey.seconds_left(Address(route, HOST, url))) for url in urls)
 
     def checksums(self, tables):
         each = (f"select '{t}', sum(hashtext(t::text)) from {t} t" for t in tables)
@@ -75,6 +97,7 @@ class Magazine:
         fresh = {url: self.render(url) for url in self.urls}
         for name, edit in edits.items():
             held, before = self.site.cached(*self.urls), fresh
+            life = self.shortest_life(held)
             read = set().union(*(tables for _, tables in before.values()))
             checksums = self.checksums(read)
             if callable(edit):
@@ -88,18 +111,29 @@ class Magazine:
             # One that is not stored comes from the site, with whatever Django's cache holds.
             seen = {url: page for url, (page, status) in self.visit_all().items() if "detail=" not in status}
             fresh = {url: self.render(url) for url in self.urls}
+            changed = {url for url in held if before[url][0] != fresh[url][0]}
+            # What was kept is known from before any visit, so no check can have healed it.
+            stale = changed.intersection(kept).union(url for url in seen if seen[url] != fresh[url][0])
             yield {
                 "edit": name,
                 "cached": len(held),
-                "changed": sum(before[url][0] != fresh[url][0] for url in held),
+                "shortest_life": life,
+                "changed": len(changed),
                 "dropped": len(held) - len(kept),
                 "whole_table": sum(bool(before[url][1] & written) for url in held),
-                "stale": [url for url in seen if seen[url] != fresh[url][0]],
+                "stale": sorted(stale),
+                "needless": sorted(set(held) - set(kept) - changed),
             }
 
 
+def _get(client, url):
+    client.cookies.clear()  # each visitor is new
+    return client.get(url)
+
+
 def _content(response):
-    return response.status_code, response.headers.get("location"), response.text
+    text = re.sub(r'(?<=name="csrfmiddlewaretoken" value=")\w{64}', "", response.text)
+    return response.status_code, response.headers.get("location"), text
 
 
 @contextmanager
@@ -111,7 +145,8 @@ def magazine(folder, database_url, redis_url):
     content.create()
     with closing(Site(Path(folder), database_url, redis_url)) as site, capture.connect(database_url) as conn:
         conn.execute("analyze")
-        site.use_map(first_map(conn))
+        # Otherwise a spot check could heal a page that a change had missed.
+        site.use_map(first_map(conn).replace("record = true", 'record = true\naccept = ["unseen"]'))
         site.install()
         site.start_worker()
         yield Magazine(site, content.urls()), content.EDITS
@@ -119,4 +154,5 @@ def magazine(folder, database_url, redis_url):
 
 if __name__ == "__main__":
     with magazine(*sys.argv[1:4]) as (running, edits):
-        print(json.dumps(list(running.try_edits(edits))))
+        running.visit_all()
+        print(json.dumps([list(running.try_falsifying()), list(running.try_edits(edits))]))

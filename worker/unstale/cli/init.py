@@ -15,23 +15,16 @@ from unstale.postgres.connection import read
 from unstale.postgres.templates import template
 from unstale.query import resolve_ignore
 
-# Only what public pages all but never show. A table that no page reads drops nothing, ignored or not.
+# Only frameworks' own tables, which public pages all but never show. One that no page reads drops nothing,
+# ignored or not. No column of any other is here: a page can rest on one, such as a count of children or a
+# flag for drafts, without showing it.
 USUAL = {
     "Migrations": "django_migrations alembic_version schema_migrations ar_internal_metadata",
-    "Sessions and sign-ins": (
-        "django_session authtoken_token auth_user.password auth_user.last_login"
-        " users.encrypted_password users.password_digest users.hashed_password users.sign_in_count"
-        " users.current_sign_in_at users.current_sign_in_ip users.last_sign_in_ip"
-    ),
+    "Sessions and sign-ins": "django_session authtoken_token",
     "Queues, and logs of the admin": (
         "django_admin_log django_celery_* django_tasks_* delayed_jobs good_job* solid_queue_* solid_cable_*"
         " wagtailadmin_* wagtailcore_*logentry wagtailcore_referenceindex wagtailcore_pagesubscription"
         " wagtailcore_comment wagtailcore_commentreply wagtailcore_workflowstate wagtailcore_taskstate"
-        " wagtailusers_userprofile.*_notifications wagtailusers_userprofile.dismissibles"
-    ),
-    "What saving a draft, or locking a page, changes": (
-        "wagtailcore_page.draft_title wagtailcore_page.has_unpublished_changes"
-        " wagtailcore_page.latest_revision_* wagtailcore_page.locked*"
     ),
 }
 

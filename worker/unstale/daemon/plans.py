@@ -21,6 +21,10 @@ class Planned(NamedTuple):
     queries: tuple[Query, ...] = ()  # none if they did not compile
 
 
+class AgeingQuery(Query):
+    """A shape's result moves with the time that the site sent, and its rules do not say when."""
+
+
 def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Snapshot) -> Planned:
     if isinstance(queries, MapError):
         return Planned(RefusedPlan(refusal=str(queries)))
@@ -54,9 +58,9 @@ def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ign
     # With no rule, as for a view of constants, its pages still need a tag to be found by.
     recipes = tuple(dict.fromkeys(query.recipes)) or (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
-    return Planned(
-        ShapePlan(wide, _basis(queries, snapshot), shape=shape, recipes=recipes, views_use_now=timed), queries
-    )
+    basis, ages = _basis(queries, snapshot), isinstance(query, AgeingQuery)
+    plan = ShapePlan(wide, basis, shape=shape, recipes=recipes, views_use_now=timed, ages=ages)
+    return Planned(plan, queries)
 
 
 def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -> dict[K, Planned]:

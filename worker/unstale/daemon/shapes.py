@@ -14,7 +14,7 @@ import psycopg
 
 from unstale.compiler import Query, compile_query
 from unstale.config import Map
-from unstale.daemon.plans import Planned
+from unstale.daemon.plans import AgeingQuery, Planned
 from unstale.daemon.snapshot import Snapshot
 from unstale.postgres import Catalog
 from unstale.query import Ignore, QueryError, resolve_ignore
@@ -106,16 +106,25 @@ class ShapeRegistry:
         return compiled
 
     def _compile(self, catalog: Catalog, shape: Shape, captured: Captured) -> Query | RefusedPlan:
-        def query(sql: str) -> Query:
+        def query(sql: str, unused: Iterable[int] = (), also: Iterable[str] = ()) -> Query:
             # For a check, all that matters is what the statement reads.
-            accept = {ANYTHING} if shape.check else set(shape.accept)
+            accept = {ANYTHING} if shape.check else {*shape.accept, *also}
             return compile_query(
-                catalog, sql, accept=accept, captured=captured, ignore=self.ignore, untrusted=True
+                catalog,
+                sql,
+                accept=accept,
+                captured=captured,
+                ignore=self.ignore,
+                untrusted=True,
+                unused=set(unused),
             )
 
         try:
-            return query(shape.sql)
+            return query(shape.sql, shape.unused)
         except QueryError as error:
+            if shape.clock:  # the now() is ours, and so no reason to refuse the site's statement
+                with suppress(QueryError):
+                    return AgeingQuery(**vars(query(shape.sql, shape.unused, ["now"])))
             # The names after FROM and JOIN are still enough to find a table that a route leaves out.
             tables: set[str] = set()
             for name in sorted(set(_SOURCE.findall(shape.sql)))[:MAX_SOURCES] if shape.check else ():

@@ -1,15 +1,51 @@
 """ORMs seldom write now(). They send the time as a value, and the result then ages with no change."""
 
 import re
+import time
+from collections.abc import Mapping
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 
+MAX_SKEW_SECONDS = 0.1  # past this, the site's present is not the database's
 NEAR_SECONDS = 26 * 3600  # takes in the start of today, in any zone
 STEP_SECONDS = 900  # "a week ago" is a whole number of these from now, in any zone
+WEEK_SECONDS = 7 * 86400
 
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
 # A time of day is near now in some zone.
 _PRESENT = re.compile(r"\d\d:\d\d:\d\d|[ \d:]{0,9}(now|today|tomorrow|yesterday)[ \d:]*$", re.IGNORECASE)
+
+
+def present_as_sql(params: Mapping[str, object], began: float, sent: float, ttl: float) -> dict[str, str]:
+    """For each value that is a time between the render's start and its statement, SQL for that clock.
+
+    A stored timestamp could fall in those milliseconds by chance, and that does no harm. The statement
+    then did give what now() would have. It goes on doing so until some row's time comes, and that drops
+    the page. A time from any earlier has no such proof, since a row's turn may have passed already.
+    """
+    found = {}
+    for name, value in params.items():
+        if isinstance(value, dict) and isinstance(text := value.get("time"), str):
+            with suppress(ValueError, OverflowError, OSError):  # a time of day, or one far from now
+                if sql := _clock(datetime.fromisoformat(text), began, sent, ttl):
+                    found[name] = sql
+    return found
+
+
+def _clock(value: datetime, began: float, sent: float, ttl: float) -> str | None:
+    def is_present(moment: datetime) -> bool:
+        return began - 0.001 <= moment.timestamp() <= sent + 1e-6  # some languages round to milliseconds
+
+    if value.tzinfo:
+        return "now()" if is_present(value) else None
+    if is_present(value):  # datetime.now(), in this process's zone
+        later = [sent + ttl, *range(int(sent), int(sent + ttl), WEEK_SECONDS)]
+        offset, *others = {time.localtime(moment).tm_gmtoff for moment in later}
+        if others:  # summer time begins or ends within the page's life. The compiler allows for any zone
+            return "cast(now() as timestamp)"
+        if offset:
+            return f"(timezone('utc', now()) + interval '{offset} seconds')"
+    return "timezone('utc', now())" if is_present(value.replace(tzinfo=UTC)) else None
 
 
 def is_from_clock(value: object, began: float, ended: float) -> bool:

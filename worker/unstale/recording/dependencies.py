@@ -155,7 +155,8 @@ def _doubts(page: Rendered, plans: Plans) -> Iterator[Refusal]:
     """The reasons to keep the page only briefly."""
     yield from page.faults
     yield from (Refusal(*doubt) for doubt in list(page.log.doubts.items()))
-    if page.read.from_clock and "now" not in page.route.accept:
+    ages = any(isinstance(plan, ShapePlan) and plan.ages for plan in plans.values())
+    if (page.read.from_clock or ages) and "now" not in page.route.accept:
         yield Refusal(Reason.CLOCK)
     if page.log.partial or any(not p or (isinstance(p, RefusedPlan) and p.passing) for p in plans.values()):
         yield Refusal(Reason.UNCHECKED)

@@ -4,8 +4,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from unstale.config import Route
-from unstale.recording.clock import is_from_clock
-from unstale.recording.log import RenderLog
+from unstale.recording.clock import MAX_SKEW_SECONDS, is_from_clock, present_as_sql
+from unstale.recording.log import Query, RenderLog
+from unstale.recording.statements import Statement, put_sql
 from unstale.store.inbox import Shape
 
 Params = Mapping[str, object]
@@ -17,14 +18,28 @@ class ShapeRuns(NamedTuple):
 
 
 def read_shapes(log: RenderLog, route: Route) -> ShapeRuns:
-    if not route.record:
-        return ShapeRuns({Shape(sql, check=True): [] for sql in log.shapes("read")}, False)
-    runs: dict[Shape, list[Params]] = {}
+    clocks_agree = all(abs(view.skew) <= MAX_SKEW_SECONDS for view in log.connections)
+    runs: dict[tuple[str, bool], list[Params]] = {}
+    unused: dict[tuple[str, bool], set[int]] = {}
     for query in log.queries:
         for statement in (statement for statement in query.statements if statement.kind == "read"):
-            try:
-                params = statement.bind(query.arguments)
-            except (LookupError, TypeError):  # not known, as with `executemany`
-                params = {}
-            runs.setdefault(Shape(statement.shape, route.accepted_functions), []).append(params)
-    return ShapeRuns(runs, is_from_clock([*runs.values()], log.began, log.ended))
+            params = _values(statement, query) if route.record else {}
+            clocks = present_as_sql(params, log.began, query.at, route.ttl) if clocks_agree else {}
+            key = put_sql(statement.shape, clocks), bool(clocks)
+            runs.setdefault(key, []).append({name: params[name] for name in params if name not in clocks})
+            # A column counts for every run of a shape if any run used it, so a page has few shapes.
+            own = query.unused if len(query.statements) == 1 else ()
+            unused.setdefault(key, set(own)).intersection_update(own)
+    accept = route.accepted_functions if route.record else ()
+    shapes = {
+        Shape(sql, accept, not route.record, tuple(sorted(unused[sql, clock])), clock): values
+        for (sql, clock), values in runs.items()
+    }
+    return ShapeRuns(shapes, is_from_clock([*shapes.values()], log.began, log.ended))
+
+
+def _values(statement: Statement, query: Query) -> Params:
+    try:
+        return statement.bind(query.arguments)
+    except (LookupError, TypeError):  # not known, as with `executemany`
+        return {}

@@ -54,6 +54,7 @@ _ITEM = rf"(?:{_VALUE}|\d+)"
 _LIST = re.compile(
     rf'"[^"]*"|\b(not )?in ?(?:\( ?({_ITEM}((?:::{_TYPE})?)(?: ?, ?{_ITEM}\3)*+) ?\)|({_VALUE}))', re.I
 )
+_PARAM = re.compile(r""""[^"]*"|'[^']*'|(?<!:):(p\d+)""")
 _TYPED = re.compile(rf"\b(date|timestamptz|timestamp|uuid|jsonb?) ?({_VALUE})", re.I)
 # Strings that the compiler has to see: units, zones, and the words that Postgres reads as the present.
 _KEPT_STRING = re.compile(
@@ -183,3 +184,8 @@ def _write(is_update: bool, table: str, rest: str) -> Statement:
     plain = is_update and not re.search(r"\breturning\b|, ?\(|\[", rest, re.I) and _ASSIGNED.match(rest)
     columns = ", ".join(_ASSIGNED.findall(rest)) if plain else "*"
     return Statement("write", f"select {columns} from {table}")
+
+
+def put_sql(shape: str, sql: Mapping[str, str]) -> str:
+    """The shape, with this SQL in place of some of its parameters."""
+    return _PARAM.sub(lambda found: sql.get(found[1], found[0]), shape) if sql else shape

@@ -27,6 +27,8 @@ class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     sql: str
     accept: tuple[str, ...] = ()  # that of the route that ran it, sorted
     check: bool = False  # its plan is to say what it reads, and needs no rules
+    unused: tuple[int, ...] = ()  # positions in its select list whose values the page did not use
+    clock: bool = False  # the site sent the present as a value, and `sql` has now() in its place
 
     @property
     def id(self) -> str:

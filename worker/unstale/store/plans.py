@@ -42,6 +42,7 @@ class ShapePlan(_Tagged, frozen=True, kw_only=True):
     shape: Shape
     recipes: tuple[Recipe, ...]
     views_use_now: bool = False  # a view or a policy that it reads through calls now()
+    ages: bool = False  # it uses the site's present in a way that no rule follows
 
 
 class ReadsPlan(_Tagged, frozen=True, kw_only=True):

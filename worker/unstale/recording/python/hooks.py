@@ -12,6 +12,7 @@ from unstale.recording.python import (
     csrf,
     django,
     django_cache,
+    django_columns,
     files,
     other_drivers,
     psycopg,
@@ -20,8 +21,10 @@ from unstale.recording.python import (
     services,
     signatures,
     sqlalchemy,
+    sqlalchemy_columns,
     threads,
 )
+from unstale.recording.python.columns import optional
 from unstale.recording.python.request import frameworks
 
 log = logging.getLogger("unstale.reader")
@@ -53,6 +56,8 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "django.db.backends.utils": django.hook_cursors,
     "django.core.cache.backends.base": django_cache.hook,
     "django.contrib.sites.models": django.hook_sites,
+    "django.db.models": optional(django_columns.hook),
+    "sqlalchemy.orm.loading": optional(sqlalchemy_columns.hook),
     "sqlalchemy": sqlalchemy.hook_engines,
     "sqlalchemy.orm": sqlalchemy.hook_sessions,
     "django.http.request": frameworks.hook_django_headers,

@@ -1,0 +1,214 @@
+"""Finds the columns that a render selected and never used. ORMs select them all.
+
+An ORM's hooks say which attributes of which objects hold each position of a statement's rows, and
+`__getattribute__` then sees them being read. A position counts as unused only if it was offered in that
+way and nothing read it. So whatever these hooks miss or do not understand keeps its columns.
+"""
+
+import logging
+import sys
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import cache, lru_cache, partial
+from types import FrameType
+from typing import Any, NamedTuple, TypeVar
+from weakref import ref
+
+from unstale.recording.log import Query
+from unstale.recording.python.recorder import Recorder, noted
+
+MAX_VARIANTS = 8  # of one statement, before its sets of used columns are merged
+
+T = TypeVar("T")
+
+log = logging.getLogger("unstale.reader")
+
+
+class Load:
+    """One run of a statement whose rows become objects."""
+
+    def __init__(self, recorder: Recorder, query: Query) -> None:
+        self.recorder, self.query = recorder, query
+        self.offered: set[int] = set()
+        self.used: set[int] = set()
+        self.whole = False
+        self._fields: list[Fields] = []
+
+    @contextmanager
+    def or_whole(self) -> Iterator[None]:
+        """Around code that leans on an ORM's private names, which any release may change."""
+        try:
+            yield
+        except Exception:
+            self.whole = True
+
+    def offer(self, positions: Mapping[str, Collection[int]]) -> "Fields":
+        """Call it before any row is loaded, and then `watch` each object that has these attributes."""
+        _names.update(positions)
+        self.offered.update(*positions.values())
+        self._fields.append(fields := Fields(dict(positions), self))
+        return fields
+
+    def finish(self) -> frozenset[int]:
+        """The unused positions. Objects that outlive the render are of no more interest."""
+        unused = frozenset(() if self.whole else self.offered - self.used)
+        while self._fields:
+            self._fields.pop().unread.clear()
+        return unused
+
+
+class Fields(NamedTuple):
+    """The objects of one class in one load share this: a column is used if any of them had it read."""
+
+    unread: dict[str, Collection[int]]  # by attribute, its positions in a row
+    load: Load
+
+    def use(self, names: Iterable[str]) -> None:
+        for name in names:
+            # In this order, since another thread may take the name's absence to mean that it has counted.
+            self.load.used.update(self.unread.get(name, ()))
+            self.unread.pop(name, None)
+
+    def use_all(self) -> None:
+        self.use(list(self.unread))
+
+
+# Code that is known to use less than the attribute that it reads, by its module, its function and that
+# attribute. Each is given the code's frame and the object, and calls `use` for what does count.
+Reader = Callable[[FrameType, Any, Fields], None]
+readers: dict[tuple[str, str, str], Reader] = {}
+
+_EVERYTHING = frozenset({"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"})
+_names = set(_EVERYTHING)
+# By the object's id, and not by the context: it may be read on any thread. An entry goes with its object.
+_watched: dict[int, tuple[Fields, object]] = {}
+_plain = object.__getattribute__
+
+
+def _getattribute(self: object, name: str) -> Any:
+    if name in _names and id(self) in _watched:
+        fields = _watched[id(self)][0]
+        if name in fields.unread or (name in _EVERYTHING and fields.unread):
+            _read(self, name, fields)
+    return _plain(self, name)
+
+
+def _read(instance: object, name: str, fields: Fields) -> None:
+    try:
+        frame = sys._getframe(2)
+        if reader := reader_at(frame, name):
+            return reader(frame, instance, fields)
+    except Exception:  # the library is not as we knew it
+        return fields.use_all()
+    return fields.use_all() if name in _EVERYTHING else fields.use((name,))
+
+
+def reader_at(frame: FrameType, name: str) -> Reader | None:
+    return readers.get((frame.f_globals.get("__name__", ""), _function(frame.f_code.co_qualname), name))
+
+
+@lru_cache(maxsize=4096)
+def _function(qualified: str) -> str:
+    """A comprehension counts as the function that it is in."""
+    return qualified.partition(".<locals>")[0].rpartition(".")[2]
+
+
+def excuse(functions: Mapping[str, str], reader: Reader = lambda *_: None) -> None:
+    """These functions, by module, read `__dict__` and take no value from it but what `reader` says."""
+    for module, names in functions.items():
+        readers.update({(module, name, "__dict__"): reader for name in names.split()})
+
+
+def descriptor(attribute: Callable[[Any], str]) -> Reader:
+    """For a descriptor that takes its own attribute's value. As a rule that has been counted already."""
+
+    def reader(frame: FrameType, _instance: object, fields: Fields) -> None:
+        if not frame.f_back or frame.f_back.f_code is not _getattribute.__code__:
+            fields.use((attribute(frame.f_locals["self"]),))
+
+    return reader
+
+
+def watch(instance: object, fields: Fields) -> None:
+    """For a new object, before any code can read its values."""
+    key = id(instance)
+    _watched.setdefault(key, (fields, ref(instance, partial(_watched.pop, key))))
+
+
+@cache
+def _hook_family(root: Any) -> bool:
+    """Hooks a class and those below it, unless that would take the place of a hook of their own."""
+    family = [root]
+    for member in family:
+        family += type.__subclasses__(member)
+    if any(member.__getattribute__ not in (_plain, _getattribute) for member in family):
+        return False
+    type.__setattr__(root, "__getattribute__", _getattribute)  # past the ORM's metaclass
+    return True
+
+
+def is_hooked(kind: Any, root: type) -> bool:
+    return _hook_family(root) and kind.__getattribute__ is _getattribute
+
+
+def optional(hook: Callable[[Any], None]) -> Callable[[Any], None]:
+    """Pages are right without an ORM's hooks, so long as the one that calls `run` is put in last."""
+
+    def attempt(module: Any) -> None:
+        try:
+            hook(module)
+        except Exception:
+            log.exception("cannot see which columns %s uses, so pages depend on all", module.__name__)
+
+    return attempt
+
+
+def run(recorder: Recorder, execute: Callable[[], T]) -> tuple[T, Load | None]:
+    """Runs an ORM's statement. There is no load unless the rows can have come from just one read."""
+    queries: list[Query] = []
+    token = noted.set(queries)
+    try:
+        result = execute()
+    finally:
+        noted.reset(token)
+    reads = [query for query in queries if any(s.kind == "read" for s in query.statements)]
+    if len(reads) != 1 or len(reads[0].statements) != 1:
+        return result, None
+    fresh: list[Load] = []
+    if (loads := recorder.state.setdefault(__name__, fresh)) is fresh:
+        recorder.on_stop.append(partial(_report, loads))
+    loads.append(load := Load(recorder, reads[0]))
+    return result, load
+
+
+def _report(loads: list[Load]) -> None:
+    by_shape: dict[str, list[Load]] = {}
+    while loads:
+        load = loads.pop()
+        by_shape.setdefault(load.query.statements[0].shape, []).append(load)
+    for shape, runs in by_shape.items():
+        unused = sorted(_variant(shape, frozenset.intersection(*(load.finish() for load in runs))))
+        for load in runs:
+            load.query.unused = unused
+
+
+def _variant(shape: str, unused: frozenset[int]) -> frozenset[int]:
+    """These positions, or fewer. Each set is a shape for the worker to learn, so there must be few.
+
+    A template with ten conditions can use a thousand sets. Past the first few, a set takes the best
+    that covers it, or else one that covers all so far, and that can happen only once for each column.
+    """
+    known = _variants(shape)
+    if unused in known:
+        return unused
+    if len(known) >= MAX_VARIANTS:
+        if covering := [variant for variant in known if variant <= unused]:
+            return max(covering, key=len)
+        unused = unused.intersection(*known)
+    known.append(unused)
+    return unused
+
+
+@lru_cache(maxsize=2048)
+def _variants(_shape: str) -> list[frozenset[int]]:
+    return []
