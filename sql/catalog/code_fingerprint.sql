@@ -10,3 +10,5 @@ select relname::text, array_agg(c.oid order by c.oid)::text
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where cardinality(current_schemas(false)) > 1 and n.nspname = any(current_schemas(false))
 group by relname having count(*) > 1
+union all
+({{words}})

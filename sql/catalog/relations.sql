@@ -29,7 +29,7 @@ select json_build_object(
   'indexed', array(
     select a.attname from pg_index i join pg_attribute a on a.attrelid = c.oid
     where i.indrelid = c.oid and i.indisvalid and (a.attnum = i.indkey[0] or i.indkey[0] = 0
-      and a.attname::text = any(regexp_split_to_array(pg_get_indexdef(i.indexrelid, 1, true), '\W+')))))
+      and a.attname::text = any(regexp_split_to_array(pg_get_indexdef(i.indexrelid, 1, true), '[^[:alnum:]_]+')))))
 from pg_class c join pg_namespace n on n.oid = c.relnamespace
 where c.relname = {{name}} and c.relkind in ('r', 'p', 'v', 'm', 'f', 'S') and c.relpersistence <> 't'
 order by n.nspname

@@ -1,6 +1,6 @@
 -- The sessions that hold a lock on a table or on its partitions: writers first, then the oldest.
 with recursive tree(oid) as (
-  select to_regclass(%s)::oid
+  select to_regclass({{table}})::oid
   union
   select inhrelid from pg_inherits join tree on inhparent = tree.oid
 )

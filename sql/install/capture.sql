@@ -53,7 +53,20 @@ begin
     end if;
   end if;
 
-  insert into {{schema}}.log values (clock_timestamp(), {{table_text}}, {{version}}, changed, before, after);
+  -- If the log is gone or closed to us, let the write pass: the worker sees that in the catalog, and caches
+  -- nothing. We try with no row, since guarding the real INSERT would take a transaction id for each. The
+  -- lock that this takes keeps the answer true.
+  begin
+    insert into {{schema}}.log (at, relation, version, changed, before, after)
+    select clock_timestamp(), {{table_text}}, {{version}}, changed, before, after where false;
+    if row_security_active({{log_text}}::regclass) then
+      return null;
+    end if;
+  exception when syntax_error_or_access_rule_violation or invalid_schema_name then
+    return null;
+  end;
+  insert into {{schema}}.log (at, relation, version, changed, before, after)
+  values (clock_timestamp(), {{table_text}}, {{version}}, changed, before, after);
 
   -- The worker holds this lock while it sleeps. NOTIFY would make PREPARE TRANSACTION fail.
   if not pg_try_advisory_xact_lock_shared({{doorbell_lock}}) then

@@ -3,9 +3,8 @@ declare
   first boolean := true;
 begin
   for item in
-    select oid, obj_description(oid, 'pg_proc')::json ->> 'table' as watched from pg_proc
-    where pronamespace = to_regnamespace({{schema_text}}) and starts_with(proname, 'capture_')
-      and {{unwanted}}
+    select to_regprocedure(format('%s.%I()', {{schema_text}}, proname))::oid as oid, watched
+    from ({{functions}}) as functions where {{unwanted}}
   loop
     -- Holding one table while waiting for the next could deadlock the application.
     if not first then

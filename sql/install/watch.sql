@@ -1,9 +1,13 @@
 declare
-  previous text := obj_description(to_regprocedure({{function_text}}), 'pg_proc');
-  outdated boolean := previous is distinct from {{description}};
+  root regclass := {{table_text}};
+  body text := {{source}};
+  previous text := substring(obj_description(to_regprocedure({{function_text}}), 'pg_proc') from '^[{]"table":.*');
+  outdated boolean := previous is distinct from {{description}} or not exists (
+    select from pg_proc where oid = to_regprocedure({{function_text}}) and prosrc = body
+                          and cardinality(proconfig) = {{setting_count}});
   members regclass[] := array(
     with recursive tree(oid) as (
-      select {{table_text}}::regclass::oid
+      select root::oid
       union
       select inhrelid from pg_inherits join tree on inhparent = tree.oid
     )
@@ -16,12 +20,12 @@ begin
   -- Instead we log what the old trigger may have missed: the columns that it did not watch, or the whole
   -- table if anyone has altered the trigger since it was installed.
   if outdated and previous is not null then
-    execute format('lock table %s in share row exclusive mode', members[1]);
+    execute format('lock table %s in share row exclusive mode', root);
     if 2 * cardinality(members) <> (
       select count(*) from pg_trigger t join pg_proc p on p.oid = tgfoid
       where p.oid = to_regprocedure({{function_text}}) and t.xmin = p.xmin and tgrelid = any (members::oid[])
     ) then
-      insert into {{schema}}.log values (clock_timestamp(), {{table_text}}, {{unwatched}});
+      insert into {{schema}}.log (at, relation, version) values (clock_timestamp(), {{table_text}}, {{unwatched}});
     else
       insert into {{schema}}.log (at, relation, version, before)
       select clock_timestamp(), {{table_text}}, {{unwatched}}, json_agg(name)
@@ -33,9 +37,8 @@ begin
   end if;
 
   if outdated then
-    create or replace function {{function}} returns trigger language plpgsql security definer
-      {{settings}}
-    as {{source}};
+    execute format('create or replace function %s returns trigger language plpgsql security definer %s as %L',
+                   {{function_text}}, {{settings}}, body);
     comment on function {{function}} is {{description}};
     -- Whoever adds a partition needs this right. Without USAGE on the schema it gives nothing else.
     grant execute on function {{function}} to public;
@@ -47,16 +50,16 @@ begin
   -- Triggers are replaced along with their function, because only that waits for open writers.
   for item in
     select member, wanted.*
-    from unnest(members) with ordinality as tree(member, position)
+    from unnest(members) as member
     join pg_class on pg_class.oid = member
     cross join (values ({{row_trigger}}, 'insert or update or delete', 'row'),
                        ({{truncate_trigger}}, 'truncate', 'statement')) as wanted(name, events, level)
     left join pg_trigger on tgrelid = member and tgname = wanted.name
-    where outdated or tgenabled is distinct from 'A'
-    order by position
+    where outdated or tgenabled is distinct from 'A' or tgfoid <> to_regprocedure({{function_text}})
+    order by member <> root
   loop
     -- A partition gets its row trigger from its parent.
-    if item.level = 'statement' or item.member = members[1]
+    if item.level = 'statement' or item.member = root
        or not (select relispartition from pg_class where oid = item.member) then
       execute format('create or replace trigger %I after %s on %s for each %s execute function %s',
                      item.name, item.events, item.member, item.level, {{function_text}});

@@ -6,6 +6,7 @@ with recursive functions as (
   join pg_proc p on classid = 'pg_proc'::regclass and p.oid = objid
   join pg_description d on d.objoid = p.oid and d.classoid = 'pg_proc'::regclass
   where refclassid = 'pg_namespace'::regclass and starts_with(p.proname, 'capture_')
+    and starts_with(d.description, '{"table":')
     and refobjid = (select oid from pg_namespace where nspname = {{schema_name}})
 ), roots as (
   select name, f.oid as function, f.xmin as function_version, f.description,
@@ -25,6 +26,20 @@ with recursive functions as (
            c.oid, c.relfilenode, c.xmin, link, triggers.versions,
            case when c.relhasrules then array(select xmin from pg_rewrite where ev_class = c.oid order by oid) end,
            case when c.relrowsecurity then array(select xmin from pg_policy where polrelid = c.oid order by oid) end,
+           -- Whom the policies apply to: the members of their roles, but not of the owner's, nor those who bypass.
+           case when c.relrowsecurity then (
+             with recursive roles(oid, version) as (
+               select unnest(array[c.relowner] || array(select unnest(polroles) from pg_policy where polrelid = c.oid)), ''
+               union
+               select member, memberships.xmin::text from roles join (
+                 select roleid, member, xmin from pg_auth_members
+                 union all
+                 select 'pg_database_owner'::regrole, datdba, '0' from pg_database where datname = current_database()
+               ) memberships on roleid = roles.oid
+             )
+             select string_agg(concat(oid, version, rolinherit, rolsuper, rolbypassrls), ' ' order by oid, version)
+             from pg_roles left join roles using (oid) where version is not null or rolsuper or rolbypassrls
+           ) end,
            -- A partition that came and went since the last look leaves no other trace.
            case when c.relhassubclass then pg_stat_get_tuples_deleted('pg_inherits'::regclass) end
          ), ',' order by c.oid, link) as versions,
@@ -39,7 +54,8 @@ with recursive functions as (
   cross join lateral (select xmin, * from pg_class where oid = tree.oid and relpersistence <> 't' offset 0) c
   cross join lateral (
     -- `install` writes the function and its triggers together, and logs what a replacement may have missed.
-    select string_agg(coalesce(nullif(xmin::text, function_version), 'installed'), ' ' order by oid) as versions,
+    select string_agg(case when xmin::text = function_version then 'installed' else concat(xmin, '/', function_version) end,
+                      ' ' order by oid) as versions,
            min(tgenabled::text) filter (where tgtype & 1 = 1) as row_state
     from pg_trigger where tgrelid = c.oid and tgfoid = function
   ) triggers

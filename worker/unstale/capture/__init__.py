@@ -4,7 +4,7 @@ from unstale.capture.doorbell import Doorbell
 from unstale.capture.installed import Installed, inspect
 from unstale.capture.installer import install, install_sql, uninstall, uninstall_sql
 from unstale.capture.log import Backlog, Batch, backlog, drain, tidy
-from unstale.capture.schema import identity, require_schema
+from unstale.capture.schema import backup_roles, identity, require_schema
 from unstale.capture.watches import map_watches, record_watches
 from unstale.postgres.connection import Connection, connect, deadline
 
@@ -15,6 +15,7 @@ __all__ = [
     "Doorbell",
     "Installed",
     "backlog",
+    "backup_roles",
     "connect",
     "deadline",
     "drain",

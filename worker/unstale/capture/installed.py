@@ -7,6 +7,7 @@ from functools import cached_property
 import msgspec
 
 from unstale.capture.column_types import comparison, settings
+from unstale.capture.schema import damage
 from unstale.capture.trigger import Trigger
 from unstale.compiler.watch import Watch
 from unstale.postgres import Columns, describe
@@ -36,6 +37,9 @@ class Seen:
 @dataclass(frozen=True)
 class Installed:
     seen: Mapping[str, Seen]
+    damage: str | None = (
+        None  # what is wrong with our schema, so that no table's changes are sure to be logged
+    )
 
     @cached_property
     def watches(self) -> Mapping[str, Watch]:
@@ -48,7 +52,9 @@ class Installed:
 
     def differs(self, other: "Installed", relations: Iterable[str]) -> bool:
         """Whether any of the relations has another fingerprint there, or another trigger."""
-        return any(self.seen.get(name) != other.seen.get(name) for name in relations)
+        return any(
+            self.damage != other.damage or self.seen.get(name) != other.seen.get(name) for name in relations
+        )
 
     def drift(self, needed: Watch) -> str | None:
         """Why the log cannot be trusted to show the changes that `needed` asks for."""
@@ -59,6 +65,8 @@ class Installed:
             return None
         if not (seen and seen.trigger):
             return f"{table} has no trigger"
+        if self.damage:
+            return self.damage
         reason = seen.fault or outgrown(seen.trigger, seen.columns) or gap(seen.trigger, seen.columns, needed)
         return reason and f"{table}: {reason}"
 
@@ -103,8 +111,7 @@ _last: dict[tuple[str, int, str, str], dict[tuple[object, ...], Seen]] = {}
 def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installed:
     """Looks at `relations` and at every table that has our triggers. It locks none of them."""
     query = render("worker/inspect.sql", schema, names=array(sorted(set(relations))))
-    # The planner overrates recursive queries, and compiling this one takes far longer than running it.
-    rows = read(conn, f"set local jit = off; {query}")
+    rows = read(conn, query)
     key = conn.info.host, conn.info.port, conn.info.dbname, schema
     known = _last.get(key, {})
     seen = {row[0]: known[row] for row in rows if row in known}
@@ -114,4 +121,4 @@ def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installe
             trigger = msgspec.json.decode(description, type=Trigger) if description else None
             seen[name] = Seen(fingerprint, kind, described.get(name, {}), trigger, fault)
     _last[key] = {row: seen[row[0]] for row in rows}
-    return Installed(seen)
+    return Installed(seen, damage(conn, schema))

@@ -17,8 +17,8 @@ from unstale.capture.schema import LATEST, MIGRATIONS, lock_key, require_primary
 from unstale.capture.trigger import function_name, plan, watch_sql
 from unstale.compiler.watch import Watch
 from unstale.errors import Problem
-from unstale.postgres.connection import Connection
-from unstale.postgres.quoting import array, dollar_quoted, identifier, literal
+from unstale.postgres.connection import Connection, read
+from unstale.postgres.quoting import array, dollar_quoted, literal
 from unstale.postgres.templates import render, template
 
 ATTEMPTS = 8
@@ -60,11 +60,24 @@ class Steps:
     def step(self, table: str, work: str) -> Step:
         return Step(table, f"begin\n{self.transaction(work)}\nend")
 
-    def migrate(self) -> Iterator[Step]:
-        for number, name in MIGRATIONS.items():
-            migration = indent(render(f"migrations/{name}.sql", self.schema), "  ")
-            values = {"number": number, "name": literal(name), "latest": LATEST, "migration": migration}
-            yield self.step(f"{self.schema}.log", render("install/migrate.sql", self.schema, **values))
+    def migrate(self) -> Step:
+        """Applies the migrations that are missing, and repairs what has happened to the schema since."""
+        sources = {n: render(f"migrations/{name}.sql", self.schema) for n, name in MIGRATIONS.items()}
+        migrations = (
+            render("install/migration.sql", number=n, name=literal(name), source=indent(sources[n], "  "))
+            for n, name in MIGRATIONS.items()
+        )
+        work = render(
+            "install/migrate.sql",
+            self.schema,
+            latest=LATEST,
+            version=render("worker/version.sql", self.schema),
+            migrations=indent("\n".join(migrations), "  "),
+            last_migration=literal(f"do {dollar_quoted(f'begin {sources[LATEST]} end', 'again')}"),
+            ledger=", ".join(f"({n}, {literal(name)})" for n, name in MIGRATIONS.items()),
+            damage=render("worker/damage.sql", self.schema),
+        )
+        return self.step(f"{self.schema}.log", work)
 
     def watch(self, conn: Connection, watches: Mapping[str, Watch]) -> Iterator[Step]:
         relations = inspect(conn, self.schema, watches).seen
@@ -84,7 +97,14 @@ class Steps:
             self.transaction(indent(template("install/drop_function.sql"), " " * 4)), " " * 4
         )
         return Step(
-            table, render("install/unwatch.sql", self.schema, unwanted=unwanted, transaction=transaction)
+            table,
+            render(
+                "install/unwatch.sql",
+                self.schema,
+                functions=render("install/functions.sql", self.schema),
+                unwanted=unwanted,
+                transaction=transaction,
+            ),
         )
 
     def unwatch_others(self, kept: Iterable[str]) -> Step:
@@ -94,12 +114,7 @@ class Steps:
     def unwatch_each_other(self, conn: Connection, kept: Iterable[str]) -> Iterator[Step]:
         """The same a table at a time, so that a failure can name it."""
         functions = {function_name(self.schema, table) for table in kept}
-        for function, table in conn.execute(
-            """select proname, coalesce(obj_description(oid, 'pg_proc')::json ->> 'table', proname)
-            from pg_proc where pronamespace = to_regnamespace(%s) and starts_with(proname, 'capture_')
-            order by 2""",
-            [identifier(self.schema)],
-        ).fetchall():
+        for function, table in read(conn, render("install/functions.sql", self.schema)):
             if function not in functions:
                 yield self.unwatch(table, f"proname = {literal(function)}")
 
@@ -111,7 +126,7 @@ def install(conn: Connection, schema: str, watches: Mapping[str, Watch], tell: T
     """Brings the schema and the triggers in line with `watches`, and returns what it did."""
     require_primary(conn)
     steps = Steps(schema, attempts=1)
-    planned = [*steps.migrate(), *steps.watch(conn, watches), *steps.unwatch_each_other(conn, watches)]
+    planned = [steps.migrate(), *steps.watch(conn, watches), *steps.unwatch_each_other(conn, watches)]
     return run(conn, planned, tell)
 
 
@@ -124,7 +139,7 @@ def uninstall(conn: Connection, schema: str, tell: Tell = None) -> list[str]:
 def install_sql(conn: Connection, schema: str, watches: Mapping[str, Watch]) -> str:
     """`conn` is only asked for the tables' columns."""
     steps = Steps(schema, ATTEMPTS)
-    return script("install", [*steps.migrate(), *steps.watch(conn, watches), steps.unwatch_others(watches)])
+    return script("install", [steps.migrate(), *steps.watch(conn, watches), steps.unwatch_others(watches)])
 
 
 def uninstall_sql(schema: str) -> str:
@@ -156,7 +171,7 @@ def run_patiently(conn: Connection, step: Step) -> list[str]:
     try:
         return retrying(run_once, conn, step)
     except BUSY:
-        holders = [row[0] for row in conn.execute(template("install/blockers.sql"), [step.table])]
+        holders = [row[0] for row in read(conn, render("install/blockers.sql", table=literal(step.table)))]
         raise Problem(
             f"could not lock {step.table}: it is in use by {'; '.join(holders) or 'other sessions'}."
             " Run this again when that has finished"
@@ -181,8 +196,8 @@ def run_once(conn: Connection, step: Step) -> list[str]:
 
     conn.add_notice_handler(note)
     try:
-        # After waiting for another installer, a step must see what that one did.
-        conn.execute(f"set transaction isolation level read committed; {step.statement}")
+        # In READ COMMITTED, so that after waiting for another installer a step sees what that one did.
+        read(conn, f"{step.statement} select")
     finally:
         conn.remove_notice_handler(note)
     return done

@@ -1,12 +1,11 @@
 """Our schema's migrations, and whether a database is fit to work with."""
 
 import hashlib
-
-import psycopg
+from collections.abc import Iterable, Set
 
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
-from unstale.postgres.quoting import identifier
+from unstale.postgres.quoting import array, identifier
 from unstale.postgres.templates import SQL, render
 
 MIGRATIONS = {
@@ -34,29 +33,44 @@ def require_primary(conn: Connection) -> None:
 
 
 def require_schema(conn: Connection, schema: str) -> None:
+    """Raises Problem, with the remedy, unless a worker can run on this connection."""
     require_primary(conn)
-    try:
-        [(applied,)] = read(conn, f"select coalesce(max(number), 0) from {identifier(schema)}.migrations")
-    except psycopg.errors.UndefinedTable:
-        raise Problem(f'schema "{schema}" is not installed in this database. Run `unstale install`') from None
-    except psycopg.errors.InsufficientPrivilege:
+    [(installed, allowed, versioned)] = read(conn, render("worker/access.sql", schema))
+    if not installed:
+        raise Problem(f'schema "{schema}" is not installed in this database. Run `unstale install`')
+    if not allowed:
         role = identifier(conn.info.user)
         raise Problem(
             f'role {role} may not use schema "{schema}". As its owner, run: grant usage on schema {schema} to'
             f" {role}; grant select, insert, update, delete on all tables in schema {schema} to {role}"
-        ) from None
+        )
+    [(applied,)] = read(conn, render("worker/version.sql", schema)) if versioned else [(LATEST,)]
     if applied < LATEST:
         raise Problem(f'schema "{schema}" is at migration {applied} of {LATEST}. Run `unstale install`')
     if applied > LATEST:
         raise Problem(
             f'schema "{schema}" is at migration {applied}, and this unstale knows only {LATEST}. Upgrade it'
         )
+    if problem := damage(conn, schema, {"worker"}):
+        raise Problem(f"{problem}. Run `unstale install`")
+
+
+def damage(conn: Connection, schema: str, stopping: Set[str] = frozenset({"worker", "log"})) -> str | None:
+    """The first thing wrong with our schema that stops the worker, or the logging of changes."""
+    found = read(conn, render("worker/damage.sql", schema))
+    return next((problem for stops, problem, _ in found if stops in stopping), None)
 
 
 def identity(conn: Connection, schema: str) -> str:
-    """Changes whenever data may have gone backwards: a crash, a failover, a restore of any kind.
+    """Changes whenever the log may have missed something, or data may have gone backwards.
 
-    A clean restart changes it too, since it cannot be told from starting a cold copy of the data.
+    That is after a crash, a failover, a restore of any kind, or tampering with the log. A clean restart
+    changes it too, since it cannot be told from starting a cold copy of the data.
     """
     [(found,)] = read(conn, render("worker/identity.sql", schema))
     return str(found)
+
+
+def backup_roles(conn: Connection, schema: str, tables: Iterable[str]) -> dict[str, bool]:
+    """The roles whose pg_dump would fail on our schema alone, and whether each is read-only."""
+    return dict(read(conn, render("install/backup_roles.sql", schema, names=array(tables))))

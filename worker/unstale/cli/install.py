@@ -6,6 +6,11 @@ from unstale import capture
 from unstale.cli.common import console, map_option
 from unstale.config import Map, database_url
 
+BACKUP_ROLE = (
+    "role {role} can read your tables but not ours, so its pg_dump would fail. If it makes backups, run:"
+    " grant usage on schema {schema} to {role}; grant select on all tables in schema {schema} to {role}"
+)
+
 sql_option = click.option(
     "--sql", "as_sql", is_flag=True, help="Print a script for psql, and change nothing."
 )
@@ -17,15 +22,19 @@ sql_option = click.option(
 def install(config: Map, as_sql: bool) -> None:
     """Add the change log and the triggers that the map needs.
 
-    Run it again after changing the map or migrating the database. It does only what is missing, and
-    removes the triggers that are no longer needed.
+    Run it again after changing the map or migrating the database. It does only what is missing, repairs
+    what is damaged, and removes the triggers that are no longer needed.
     """
     with capture.connect(database_url()) as conn:
         watches = capture.map_watches(conn, config)
+        done = None
         if as_sql:
             click.echo(capture.install_sql(conn, config.name, watches).encode(), nl=False)
-        elif not capture.install(conn, config.name, watches, tell=console.print):
+        elif not (done := capture.install(conn, config.name, watches, tell=console.print)):
             console.print("already up to date")
+        for role, read_only in capture.backup_roles(conn, config.name, watches).items():
+            if read_only or done or as_sql:  # one that writes is most likely the site's, so do not nag
+                click.echo(BACKUP_ROLE.format(role=role, schema=config.name), err=True)
 
 
 @click.command()

@@ -9,7 +9,7 @@ import msgspec
 import psycopg
 from psycopg.rows import tuple_row
 
-from unstale.postgres.connection import Connection, read
+from unstale.postgres.connection import Connection, local_settings, read
 from unstale.postgres.objects import Column, Columns, Function, Hook, Relation
 from unstale.postgres.quoting import array, literal
 from unstale.postgres.templates import render, template
@@ -22,7 +22,7 @@ def describe(conn: Connection, names: Iterable[str]) -> dict[str, Columns]:
     query = render("catalog/describe.sql", names=array(names), columns=template("catalog/columns.sql"))
     return {
         name: {column.name: column for column in msgspec.json.decode(columns, type=list[Column])}
-        for name, columns in read(conn, f"set local jit = off; {query}")
+        for name, columns in read(conn, query)
     }
 
 
@@ -34,7 +34,7 @@ class Catalog:
 
     def __init__(self, conn: psycopg.Connection[Any], lock_timeout_ms: int = 2000) -> None:
         self.conn = conn
-        self._settings = f"set local lock_timeout = {lock_timeout_ms:d}; set local jit = off"
+        self._settings = f"set local lock_timeout = {lock_timeout_ms:d}"
         self._relations: dict[str, list[Relation]] = {}
         self._functions: dict[str, list[Function]] = {}
 
@@ -71,6 +71,12 @@ class Catalog:
         """Enums and citext, from the name that a query may use to the name that `Column.type` has."""
         return dict(self._read("label_types", tuple[str, str]))
 
+    @cached_property
+    def word_versions(self) -> list[tuple[str, str]]:
+        """Such as "to_tsvector", with a version of the text search configurations, or an enum's name."""
+        with self._savepoint():
+            return read(self.conn, template("catalog/word_versions.sql"))
+
     def validate(self, sql: str) -> None:
         """Have Postgres analyse one statement, and raise its error. Nothing is planned or run."""
         encoding = self.conn.info.encoding
@@ -97,6 +103,7 @@ class Catalog:
     @contextmanager
     def _savepoint(self) -> Iterator[None]:
         # Rolling back frees the locks that reading a view's definition, or a query, has taken.
+        idle = self.conn.info.transaction_status == psycopg.pq.TransactionStatus.IDLE
         with self.conn.transaction(force_rollback=True):
-            self.conn.execute(self._settings, prepare=False)
+            self.conn.execute(local_settings(self.conn) * idle + self._settings, prepare=False)
             yield

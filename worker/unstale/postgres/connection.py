@@ -1,20 +1,22 @@
 """Connections that fail soon rather than hang, and that keep no state a pooler could mix up."""
 
-import os
 import re
-import socket
-import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, suppress
+from datetime import datetime
 from typing import Any
 
 import psycopg
+from psycopg.abc import Buffer
+from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
 
 from unstale.errors import MapError
+from unstale.postgres.quoting import literal
+from unstale.postgres.templates import template
+from unstale.postgres.watchdog import deadline as deadline
 
 Connection = psycopg.Connection[TupleRow]
 
@@ -33,16 +35,41 @@ DEFAULTS: dict[str, str | int | None] = {
 SPILLED_PASSWORD = re.compile(r"\w+://(?:[^@/]*@)?+(?:[^?]*@|[^/?]*:[^/?\]]*[^\d/?\],][^/?\]:]*/.*@)")
 
 
-class TimedConnection(Connection):
-    """Notes when Postgres last answered, so that long work can be told from silence."""
+# What a database or a role may set otherwise, and we rely on. DateStyle keeps its order of day and month,
+# since the site's SQL may rest on that.
+SETTINGS = {
+    "statement_timeout": "0",
+    "lock_timeout": "0",
+    "idle_in_transaction_session_timeout": "0",
+    "datestyle": "ISO",
+    "intervalstyle": "postgres",
+    "extra_float_digits": "1",
+    "bytea_output": "hex",
+    "array_nulls": "on",
+    "standard_conforming_strings": "on",
+    "quote_all_identifiers": "off",
+    "exit_on_error": "off",
+    "jit": "off",  # the planner overrates our catalog queries, and compiling takes longer than running them
+}
+SETUP_SECONDS = 5
 
-    answered = 0.0
+
+class OwnConnection(Connection):
+    answered = 0.0  # when Postgres last did, so that long work can be told from silence
+    local_settings = ""
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
         try:
             return super().wait(*args, **kwargs)
         finally:
             self.answered = time.monotonic()
+
+
+class IsoTimeLoader(Loader):
+    """psycopg's own goes by the session's DateStyle, and does not see a SET LOCAL that has ended."""
+
+    def load(self, data: Buffer) -> datetime:
+        return datetime.fromisoformat(str(data, "ascii"))
 
 
 def connect(url: str) -> Connection:
@@ -55,7 +82,40 @@ def connect(url: str) -> Connection:
             "the database URL is malformed. It should look like postgresql://user:password@host:5432/site,"
             " with any @, /, % or space in the password percent-encoded"
         )
-    return TimedConnection.connect(make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
+    conn = OwnConnection.connect(make_conninfo("", **settings), autocommit=True, prepare_threshold=None)
+    with ExitStack() as on_failure, deadline(conn, SETUP_SECONDS):
+        on_failure.callback(conn.close)
+        _override_defaults(conn)
+        on_failure.pop_all()
+    return conn
+
+
+def _override_defaults(conn: OwnConnection) -> None:
+    """For the session if it is ours alone, and for each transaction if a pooler shares it with the site."""
+    conn.adapters.register_loader("timestamptz", IsoTimeLoader)
+    settings = SETTINGS | ({"transaction_timeout": "0"} if conn.info.server_version >= 17_00_00 else {})
+    conn.local_settings = _set("local", settings)
+    [(process, read_only, path)] = read(conn, template("catalog/session.sql"))
+    scope = "session" if process == conn.info.backend_pid else "local"  # a pooler makes up its own number
+    if scope == "session":
+        settings["idle_session_timeout"] = "0"
+    if read_only:
+        settings["default_transaction_read_only" if scope == "session" else "transaction_read_only"] = "off"
+    statements = _set(scope, settings)
+    if path:
+        statements += f"select set_config('search_path', {literal(path)}, {scope == 'local'});"
+    if scope == "session":
+        read(conn, f"{statements} select")
+    conn.local_settings = statements if scope == "local" else ""
+
+
+def _set(scope: str, settings: dict[str, str]) -> str:
+    return "".join(f"set {scope} {name} = {literal(value)};" for name, value in settings.items())
+
+
+def local_settings(conn: Connection) -> str:
+    """The statements that a transaction must begin with, so that no default of the database's matters."""
+    return conn.local_settings if isinstance(conn, OwnConnection) else ""
 
 
 def read(conn: Connection, statements: str) -> list[tuple[Any, ...]]:
@@ -64,55 +124,8 @@ def read(conn: Connection, statements: str) -> list[tuple[Any, ...]]:
     Never SERIALIZABLE, whatever the database's default: reading the log so could abort a writer.
     """
     if conn.info.transaction_status == TransactionStatus.IDLE:
-        statements = f"set transaction isolation level read committed; {statements}"
+        statements = f"set transaction isolation level read committed; {local_settings(conn)} {statements}"
     cursor = conn.execute(statements)
     while cursor.nextset():
         pass
     return cursor.fetchall()
-
-
-class Watchdog:
-    """One thread for all deadlines. It shuts an overdue socket, which wakes whoever waits on it."""
-
-    def __init__(self) -> None:
-        self.lock = threading.Lock()
-        self.watched: dict[object, tuple[Connection, float, float]] = {}
-        self.thread: threading.Thread | None = None
-
-    @contextmanager
-    def deadline(self, conn: Connection, seconds: float) -> Iterator[None]:
-        """After `seconds` with no answer the connection is cut, and its call raises OperationalError.
-
-        Keepalives and statement_timeout are no help against a proxy that acknowledges and forwards nothing.
-        """
-        key = object()
-        with self.lock:
-            self.watched[key] = conn, time.monotonic(), seconds
-            if not (self.thread and self.thread.is_alive()):
-                self.thread = threading.Thread(target=self.patrol, name="watchdog", daemon=True)
-                self.thread.start()
-        try:
-            yield
-        except psycopg.OperationalError as error:
-            if key in self.watched:
-                raise
-            raise psycopg.OperationalError(f"Postgres did not answer within {seconds:g} s") from error
-        finally:
-            with self.lock:
-                self.watched.pop(key, None)
-
-    def patrol(self) -> None:
-        while True:
-            time.sleep(0.1)
-            with self.lock:
-                for key, (conn, began, seconds) in list(self.watched.items()):
-                    if max(began, getattr(conn, "answered", 0)) + seconds < time.monotonic():
-                        del self.watched[key]
-                        with (
-                            suppress(OSError, psycopg.Error),
-                            socket.socket(fileno=os.dup(conn.fileno())) as s,
-                        ):
-                            s.shutdown(socket.SHUT_RDWR)
-
-
-deadline = Watchdog().deadline

@@ -1,0 +1,4 @@
+if applied < {{number}} then
+{{source}}
+  done := done || {{name}}::text;
+end if;
