@@ -7,7 +7,7 @@ if exists (select from pg_class where relnamespace = to_regnamespace({{schema_te
   end if;
   drop table if exists {{schema}}.log, {{schema}}.canary, {{schema}}.worker, {{schema}}.migrations;
   drop sequence if exists {{schema}}.history;
-  drop function if exists {{schema}}.remove_canary(), {{schema}}.reset_worker();
+  drop function if exists {{schema}}.remove_canary(), {{schema}}.reset_worker(), {{schema}}.try_logging();
   drop schema {{schema}};
   raise info 'removed schema %', {{schema_text}};
 end if;

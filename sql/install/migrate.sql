@@ -2,6 +2,10 @@ declare
   applied integer := 0;
   done text[] := '{}';
   item record;
+  existing oid[] := array(select oid from pg_class where relnamespace = to_regnamespace({{schema_text}}));
+  installer regrole := coalesce(  -- the first one, or null if that is us
+    (select relowner from pg_class where relnamespace = to_regnamespace({{schema_text}}) and relname = 'log'),
+    (select min(proowner) from pg_proc where pronamespace = to_regnamespace({{schema_text}})));
 begin
   -- Not IF NOT EXISTS, which demands the right to create schemas even when this one is there.
   if to_regnamespace({{schema_text}}) is null then
@@ -9,8 +13,6 @@ begin
   end if;
   if to_regclass({{schema_text}} || '.migrations') is null then
     create unlogged table {{schema}}.migrations (number integer, name text, applied timestamptz default now());
-    execute format('alter table %s.migrations owner to %s', {{schema_text}}, coalesce(
-      (select relowner::regrole::text from pg_class where oid = to_regclass({{log_text}})), 'current_user'));
   end if;
   begin
     applied := ({{version}});
@@ -36,6 +38,14 @@ begin
   if done <> '{}' then
     raise info 'applied migration %', array_to_string(done, ', ');
   end if;
+  -- Our triggers run as the log's owner, who must not become a superuser because one has run this.
+  for item in
+    select oid::regclass as name from pg_class
+    where relnamespace = to_regnamespace({{schema_text}}) and relkind in ('r', 'S') and oid <> all (existing)
+      and relowner <> installer
+  loop
+    execute format('alter table %s owner to %s', item.name, installer);
+  end loop;
 
   for repairs in 0..1000 loop
     select * into item from ({{damage}}) as damage limit 1;

@@ -63,5 +63,16 @@ begin
     end if;
   end
   $function$;
-  grant execute on function {{schema}}.remove_canary(), {{schema}}.reset_worker() to public;
+
+  -- Writes to the log as a trigger would, and takes that back. It fails where the site's writes would.
+  create or replace function {{schema}}.try_logging() returns void language plpgsql security definer
+    set search_path = pg_catalog, pg_temp
+  as $function$
+  begin
+    insert into {{schema}}.log (at) values (clock_timestamp());
+    raise sqlstate 'UNDO0';
+  exception when sqlstate 'UNDO0' then
+  end
+  $function$;
+  grant execute on function {{schema}}.remove_canary(), {{schema}}.reset_worker(), {{schema}}.try_logging() to public;
 end;

@@ -23,7 +23,7 @@ with schema as (
   select p.oid, proname, format('%I.%I()', {{schema_name}}, proname) as name, proowner, prosecdef
   from pg_depend join pg_proc p on classid = 'pg_proc'::regclass and p.oid = objid
   where refclassid = 'pg_namespace'::regclass and refobjid = (select oid from schema)
-    and (starts_with(proname, 'capture_') or proname in ('remove_canary', 'reset_worker'))
+    and (starts_with(proname, 'capture_') or proname in ('remove_canary', 'reset_worker', 'try_logging'))
 ), owner as (
   -- Our functions run as the log's owner. If the log is gone, they remember who that was.
   select coalesce((select relowner from tables where relname = 'log'), (select min(proowner) from functions),
@@ -100,8 +100,8 @@ with schema as (
   union all
   select 7, null, name || ' is not unlogged', null from tables where relpersistence <> 'u'
   union all
-  select 7, null, 'the function reset_worker is missing', null
-  where not exists (select from functions where proname = 'reset_worker')
+  select 7, null, format('the function %s is missing', wanted), null
+  from unnest(array['reset_worker', 'try_logging']) as wanted where wanted not in (select proname from functions)
   union all
   select 7, null, 'the sequence history is missing, or closed to PUBLIC', null
   where not exists (

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.capture.watching import PARTITIONED, POSTS, POSTS_TABLE, inspect, install, one, watch
+from tests.capture.watching import PARTITIONED, POSTS, POSTS_TABLE, inspect, install, new_role, one, watch
 from tests.waiting import eventually
 
 EVENTS = watch("public.events", ["name"])
@@ -56,6 +56,25 @@ def test_a_change_that_fires_no_trigger_moves_the_fingerprint(db, posts):
         "drop table posts",
         POSTS_TABLE,
     )
+
+
+def test_whom_a_policy_applies_to_is_part_of_the_fingerprint(db, posts):
+    staff, editors, site, owner, stranger = (new_role(db) for _ in range(5))
+    db.execute(f"""create table open (id int); alter table posts owner to {owner}, enable row level security;
+        create policy drafts on posts to {staff} using (true); grant {staff} to {editors}""")
+    unprotected = fingerprint(db, "public.open")
+    assert_each_moves(
+        db,
+        POSTS,
+        f"grant {editors} to {site}",
+        f"alter role {site} noinherit",
+        f"revoke {staff} from {editors}",
+        f"grant {owner} to {site}",
+        f"alter role {editors} bypassrls",
+    )
+    before = fingerprint(db, POSTS)
+    db.execute(f"grant {new_role(db)} to {stranger}")
+    assert (fingerprint(db, POSTS), fingerprint(db, "public.open")) == (before, unprotected)
 
 
 @pytest.mark.parametrize("kind", ["mood", "mood[]", "feeling", "feeling[]", "diary"])

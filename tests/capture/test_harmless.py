@@ -244,16 +244,15 @@ def subscribe(copy, source, server, tables):
     copy.execute(f"create subscription site connection '{url}' publication site with (create_slot = false)")
 
 
-def test_a_publication_of_all_tables_stops_neither_writes_nor_a_prepared_subscriber(
-    special, special_postgres
-):
+def test_a_publication_of_all_tables_stops_neither_writes_nor_a_subscriber(special, special_postgres):
     db, copy = special("site"), special("copy")
     subscribe(copy, db, special_postgres, "all tables")
-    install(copy)
     install(db, watch())
     db.execute("insert into posts values (1); update unstale.worker set leader = 'me'")
     assert capture.identity(db, SCHEMA)
     assert drained(db) == {POSTS: [(None, ONE, None)]}
+    db.execute("select setval('unstale.history', 7); drop table unstale.worker, unstale.migrations")
+    install(db, watch())
     db.execute("insert into posts values (2)")
     eventually(lambda: one(copy, "select count(*) from posts") == 2)
     copy.execute("drop subscription site")

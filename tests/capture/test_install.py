@@ -97,7 +97,7 @@ def test_triggers_that_are_no_longer_needed_are_removed(db, posts):
     db.execute(PARTITIONED)
     install(db, watch(), EVENTS)
     assert install(db, watch()) == ["removed triggers from public.events"]
-    assert one(db, "select count(distinct tgrelid) from pg_trigger") == 1
+    assert one(db, "select count(distinct tgrelid) from pg_trigger where tgname ~ '^unstale'") == 1
 
 
 def test_namespaces_do_not_touch_each_other(db, posts):
@@ -202,7 +202,10 @@ def test_install_completes_a_database_made_from_a_schema_only_dump(db, posts, da
     assert (
         psql(database_url, client("pg_dump", "--schema-only", "--clean", database_url).stdout).returncode == 0
     )
-    assert install(db, watch()) == ["applied migration 0001_change_log"]
+    assert install(db, watch()) == [
+        "repaired: unstale.migrations was empty",
+        "repaired: unstale.worker did not have one row",
+    ]
     capture.require_schema(db, SCHEMA)
     assert one(db, "select count(*) from unstale.worker") == 1
 
@@ -226,7 +229,9 @@ def test_the_documented_privileges_are_enough(db, session):
     capture.require_schema(conn, SCHEMA)
     capture.identity(conn, SCHEMA)
     capture.tidy(conn, SCHEMA)
-    conn.execute("update unstale.worker set leader = 'me'")
+    db.execute("truncate unstale.worker")
+    conn.execute("select unstale.reset_worker(), setval('unstale.history', 7)")
+    assert conn.execute("update unstale.worker set leader = 'me'").rowcount == 1
     assert capture.backlog(conn, SCHEMA).rows == 1
     assert drained(conn) == {POSTS: [(None, {"id": "1"}, None)]}
 
@@ -241,9 +246,10 @@ def test_a_later_install_by_a_superuser_does_not_run_triggers_as_one(db, session
 
 @pytest.fixture
 def unstale(tmp_path, database_url):
-    def run(*arguments, reads="select title from posts where id = :id"):
-        (path := tmp_path / "unstale.toml").write_text(f'[routes."/{{id}}"]\nreads = ["{reads}"]')
-        return CliRunner().invoke(main, [*arguments, "--config", path], env={"DATABASE_URL": database_url})
+    def run(*arguments, reads="select title from posts where id = :id", map_text=None, user="postgres"):
+        (path := tmp_path / "unstale.toml").write_text(map_text or f'[routes."/{{id}}"]\nreads = ["{reads}"]')
+        url = database_url.replace("postgres@", f"{user}@")
+        return CliRunner().invoke(main, [*arguments, "--config", path], env={"DATABASE_URL": url})
 
     return run
 
@@ -268,3 +274,39 @@ def test_with_sql_the_commands_only_print(db, unstale, database_url):
     assert POSTS in inspect(db).watches
     assert psql(database_url, script).returncode == 0
     assert one(db, "select to_regnamespace('unstale')") is None
+
+
+def test_the_parent_is_told_from_its_partitions_wherever_the_catalog_keeps_it(db):
+    db.execute("""create table events (id int, name text) partition by list (id);
+                  create table rest partition of events default""")
+    install(db, EVENTS)
+    db.execute("analyze; alter table events add rank int; grant select on events to public")
+    for plans in ("default", "off"):  # either order of the join that finds the partitions
+        db.execute(f"set enable_nestloop = {plans}; set enable_indexscan = {plans}")
+        for needed in (watch("public.events", ["name", "rank"]), EVENTS):
+            assert install(db, needed) == ["installed triggers on public.events"]
+            assert inspect(db).drift(needed) is None
+
+
+def test_tables_of_another_owner_are_left_out_and_named(db, unstale):
+    role = new_role(db)
+    db.execute(f"""{POSTS_TABLE}; alter table posts owner to {role};
+        create schema unstale authorization {role}; create schema auth; create table auth.users (id int)""")
+    everything = 'routes."/{rest:path}".record = true\nrecord.tables = ["*", "auth.*"]'
+    result = unstale("install", map_text=everything, user=role)
+    assert result.exit_code == 0, result.output
+    assert "another role owns them: auth.users." in result.output
+    assert list(inspect(db).watches) == [POSTS]
+
+
+def test_a_backup_role_is_named_with_the_grant_that_it_needs(db, unstale, database_url):
+    backup, stranger = new_role(db), new_role(db)
+    db.execute(f"{POSTS_TABLE}; grant select on all tables in schema public to {backup}")
+    as_backup = database_url.replace("postgres@", f"{backup}@")
+    assert client("pg_dump", as_backup).returncode == 0
+    output = unstale("install").output
+    assert stranger not in output
+    assert "permission denied" in client("pg_dump", as_backup).stderr
+    db.execute(re.search(rf"role {backup} .* run: (.*)", output)[1])
+    assert client("pg_dump", as_backup).returncode == 0
+    assert unstale("install").output == "already up to date\n"

@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Iterable, Set
 
+import psycopg
+
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
 from unstale.postgres.quoting import array, identifier
@@ -59,6 +61,19 @@ def damage(conn: Connection, schema: str, stopping: Set[str] = frozenset({"worke
     """The first thing wrong with our schema that stops the worker, or the logging of changes."""
     found = read(conn, render("worker/damage.sql", schema))
     return next((problem for stops, problem, _ in found if stops in stopping), None)
+
+
+def try_logging(conn: Connection, schema: str) -> None:
+    """Raises Problem unless a change would be logged now. It writes a row, which no one ever sees."""
+    require_schema(conn, schema)
+    if problem := damage(conn, schema):
+        raise Problem(f"changes may be lost: {problem}. Run `unstale install`")
+    try:
+        read(conn, render("worker/try_logging.sql", schema))
+    except psycopg.Error as error:
+        if conn.closed:
+            raise
+        raise Problem(f"a write to {schema}.log fails: {error.diag.message_primary}") from None
 
 
 def identity(conn: Connection, schema: str) -> str:

@@ -3,9 +3,14 @@
 import click
 
 from unstale import capture
+from unstale.capture.watches import left_out
 from unstale.cli.common import console, map_option
 from unstale.config import Map, database_url
 
+LEFT_OUT = (
+    "left out, since another role owns them: {tables}. A page that reads one is not cached."
+    " To include them, install as a member of that role"
+)
 BACKUP_ROLE = (
     "role {role} can read your tables but not ours, so its pg_dump would fail. If it makes backups, run:"
     " grant usage on schema {schema} to {role}; grant select on all tables in schema {schema} to {role}"
@@ -26,12 +31,15 @@ def install(config: Map, as_sql: bool) -> None:
     what is damaged, and removes the triggers that are no longer needed.
     """
     with capture.connect(database_url()) as conn:
-        watches = capture.map_watches(conn, config)
+        skipped = [] if as_sql else left_out(conn, config)  # a script may be run by another role
+        watches = capture.map_watches(conn, config, without=skipped)
         done = None
         if as_sql:
             click.echo(capture.install_sql(conn, config.name, watches).encode(), nl=False)
         elif not (done := capture.install(conn, config.name, watches, tell=console.print)):
             console.print("already up to date")
+        if skipped:
+            click.echo(LEFT_OUT.format(tables=", ".join(skipped)), err=True)
         for role, read_only in capture.backup_roles(conn, config.name, watches).items():
             if read_only or done or as_sql:  # one that writes is most likely the site's, so do not nag
                 click.echo(BACKUP_ROLE.format(role=role, schema=config.name), err=True)
