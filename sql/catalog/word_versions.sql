@@ -10,10 +10,3 @@ unnest(array['@@', '@@@', 'to_tsvector', 'json_to_tsvector', 'jsonb_to_tsvector'
              'phraseto_tsquery', 'websearch_to_tsquery', 'ts_headline', 'ts_lexize', 'unaccent']) as word
 union all
 select collname::text, concat(oid, ' ', xmin) from pg_collation where oid >= 16384
-union all
--- Enums and composite types, which a query can name in a cast. A table's own type goes with the table.
-select typname::text,
-       concat(t.oid, ' ', md5(concat(array(select xmin from pg_enum where enumtypid = t.oid order by oid),
-                                     array(select xmin from pg_attribute where attrelid = typrelid order by attnum))))
-from pg_type t
-where t.oid >= 16384 and (typtype = 'e' or (select relkind from pg_class where oid = typrelid) = 'c')

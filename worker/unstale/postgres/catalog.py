@@ -73,7 +73,7 @@ class Catalog:
 
     @cached_property
     def word_versions(self) -> list[tuple[str, str]]:
-        """Such as "to_tsvector", with a version of the text search configurations, or an enum's name."""
+        """Such as "to_tsvector", with a version of the text search configurations, or a collation's name."""
         with self._savepoint():
             return read(self.conn, template("catalog/word_versions.sql"))
 
