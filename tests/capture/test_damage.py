@@ -11,6 +11,7 @@ from tests.capture.watching import (
     SCHEMA,
     client,
     drained,
+    each_table,
     inspect,
     install,
     new_role,
@@ -27,15 +28,8 @@ TABLES = "unstale.canary, unstale.log, unstale.migrations, unstale.worker"
 INSERTED = {POSTS: [(None, {"id": "2"}, None)]}
 
 
-def each_table(action, schemas="'unstale'"):
-    return f"""do $$ declare name text; begin
-        for name in select schemaname || '.' || tablename from pg_tables where schemaname in ({schemas}) loop
-          execute replace($action${action}$action$, '@', name);
-        end loop; end $$"""
-
-
 def reown(role):
-    return each_table(f"alter table @ owner to {role}", "'unstale', 'public'")
+    return each_table(f"alter table @ owner to {role}", ("unstale", "public"))
 
 
 @pytest.fixture

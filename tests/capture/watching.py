@@ -62,6 +62,15 @@ def new_role(conn):
     return name
 
 
+def each_table(action, schemas=(SCHEMA,)):
+    """A statement that runs `action` with each table's name in place of the @."""
+    return f"""do $$ declare name text; begin
+        for name in select schemaname || '.' || tablename from pg_tables
+                    where schemaname = any (array{list(schemas)}) loop
+          execute replace('{action}', '@', name);
+        end loop; end $$"""
+
+
 def client(program, *arguments, script=None):
     command = [postgres_folder() / program, *arguments]
     return subprocess.run(command, input=script, capture_output=True, encoding="utf-8")
