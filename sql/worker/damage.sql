@@ -1,5 +1,5 @@
 -- How our schema differs from what the migrations made, in the order in which to repair it. It locks nothing.
--- `stops` is 'worker' if the worker cannot run, 'log' if a change could be lost, and null if both work.
+-- `stops` is whether it may stop the worker or lose a change.
 -- With no `repair`, run the last migration again.
 with schema as (
   select oid from pg_namespace where nspname = {{schema_name}}
@@ -16,7 +16,7 @@ with schema as (
          ('migrations', 'applied', 'timestamp with time zone', 'now()')
 ), tables as (
   select relname, format('%I.%I', {{schema_name}}, relname) as name, c.oid, relowner, relpersistence,
-         relrowsecurity, relforcerowsecurity, case when relname in ('log', 'canary') then 'log' end as stops
+         relrowsecurity, relforcerowsecurity, relname in ('log', 'canary') as stops
   from (values ('log'::name), ('canary'), ('worker'), ('migrations')) as wanted(relname)
   left join (select * from pg_class where relnamespace = (select oid from schema)) c using (relname)
 ), functions as (
@@ -31,7 +31,7 @@ with schema as (
 ), rights(relname, privilege) as (
   values ('log', 'insert'), ('canary', 'delete'), ('worker', 'select'), ('worker', 'insert'), ('worker', 'delete')
 ), lacking as (
-  select role, format('usage on schema %I', {{schema_name}}) as privilege, 'log' as stops
+  select role, format('usage on schema %I', {{schema_name}}) as privilege, true as stops
   from (select role::oid from owner union select proowner from functions) as roles, schema
   where not has_schema_privilege(role, schema.oid, 'usage')
   union all
@@ -39,10 +39,10 @@ with schema as (
   from (select role::oid from owner union select proowner from functions) as roles, rights join tables using (relname)
   where not has_table_privilege(role, tables.oid, privilege)
 ), damage(rank, stops, problem, repair) as (
-  select 1, 'worker', name || ' is missing', format('create unlogged table %1$s (); alter table %1$s owner to %2$s', name, role)
+  select 1, true, name || ' is missing', format('create unlogged table %1$s (); alter table %1$s owner to %2$s', name, role)
   from tables, owner where oid is null
   union all
-  select 2, 'worker', format('column %s of %s is missing or altered', w.attname, name),
+  select 2, true, format('column %s of %s is missing or altered', w.attname, name),
          format('alter table %1$s drop column if exists %2$I, add column %2$I %3$s default %4$s',
                 name, w.attname, type, coalesce(initial, 'null'))
   from wanted_columns w join tables using (relname)
@@ -71,8 +71,8 @@ with schema as (
     select 'trigger', tgname from pg_trigger where tgrelid = tables.oid and not tgisinternal and tgname <> 'changed_by_hand'
   ) as extra(kind, added)
   union all
-  select 3, case when row_security_active(oid) then 'worker'
-                 when relforcerowsecurity or exists (select from functions where proowner <> relowner) then stops end,
+  select 3, row_security_active(oid)
+            or stops and (relforcerowsecurity or exists (select from functions where proowner <> relowner)),
          name || ' has row security', format('alter table %s disable row level security', name)
   from tables where relrowsecurity
   union all
@@ -80,30 +80,30 @@ with schema as (
          format('grant %s to %s', privilege, role::regrole)
   from lacking where role = (select role from owner)
   union all
-  select 5, (select max(stops) from lacking where lacking.role = proowner),
+  select 5, (select coalesce(bool_or(stops), false) from lacking where lacking.role = proowner),
          format('%s.log belongs to role %s, but our triggers run as %s', quote_ident({{schema_name}}), role, proowner::regrole),
          format('grant create on schema %I to %s; ', {{schema_name}}, role)
          || string_agg(format('alter function %s owner to %s', name, role), '; ')
   from functions, owner where proowner <> role group by proowner, role
   union all
-  select 6, 'log', name || ' is not SECURITY DEFINER', format('alter function %s security definer', name)
+  select 6, true, name || ' is not SECURITY DEFINER', format('alter function %s security definer', name)
   from functions where not prosecdef
   union all
   -- Whoever adds a partition needs this right. Without USAGE on the schema it gives nothing else.
-  select 6, null, 'PUBLIC may not execute our functions',
+  select 6, false, 'PUBLIC may not execute our functions',
          format('grant execute on function %s to public', string_agg(name, ', '))
   from functions where not has_function_privilege('public', oid, 'execute') having count(*) > 0
   union all
-  select 7, 'log', 'the trigger on ' || name || ' is missing or not ENABLE ALWAYS', null
+  select 7, true, 'the trigger on ' || name || ' is missing or not ENABLE ALWAYS', null
   from tables where relname = 'log' and not exists (
     select from pg_trigger where tgrelid = tables.oid and tgname = 'changed_by_hand' and tgenabled = 'A')
   union all
-  select 7, null, name || ' is not unlogged', null from tables where relpersistence <> 'u'
+  select 7, false, name || ' is not unlogged', null from tables where relpersistence <> 'u'
   union all
-  select 7, null, format('the function %s is missing', wanted), null
+  select 7, false, format('the function %s is missing', wanted), null
   from unnest(array['reset_worker', 'try_logging']) as wanted where wanted not in (select proname from functions)
   union all
-  select 7, null, 'the sequence history is missing, or closed to PUBLIC', null
+  select 7, false, 'the sequence history is missing, or closed to PUBLIC', null
   where not exists (
     select from pg_class, aclexplode(relacl)
     where relname = 'history' and relnamespace = (select oid from schema)

@@ -1,7 +1,7 @@
 """Our schema's migrations, and whether a database is fit to work with."""
 
 import hashlib
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 
 import psycopg
 
@@ -15,6 +15,7 @@ MIGRATIONS = {
     for name in sorted(file.name for file in (SQL / "migrations").iterdir())
 }
 LATEST = max(MIGRATIONS)
+TABLES = 4
 
 
 def short_hash(*parts: str) -> str:
@@ -37,8 +38,8 @@ def require_primary(conn: Connection) -> None:
 def require_schema(conn: Connection, schema: str) -> None:
     """Raises Problem, with the remedy, unless a worker can run on this connection."""
     require_primary(conn)
-    [(installed, allowed, versioned)] = read(conn, render("worker/access.sql", schema))
-    if not installed:
+    [(tables, allowed, hidden)] = read(conn, render("worker/access.sql", schema))
+    if not tables:
         raise Problem(f'schema "{schema}" is not installed in this database. Run `unstale install`')
     if not allowed:
         role = identifier(conn.info.user)
@@ -46,21 +47,21 @@ def require_schema(conn: Connection, schema: str) -> None:
             f'role {role} may not use schema "{schema}". As its owner, run: grant usage on schema {schema} to'
             f" {role}; grant select, insert, update, delete on all tables in schema {schema} to {role}"
         )
-    [(applied,)] = read(conn, render("worker/version.sql", schema)) if versioned else [(LATEST,)]
+    if tables < TABLES or hidden:
+        raise Problem(f"{damage(conn, schema)}. Run `unstale install`")
+    [(applied,)] = read(conn, render("worker/version.sql", schema))
     if applied < LATEST:
         raise Problem(f'schema "{schema}" is at migration {applied} of {LATEST}. Run `unstale install`')
     if applied > LATEST:
         raise Problem(
             f'schema "{schema}" is at migration {applied}, and this unstale knows only {LATEST}. Upgrade it'
         )
-    if problem := damage(conn, schema, {"worker"}):
-        raise Problem(f"{problem}. Run `unstale install`")
 
 
-def damage(conn: Connection, schema: str, stopping: Set[str] = frozenset({"worker", "log"})) -> str | None:
+def damage(conn: Connection, schema: str) -> str | None:
     """The first thing wrong with our schema that stops the worker, or the logging of changes."""
     found = read(conn, render("worker/damage.sql", schema))
-    return next((problem for stops, problem, _ in found if stops in stopping), None)
+    return next((problem for stops, problem, _ in found if stops), None)
 
 
 def try_logging(conn: Connection, schema: str) -> None:
