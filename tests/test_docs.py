@@ -98,7 +98,7 @@ def test_every_command_line_has_options_that_exist():
         r"(?:^(?:\$ )?|`)unstale ([a-z]+\b[^`\n#>|]*)", "\n".join(PAGES.values()), re.MULTILINE
     )
     commands = [words for line in lines if (words := shlex.split(line.replace("'s", "")))[0] in COMMANDS]
-    assert {words[0] for words in commands} >= COMMANDS.keys() - {"demo"}
+    assert {words[0] for words in commands} >= set(COMMANDS) - {"demo"}
     for name, *arguments in commands:
         options = {
             flag for option in main.get_command(click.Context(main), name).params for flag in option.opts

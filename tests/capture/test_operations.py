@@ -32,7 +32,9 @@ def test_losing_a_change_from_the_log_flushes_the_cache(site):
 
 
 def test_a_running_worker_outlives_emptying_and_restoring_every_table(site, database_url):
-    data, everything = (client("pg_dump", option, database_url).stdout for option in ("--data-only", "--clean"))
+    data, everything = (
+        client("pg_dump", option, database_url).stdout for option in ("--data-only", "--clean")
+    )
     for script in (
         f"truncate posts, authors, settings; {data}",
         f"{each_table('truncate @ cascade', ('unstale', 'public'))}; {data}",

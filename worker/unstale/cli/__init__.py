@@ -11,15 +11,18 @@ from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 
 # In the order in which a newcomer needs them. Each one's module loads only when it is called.
-COMMANDS = "demo init check install run proxy status explain sync purge warm audit uninstall"
+COMMANDS = (
+    "demo", "init", "check", "install", "run", "proxy", "status", "explain", "sync", "purge", "warm", "audit",
+    "uninstall",
+)  # fmt: skip
 
 
 class Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return COMMANDS.split()
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in COMMANDS.split():
+        if cmd_name not in COMMANDS:
             return None
         module = import_module("unstale.cli." + cmd_name.replace("uninstall", "install"))
         command: click.Command = getattr(module, cmd_name)
@@ -31,6 +34,17 @@ class Commands(click.Group):
         except (Problem, psycopg.Error) as error:
             click.echo(describe(error), err=True)
             sys.exit(2 if isinstance(error, MapError) else 1)
+        except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
+            raise  # click ends these quietly
+        except Exception as error:
+            if sys.flags.dev_mode:
+                raise
+            if isinstance(error, OSError):
+                click.echo(describe(error), err=True)
+            else:
+                bug = "This is a bug in unstale. Run it with PYTHONDEVMODE=1 to see where"
+                click.echo(f"{type(error).__name__}: {describe(error)}. {bug}", err=True)
+            sys.exit(1)
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})

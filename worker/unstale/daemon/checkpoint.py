@@ -1,5 +1,6 @@
 """What one batch leaves in Postgres for the next, and for `status`."""
 
+from contextlib import suppress
 from datetime import datetime
 
 import msgspec
@@ -13,22 +14,26 @@ from unstale.store.session import Position
 
 
 class Checkpoint(msgspec.Struct):
-    leader: str | None  # its host and process, while its term lasts
-    clock: datetime | None  # rules that depend on the time have been applied up to here
-    positions: dict[str, Position]  # by shard
-    report: WorkerReport
+    leader: str | None = None  # its host and process, while its term lasts
+    clock: datetime | None = None  # rules that depend on the time have been applied up to here
+    positions: dict[str, Position] = {}  # by shard
+    report: WorkerReport = msgspec.field(default_factory=WorkerReport)
 
 
 def read_checkpoint(conn: Connection, schema: str) -> Checkpoint:
-    [(found,)] = read(conn, render("worker/checkpoint.sql", schema))
-    return msgspec.json.decode(found, type=Checkpoint)
+    """One that is missing, doubled or damaged reads as empty. With no positions, the cache is flushed."""
+    rows = read(conn, render("worker/checkpoint.sql", schema))
+    with suppress(msgspec.DecodeError):
+        if len(rows) == 1:
+            found = msgspec.json.decode(rows[0][0], type=Checkpoint)
+            return found if found.clock else Checkpoint(found.leader)
+    return Checkpoint()
 
 
 def commit_checkpoint(
-    conn: Connection, schema: str, positions: dict[str, Position], report: WorkerReport | None = None
+    conn: Connection, schema: str, positions: dict[str, Position], tick: bool, report: bytes | None
 ) -> None:
-    def json(value: object) -> str:
-        return literal(None if value is None else msgspec.json.encode(value).decode())
-
-    values = {"positions": json(positions), "report": json(report), "tick": report is not None}
-    conn.execute(render("worker/commit.sql", schema, term=TERM, **values))
+    """With no report, the last one stays."""
+    values = {"positions": msgspec.json.encode(positions), "report": report}
+    quoted = {name: literal(json and json.decode()) for name, json in values.items()}
+    conn.execute(render("worker/commit.sql", schema, term=TERM, tick=tick, **quoted))

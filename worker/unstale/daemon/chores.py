@@ -1,18 +1,25 @@
-"""What the leader does beside its cycle, so that none of it delays an invalidation."""
+"""What a worker does beside its cycle, so that none of it delays an invalidation."""
 
+import logging
 import math
 import time
 from threading import Event
 
 from unstale import capture
+from unstale.daemon.health import Health
 from unstale.daemon.metrics import Metrics
+from unstale.store import survey
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.scripts import PAGES_PER_CALL
 from unstale.store.session import sweep
 
+log = logging.getLogger("unstale")
+
 ANSWER_SECONDS = 10
+CHECK_SECONDS = 2
 TIDY_AGAIN_SECONDS = 5
+REDIS_FULL = "Redis is full, so no page is stored. Raise its maxmemory, or free some of what else it holds"
 
 
 def sweep_index(link: Link, stop: Event) -> None:
@@ -27,14 +34,33 @@ def sweep_index(link: Link, stop: Event) -> None:
         pause = 0.002 if most > PAGES_PER_CALL / 4 else 0.05 if any(cursors.values()) else 1
 
 
-def measure_backlog(url: str, schema: str, metrics: Metrics, stop: Event) -> None:
-    with capture.connect(url) as conn:
+def check_postgres(url: str, schema: str, metrics: Metrics, health: Health, stop: Event) -> None:
+    """Measures the backlog, and proves that a write can be logged."""
+    with health.checking("postgres"), capture.connect(url) as conn:
         while not stop.is_set():
             with capture.deadline(conn, ANSWER_SECONDS):
                 backlog = capture.backlog(conn, schema)
-            metrics.backlog_rows.set(backlog.rows)
-            metrics.backlog_age.set(backlog.age)
-            stop.wait(2)
+                metrics.backlog_rows.set(backlog.rows)
+                metrics.backlog_age.set(backlog.age)
+                capture.try_logging(conn, schema)
+            health.passed("postgres", time.monotonic() + ANSWER_SECONDS)
+            stop.wait(CHECK_SECONDS)
+
+
+def check_redis(link: Link, metrics: Metrics, health: Health, stop: Event) -> None:
+    """Measures our memory, which also proves that a standby could reach Redis if it had to lead."""
+    was_full = False
+    with health.checking("redis"):
+        while not stop.is_set():
+            memory = link.run(survey.memory())
+            metrics.memory_used.set(memory.used)
+            metrics.memory_limit.set(memory.limit)
+            metrics.redis_full.set(memory.full)
+            if memory.full and not was_full:
+                log.warning("%s", REDIS_FULL)
+            was_full = memory.full
+            health.passed("redis", time.monotonic() + ANSWER_SECONDS)
+            stop.wait(CHECK_SECONDS)
 
 
 def tidy_log(url: str, schema: str, wanted: Event, stop: Event) -> None:

@@ -12,17 +12,19 @@ from contextlib import suppress
 from datetime import datetime
 from threading import Event
 
+import msgspec
 import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
 from unstale.config import Map, Route
 from unstale.daemon.checkpoint import commit_checkpoint, read_checkpoint
+from unstale.daemon.guard import Guard
 from unstale.daemon.leadership import TERM, Deposed, Leadership
 from unstale.daemon.metrics import Metrics
 from unstale.daemon.planner import Planner
 from unstale.errors import Problem
-from unstale.postgres.connection import read
+from unstale.postgres.connection import local_settings
 from unstale.postgres.templates import render
 from unstale.reasons import Reason
 from unstale.rules import Hit
@@ -44,7 +46,7 @@ TIDY_ROWS = 2_000
 FLUSH_CAUSES = {
     "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
     "behind": "Redis has gone back in time, by a failover or a restore",
-    "database": "Postgres has restarted, failed over or been restored",
+    "database": "Postgres has restarted, failed over or been restored, or our tables were altered by hand",
     "replica": "a read replica has restarted, or is new",
 }
 
@@ -56,6 +58,7 @@ class Cycle:
         self,
         config: Map,
         conn: Connection,
+        guard: Guard,
         link: Link,
         leadership: Leadership,
         planner: Planner,
@@ -63,7 +66,8 @@ class Cycle:
         observer: Observer | None,
     ) -> None:
         self._config, self._conn, self._planner = config, conn, planner
-        self._begin_sql = render("worker/begin.sql", config.name, me=leadership.me, term=TERM)
+        self._guard, self._me = guard, leadership.me
+        self._saved_report = b""
         self._metrics, self._observer = metrics, observer
         self._patterns = {route.tag: route.pattern.text for route in config.routes}
         self._began: float | None = None
@@ -93,7 +97,11 @@ class Cycle:
                     max_memory=config.max_memory,
                 )
             )
-        for cause, count in Counter(session.flushed for session in self.sessions).items():
+        # With no positions every shard looks as if it were behind, but it is Postgres that has lost them.
+        causes = (
+            s.flushed if state.positions or s.flushed != "behind" else "database" for s in self.sessions
+        )
+        for cause, count in Counter(causes).items():
             if cause in FLUSH_CAUSES:
                 log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])
                 metrics.flushes.labels(cause).inc(count)
@@ -128,15 +136,29 @@ class Cycle:
                     self._conn.execute("select")
 
     def _begin(self) -> datetime:
-        with capture.deadline(self._conn, QUICK_SECONDS):
-            if not (rows := read(self._conn, self._begin_sql)):
-                raise Deposed("another worker has taken the lead")
+        conn = self._conn
+        with capture.deadline(conn, QUICK_SECONDS):
+            sql = render(
+                "worker/begin.sql", self._config.name, settings=local_settings(conn), me=self._me, term=TERM
+            )
+            cursor = conn.execute(sql)
+            while cursor.nextset():
+                pass
+            if not (rows := cursor.fetchall()):
+                raise Deposed(
+                    "lost the lead: another worker has taken it, or our tables were altered by hand"
+                )
+            if rows[0][1]:
+                self._guard.watch(conn)
         now: datetime = rows[0][0]
         return now
 
     def _commit(self, positions: dict[str, Position], tick: bool = False) -> None:
+        report = msgspec.json.encode(self.report) if tick else self._saved_report
+        news = report if report != self._saved_report else None
         with capture.deadline(self._conn, QUICK_SECONDS):
-            commit_checkpoint(self._conn, self._config.name, positions, self.report if tick else None)
+            commit_checkpoint(self._conn, self._config.name, positions, tick, news)
+        self._saved_report = report
 
     def _check_catalog(self) -> None:
         conn, schema = self._conn, self._config.name
@@ -155,14 +177,16 @@ class Cycle:
             for session in self.sessions:
                 for dropped in session.publish(planner.plans_for(session)):
                     self._count(dropped)
-            self._tell_drift()
-        if planner.shapes.age(self.sessions):
+        if aged := planner.shapes.age(self.sessions):
             planner.gather_rules()
+        if changed or first or aged:
+            self._tell_drift()
         self.report.shapes = len(planner.shapes.planned)
         self._metrics.shapes.set(self.report.shapes)
 
     def _tell_drift(self) -> None:
         before, self._drift = self._drift or {}, self._planner.drift
+        self.report.drift = {route.id: reason for route, reason in self._drift.items() if route.record}
         for route in self._config.routes:
             reason = self._drift.get(route)
             self._metrics.drift.labels(route.pattern.text).set(bool(reason))

@@ -19,7 +19,7 @@ TERM = literal(f"{TERM_SECONDS}s")
 
 
 class Deposed(Problem):
-    """Another worker leads now."""
+    """This worker no longer leads."""
 
 
 class Leadership:

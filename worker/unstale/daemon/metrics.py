@@ -32,6 +32,9 @@ class Metrics:
         self.replica_wait = gauge(
             "replica_wait_seconds", "How long the worker has waited for a read replica."
         )
+        self.memory_used = gauge("memory_used_bytes", "What we keep in Redis.")
+        self.memory_limit = gauge("memory_limit_bytes", "The most that we keep in Redis: max_memory.")
+        self.redis_full = gauge("redis_full", "1 while Redis has no room, so that no page is stored.")
         self.drift = gauge(
             "route_drift", "1 while a route is not cached for want of a trigger or table.", "route"
         )

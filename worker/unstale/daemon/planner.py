@@ -9,7 +9,7 @@ from unstale import capture
 from unstale.capture import Connection
 from unstale.compiler import Query, compile_map
 from unstale.config import Map, Route
-from unstale.daemon.plans import Planned, plan_route, plan_shape, still_valid
+from unstale.daemon.plans import Planned, plan_route, plan_shape, recorded_drift, still_valid
 from unstale.daemon.shapes import RETRY_SECONDS, Captured, ShapeRegistry
 from unstale.daemon.snapshot import Snapshot, take_snapshot
 from unstale.errors import MapError
@@ -34,8 +34,12 @@ class Planner:
 
     @property
     def drift(self) -> dict[Route, str]:
-        """The routes that cannot be cached now, and why."""
-        return {r: plan.refusal for r, (plan, _) in self.routes.items() if isinstance(plan, RefusedPlan)}
+        """The routes that cannot be cached now, and why. For a recorded route that may be only some pages."""
+        drift = {r: plan.refusal for r, (plan, _) in self.routes.items() if isinstance(plan, RefusedPlan)}
+        recorded = [route for route in self.routes if route.record]
+        if recorded and (reason := recorded_drift(self.shapes.planned.values(), self.snapshot)):
+            return dict.fromkeys(recorded, reason) | drift
+        return drift
 
     def plans_for(self, session: Session) -> dict[str, Plan]:
         return {plan_id(r.id): plan for r, (plan, _) in self.routes.items()} | self.shapes.plans_for(session)

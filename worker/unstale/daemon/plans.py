@@ -1,9 +1,9 @@
 """Pure functions from compiled queries and a snapshot to the plans that readers get."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from unstale.compiler import Query, watches
+from unstale.compiler import Query, Watch, watches
 from unstale.config import Route
 from unstale.daemon.snapshot import Snapshot
 from unstale.errors import MapError
@@ -12,6 +12,8 @@ from unstale.recording.source import USES_NOW
 from unstale.store.inbox import Shape
 from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan, ShapePlan
 from unstale.tags import Recipe, digest
+
+MAX_FAULTS = 5  # named in one refusal
 
 K = TypeVar("K")
 
@@ -28,7 +30,7 @@ class AgeingQuery(Query):
 def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Snapshot) -> Planned:
     if isinstance(queries, MapError):
         return Planned(RefusedPlan(refusal=str(queries)))
-    if drift := _drift(queries, snapshot):
+    if drift := _drift(watches(queries).values(), snapshot):
         return Planned(RefusedPlan(refusal=drift), queries)
     reads: dict[str, tuple[str, ...] | None] = {}
     for table, columns in (item for query in queries for item in query.reads.items()):
@@ -53,10 +55,12 @@ def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ign
         return Planned(
             ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot), views_use_now=timed), queries
         )
-    if drift := _drift(queries, snapshot):
+    if drift := _drift(watches(queries).values(), snapshot):
         return Planned(RefusedPlan(shape=shape, refusal=drift), queries)
-    # With no rule, as for a view of constants, its pages still need a tag to be found by.
-    recipes = tuple(dict.fromkeys(query.recipes)) or (Recipe(digest(shape.id)),)
+    recipes = tuple(dict.fromkeys(query.recipes))
+    # When a view or a function changes, no rule singles out the pages that used it. A tag of its own does.
+    if not recipes or query.definitions or query.relations - {rule.table for rule in query.rules}:
+        recipes += (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
     basis, ages = _basis(queries, snapshot), isinstance(query, AgeingQuery)
     plan = ShapePlan(wide, basis, shape=shape, recipes=recipes, views_use_now=timed, ages=ages)
@@ -78,9 +82,20 @@ def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -
     }
 
 
-def _drift(queries: tuple[Query, ...], snapshot: Snapshot) -> str | None:
-    faults = sorted(filter(None, map(snapshot.installed.drift, watches(queries).values())))
-    return f"{'; '.join(faults)}. Run `unstale install`" if faults else None
+def recorded_drift(shapes: Iterable[Planned], snapshot: Snapshot) -> str | None:
+    """A recorded page may read any watched table, so a broken trigger counts before a page has met it."""
+    installed = snapshot.installed
+    bare = [
+        Watch(table, frozenset(), frozenset()) for table in installed.watches if installed.seen[table].kind
+    ]
+    refused = [query for plan, queries in shapes if isinstance(plan, RefusedPlan) for query in queries]
+    return _drift((*bare, *watches(refused).values()), snapshot)
+
+
+def _drift(needed: Iterable[Watch], snapshot: Snapshot) -> str | None:
+    faults = sorted({fault for watch in needed if (fault := snapshot.installed.drift(watch))})
+    more = [f"and {len(faults) - MAX_FAULTS} more"] if len(faults) > MAX_FAULTS else []
+    return f"{'; '.join(faults[:MAX_FAULTS] + more)}. Run `unstale install`" if faults else None
 
 
 def _basis(queries: tuple[Query, ...], snapshot: Snapshot) -> str:

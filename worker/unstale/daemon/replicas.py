@@ -3,15 +3,19 @@
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack
+from secrets import randbits
 from threading import Event
 from typing import NamedTuple
+
+import psycopg
 
 from unstale import capture
 from unstale.daemon.chores import ANSWER_SECONDS
 from unstale.daemon.metrics import Metrics
+from unstale.daemon.tasks import describe
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
-from unstale.postgres.quoting import literal
+from unstale.postgres.quoting import identifier, literal
 from unstale.postgres.templates import render
 from unstale.store.link import Link
 from unstale.store.session import Session
@@ -22,8 +26,22 @@ NOTHING = b"0"  # a stamp from before every invalidation, with which no page can
 
 class Look(NamedTuple):
     standby: bool
+    mark: int  # of its history
     position: int
     run: str  # changes when the server restarts
+
+
+def require_wal_positions(primary: Connection) -> None:
+    """Some managed services refuse the functions that give them."""
+    try:
+        read(primary, "select pg_current_wal_insert_lsn(), pg_last_wal_replay_lsn()")
+    except psycopg.Error as error:
+        if primary.closed:
+            raise
+        raise Problem(
+            f"`replicas` needs the WAL position functions, which this server refuses ({describe(error)})."
+            " Grant them, or have cached pages read the primary and take `replicas` out of the map"
+        ) from None
 
 
 def follow_replicas(
@@ -35,9 +53,10 @@ def follow_replicas(
     metrics: Metrics,
     stop: Event,
 ) -> None:
-    query = render("worker/replica.sql", schema, session=literal(sessions[0].position[0]))
+    query = render("worker/replica.sql", schema)
     reached = awaited = [NOTHING] * len(sessions)
-    position, since = 0, time.monotonic()
+    mark = position = 0
+    since = time.monotonic()
 
     def tell(times: list[int], runs: str) -> None:
         for session, moment, stamp in zip(sessions, times, reached, strict=True):
@@ -57,12 +76,13 @@ def follow_replicas(
             looks = [_look(replica, query) for replica in replicas]
             if not all(look.standby for look in looks):
                 raise Problem("a read replica has been promoted")
-            if all(look.position >= position for look in looks):
+            if not position or all(look.mark == mark and look.position >= position for look in looks):
                 reached, since = awaited, time.monotonic()
                 # Stamps first: every change that they stand for is then before the position read next.
                 awaited = [link.run(session.stamp()) for session in sessions]
-                with capture.deadline(primary, ANSWER_SECONDS):
-                    position = int(read(primary, "select pg_current_wal_insert_lsn() - '0/0'")[0][0])
+                mark, position = _look_at_primary(primary, schema, mark)
+            elif any(look.mark != mark for look in looks):
+                mark, _ = _look_at_primary(primary, schema, mark)
             metrics.replica_wait.set(time.monotonic() - since)
             tell(times, " ".join(look.run for look in looks))
             stop.wait(POLL_SECONDS)
@@ -80,5 +100,14 @@ def _connect(name: str, url: str, query: str) -> Connection:
 
 def _look(replica: Connection, query: str) -> Look:
     with capture.deadline(replica, ANSWER_SECONDS):
-        [(standby, position, run)] = read(replica, query)
-    return Look(standby, int(position or 0), run)
+        [(standby, mark, position, run)] = read(replica, query)
+    return Look(standby, mark, int(position), run)
+
+
+def _look_at_primary(primary: Connection, schema: str, mark: int) -> tuple[int, int]:
+    """The mark of its history, and its WAL position."""
+    sequence = literal(identifier(schema, "history"))
+    query = render("worker/primary.sql", schema, sequence=sequence, mark=mark, new_mark=1 + randbits(62))
+    with capture.deadline(primary, ANSWER_SECONDS):
+        [(mark, position)] = read(primary, query)
+    return mark, int(position)

@@ -14,6 +14,8 @@ class WorkerReport(msgspec.Struct):
     drops: dict[str, dict[str, int]] = {}
     # How many recorded statements have a plan.
     shapes: int = 0
+    # Why recorded routes, by id, are not cached. Only the worker knows which tables their pages read.
+    drift: dict[str, str] = {}
     notices: list[Noticed] = []
 
     def count_drops(self, table: str, columns: frozenset[str], pages: int) -> None:

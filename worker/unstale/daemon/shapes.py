@@ -70,9 +70,10 @@ class ShapeRegistry:
             return False
         self._age_at, count = time.monotonic() + RETRY_SECONDS, len(self.planned)
         by_life: dict[int, list[str]] = {}
-        for id, (plan, _) in self.planned.items():
+        for id, (plan, queries) in self.planned.items():
             life = IDLE_SECONDS if count < MAX_SHAPES else BRIEF_IDLE_SECONDS
-            if isinstance(plan, RefusedPlan):
+            # One that only lacks a trigger stays, to be reported. Any change to the triggers ends it.
+            if isinstance(plan, RefusedPlan) and not queries:
                 life = RETRY_SECONDS if plan.passing else BRIEF_IDLE_SECONDS
             by_life.setdefault(life, []).append(id)
         for session in sessions:

@@ -33,7 +33,7 @@ def persist(name: str, task: Task, stop: Event, metrics: Metrics) -> None:
             reconnects.inc()
             if not stop.is_set() and (describe(error) != logged or time.monotonic() > log_again_at):
                 logged, log_again_at = describe(error), time.monotonic() + REPEAT_SECONDS
-                expected = isinstance(error, Problem | psycopg.OperationalError | psycopg.InternalError)
+                expected = isinstance(error, Problem | psycopg.Error)
                 log.warning("%s: %s (retrying)", name, logged, exc_info=None if expected else error)
         stop.wait(random.uniform(0, backoff))
         backoff = min(backoff * 2, 1)
@@ -53,6 +53,8 @@ def until_stopped(start: Callable[..., Coroutine[object, object, None]], *argume
 
 
 def describe(error: BaseException) -> str:
+    if isinstance(error, BaseExceptionGroup):
+        return describe(error.exceptions[0])
     if isinstance(error, psycopg.Error):
         return "Postgres: " + (error.diag.message_primary or " ".join(str(error).split()))
     return str(error) or type(error).__name__

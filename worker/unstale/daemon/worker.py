@@ -1,9 +1,9 @@
 """The daemon's life: connect, stand by, lead, and start over after any failure."""
 
 import logging
-import re
 import socket
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from functools import partial
 from queue import SimpleQueue
@@ -13,20 +13,21 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
-from unstale.capture.watches import declared_watches
 from unstale.config import Map, Route
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
 from unstale.daemon.audit import Finding, audit_slowly
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
+from unstale.daemon.guard import Guard
+from unstale.daemon.health import Health
 from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
 from unstale.daemon.notices import take_notice
 from unstale.daemon.planner import Planner
 from unstale.daemon.render import render_queue
 from unstale.daemon.replicas import follow_replicas
-from unstale.daemon.tasks import Fatal, Task, beside, describe, persist, until_stopped
-from unstale.errors import Problem
+from unstale.daemon.set_up import check_set_up
+from unstale.daemon.tasks import Fatal, Task, beside, persist, until_stopped
 from unstale.reasons import Reason
 from unstale.store import inbox
 from unstale.store.link import Link
@@ -37,8 +38,6 @@ TICK_SECONDS = 0.5
 STANDBY_SECONDS = 0.25
 READY_SECONDS = 5
 REDIS_TIMEOUT = 2
-# A refused login is a fault of the set-up and not an outage, but only libpq's words tell them apart.
-LOGIN_FAULT = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
 
 
 class Worker:
@@ -58,8 +57,8 @@ class Worker:
         self._waker, self._woken = socket.socketpair()
         self._waker.setblocking(False)
         self._woken.setblocking(False)
-        self._set_up = False
-        self._state = "starting", 0.0  # what /readyz says, and until when it may answer 200
+        self._set_up = Event()
+        self._health, self._state = Health("cycle", "postgres", "redis"), ""
 
     def run(self) -> None:
         """Returns after `stop`. Raises at once if the set-up is wrong, and for no failure after that."""
@@ -74,38 +73,32 @@ class Worker:
         self._wake()
 
     def readiness(self) -> tuple[bool, str]:
-        state, until = self._state
-        if until and time.monotonic() > until:
-            return False, "behind"
-        return bool(until), state
+        return self._health.readiness()
 
     def _serve(self, stop: Event) -> None:
-        try:
-            with closing(capture.connect(self._database_url)) as conn:
+        self._state = ""  # so that the log says when a failure is over
+        with self._health.checking("cycle"), closing(self._connect()) as conn:
+            while not stop.is_set():
                 with capture.deadline(conn, QUICK_SECONDS):
                     capture.require_schema(conn, self._config.name)
-                if not self._set_up:
-                    declared_watches(conn, self._config)  # raises if the map is wrong
-                    self._set_up = True
-                while not stop.is_set():
-                    with capture.deadline(conn, QUICK_SECONDS):
-                        leading = self._leadership.claim(conn)
-                    if leading:
-                        self._lead(conn)
-                    else:
-                        self._be("standing by", time.monotonic())
-                        stop.wait(STANDBY_SECONDS)
-        except Exception as error:
-            if not self._set_up and (isinstance(error, Problem) or LOGIN_FAULT.search(str(error))):
-                raise Fatal(error) from None
-            self._state = describe(error), 0.0
-            raise
+                    leading = self._leadership.claim(conn)
+                if leading:
+                    self._lead(conn)
+                else:
+                    self._be("standing by", time.monotonic())
+                    stop.wait(STANDBY_SECONDS)
+
+    def _connect(self) -> Connection:
+        if not self._set_up.is_set():
+            check_set_up(self._config, self._database_url, self._link)
+            self._set_up.set()
+        return capture.connect(self._database_url)
 
     def _lead(self, conn: Connection) -> None:
-        config = self._config
+        config, guard = self._config, Guard(self._database_url)
         try:
             cycle = Cycle(
-                config, conn, self._link, self._leadership, self._planner, self.metrics, self._observer
+                config, conn, guard, self._link, self._leadership, self._planner, self.metrics, self._observer
             )
             self.metrics.leader.set(1)
             with (
@@ -124,6 +117,7 @@ class Worker:
             # So that a standby need not wait for the term to end.
             with suppress(psycopg.Error), capture.deadline(conn, 1):
                 self._leadership.resign(conn)
+            guard.close()
 
     def _loop(self, cycle: Cycle, doorbell: capture.Doorbell) -> None:
         next_tick = 0.0
@@ -149,13 +143,18 @@ class Worker:
         return not all(isinstance(message, inbox.Notice) for message in messages)
 
     def _be(self, state: str, since: float) -> None:
-        if state != self._state[0]:
+        if state != self._state:
             log.info("%s", state)
-        self._state = state, since + min(READY_SECONDS, self._config.max_staleness or READY_SECONDS)
+        self._state = state
+        self._health.passed(
+            "cycle", since + min(READY_SECONDS, self._config.max_staleness or READY_SECONDS), state
+        )
 
     def _shared_tasks(self) -> dict[str, Task]:
         """Those of every worker, leading or not."""
-        tasks: dict[str, Task] = {"backlog": self._measure_backlog}
+        postgres = partial(chores.check_postgres, self._database_url, self._config.name)
+        checks = {"backlog": postgres, "memory": partial(chores.check_redis, self._link)}
+        tasks: dict[str, Task] = {name: partial(self._check, check) for name, check in checks.items()}
         if any(route.on_change == "render" for route in self._config.routes):
             tasks["render"] = until_stopped(render_queue, self._config, self._redis_url, self._rendered)
         return tasks
@@ -187,12 +186,12 @@ class Worker:
             (route,) = (route for route in self._config.routes if route.pattern.text == finding.route)
             self._messages.put(inbox.Notice(route.id, Reason.MISSED_INPUT, [finding.url, *finding.details]))
 
-    def _measure_backlog(self, stop: Event) -> None:
+    def _check(self, check: Callable[[Metrics, Health, Event], None], stop: Event) -> None:
         # A fault in the set-up is the cycle's to report.
-        while not self._set_up:
-            if stop.wait(0.1):
+        while not self._set_up.wait(0.1):
+            if stop.is_set():
                 return
-        chores.measure_backlog(self._database_url, self._config.name, self.metrics, stop)
+        check(self.metrics, self._health, stop)
 
     def _listen(self, stop: Event) -> None:
         while not stop.is_set():

@@ -1,0 +1,185 @@
+"""What `status` finds out from Postgres and Redis. "Healthy" takes evidence for each step of a write."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, field
+
+import psycopg
+
+from unstale import capture
+from unstale.config import Map
+from unstale.daemon.checkpoint import Checkpoint, read_checkpoint
+from unstale.daemon.chores import ANSWER_SECONDS, REDIS_FULL
+from unstale.daemon.notices import recent
+from unstale.daemon.planner import Planner
+from unstale.daemon.replicas import require_wal_positions
+from unstale.daemon.report import WorkerReport
+from unstale.daemon.shapes import MAX_SHAPES
+from unstale.daemon.tasks import describe
+from unstale.errors import MapError, Problem
+from unstale.reasons import Reason
+from unstale.store import inbox, queue, survey
+from unstale.store.keys import FORMAT, plan_id
+from unstale.store.link import Link
+from unstale.store.operation import SHARDS
+from unstale.store.plans import fetch_plans
+from unstale.store.probe import probe
+
+BEHIND_SECONDS = 5
+READER_SECONDS = 60  # how long a reader of another format is named after its last request
+
+
+@dataclass
+class NoticeStatus:
+    reason: Reason
+    meaning: str
+    advice: str
+    count: int
+    seconds_ago: float
+    details: list[str]
+
+
+@dataclass
+class RouteStatus:
+    pages: int | None = None
+    problem: str | None = None
+    forgotten: list[str] = field(default_factory=list)  # what its renders read, and its map does not
+    notices: list[NoticeStatus] = field(default_factory=list)
+
+
+@dataclass
+class Status:
+    healthy: bool = False
+    problems: list[str] = field(default_factory=list)
+    worker: str | None = None
+    polling: str | None = None
+    serving: bool | None = None
+    confirmed_seconds_ago: float | None = None
+    lag_seconds: float | None = None
+    backlog_rows: int | None = None
+    backlog_age_seconds: float | None = None
+    memory_used_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    memory_limit_guessed: bool = False  # Redis does not tell us its maxmemory
+    render_queue: int | None = None
+    shapes: int = 0
+    other_reader_formats: list[int] = field(default_factory=list)
+    routes: dict[str, RouteStatus] = field(default_factory=dict)
+    drops: list[tuple[str, int]] = field(default_factory=list)  # the most first
+
+
+def diagnose(config: Map, database_url: str, redis_url: str) -> Status:
+    found = Status(routes={route.pattern.text: RouteStatus() for route in config.routes})
+    checkpoint = Checkpoint()
+    with _noting_problems(found):
+        checkpoint = _ask_postgres(found, config, database_url)
+    with _noting_problems(found), closing(Link(redis_url, config.name, timeout=5)) as link:
+        _ask_redis(found, config, link, checkpoint)
+    by_reason: dict[str, list[str]] = {}
+    for pattern, route in found.routes.items():
+        if route.problem:
+            by_reason.setdefault(route.problem, []).append(pattern)
+    found.problems += (f"{_some(patterns)}: {reason}" for reason, patterns in by_reason.items())
+    found.healthy = not found.problems
+    return found
+
+
+@contextmanager
+def _noting_problems(found: Status) -> Iterator[None]:
+    try:
+        yield
+    except MapError:
+        raise
+    except (Problem, psycopg.Error) as error:
+        found.problems.append(describe(error))
+
+
+def _ask_postgres(found: Status, config: Map, url: str) -> Checkpoint:
+    with capture.connect(url) as conn, capture.deadline(conn, ANSWER_SECONDS):
+        capture.require_schema(conn, config.name)
+        with _noting_problems(found):
+            capture.try_logging(conn, config.name)
+            if config.replicas:
+                require_wal_positions(conn)
+        found.backlog_rows, found.backlog_age_seconds = capture.backlog(conn, config.name)
+        # Drift comes from the catalog, since the worker may be down or have another map.
+        planner = Planner(config)
+        planner.refresh(conn)
+        checkpoint = read_checkpoint(conn, config.name)
+    drift, reported = planner.drift, checkpoint.report.drift if checkpoint.leader else {}
+    for route in config.routes:
+        if reason := drift.get(route) or reported.get(route.id):
+            found.routes[route.pattern.text].problem = f"not cached: {reason}"
+    found.worker = checkpoint.leader
+    if not found.worker:
+        found.problems.append("No worker is leading. Start one with `unstale run`, or read its log")
+    _read_report(found, config, checkpoint.report)
+    return checkpoint
+
+
+def _read_report(found: Status, config: Map, report: WorkerReport) -> None:
+    found.shapes, found.polling, found.lag_seconds = report.shapes, report.polling, report.lag
+    if found.shapes >= MAX_SHAPES:
+        found.problems.append(
+            f"The site has run {MAX_SHAPES:,} different statements. Pages that run others are not cached"
+        )
+    drops = [
+        (f"{table}.{column}" if column else f"{table} (whole rows)", pages)
+        for table, columns in report.drops.items()
+        for column, pages in columns.items()
+    ]
+    found.drops = sorted(drops, key=lambda drop: -drop[1])
+    by_id = {route.id: found.routes[route.pattern.text] for route in config.routes}
+    for noticed in recent(report.notices):
+        if not (entry := by_id.get(noticed.route)):
+            continue
+        reason, details, ago = noticed.reason, noticed.texts, max(0, time.time() - noticed.seen)
+        entry.notices.append(NoticeStatus(reason, reason.meaning, reason.advice, noticed.count, ago, details))
+        if reason is Reason.FORGOTTEN:
+            entry.forgotten = sorted(details)
+            entry.problem = (
+                entry.problem or f"not cached: it reads {_some(entry.forgotten)}, which `reads` leaves out"
+            )
+
+
+def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -> None:
+    probe(link)
+    joined = bool(found.worker) and _worker_joins(checkpoint, link)
+    found.serving, found.confirmed_seconds_ago = link.run(survey.freshness())
+    if found.worker and not (joined and found.serving):
+        found.problems.append(
+            "The worker is not confirming this cache. Read its log, and compare its REDIS_URL"
+        )
+    found.render_queue = link.run(queue.length())
+
+    memory = link.run(survey.memory())
+    found.memory_used_bytes, found.memory_limit_bytes = memory.used, memory.limit
+    found.memory_limit_guessed = memory.guessed
+    if memory.full:
+        found.problems.append(REDIS_FULL)
+
+    found.other_reader_formats = link.run(survey.other_formats(READER_SECONDS))
+    for number in found.other_reader_formats:
+        found.problems.append(
+            f"A reader of format {number}{' (0.1.0)' * (number == 1)} caches nothing, since the worker's is"
+            f" {FORMAT}. Install the same release of unstale-reader in the site"
+        )
+
+    counts = link.run(survey.count_pages(config.routes))
+    plans = link.run(fetch_plans(link.perform(SHARDS)[0], [plan_id(route.id) for route in config.routes]))
+    for route, plan in zip(config.routes, plans, strict=True):
+        entry = found.routes[route.pattern.text]
+        entry.pages = counts[route]
+        if joined and not plan and not entry.problem:
+            entry.problem = "not cached: the worker has another map. Restart `unstale run` with this one"
+
+
+def _worker_joins(checkpoint: Checkpoint, link: Link) -> bool:
+    """Whether this Redis obeys the worker that leads this database, and it applies the log when asked."""
+    sessions = {shard: session for shard, (session, _) in checkpoint.positions.items()}
+    return sessions == link.run(survey.sessions()) and link.run(inbox.wait_until_fresh(BEHIND_SECONDS))
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3:,} more" if len(names) > 3 else "")
