@@ -55,7 +55,7 @@ begin
 
   -- If the log is gone or closed to us, let the write pass: the worker sees that in the catalog, and caches
   -- nothing. We try with no row, since guarding the real INSERT would take a transaction id for each. The
-  -- lock that this takes keeps the answer true.
+  -- lock that this takes holds off any ALTER or DROP until we are done.
   begin
     insert into {{schema}}.log (at, relation, version, changed, before, after)
     select clock_timestamp(), {{table_text}}, {{version}}, changed, before, after where false;
