@@ -85,6 +85,9 @@ class References:
             elif token.name and before.text == ".":
                 fields.add(token.name)
         symbols = " ".join(_IMPLIED.get(t.word, t.text * (t.kind == "symbol")) for t in tokens)
+        # A text search configuration or a collation can be altered with no change to the SQL that uses it.
+        words = {token.name for token in tokens} | {word for word in ("@@", "@@@") if word in symbols}
+        self.definitions.update(" ".join(pair) for pair in self.catalog.word_versions if pair[0] in words)
         called.update((hook.schema, hook.function) for hook in self.catalog.hooks if hook.symbol in symbols)
         for function in self.catalog.functions(fields | {name for _, name in called}):
             reachable = function.visible or anywhere
