@@ -192,6 +192,7 @@ class Queries:
         if not self.in_view:  # the test turns the clock back by editing the query's text
             forms += ["{0}.at <= now()", "{0}.at <= now()", "now() < {0}.at", "not {0}.at < now()"]
             forms += ["({0}.at is null or {0}.at > now())", "{0}.at > now() - interval '1 hour'"]
+            forms += ["{0}.at <= now()::timestamptz - interval '1 hour'"]
         return self.pick(forms).format(alias, self.number([alias]), self.number(aliases))
 
     def term(self, aliases, depth):

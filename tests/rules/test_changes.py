@@ -199,6 +199,25 @@ def test_the_clock_may_be_shifted_by_any_interval(conn, track, interval):
         assert page.dropped_by(page.rules.tick(conn, now - timedelta(minutes=10)))
 
 
+@pytest.mark.parametrize(
+    ("kind", "present", "drops"),
+    [
+        ("timestamptz", "now()::timestamp with time zone", False),
+        ("timestamp", "(timezone('utc', now()) + interval '-18000 seconds')::timestamp", False),
+        ("timestamp", "now()::timestamp", True),
+        ("timestamp", "timezone('Europe/Paris', now())", True),
+        ("timestamptz", "now() - interval '1 month'", True),
+    ],
+)
+def test_a_row_that_lies_ahead_drops_nothing_unless_the_clock_can_step_back(
+    conn, track, kind, present, drops
+):
+    conn.execute(f"create table news (at {kind})")
+    page = track(f"select 1 from news where at <= {present}")
+    assert page.drops("insert into news values ('2999-01-01')") == drops
+    assert page.drops("insert into news values ('1999-01-01')")
+
+
 def author_change(id):
     return {"public.authors": [Change(None, {"id": str(id)}, None)]}
 

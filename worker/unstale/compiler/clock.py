@@ -1,5 +1,6 @@
 """Comparisons of a column with the present. When `published_at <= now()` turns true, the row has changed."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -72,9 +73,7 @@ def at_any_time(term: Expr) -> Expr | None:
         return Op(term.name, args)
     if not (clock := clock_term(term)):
         return None
-    # Local time and calendar arithmetic can step back. Only the bare clock never does.
-    bare = isinstance(clock.present, Op) and clock.present.name == "now"
-    if clock.operator in ("<", "<=") and bare and not zone_shift(term):
+    if clock.operator in ("<", "<=") and _never_steps_back(clock.present) and not zone_shift(term):
         return term
     return Op("not", (Op("is", (clock.time, Const("keyword", "null"))),))
 
@@ -145,6 +144,20 @@ def _is_present(expr: Expr) -> bool:
                 inner, fixed = fixed, inner
             return _is_present(inner) and is_writable(fixed) and not has_clock(fixed)
     return False
+
+
+def _never_steps_back(present: Expr) -> bool:
+    """Local time and calendar arithmetic can. `zone_shift` finds the casts that make a time local."""
+    match present:
+        case Op("cast", (inner,), "timestamp" | "timestamptz"):
+            return _never_steps_back(inner)
+        case Op("call", (Const("string", zone), inner), "timezone") if zone.lower() == "utc":
+            return _never_steps_back(inner)
+        case Op("+" | "-", (inner, Op("cast", (Const("string", length),), "interval"))):
+            return bool(re.fullmatch(r"-?\d+ (second|minute|hour)s?", length, re.I)) and _never_steps_back(
+                inner
+            )
+    return isinstance(present, Op) and present.name == "now"
 
 
 def _is_time(expr: Expr) -> bool:
