@@ -10,28 +10,78 @@ from benchmarks.ours import BLOG, Unstale, post_pages
 
 
 def worker(lab):
-    """The backlog is spread over transactions and tables, so that none of it is dropped as a whole table."""
-    url, tables = lab.database(1), [f"notes{n}" for n in range(10)]
-    execute(url, *(f"create table {table} (id int, title text)" for table in tables))
-    lines = [f'routes."/{t}/{{id:int}}".reads = ["select title from {t} where id = :id"]' for t in tables]
-    blog = Unstale(lab, url, "\n".join(lines))
+    yield small_changes(lab)
+    yield large_changes(lab)
+    yield many_rules(lab)
+
+
+def small_changes(lab):
+    tables = [f"notes{n}" for n in range(10)]
+
+    def writes(rows):
+        """Spread over transactions and tables, so that none of it is dropped as a whole table."""
+        half = rows // len(tables) // 2
+        insert = "insert into {} select generate_series({}, {})"
+        return [insert.format(table, start, start + half - 1) for table in tables for start in (1, half + 1)]
+
+    schema = [f"create table {table} (id int, title text)" for table in tables]
+    routes = {table: f"select title from {table} where id = :id" for table in tables}
+    return drain(lab, "small changes", 1_000_000, schema, routes, writes)
+
+
+def large_changes(lab):
+    """Each logs 7.9 kB twice, for a lookup to test. One emoji makes Python spend 4 bytes on each letter."""
+    text = "'’😀' || repeat(md5(n::text), 247)"
+    schema = [
+        "create table notes (id int primary key, title text, body text)",
+        f"insert into notes select n, '', {text} from generate_series(1, {lab.size(50_000)}) n",
+    ]
+    routes = {"notes": "select title from notes where id = :id and body like '%😀%'"}
+
+    def writes(rows):
+        return [f"update notes set title = title || 'x' where id <= {rows}"]
+
+    return drain(lab, "16 kB changes", 50_000, schema, routes, writes)
+
+
+def many_rules(lab):
+    """Each change is looked up by 12 rules, and each finds two long keys for it."""
+    schema = [
+        "create table notes (id int, author int, name text); create table writers (id int, rank int)",
+        f"""insert into notes select n, n / 2, '😀' || repeat(md5(n::text), 8)
+            from generate_series(2, {2 * lab.size(100_000) + 1}) n""",
+        "create index on notes (author); analyze notes",
+    ]
+    sql = "select a.rank from writers a join notes n on n.author = a.id where n.name = :id and a.rank > -{}"
+    routes = {"notes": "select name from notes where id = :id"} | {f"by{n}": sql.format(n) for n in range(12)}
+
+    def writes(rows):
+        return [f"insert into writers select n, n from generate_series({n}, {rows}, 2) n" for n in (1, 2)]
+
+    return drain(lab, "changes that 12 rules look up", 100_000, schema, routes, writes)
+
+
+def drain(lab, title, most, schema, routes, writes):
+    """The peak of a worker that starts with `most` changes waiting, and of one with a tenth of that."""
+    url = lab.database(1)
+    execute(url, *schema)
+    lines = [f'routes."/{name}/{{id}}".reads = ["{sql}"]' for name, sql in routes.items()]
+    blog, untouched = Unstale(lab, url, "\n".join(lines)), f"/{next(iter(routes))}/0"
     with blog.running():
-        blog.fill(["/notes0/0"])
+        blog.fill([untouched])
 
     def peak(rows):
-        half = rows // len(tables) // 2
-        for table in tables:
-            for start in 1, half + 1:
-                execute(url, f"insert into {table} select generate_series({start}, {start + half - 1})")
+        for write in writes(rows):
+            execute(url, write)
         with blog.running() as process:
             status = Path(f"/proc/{process.pid}/status").read_text()
-        assert blog.redis.exists(blog.key("/notes0/0")), "it was not row by row"
+        assert blog.redis.exists(blog.key(untouched)), "it was not row by row"
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
 
-    samples = {f"{rows:,} rows": [peak(rows)] for rows in (lab.size(1_000_000), lab.size(100_000))}
+    samples = {f"{rows:,} rows": [peak(rows)] for rows in (lab.size(most), lab.size(most // 10))}
     large, small = samples
-    yield (
-        Table("Peak MB of a worker that drains a backlog", samples)
+    return (
+        Table(f"Peak MB of a worker that drains {title}", samples)
         .limit(large, most=150)
         .ratio(large, small, most=1.1)
     )

@@ -55,6 +55,7 @@ def drain(conn: Connection, schema: str, installed: Installed) -> Iterator[Batch
     while True:
         [(size, more, oldest, payload)] = read(conn, take_sql(schema, start))
         entries = decode(payload) if payload else []
+        del payload  # as JSON it can be several times larger
         if entries:
             yield Batch(changes_of(entries, installed), datetime.fromtimestamp(oldest, UTC))
         if not more:

@@ -17,7 +17,7 @@ from unstale.rules.change import Change, Changes, Row
 from unstale.rules.lookups import Lookups, Values
 from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
 
-MAX_TAGS = 150_000  # from one batch. Once they are used up, a rule widens...
+MAX_TAGS = 100_000  # from one batch. Once they are used up, a rule widens...
 FEW_TAGS = 50  # ...unless it has no more than this
 
 
@@ -127,6 +127,7 @@ class RuleSet:
 
         for rule, found in self._lookups.run(conn, statements()):
             add(rule, found)
+            del found  # before the next lookup's rows arrive
         return hits
 
 
