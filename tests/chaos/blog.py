@@ -1,6 +1,7 @@
 """The site under test: its tables, its two maps, and its pages as SQL and again as plain Python."""
 
 import json
+import re
 from collections import defaultdict
 
 AUTHORS, POSTS, SLUGS, COMMENTS, TOP_PAGES = 9, 60, 90, 150, 3
@@ -30,11 +31,18 @@ QUERIES = {
         "select slug, title from posts where published order by score desc, id limit 5 offset (:page - 1) * 5"
     ],
 }
-TARGETS = [
+PAGES = [
     *(f"/posts/s{number}" for number in range(SLUGS)),
     *(f"/authors/{number}" for number in range(AUTHORS)),
     *(f"/top?page={number + 1}" for number in range(TOP_PAGES)),
 ]
+# The same content again under each prefix, cached in another way.
+COPIES = {
+    "/recorded": [*PAGES[:SLUGS:3], *PAGES[-TOP_PAGES:]],
+    "/fragment": PAGES[1:SLUGS:6],
+    "/recorded-fragment": PAGES[SLUGS:-TOP_PAGES],
+}
+TARGETS = [*PAGES, *(prefix + page for prefix, pages in COPIES.items() for page in pages)]
 TABLES = """
 select (select json_agg(json_build_array(id, name)) from authors),
        (select json_agg(json_build_array(id, slug, title, author_id, score, published) order by id)
@@ -43,21 +51,40 @@ select (select json_agg(json_build_array(id, name)) from authors),
 """
 
 
+def parse(target):
+    """Its prefix, its entry in QUERIES, and its parameter."""
+    return re.fullmatch(r"(.*)/(posts|authors|top)(?:/|\?page=)?(.*)", target).groups()
+
+
 def route_of(target):
-    return target[1:].partition("/")[0].partition("?")[0]
+    return "/".join(parse(target)[:2])
 
 
-def map_text(edition, origin_port, max_staleness):
-    """The editions differ in one route, and in a column that the triggers must watch."""
+ROUTES = set(map(route_of, TARGETS))
+
+
+def map_text(edition, origin_port, max_staleness, checks):
+    """The editions differ in one route, and in a column that the triggers must watch.
+
+    A spot check would replace a page that an invalidation missed, so without `checks` none comes due.
+    """
     extra = ["select note from posts where slug = :slug", "select note, views from posts where slug = :slug"]
+    routes = {
+        "/posts/{slug}": f"reads = {json.dumps([*QUERIES['posts'], extra[edition]])}",
+        "/authors/{id}": f'on_change = "render", reads = {json.dumps(QUERIES["authors"])}',
+        "/top": f"query = {{ page = 1 }}, reads = {json.dumps(QUERIES['top'])}",
+        "/recorded/{rest:path}": "record = true",
+        "/fragment/posts/{slug}": f"reads = {json.dumps(QUERIES['posts'])}",
+        "/recorded-fragment/authors/{id}": "record = true",
+    }
+    accept = json.dumps([] if checks else ["unseen"])
     return f"""
 origin = "http://127.0.0.1:{origin_port}"
 max_staleness = "{max_staleness}s"
+audit_every = "off"
 replicas = ["REPLICA_URL"]
-routes."/posts/{{slug}}".reads = {json.dumps([*QUERIES["posts"], extra[edition]])}
-routes."/authors/{{id}}" = {{ on_change = "render", reads = {json.dumps(QUERIES["authors"])} }}
-routes."/top" = {{ query = {{ page = 1 }}, reads = {json.dumps(QUERIES["top"])} }}
-"""
+record.ignore = ["posts.views"]
+""" + "".join(f'routes."{pattern}" = {{ {keys}, accept = {accept} }}\n' for pattern, keys in routes.items())
 
 
 def true_parts(authors, posts, comments):
@@ -65,7 +92,7 @@ def true_parts(authors, posts, comments):
     names, bodies = dict(authors), defaultdict(list)
     for post_id, body in comments or ():
         bodies[post_id].append((body,))
-    parts = {(target, n): [] for target in TARGETS for n in range(len(QUERIES[route_of(target)]))}
+    parts = {(page, n): [] for page in PAGES for n in range(len(QUERIES[parse(page)[1]]))}
     ranking = []
     for id, slug, title, author_id, score, published in posts or ():
         parts[f"/posts/{slug}", 1] = bodies[id]
@@ -75,4 +102,9 @@ def true_parts(authors, posts, comments):
             ranking.append((-score, id, slug, title))
     for place, (_, _, slug, title) in enumerate(sorted(ranking)[: 5 * TOP_PAGES]):
         parts[f"/top?page={place // 5 + 1}", 0].append((slug, title))
-    return {part: repr(rows) for part, rows in parts.items()}
+    return {
+        (prefix + page, n): repr(rows)
+        for prefix, pages in {"": PAGES, **COPIES}.items()
+        for (page, n), rows in parts.items()
+        if page in pages
+    }

@@ -37,6 +37,7 @@ class Checker:
         self.bound, self._truth = bound, truth
         self.failures = []
         self.counts = Counter()
+        self.hits = Counter()  # by target
         self.stalest = 0.0
         self.newest_hit = {}  # by target: since when the newest version that the cache served was true
         self._lock = Lock()
@@ -79,6 +80,7 @@ class Checker:
             for read in reads:
                 self.counts["reads"] += 1
                 self.counts[read.source] += 1
+                self.hits[read.target] += read.source == "cache"
                 # What a lagging replica tells the site is the site's affair, until the cache keeps it.
                 if read.source != "replica":
                     for number, content in enumerate(read.parts):

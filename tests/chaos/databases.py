@@ -8,6 +8,7 @@ from time import sleep
 import psycopg
 
 from tests.chaos import blog
+from tests.chaos.damage import ROLES, Damage
 from tests.chaos.patience import insist
 from tests.topologies import PgBouncer, Relay, standby_of
 from unstale.demo.servers import Postgres
@@ -66,7 +67,7 @@ class Databases(ExitStack):
         with (data / "postgresql.conf").open("a") as file:
             file.write(SETTINGS)
         self.primary.start()
-        ask(self.primary, blog.SCHEMA)
+        ask(self.primary, blog.SCHEMA + ROLES)
         self.standby = standby_of(self.primary)
         self.standby.start()
         self.pooler = self.enter_context(PgBouncer(self.primary))
@@ -92,6 +93,7 @@ class Databases(ExitStack):
             self.crash_replica,
             self.disable_triggers,
             self.migrate,
+            *Damage(self).faults,
         ]
 
     def restart_postgres(self, rng):
@@ -151,15 +153,15 @@ class Databases(ExitStack):
         ask(self.standby, "select pg_reload_conf()")
 
     def disable_triggers(self, rng):
-        self._alter(f"alter table {rng.choice(['posts', 'authors', 'comments'])} disable trigger all")
+        self.alter(f"alter table {rng.choice(['posts', 'authors', 'comments'])} disable trigger all")
         sleep(rng.uniform(0.5, 3))
 
     def migrate(self, rng):
         for sql in rng.choice(MIGRATIONS):
-            self._alter(sql)
+            self.alter(sql)
             sleep(rng.uniform(0.3, 1.5))
 
-    def _alter(self, sql):
+    def alter(self, sql):
         def attempt():
             with self.checker.change():
                 ask(self.primary, f"set lock_timeout = 20; {sql}")

@@ -1,4 +1,4 @@
-"""Visitors, in processes of their own. They call the real middleware with no HTTP in between."""
+"""Visitors, in processes of their own. They call the real readers with no HTTP in between."""
 
 import asyncio
 import logging
@@ -10,21 +10,27 @@ import threading
 import time
 from contextlib import suppress
 from contextvars import ContextVar
+from functools import partial
 from socketserver import ThreadingMixIn
 from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import psycopg
 
-from tests.chaos.blog import QUERIES, TARGETS, route_of
+from tests.chaos.blog import QUERIES, TARGETS, parse
 from tests.chaos.checker import Read
 from unstale import asgi, wsgi
+from unstale.fragments import Fragments
 
 VISITORS = 6  # in each process
 RELOADS = 20  # a visitor stays on a page for up to this many hits
 PAUSE = 0.01  # seconds after a render. Renders are dear, and must not starve the recovery from a fault
 HOST = "site.test"
 
-sources = ContextVar("sources")  # what the site has read from, for this request
+renders = ContextVar("renders")  # those of this request, each as its body and what it read from
+
+
+class Down(Exception):
+    """The site could not reach its database."""
 
 
 class Site:
@@ -47,20 +53,28 @@ class Site:
         await send({"type": "http.response.body", "body": body})
 
     def _render(self, path, query):
-        value = (query.removeprefix("page=") or "1") if path == "/top" else path.split("/")[2]
+        try:
+            text = self.text(f"{path}?{query}" if query else path)
+        except Down:
+            return 503, b""
+        return 404 if text.startswith("[]") else 200, text.encode()
+
+    def text(self, target):
+        _, kind, value = parse(target)
         on_replica = self._random.random() < 0.3 and time.monotonic() > self._replica_back
         source = "replica" if on_replica else "primary"
         try:
-            parts = self._select(source, QUERIES[route_of(path)], value)
+            parts = self._select(source, QUERIES[kind], value or "1")
         except psycopg.Error:
             if on_replica:
                 self._replica_back = time.monotonic() + 0.3
-                return self._render(path, query)
-            return 503, b""
-        sources.get([]).append(source)
+                return self.text(target)
+            raise Down from None
+        text = "\n".join(parts)
+        renders.get([]).append((text, source))
         if self._random.random() < 0.06:
             time.sleep(self._random.expovariate(1 / 0.12))
-        return 404 if parts[0] == "[]" else 200, "\n".join(parts).encode()
+        return text
 
     def _select(self, source, queries, value):
         try:
@@ -91,6 +105,7 @@ class Visitors:
         self._apps = [
             module.CacheMiddleware(app, config=path, redis_url=settings.redis_url) for path in settings.maps
         ]
+        self._fragments = [Fragments(config=path, redis_url=settings.redis_url) for path in settings.maps]
         threading.excepthook = lambda failure: settings.reads.put(repr(failure.exc_value))
         if interface == "wsgi":
             tasks = [self._serve_origin, *[self._visit_wsgi] * VISITORS]
@@ -104,37 +119,52 @@ class Visitors:
 
     def _choose(self):
         edition = self._settings.edition.value ^ (self._random.random() < 0.02)
-        return self._apps[edition], self._random.choice(TARGETS)
+        return edition, self._random.choice(TARGETS)
 
-    def _note(self, target, status, body, began):
-        """True for a hit."""
-        source = sources.get()[-1] if sources.get() else "cache"
-        if status != 503:
-            self._reads.append(Read(target, body.decode().split("\n"), began, time.monotonic(), source))
-        return status != 503 and source == "cache"
+    def _note(self, target, text, began):
+        """True for a hit. A spot check renders more than once, so the text says which render was sent."""
+        sources = {source for rendered, source in renders.get() if rendered == text}
+        source = "replica" if "replica" in sources else "primary" if sources else "cache"
+        self._reads.append(Read(target, text.split("\n"), began, time.monotonic(), source))
+        return source == "cache"
 
     def _visit_wsgi(self):
         while True:
-            app, target = self._choose()
+            edition, target = self._choose()
             for _ in range(RELOADS):
-                sources.set([])
+                renders.set([])
                 began = time.monotonic()
-                if not self._note(target, *_call_wsgi(app, target), began):
-                    time.sleep(PAUSE)
-                    break
+                with suppress(Down):
+                    if "fragment" in target:
+                        text = self._fragments[edition].get_or_render(
+                            target, partial(self._site.text, target)
+                        )
+                    else:
+                        text = _call_wsgi(self._apps[edition], target)
+                    if self._note(target, text, began):
+                        continue
+                time.sleep(PAUSE)
+                break
 
     async def _visit_asgi_together(self):
         await asyncio.gather(*(self._visit_asgi() for _ in range(VISITORS)))
 
     async def _visit_asgi(self):
         while True:
-            app, target = self._choose()
+            edition, target = self._choose()
             for _ in range(RELOADS):
-                sources.set([])
+                renders.set([])
                 began = time.monotonic()
-                if not self._note(target, *await _call_asgi(app, target), began):
-                    await asyncio.sleep(PAUSE)
-                    break
+                with suppress(Down):
+                    if "fragment" in target:
+                        render = partial(asyncio.to_thread, self._site.text, target)
+                        text = await self._fragments[edition].aget_or_render(target, render)
+                    else:
+                        text = await _call_asgi(self._apps[edition], target)
+                    if self._note(target, text, began):
+                        continue
+                await asyncio.sleep(PAUSE)
+                break
 
     def _serve_origin(self):
         """For the workers' re-renders."""
@@ -174,7 +204,7 @@ def _call_wsgi(app, target):
     }
     statuses = []
     body = b"".join(app(environ, lambda status, *_: statuses.append(status)))
-    return int(statuses[0][:3]), body
+    return _text(int(statuses[0][:3]), body)
 
 
 async def _call_asgi(app, target):
@@ -196,4 +226,10 @@ async def _call_asgi(app, target):
         sent.append(message)
 
     await app(scope, asyncio.Future, send)
-    return sent[0]["status"], b"".join(message["body"] for message in sent[1:])
+    return _text(sent[0]["status"], b"".join(message["body"] for message in sent[1:]))
+
+
+def _text(status, body):
+    if status == 503:
+        raise Down
+    return body.decode()

@@ -30,19 +30,19 @@ CALM_SECONDS = 0.5  # lets the cache fill, and a page that a fault left stale be
 class Run(ExitStack):
     """The seed fixes the faults and their order. The machine decides how they meet the traffic."""
 
-    def __init__(self, folder, seed, cluster=False, tell=print):
+    def __init__(self, folder, seed, cluster=False, checks=False, tell=print):
         super().__init__()
-        self._folder, self._seed, self._tell = folder, seed, tell
+        self._folder, self._seed, self._checks, self._tell = folder, seed, checks, tell
         self._caches = Clustered() if cluster else Sentinelled()
         self._lull, self._stop = Event(), Event()
         self.injected = Counter()
         self.slowest_recovery = 0.0
 
-    def go(self, reads, faults):
+    def go(self, reads, faults, only=""):
         """Goes on until it has had that many of both, or until the first failure. Returns the checker."""
         with self:
             self._start()
-            checker, rounds = self._checker, self._rounds()
+            checker, rounds = self._checker, self._rounds(only)
             self._recover()
             while not checker.failures and (
                 self.injected.total() < faults or checker.counts["reads"] < reads
@@ -60,6 +60,12 @@ class Run(ExitStack):
                 sleep(CALM_SECONDS)
         return checker
 
+    def hits(self):
+        by_route = Counter()
+        for target, hits in self._checker.hits.items():
+            by_route[blog.route_of(target)] += hits
+        return by_route
+
     def _start(self):
         databases, caches = self.enter_context(Databases()), self.enter_context(self._caches)
         databases.start()
@@ -75,7 +81,7 @@ class Run(ExitStack):
             reads=processes.Queue(),
         )
         for edition, path in enumerate(settings.maps):
-            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS))
+            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._checks))
         self._workers = self.enter_context(Workers(self._folder, databases, settings, self._checker))
         self._workers.start()
         self._groups = [self._workers, databases, caches]
@@ -91,13 +97,18 @@ class Run(ExitStack):
             self._beside(write, number, self._seed, databases, self._checker, self._lull, self._stop)
         self.callback(self._stop.set)
 
-    def _rounds(self):
+    def _rounds(self, only):
         """Up to three faults at once: of the workers, Postgres and Redis. Each kind is dealt in its turn."""
         rng, decks = random.Random(self._seed), {}
+        faults = {
+            group: [fault for fault in group.faults if only in fault.__name__] for group in self._groups
+        }
+        if not (groups := [group for group in self._groups if faults[group]]):
+            raise ValueError(f"no fault has {only!r} in its name")
         while True:
             chosen = []
-            for group in rng.sample(self._groups, rng.choice([1, 2, 2, 3])):
-                decks[group] = decks.get(group) or rng.sample(group.faults, len(group.faults))
+            for group in rng.sample(groups, min(len(groups), rng.choice([1, 2, 2, 3]))):
+                decks[group] = decks.get(group) or rng.sample(faults[group], len(faults[group]))
                 chosen.append((decks[group].pop(), random.Random(rng.random())))
             yield chosen
 
@@ -110,7 +121,7 @@ class Run(ExitStack):
             hit = {
                 blog.route_of(target) for target, since in checker.newest_hit.copy().items() if since > began
             }
-            if hit == blog.QUERIES.keys() and checker.counts["syncs"] > syncs:
+            if hit == blog.ROUTES and checker.counts["syncs"] > syncs:
                 break
             if monotonic() > began + PATIENCE:
                 syncs = checker.counts["syncs"] - syncs

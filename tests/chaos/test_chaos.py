@@ -9,8 +9,9 @@ from tests.chaos.run import Run
 
 
 @pytest.mark.timeout(600)
-def test_random_faults_under_load_break_no_promise(tmp_path):
-    assert Run(tmp_path, seed=1).go(reads=10_000, faults=8).failures == []
+@pytest.mark.parametrize(("seed", "checks", "faults"), [(1, False, 8), (2, True, 4)])
+def test_random_faults_under_load_break_no_promise(tmp_path, seed, checks, faults):
+    assert Run(tmp_path, seed, checks=checks).go(reads=10_000, faults=faults).failures == []
 
 
 @pytest.fixture

@@ -91,7 +91,7 @@ class Workers(ExitStack):
     def _leader(self):
         def host():
             with psycopg.connect(self._databases.url) as conn:
-                return conn.execute("select host from unstale.worker").fetchone()[0]
+                return conn.execute("select max(host) from unstale.worker").fetchone()[0]
 
         return int(insist(host).endswith(f" {self._processes[1].pid}"))
 
