@@ -24,7 +24,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: "Worker {{ $labels.instance }} is neither caught up nor standing by."
+          summary: "Worker {{ $labels.instance }} is behind, or cannot show that a write is logged and reaches Redis."
 
       - alert: UnstaleBacklogOld
         expr: max by (job) (unstale_backlog_age_seconds) > 60
@@ -54,10 +54,12 @@ groups:
           group by (job, route) (
             increase(unstale_audits_total{outcome="stale"}[1h]) > 0
             or unstale_audits_total{outcome="stale"} > 0 unless unstale_audits_total offset 1h
+            or increase(unstale_notices_total{reason="missed-input"}[1h]) > 0
+            or unstale_notices_total{reason="missed-input"} > 0 unless unstale_notices_total offset 1h
           )
         labels: { severity: critical }
         annotations:
-          summary: "The audit found a stale page of {{ $labels.route }}. Its map misses something."
+          summary: "A spot check or the audit found a stale page of {{ $labels.route }}. Its map misses something."
 
       - alert: UnstaleForgottenReads
         expr: |
@@ -76,6 +78,13 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The cache keeps being emptied, with the cause {{ $labels.cause }}."
+
+      - alert: UnstaleRedisFull
+        expr: max by (job) (unstale_redis_full) == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Redis has no room left, so no page is stored.
 
       - alert: UnstaleLookupsFailing
         expr: sum by (job, table) (rate(unstale_widenings_total{cause=~"timeout|error"}[5m])) > 0

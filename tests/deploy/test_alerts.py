@@ -22,6 +22,9 @@ HEALTHY = {
     # Long over.
     'unstale_audits_total{route="/", outcome="stale"}': "1x120",
     'unstale_forgotten_reads_total{route="/"}': "1x120",
+    'unstale_notices_total{route="/", reason="missed-input"}': "1x120",
+    'unstale_notices_total{route="/", reason="unsteady"}': "0+1x120",
+    "unstale_redis_full": "0x120",
     # One restart of a Cluster.
     'unstale_flushes_total{cause="lost"}': "16x70 32x50",
     'unstale_widenings_total{table="t", cause="bulk"}': "0+1x120",
@@ -42,6 +45,9 @@ FAULTS = [
     ("UnstaleStalePages", 'unstale_audits_total{route="/", outcome="stale"}', "_x100 1x20"),
     ("UnstaleForgottenReads", 'unstale_forgotten_reads_total{route="/"}', "1x100 2x20"),
     ("UnstaleForgottenReads", 'unstale_forgotten_reads_total{route="/"}', "_x100 1x20"),
+    ("UnstaleStalePages", 'unstale_notices_total{route="/", reason="missed-input"}', "1x100 2x20"),
+    ("UnstaleStalePages", 'unstale_notices_total{route="/", reason="missed-input"}', "_x100 1x20"),
+    ("UnstaleRedisFull", "unstale_redis_full", "0x100 1x20"),
     ("UnstaleFrequentFlushes", 'unstale_flushes_total{cause="lost"}', "0+0.2x120"),
     ("UnstaleLookupsFailing", 'unstale_widenings_total{table="t", cause="timeout"}', "0+1x120"),
     ("UnstaleRendersFailing", 'unstale_renders_total{route="/", outcome="failed"}', "0+20x120"),

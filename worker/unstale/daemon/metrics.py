@@ -17,7 +17,7 @@ class Metrics:
             return Gauge(name, meaning, labels, namespace="unstale", registry=registry)
 
         self.leader = gauge("leader", "1 if this worker leads, 0 if not.")
-        self.ready = gauge("ready", "1 if this worker is caught up, or standing by.")
+        self.ready = gauge("ready", "1 if /readyz answers 200.")
         self.confirmed = gauge(
             "last_confirmed_timestamp_seconds", "When this worker last confirmed the cache to readers."
         )
