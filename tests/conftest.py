@@ -26,6 +26,13 @@ def no_outside_settings(monkeypatch):
             monkeypatch.delenv(name)
 
 
+@pytest.fixture(autouse=True)
+def no_release_by_digest(monkeypatch):
+    """A reader in this process would make a digest of the whole checkout."""
+    for driver in ("asgi", "wsgi", "fragments"):
+        monkeypatch.setattr(f"unstale.{driver}.find_release", lambda: os.environ.get("UNSTALE_RELEASE", ""))
+
+
 @pytest.fixture(scope="session")
 def postgres():
     with Postgres() as server:

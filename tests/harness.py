@@ -25,8 +25,8 @@ from unstale.asgi import CacheMiddleware
 from unstale.config import load_map
 from unstale.daemon.worker import Worker
 from unstale.demo.servers import free_port
-from unstale.store import inbox, pages
-from unstale.store.keys import Address
+from unstale.store import inbox, pages, survey
+from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
 
 HOST = "site.test"
@@ -167,13 +167,16 @@ class Site:
 
     def warm(self, *targets):
         for target in targets:
-            self.get(target)
-            assert self.hit(target), self.get(target).headers["cache-status"]
+            assert any(self.hit(target) for _ in range(4)), self.get(target).headers["cache-status"]
 
     def cached(self, *targets):
         """Those that would be served from the cache. It renders nothing."""
-        addresses = {t: Address(self.config.match(httpx.URL(t).path)[0], HOST, t) for t in targets}
-        return [target for target in targets if self.link.run(pages.get(addresses[target]))]
+        return [target for target in targets if any(self.link.run(pages.get(a)) for a in self.copies(target))]
+
+    def copies(self, target):
+        route = self.config.match(httpx.URL(target).path)[0]
+        names = self.link.run(survey.list_copies(Address(route, HOST, target)))
+        return [Address(route, *split_name(name)) for name in names]
 
     async def _app(self, scope, _receive, send):
         status, body = await asyncio.to_thread(self._render, scope["path"], scope["query_string"].decode())

@@ -1,9 +1,11 @@
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import pytest
 
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
+from unstale.reader import exchange, inquiry, lookup, spot_check
 
 
 @pytest.fixture(scope="module")
@@ -25,6 +27,28 @@ def make_rig(servers, redis_url, caplog):
 @pytest.fixture(params=["asgi", "wsgi", "proxy"])
 def rig(request, make_rig):
     return make_rig(request.param)
+
+
+class Clock:
+    """The readers' own, by which pages come due."""
+
+    monotonic = staticmethod(time.monotonic)
+    ahead = 0
+
+    def time(self):
+        return time.time() + self.ahead
+
+    def skip(self, seconds):
+        self.ahead += seconds
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    clock = Clock()
+    for module in (exchange, inquiry, lookup):
+        monkeypatch.setattr(module, "time", clock)
+    monkeypatch.setattr(spot_check, "SYNC_SECONDS", 30)  # a loaded machine is no missing worker
+    return clock
 
 
 @pytest.fixture

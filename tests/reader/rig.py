@@ -5,22 +5,23 @@ import gzip
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import NamedTuple
 
 import uvicorn
-from werkzeug.serving import make_server
+from werkzeug.serving import WSGIRequestHandler, make_server
 
 from tests.harness import HOST, patient
 from tests.waiting import eventually
 from unstale import asgi, wsgi
 from unstale.config import parse_map
 from unstale.proxy import Forwarder, Proxy
-from unstale.store.keys import plan_id
+from unstale.store import inbox, survey
+from unstale.store.keys import Address, plan_id
 from unstale.store.link import Link
-from unstale.store.operation import SHARDS, Call
+from unstale.store.operation import SHARDS, Call, Unavailable
 from unstale.store.plans import RoutePlan
 from unstale.store.session import Session
 from unstale.tags import Part, Recipe, tag
@@ -32,8 +33,28 @@ routes."/posts/{slug}" = { reads = [] }
 routes."/search" = { reads = [], query = { slug = "all" } }
 routes."/themed/{slug}" = { reads = [], vary = ["X-Device", "X-Api-Key"], vary_cookies = ["theme"] }
 routes."/warm/{slug}" = { reads = [], on_change = "render", vary_cookies = ["theme"] }
+routes."/kept/{slug}" = { reads = [], ttl = "1h", accept = ["unseen", "private"] }
 routes."/recorded/{slug}" = { record = true }
 """
+
+BROWSER = {
+    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,*/*;q=0.8",
+    "accept_encoding": "gzip, deflate, br, zstd",
+    "accept_language": "en-GB,en;q=0.9",
+    "priority": "u=0, i",
+    "sec_ch_ua": '"Chromium";v="141", "Not?A_Brand";v="8"',
+    "sec_ch_ua_mobile": "?0",
+    "sec_ch_ua_platform": '"Linux"',
+    "sec_fetch_dest": "document",
+    "sec_fetch_mode": "navigate",
+    "sec_fetch_site": "none",
+    "sec_fetch_user": "?1",
+    "upgrade_insecure_requests": "1",
+    "user_agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 Chrome/141.0.0.0 Safari/537.36",
+}
+IPHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 17_5 like Mac OS X) AppleWebKit/605.1.15 Mobile/15E148"
+ANDROID = "Mozilla/5.0 (Linux; Android 10; K) AppleWebKit/537.36 Chrome/141.0.0.0 Mobile Safari/537.36"
+CRAWLER = "Mozilla/5.0 (compatible; Googlebot/2.1)"
 
 
 class Seen(NamedTuple):
@@ -118,8 +139,14 @@ class AsgiServer:
     """Serves whatever `app` is now, so that tests can share it."""
 
     def __enter__(self):
+        self.busy = set()
+
         async def current(scope, receive, send):
-            await self.app(scope, receive, send)
+            self.busy.add(request := object())
+            try:
+                await self.app(scope, receive, send)
+            finally:
+                self.busy.remove(request)
 
         listener = socket.create_server(("127.0.0.1", 0))
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -146,7 +173,18 @@ class AsgiServer:
 
 class WsgiServer:
     def __enter__(self):
-        self._server = make_server("127.0.0.1", 0, lambda *call: self.app(*call), threaded=True)
+        class Handler(WSGIRequestHandler):
+            def run_wsgi(handler):
+                self.busy.add(handler)
+                try:
+                    super().run_wsgi()
+                finally:
+                    self.busy.remove(handler)
+
+        self.busy = set()
+        self._server = make_server(
+            "127.0.0.1", 0, lambda *call: self.app(*call), threaded=True, request_handler=Handler
+        )
         self.port = self._server.server_port
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
         return self
@@ -199,17 +237,19 @@ class Rig:
         self.front = servers["wsgi" if kind == "wsgi" else "asgi"]
         self.origin = servers["origin"] if kind == "proxy" else self.front
         self.port, self._cleanup = self.front.port, cleanup
+        self._worker_lock = threading.Lock()
         self.link = Link(self.redis_url, "unstale", cooldown=0)
         self.session = Session(self.link, self.link.perform(SHARDS)[0], "db", None)
-        self.restart()
-        plan = RoutePlan(recipes=(Recipe(RULE, (Part("text", ("slug",)),)),))
-        list(self.session.publish({plan_id(route.id): plan for route in self.config.routes}))
+        self.restart(publish=True)
         self.session.confirm(self.session.now(), 600)
 
-    def restart(self, settings="", redis_url=None):
+    def restart(self, settings="", redis_url=None, *, publish=False):
         """A new reader, as in another process."""
         self.map_text = f'origin = "http://127.0.0.1:{self.origin.port}"\n{settings}\n{ROUTES}'
         self.config, redis_url = parse_map(self.map_text), redis_url or self.redis_url
+        if publish:
+            plan = RoutePlan(recipes=(Recipe(RULE, (Part("text", ("slug",)),)),))
+            list(self.session.publish({plan_id(route.id): plan for route in self.config.routes}))
         if self.kind == "proxy":
             self.origin.app = self.site.asgi
             forwarder = self.front.run(Forwarder(self.config).__aenter__())
@@ -223,16 +263,59 @@ class Rig:
     def get(self, target, method="GET", body=None, **headers):
         return fetch(self.port, target, method, body, **headers)
 
+    def introduce(self, target, **headers):
+        """The first request for a URL, after which the next one renders it from its key."""
+        assert self.get(target, **headers).cache == "spot-check"
+        self.site.seen.clear()
+
     def warm(self, target, **headers):
-        self.get(target, **headers)
-        response = self.get(target, **headers)
-        assert response.cache == "hit"
+        outcomes = []
+        while (response := self.get(target, **headers)).cache != "hit":
+            outcomes.append(response.cache)
+            assert len(outcomes) < 6, outcomes
         return response
 
     def change(self, slug):
         """Returns the names of the pages that went."""
-        self.site.version += 1
-        return [page.name for step in self.session.invalidate([tag(RULE, [slug])]) for page in step]
+        with self._worker_lock:
+            self.site.version += 1
+            return [page.name for step in self.session.invalidate([tag(RULE, [slug])]) for page in step]
+
+    def listen(self):
+        """Answers `sync` from now on. Returns a list that gains the readers' notices."""
+        notices, stop = [], threading.Event()
+
+        def work():
+            while not stop.is_set():
+                for message in self.link.run(inbox.receive(0.02)):
+                    if isinstance(message, inbox.Notice):
+                        notices.append(message)
+                    with self._worker_lock:
+                        self.session.confirm(self.session.now(), 600)
+
+        def until_redis_stops():
+            with suppress(Unavailable):
+                work()
+
+        thread = threading.Thread(target=until_redis_stops, daemon=True)
+        thread.start()
+        self._cleanup.callback(thread.join)
+        self._cleanup.callback(stop.set)
+        return notices
+
+    def settle(self):
+        """Waits for what a reader does after it has answered."""
+        eventually(lambda: not self.front.busy)
+
+    def address(self, target):
+        return Address(
+            self.config.match(target)[0],
+            HOST,
+            target,
+        )
+
+    def seconds_left(self, target):
+        return self.link.run(survey.seconds_left(self.address(target)))
 
     def stored(self):
         keys = self.link.perform(Call(("KEYS", "unstale:{0}:*")))

@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from threading import Barrier
+from threading import Lock
 
 import httpx
 import pytest
@@ -16,8 +16,9 @@ from tests.waiting import eventually
 from unstale.asgi import CacheMiddleware
 from unstale.demo.servers import Redis
 from unstale.reader import leases
+from unstale.reader.context import Context
+from unstale.reader.flow import Reader
 from unstale.store import pages
-from unstale.store.keys import Address
 from unstale.store.link import AsyncLink
 from unstale.store.pages import LOCK_SECONDS
 
@@ -25,10 +26,6 @@ from unstale.store.pages import LOCK_SECONDS
 @pytest.fixture(autouse=True)
 def no_waiter_gives_up(monkeypatch):
     monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
-
-
-def address(rig, target="/posts/a"):
-    return Address(rig.config.match(target)[0], HOST, target)
 
 
 def calls(redis_url, command):
@@ -39,14 +36,8 @@ def calls(redis_url, command):
 @pytest.fixture
 def arrivals(monkeypatch):
     """The visitors who have looked for a page. Redis cannot count them, since they may share a command."""
-    found, get = [], pages.get
-
-    def counted(address):
-        page = yield from get(address)
-        found.append(address)
-        return page
-
-    monkeypatch.setattr(pages, "get", counted)
+    found, read = [], Reader.visitor
+    monkeypatch.setattr(Reader, "visitor", lambda *call: found.append(call) or read(*call))
     return found
 
 
@@ -56,9 +47,21 @@ def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals):
         return page()
 
     rig.site.respond = respond
-    responses = list(pool.map(rig.get, ["/posts/a"] * 100))
-    assert {response.text for response in responses} == {"a page"}
-    assert len(rig.site.seen) == 1
+    for renders in (2, 1):  # a new URL is checked first
+        responses = list(pool.map(rig.get, ["/posts/a"] * 100))
+        assert {response.text for response in responses} == {"a page"}
+        assert len(rig.site.seen) == renders
+        rig.change("a")
+        arrivals.clear()
+        rig.site.seen.clear()
+
+
+def test_a_lease_is_kept_while_its_render_is_being_prepared(make_rig, pool, monkeypatch):
+    rig, prepare = make_rig("wsgi"), Context.render
+    rig.introduce("/posts/a")
+    # As when the hooks of a library that has just been imported go in, on a busy machine.
+    monkeypatch.setattr(Context, "render", lambda *call: time.sleep(LOCK_SECONDS * 1.25) or prepare(*call))
+    assert sorted(response.cache for response in pool.map(rig.get, ["/posts/a"] * 2)) == ["hit", "miss"]
 
 
 def test_a_hit_is_one_command(rig, redis_url):
@@ -76,6 +79,8 @@ def test_a_render_that_was_overtaken_reaches_its_visitor_but_is_not_stored(rig):
         rig.change("a")
         return page("old")
 
+    rig.warm("/posts/a")
+    rig.change("a")
     rig.site.respond = respond
     response = rig.get("/posts/a")
     assert (response.text, response.cache, rig.stored()) == ("old", "overtaken", [])
@@ -83,7 +88,8 @@ def test_a_render_that_was_overtaken_reaches_its_visitor_but_is_not_stored(rig):
 
 def test_a_dead_renderers_waiters_go_on(make_rig):
     rig = make_rig("wsgi")
-    rig.link.run(pages.lease(address(rig)))
+    rig.introduce("/posts/a")
+    rig.link.run(pages.lease(rig.address("/posts/a")))
     assert rig.get("/posts/a").cache == "miss"
 
 
@@ -93,29 +99,42 @@ def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
 
     async def blocking(scope, receive, send):
         time.sleep(LOCK_SECONDS * 1.25)
-        found.append(rig.link.run(pages.lease(address(rig))))
+        found.append(rig.link.run(pages.lease(rig.address("/posts/a"))))
         await rig.site.asgi(scope, receive, send)
 
+    rig.introduce("/posts/a")
     rig.front.app = CacheMiddleware(blocking, config=rig.config, redis_url=rig.redis_url)
     assert rig.get("/posts/a").cache == "miss"
     assert found[0].reason == "busy"
 
 
-def test_waiters_do_not_queue_behind_a_page_that_never_settles(rig, pool, redis_url, arrivals):
-    together = Barrier(8)
+@pytest.mark.parametrize("met", [True, False], ids=["known", "hot-from-the-start"])
+def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_two(
+    rig, pool, redis_url, arrivals, met
+):
+    alone, overlaps = Lock(), []
 
     def respond(_):
-        if len(rig.site.seen) <= 2:
-            eventually(lambda: len(arrivals) >= 10)
-            polls = calls(redis_url, "evalsha")
-            eventually(lambda: calls(redis_url, "evalsha") >= polls + 40)
-        else:
-            together.wait(30)  # which breaks unless the other eight render at the same time
-        rig.change("a")
-        return page()
+        version = rig.site.version
+        overlaps.append(alone.locked())
+        with alone:
+            eventually(lambda: len(arrivals) >= 20)
+            if len(rig.site.seen) == 1:  # until all have been told to wait
+                polls = calls(redis_url, "evalsha")
+                eventually(lambda: calls(redis_url, "evalsha") >= polls + 200)
+            rig.change("a")
+        return page(str(version))
 
-    rig.site.respond = respond
-    assert [response.cache for response in pool.map(rig.get, ["/posts/a"] * 10)] == ["overtaken"] * 10
+    if met:
+        rig.warm("/posts/a")
+        rig.change("a")
+    arrivals.clear()
+    rig.site.seen.clear()
+    rig.site.respond, before = respond, rig.site.version
+    responses = list(pool.map(rig.get, ["/posts/a"] * 20))
+    # Only the first visitor gets the render that was under way when the others asked.
+    assert sorted(int(response.text) for response in responses) == [before] + [before + 1] * 19
+    assert (overlaps, rig.stored()) == ([False, False], [])
 
 
 def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):
@@ -140,9 +159,10 @@ def test_with_redis_frozen_or_down_the_site_answers_and_nothing_stale_returns(ma
             for method in ("GET", "GET", "POST"):
                 assert rig.get("/posts/a" if method == "GET" else "/posts/b", method).text.endswith("v2")
             server.process.send_signal(signal.SIGCONT)
-            assert eventually(lambda rig=rig: rig.get("/posts/a").cache == "unconfirmed")
+            assert rig.get("/posts/a").cache in ("unconfirmed", "unavailable")
             rig.change("a")
             rig.session.confirm(rig.session.now(), 600)
+            rig.listen()  # a reader that lost Redis asks for a confirmation
             eventually(lambda rig=rig: rig.get("/posts/a").cache == "hit")
             assert rig.get("/posts/a").text == "/posts/a v3"
             server.stop()
@@ -152,6 +172,8 @@ def test_with_redis_frozen_or_down_the_site_answers_and_nothing_stale_returns(ma
 def test_redis_dying_during_a_render_costs_the_visitor_nothing(make_rig):
     with Redis() as server:
         rig = make_rig("asgi", server.url())
+        rig.warm("/posts/a")
+        rig.change("a")
         rig.site.respond = lambda _: (server.stop(), page())[1]
         response = rig.get("/posts/a")
         assert (response.text, response.cache) == ("a page", "unavailable")
@@ -166,7 +188,7 @@ def test_a_reader_serves_one_event_loop_after_another_and_closes_their_connectio
 
     with redis.Redis.from_url(redis_url) as client:
         before = {connection["id"] for connection in client.client_list()}
-        assert [asyncio.run(get()) for _ in range(5)][1:] == ["unstale; hit"] * 4
+        assert [asyncio.run(get()) for _ in range(5)][2:] == ["unstale; hit"] * 3
         eventually(lambda: {connection["id"] for connection in client.client_list()} <= before)
 
 
@@ -182,10 +204,10 @@ def test_a_blocked_event_loop_is_not_taken_for_a_dead_redis(make_rig, redis_url)
 
     async def get_while_blocked():
         link = AsyncLink(redis_url, "unstale", timeout=0.5)
-        await link.run(pages.get(address(rig)))
+        await link.run(pages.get(rig.address("/posts/a")))
         calls = []
         for _ in range(10):  # so that each is caught at another step
-            calls.append(asyncio.create_task(link.run(pages.get(address(rig)))))
+            calls.append(asyncio.create_task(link.run(pages.get(rig.address("/posts/a")))))
             await asyncio.sleep(0)
         time.sleep(0.7)
         try:

@@ -50,7 +50,7 @@ def test_fragments_are_apart_from_pages_and_from_each_others_variants(rig, fragm
 def test_a_page_that_will_be_stored_is_not_built_from_cached_fragments(rig, fragments):
     fragments.get_or_render("/posts/part", lambda: "cached")
     rig.site.respond = lambda _: page(fragments.get_or_render("/posts/part", lambda: "rendered"))
-    assert [rig.get("/posts/a").text, rig.get("/posts/a", cookie="session=1").text] == ["rendered", "cached"]
+    assert [rig.warm("/posts/a").text, rig.get("/posts/a", cookie="session=1").text] == ["rendered", "cached"]
 
 
 def test_a_fragments_error_is_the_callers(fragments):

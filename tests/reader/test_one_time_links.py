@@ -5,7 +5,6 @@ import pytest
 
 from tests.harness import patient
 from tests.reader.rig import fetch, page
-from tests.waiting import eventually
 from unstale.wsgi import CacheMiddleware
 
 SCHEMA = "create table invitations (key text primary key); create table visits (at timestamptz)"
@@ -49,7 +48,6 @@ def test_a_get_that_writes_runs_once(serve):
 
     site, port = serve(accept)
     site.write("insert into invitations values ('form'), ('secret'), ('onward'), ('translated')")
-    eventually(lambda: fetch(port, "/unknown").cache == "writes")
     assert [fetch(port, f"/{key}", accept_language="he").text for key in answers] == ["welcome"] * 4
 
 

@@ -7,18 +7,18 @@ import pytest
 from tests.reader.rig import HOST, page
 from unstale.reader.key import CLIENT
 from unstale.reader.orders import Order, sign
+from unstale.reader.page import decode_page
+from unstale.store import pages
 
 PERSONAL = [
     "User-Agent",
     "Referer",
-    "Accept",
     "Accept-Language",
-    "Origin",
     "From",
     "X-Real-IP",
     "X-Forwarded-For",
+    "CF-IPCountry",
 ]
-PERSONAL += ["X-Original-URL", "X-HTTP-Method-Override", "CF-IPCountry", "X-Who", "X-Forwarded-Port", "Via"]
 CREDENTIALS = ["Authorization", "Proxy-Authorization", "X-Api-Key", "X-Auth-Request-Email", "Remote-User"]
 CREDENTIALS += [
     "X-Forwarded-User",
@@ -41,28 +41,28 @@ def test_a_page_for_someone_logged_in_is_neither_stored_nor_taken_from_the_cache
         assert rig.warm("/posts/a").text == "hello stranger"
 
 
-def test_a_stored_page_is_the_same_whoever_asked_first(rig):
-    rig.site.respond = echo
-    plain = rig.warm("/posts/a").text
-    rig.change("a")
+def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked(rig):
     headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann"}
-    assert rig.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == "miss"
-    assert rig.get("/posts/a").text == plain
+    for outcome in ("spot-check", "miss"):
+        assert rig.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == outcome
+    assert "ann" not in repr(rig.site.seen[-1])
     assert rig.site.seen[-1].headers["x-forwarded-for"] == CLIENT
     assert rig.kind == "proxy" or rig.site.seen[-1].client == CLIENT
 
 
 def test_what_a_site_shows_to_its_own_network_is_not_stored_for_everyone(rig):
     def respond(seen):
-        return page("drafts" if ip_address(seen.headers["x-forwarded-for"]).is_private else "published")
+        address = seen.headers.get("x-forwarded-for", seen.client)
+        return page("drafts" if ip_address(address).is_private else "published")
 
     rig.site.respond = respond
-    assert rig.warm("/posts/a").text == "published"
+    assert {rig.get("/posts/a").text for _ in range(4)} == {"drafts"}
+    stored = rig.link.run(pages.get(rig.address("/posts/a")))
+    assert not stored or decode_page(stored.content).body == b"published"
 
 
 def test_a_request_with_a_credential_goes_to_the_site(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
-    rig.site.respond = echo
     rig.warm("/posts/a")
     for name in CREDENTIALS:
         assert rig.get("/posts/a", **{name: "ann"}).cache in ("authorization", "header"), name
@@ -115,13 +115,20 @@ def test_a_response_that_is_not_for_sharing_is_rendered_for_the_visitors_own_req
         for visitor in ("ann", "bob"):
             response = rig.get(f"/posts/{number}", x_who=visitor)
             assert (response.text, response.cache) == (visitor, reason)
-        assert len(rig.site.seen) == 3  # only the first request costs a second render
+        assert len(rig.site.seen) == 2
     assert rig.stored() == []
+
+
+def test_a_render_from_the_key_that_cannot_be_stored_reaches_no_one(rig):
+    rig.introduce("/posts/a", referer="ann")
+    rig.site.respond = lambda seen: page(seen.headers.get("referer", "no one"), set_cookie="session=1")
+    response = rig.get("/posts/a", referer="ann")
+    assert (response.text, response.cache, len(rig.site.seen)) == ("ann", "set-cookie", 2)
 
 
 def test_a_site_that_fails_without_the_visitors_headers_still_answers(rig):
     rig.site.respond = lambda seen: page(seen.headers["user-agent"])
-    assert rig.get("/posts/a", user_agent="ann").text == "ann"
+    assert [rig.get("/posts/a", user_agent="ann").text for _ in range(3)] == ["ann"] * 3
 
 
 @pytest.mark.parametrize("answer", [page(status=302, location="/", set_cookie="session=1"), page(status=503)])
@@ -143,7 +150,12 @@ def test_a_front_page_that_picks_a_language_picks_the_visitors_own(rig):
 
 def test_hosts_and_schemes_have_their_own_pages(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
-    rig.site.respond = lambda seen: page(f"{seen.headers['x-forwarded-proto']}://{seen.headers['host']}")
+
+    def respond(seen):
+        get = seen.headers.get
+        return page(f"{get('x-forwarded-proto', 'http')}://{get('x-forwarded-host', get('host'))}")
+
+    rig.site.respond = respond
     assert rig.warm("/posts/a").text == f"http://{HOST}"
     assert rig.warm("/posts/a", host="b.test:8080").text == "http://b.test:8080"
     assert rig.warm("/posts/a", x_forwarded_proto="https", x_forwarded_host="c.test").text == "https://c.test"
@@ -157,11 +169,12 @@ def test_hosts_and_schemes_have_their_own_pages(rig):
 
 def test_forwarded_headers_from_a_stranger_shape_no_stored_page(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
-    rig.site.respond = echo
+    rig.site.respond = lambda seen: page(str(any("evil" in value for value in seen.headers.values())))
     claims = {"x_forwarded_host": "evil.test", "forwarded": "host=evil.test", "x_forwarded_prefix": "/evil"}
     for name, value in (claims | {"x_forwarded_proto": "https"}).items():
-        rig.get("/posts/a", source="127.0.0.7", **{name: value})
-    assert "evil" not in rig.get("/posts/a").text
+        for _ in range(3):
+            rig.get("/posts/a", source="127.0.0.7", **{name: value})
+    assert rig.warm("/posts/a").text == "False"
     assert rig.stored() == [f"{HOST}/posts/a"]
 
 
@@ -170,7 +183,7 @@ def test_a_forged_order_is_an_ordinary_request_and_never_reaches_the_site(rig):
     for header in (forged, "é.", ""):
         assert rig.get("/posts/a", unstale_order=header).text == "/posts/a v1"
         rig.get("/posts/a", unstale_order=header, cookie="session=1")
-    assert len(rig.site.seen) == 4
+    assert len(rig.site.seen) == 5
     assert not any("unstale-order" in seen.headers for seen in rig.site.seen)
 
 
@@ -201,7 +214,7 @@ def test_a_mounted_site_is_matched_by_its_whole_path_and_keyed_by_its_root(make_
     inner = rig.front.app
     mounted = {name: "/posts"} | ({"PATH_INFO": "/a"} if kind == "wsgi" else {})
     rig.front.app = lambda request, *rest: inner(request | mounted, *rest)
-    assert rig.get("/posts/a").cache == "miss"
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["spot-check", "miss"]
     assert rig.site.seen[-1].path == ("/a" if kind == "wsgi" else "/posts/a")
     assert len(rig.change("a")) == 2
 

@@ -91,19 +91,21 @@ def test_a_site_is_cached_fresh_and_private(running, pool):
 
     crowd = list(pool.map(lambda _: fetch(port, POST), range(100)))
     assert all("<h1>First</h1><p>stranger</p>" in response.text for response in crowd)
-    assert renders() == 1
+    assert renders() == 2  # a spot check, and then the page
 
     cookie = fetch(port, "/login/ann").headers["set-cookie"].partition(";")[0]
     assert "<p>ann</p>" in fetch(port, POST, cookie=cookie).text
     assert "<p>stranger</p>" in fetch(port, POST).text
 
-    assert [fetch(port, f"/posts/{slug}").status for slug in ("new", "other")] == [404, 200]
+    assert [fetch(port, f"/posts/{slug}").status for slug in ("new", "other") * 2] == [404, 200] * 2
     eventually(lambda: len(site.cached("/posts/new", "/posts/other")) == 2)
     before = renders()
     site.write(
         "update posts set title = 'Second' where title = 'First'; insert into posts values ('new', 'New')"
     )
     eventually(lambda: len(site.cached(POST, "/posts/new")) == 2)  # by the worker, with no visitor
+    if fetch(port, "/posts/new").cache == "spot-check":  # the proxy had cleared this address alone
+        before += 1
     for target, title in ((POST, "Second"), ("/posts/new", "New"), ("/posts/other", "Other")):
         response = fetch(port, target)
         assert (response.cache, f"<h1>{title}</h1>" in response.text) == ("hit", True)

@@ -55,7 +55,15 @@ def drain(rig):
 
 def test_each_cached_variant_is_rendered_again_as_it_first_was(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
-    rig.site.respond = lambda seen: page(f"{seen!r} v{rig.site.version}", vary="Accept-Language")
+
+    def shown(seen):
+        headers = map(seen.headers.get, ("host", "cookie", "accept-language"))
+        return seen.query, *headers, "https" in seen.headers.values()
+
+    rig.site.respond = lambda seen: page(
+        f"{shown(seen)} v{rig.site.version}",
+        vary="Accept-Language",
+    )
     variants = [{}, {"cookie": "theme=dark"}, {"accept_language": "he"}, {"x_forwarded_proto": "https"}]
     before = [rig.warm("/warm/a?x=1", **headers).text for headers in variants]
     rig.warm("/posts/a")
@@ -72,7 +80,7 @@ def test_a_burst_of_edits_costs_one_render(rig):
     for _ in range(20):
         rig.change("a")
     assert drain(rig) == ["stored"]
-    assert (rig.get("/warm/a").text, len(rig.site.seen)) == ("/warm/a v21", 2)
+    assert (rig.get("/warm/a").text, len(rig.site.seen)) == ("/warm/a v21", 3)
 
 
 def test_a_render_that_fails_or_hangs_leaves_no_old_page_and_stops_no_other(rig, monkeypatch):
@@ -154,7 +162,7 @@ def test_a_worker_holds_a_slow_job_while_it_lives_and_the_next_one_takes_it_over
     )
     with subprocess.Popen([sys.executable, "-c", program, rig.map_text, rig.redis_url]) as first:
         try:
-            eventually(lambda: len(rig.site.seen) == 2)
+            eventually(lambda: len(rig.site.seen) == 3)
             claimed = due()
             eventually(lambda: due() != claimed)
         finally:

@@ -1,7 +1,10 @@
 """What every reader stores, under which key, and how it serves it."""
 
+import time
+from email.utils import formatdate
 from urllib.parse import quote
 
+import pytest
 from prometheus_client import REGISTRY
 
 from tests.reader.rig import HOST, page
@@ -11,12 +14,14 @@ LONG = "words " * 500
 
 
 def test_a_page_is_rendered_once_until_its_row_changes(rig):
+    assert rig.get("/posts/a").headers["cache-status"] == "unstale; fwd=miss; detail=spot-check"
     first, second = rig.get("/posts/a"), rig.get("/posts/a")
     assert first.headers["cache-status"] == "unstale; fwd=miss; stored"
     assert second.headers["cache-status"] == "unstale; hit"
-    assert (first.text, second.text, len(rig.site.seen)) == ("/posts/a v1", "/posts/a v1", 1)
+    assert (first.text, second.text, len(rig.site.seen)) == ("/posts/a v1", "/posts/a v1", 2)
     assert rig.change("a") == [f"{HOST}/posts/a"]
-    assert rig.get("/posts/a").text == "/posts/a v2"
+    response = rig.get("/posts/a")
+    assert (response.text, response.cache) == ("/posts/a v2", "miss")
 
 
 def test_an_odd_slug_refreshes_and_takes_no_other_page_with_it(rig):
@@ -37,7 +42,7 @@ def test_spellings_that_mean_the_same_share_a_page(rig):
 def test_a_query_parameter_makes_the_tag_that_the_site_sees(rig):
     for target in ("/search", "/search?slug=a+b", "/search?slug=a%2Bb", "/search?%73lug=c&x=1"):
         rig.warm(target)
-    assert [seen.query for seen in rig.site.seen] == ["", "slug=a%20b", "slug=a%2Bb", "slug=c&x=1"]
+    assert [seen.query for seen in rig.site.seen[1::2]] == ["", "slug=a%20b", "slug=a%2Bb", "slug=c&x=1"]
     assert [len(rig.change(slug)) for slug in ("all", "a b", "a+b", "c")] == [1, 1, 1, 1]
 
 
@@ -61,17 +66,18 @@ def test_an_ambiguous_url_goes_to_the_site(rig):
 
 
 def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
+    rig.introduce("/posts/a?x=1")
     rig.get("/posts/a?utm_source=mail&x=1&gclid=abc", cookie="_ga=1; _hjSession=2")
     assert (rig.site.seen[0].query, rig.site.seen[0].headers.get("cookie")) == ("x=1", None)
     assert rig.get("/posts/a?x=1&fbclid=9", cookie="_ga=2").cache == "hit"
-    assert rig.get("/posts/a?x=2").cache == "miss"
+    assert rig.get("/posts/a?x=2").cache == "spot-check"
 
 
 def test_a_redirect_keeps_the_visitors_click_ids(rig):
     rig.site.respond = lambda seen: page("", 301, location=f"/posts/b?{seen.query}")
-    for _ in ("missed", "stored"):
+    for _ in ("checked", "missed", "stored"):
         assert rig.get("/posts/a?utm_source=x").headers["location"] == "/posts/b?utm_source=x"
-    assert rig.get("/posts/a").cache == "hit"
+    assert rig.warm("/posts/a").headers["location"] == "/posts/b?"
 
 
 def test_a_site_that_prefers_another_spelling_is_not_put_in_a_loop(rig):
@@ -100,7 +106,7 @@ def test_every_encoding_and_language_changes_together(rig):
 
     rig.site.respond = respond
     assert [response.text[:5] for response in all_variants()] == ["en v1", "en v1", "he v1", "he v1"]
-    assert len(rig.site.seen) == 3  # one more than the variants, to learn the header
+    assert len(rig.site.seen) == 4  # a check and a render for each language
     assert [response.cache for response in all_variants()] == ["hit"] * 4
     rig.change("a")
     assert [response.text[:5] for response in all_variants()] == ["en v2", "en v2", "he v2", "he v2"]
@@ -119,7 +125,8 @@ def test_a_new_process_learns_what_a_page_varies_on_from_the_page(rig):
 def test_a_route_has_one_copy_for_each_value_that_it_varies_on(rig):
     rig.site.respond = lambda seen: page(f"{seen.headers.get('x-device')} {seen.headers.get('cookie')}")
     assert rig.warm("/themed/a").text == "None None"
-    assert rig.warm("/themed/a", cookie="_ga=1; theme=dark").text == "None theme=dark"
+    rig.warm("/themed/a", cookie="theme=dark")
+    assert rig.get("/themed/a", cookie="_ga=1; theme=dark").text == "None theme=dark"
     response = rig.warm("/themed/a", cookie="theme=light", x_device="phone")
     assert response.text == "phone theme=light"
     assert response.headers["vary"] == "X-Device, X-Api-Key, Cookie"
@@ -141,7 +148,7 @@ def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
         LONG, content_type="image/png" if "png" in seen.path else "text/html"
     )
     zipped = rig.warm("/posts/a", accept_encoding="br, gzip")
-    assert "accept-encoding" not in rig.site.seen[0].headers
+    assert "accept-encoding" not in rig.site.seen[-1].headers
     assert (zipped.text, zipped.headers["vary"]) == (LONG, "Accept-Encoding")
     assert len(zipped.content) < 100
     for refusing in ("identity", "br", "gzip;q=0", "*, gzip; q=0.0"):
@@ -151,20 +158,70 @@ def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
 
 def test_an_etag_gets_a_304_until_the_page_changes(rig):
     rig.site.respond = lambda _: page(f"v{rig.site.version}", etag='"the same for ever"')
-    etag = rig.get("/posts/a").headers["etag"]
+    etag = rig.warm("/posts/a").headers["etag"]
     response = rig.get("/posts/a", if_none_match=f'"other", {etag}')
     assert (response.status, response.content, response.headers["etag"]) == (304, b"", etag)
     rig.change("a")
     assert rig.get("/posts/a", if_none_match=etag).text == "v2"
 
 
+def test_a_write_with_the_etag_that_we_sent_meets_the_sites_own(rig):
+    def respond(seen):
+        return page(status=200 if seen.headers.get("if-match", '"7"') == '"7"' else 412, etag='"7"')
+
+    rig.site.respond = respond
+    for etag in [rig.get("/posts/a").headers["etag"] for _ in ("checked", "stored", "hit")]:
+        assert rig.get("/posts/b", "PUT", b"new", if_match=etag).status == 200
+    assert rig.get("/posts/b", "PUT", b"new", if_match=etag.replace("7", "6", 1)).status == 412
+
+
+@pytest.mark.parametrize(
+    ("headers", "seconds"),
+    [
+        ({"cache_control": "max-age=200"}, 200),
+        ({"cache_control": "max-age=900, s-maxage=200, stale-while-revalidate=31535995"}, 200),
+        ({"cache_control": "max-age=900", "age": "700"}, 200),
+        ({"cache_control": "max-age=900", "cdn_cache_control": "max-age=200"}, 200),
+        ({"x_accel_expires": "200"}, 200),
+        ({"cache_control": "max-age=31536000"}, 86400),
+    ],
+)
+def test_a_page_is_kept_no_longer_than_it_says_unless_its_route_sets_a_ttl(rig, headers, seconds):
+    rig.site.respond = lambda _: page(**headers)
+    rig.warm("/posts/a")
+    rig.warm("/kept/a")
+    assert seconds - 100 < rig.seconds_left("/posts/a") <= seconds
+    assert 3500 < rig.seconds_left("/kept/a") <= 3600
+
+
+def test_expires_is_a_lifetime_too(rig):
+    rig.site.respond = lambda _: page(expires=formatdate(time.time() + 200, usegmt=True))
+    rig.warm("/posts/a")
+    assert 100 < rig.seconds_left("/posts/a") <= 200
+
+
+def test_a_page_with_a_link_that_is_signed_for_a_while_is_kept_briefly(rig):
+    rig.site.respond = lambda _: page('<img src="//bucket.test/a?X-Amz-Expires=3600&amp;X-Amz-Signature=1">')
+    rig.warm("/posts/a")
+    assert 0 < rig.seconds_left("/posts/a") <= 30
+
+
+def test_a_route_may_accept_a_site_that_calls_everything_private(rig):
+    rig.site.respond = lambda _: page(cache_control="private, no-cache, no-store, max-age=0")
+    assert rig.get("/kept/a").headers["cache-control"] == "private, no-cache, no-store, max-age=0"
+    assert rig.warm("/kept/a").headers["cache-control"] == "no-cache"
+    rig.site.respond = lambda _: page(cache_control="private", set_cookie="session=1")
+    assert rig.get("/kept/b").cache == "set-cookie"
+
+
 def test_a_conditional_request_does_not_store_a_304(rig):
     rig.site.respond = lambda seen: page("", 304) if "if-modified-since" in seen.headers else page()
-    rig.get("/posts/a", if_modified_since="Thu, 01 Jan 2099 00:00:00 GMT")
+    rig.warm("/posts/a", if_modified_since="Thu, 01 Jan 2099 00:00:00 GMT")
     assert rig.get("/posts/a").text == "a page"
 
 
 def test_head_shares_the_page_of_get(rig):
+    rig.introduce("/posts/a")
     head = rig.get("/posts/a", "HEAD")
     assert (head.content, head.headers["content-length"], head.headers["age"].isdigit()) == (b"", "11", True)
     response = rig.get("/posts/a")
@@ -173,15 +230,11 @@ def test_head_shares_the_page_of_get(rig):
 
 def test_no_lifetime_reaches_a_browser_or_a_cdn(rig):
     lifetimes = {"expires": "Thu, 01 Jan 2099 00:00:00 GMT", "cdn_cache_control": "max-age=600"}
+    lifetimes |= {"x_accel_expires": "600"}
     lifetimes |= {"surrogate_control": "max-age=600", "cache_control": "public, max-age=60, s-maxage=600"}
     rig.site.respond = lambda _: page(**lifetimes)
-    for response in (rig.get("/posts/a"), rig.get("/posts/a")):
-        assert [response.headers[name.replace("_", "-")] for name in lifetimes] == [
-            None,
-            None,
-            None,
-            "no-cache",
-        ]
+    for response in [rig.get("/posts/a") for _ in ("checked", "stored", "hit")]:
+        assert [response.headers[name.replace("_", "-")] for name in lifetimes] == [None] * 4 + ["no-cache"]
     rig.site.respond = lambda _: page(cache_control="max-age=600, immutable")
     assert rig.warm("/posts/b").headers["cache-control"] == "max-age=600, immutable"
 
@@ -214,7 +267,7 @@ def test_headers_of_one_connection_are_not_stored(rig):
 def test_lasting_answers_are_stored_and_passing_ones_are_not(rig):
     rig.site.respond = lambda seen: page(status=int(seen.path[-3:]), location="/elsewhere")
     for status in (200, 301, 308, 404, 410, 201, 206, 302, 401, 403, 429, 500, 503):
-        assert rig.get(f"/posts/{status}").status == status
+        assert [rig.get(f"/posts/{status}").status for _ in range(2)] == [status, status]
     assert [name[-3:] for name in rig.stored()] == ["200", "301", "308", "404", "410"]
 
 
@@ -235,8 +288,9 @@ def test_past_a_limit_a_page_passes_through(rig, monkeypatch):
     assert rig.get("/posts/" + "a" * 2100).cache == "url-too-long"
     assert rig.get("/search?" + "&" * 100 + "slug=a").cache == "url-too-long"
     assert rig.get("/themed/a", x_device="x" * 2100).cache == "variant-too-long"
-    results = [rig.get("/themed/a", x_device=str(number)).cache for number in range(MAX_VARIANTS + 1)]
-    assert results == ["miss"] * MAX_VARIANTS + ["too-many-variants"]
+    for number in range(MAX_VARIANTS):
+        rig.warm("/themed/a", x_device=str(number))
+    assert rig.get("/themed/a", x_device="one more").cache == "too-many-variants"
     monkeypatch.setenv("UNSTALE_RELEASE", "the next")
     rig.restart()
     rig.warm("/themed/a", x_device="0")
@@ -259,10 +313,10 @@ def test_requests_are_counted_by_route_pattern(rig):
                 {"route": "/posts/{slug}", "result": result, "reason": reason},
             )
             or 0
-            for result, reason in (("miss", ""), ("hit", ""), ("bypass", "cookie"))
+            for result, reason in (("miss", "spot-check"), ("miss", ""), ("hit", ""), ("bypass", "cookie"))
         ]
 
     before = counts()
-    for cookie in ("", "", "", "session=1"):
+    for cookie in ("", "", "", "", "session=1"):
         rig.get("/posts/a", cookie=cookie)
-    assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 2, 1]
+    assert [now - then for now, then in zip(counts(), before, strict=True)] == [1, 1, 2, 1]

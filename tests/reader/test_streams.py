@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from http.client import IncompleteRead
-from itertools import count
+from itertools import count, repeat
 from threading import Event
 from time import sleep
 
@@ -14,7 +14,7 @@ from tests.reader.rig import opened, page
 from tests.waiting import eventually
 from unstale import wsgi
 from unstale.asgi import CacheMiddleware
-from unstale.reader import render
+from unstale.reader import leases, render
 from unstale.reader.page import MAX_BODY
 
 
@@ -31,12 +31,19 @@ def endless():
 
 
 def test_a_streamed_page_reaches_its_visitor_at_once_and_is_stored_when_it_ends(rig):
+    def read_in_step():
+        gate.clear()
+        with opened(rig.port, "/posts/a") as response:
+            assert response.readline() == b"first\n"
+            gate.set()
+            assert response.read() == b"second\n"
+
     gate = Event()
     rig.site.respond = lambda _: page(gated(gate))
-    with opened(rig.port, "/posts/a") as response:
-        assert response.readline() == b"first\n"
-        gate.set()
-        assert response.read() == b"second\n"
+    read_in_step()  # a spot check
+    rig.warm("/posts/a")
+    rig.change("a")
+    read_in_step()  # a render from the key
     response = rig.get("/posts/a")
     assert (response.cache, response.text) == ("hit", "first\nsecond\n")
 
@@ -69,7 +76,8 @@ def test_a_body_past_the_limit_arrives_whole_from_one_render(rig, declared):
     assert rig.get("/posts/a").cache == "too-large"
 
 
-def test_a_stream_that_breaks_off_is_not_stored_and_does_not_pass_for_whole(rig):
+@pytest.mark.parametrize("known", [False, True])
+def test_a_stream_that_breaks_off_is_not_stored_and_does_not_pass_for_whole(rig, known):
     gate = Event()
 
     def breaking():
@@ -77,6 +85,9 @@ def test_a_stream_that_breaks_off_is_not_stored_and_does_not_pass_for_whole(rig)
         assert gate.wait(60)
         raise RuntimeError("the database went away")
 
+    if known:
+        rig.warm("/posts/a")
+        rig.change("a")
     rig.site.respond = lambda _: page(breaking())
     with opened(rig.port, "/posts/a") as response:
         response.readline()
@@ -99,7 +110,7 @@ def test_a_broken_stream_that_starlette_ends_neatly_is_not_stored(make_rig):
 
     rig.front.app = CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
     assert rig.warm("/posts/1").text == "11"
-    for _ in range(2):
+    for _ in range(4):
         with suppress(IncompleteRead):
             assert rig.get("/posts/0").cache != "hit"
     assert rig.stored() == ["site.test/posts/1"]
@@ -127,11 +138,13 @@ def test_a_wsgi_body_is_closed_and_may_come_through_write(make_rig):
 
 def test_head_of_a_stream_has_no_body_and_stores_the_page(rig):
     rig.site.respond = lambda _: page(iter([b"one, ", b"two"]))
+    rig.introduce("/posts/a")
     assert rig.get("/posts/a", "HEAD").headers["content-length"] == "8"
     assert (rig.get("/posts/a").text, len(rig.site.seen)) == ("one, two", 1)
 
 
 def test_a_body_shorter_than_it_said_is_not_stored(rig):
+    rig.introduce("/posts/a")
     rig.site.respond = lambda _: (
         page("half", content_length="8") if len(rig.site.seen) == 1 else page("whole")
     )
@@ -141,6 +154,8 @@ def test_a_body_shorter_than_it_said_is_not_stored(rig):
 
 def test_a_visitor_who_leaves_does_not_get_half_a_page_stored(rig):
     gate = Event()
+    rig.warm("/posts/a")
+    rig.change("a")
     rig.site.respond = lambda _: page(part for _ in range(3) for part in gated(gate))
     with opened(rig.port, "/posts/a") as response:
         response.readline()
@@ -149,11 +164,21 @@ def test_a_visitor_who_leaves_does_not_get_half_a_page_stored(rig):
     assert rig.get("/posts/a").text == "first\nsecond\n" * 3
 
 
+def test_a_visitor_who_stops_reading_holds_no_one_up(rig, monkeypatch):
+    monkeypatch.setattr(render, "MAX_STREAM_SECONDS", 600)
+    monkeypatch.setattr(render, "MAX_BODY", 10**9)
+    monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
+    rig.site.respond = lambda _: page(repeat(b"x" * 100_000, 500)) if len(rig.site.seen) == 1 else page()
+    with opened(rig.port, "/posts/a"):
+        response = rig.get("/posts/a")
+    assert (response.text, response.cache) == ("a page", "spot-check")
+
+
 def test_ranges_and_uploads_go_to_the_site(rig):
     rig.warm("/posts/a")
     assert rig.get("/posts/a", range="bytes=0-1").cache == "range"
     assert rig.get("/posts/a", "GET", b"fat").cache == "request-body"
     upload = bytes(range(256)) * 20_000
     rig.get("/posts/a", "PUT", upload)
-    assert [seen.body for seen in rig.site.seen[2:]] == [b"fat", upload]
-    assert rig.site.seen[1].headers["range"] == "bytes=0-1"
+    assert [seen.body for seen in rig.site.seen[3:]] == [b"fat", upload]
+    assert rig.site.seen[2].headers["range"] == "bytes=0-1"

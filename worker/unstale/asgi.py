@@ -6,16 +6,19 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from unstale.reader.exchange import Exchange, Outcome
 from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.links import LoopLinks
-from unstale.reader.messages import Headers, Reply, Request, cache_status
-from unstale.reader.miss import Miss
-from unstale.reader.orders import ORDER_HEADER, Order, Report
+from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
+from unstale.reader.orders import Order, Report
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
 from unstale.reasons import Refusal
+from unstale.recording.python.request import watch_scope
+from unstale.release import find_release, named_release
 from unstale.store.link import AsyncLink
+from unstale.store.operation import Operation
 
 Scope = MutableMapping[str, Any]
 Message = MutableMapping[str, Any]
@@ -39,7 +42,9 @@ class CacheMiddleware:
 
     def __init__(self, app: App, *, config: MapSource = None, redis_url: str | None = None) -> None:
         self.app = app
-        self._reader = Reader(config, redis_url, proxied=self.proxied)
+        self._reader = Reader(
+            config, redis_url, named_release() if self.proxied else find_release(), proxied=self.proxied
+        )
         self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
         self._lifespan_state: Scope = {}
 
@@ -48,20 +53,14 @@ class CacheMiddleware:
             if scope["type"] == "lifespan":
                 self._lifespan_state = scope.get("state", {})
             return await self.app(scope, receive, send)
-        request, link = read_request(scope), await self._links.current()
+        request = read_request(scope)
         request.identity = self._identity(scope)
-        while True:
-            outcome: object = await link.run(self._reader.look_up(request))
-            if isinstance(outcome, Miss):
-                outcome = await _AsgiRender(outcome, link, receive, send).drive(self.app, scope)
-            if isinstance(outcome, Reply):
-                return await send_reply(outcome, send)
-            if isinstance(outcome, Refusal):
-                return await self._pass(request, outcome, scope, receive, send)
-            if isinstance(outcome, Report):
-                return await send_reply(outcome.reply(), send)
-            if outcome is None:
-                return None
+        outcome = await self._follow(self._reader.look_up(request), scope, receive, send)
+        if isinstance(outcome, Refusal):
+            await self._pass(request, outcome, scope, receive, send)
+        elif outcome:
+            await send_reply(outcome.reply() if isinstance(outcome, Report) else outcome, send)
+        return None
 
     async def carry_out(self, order: Order) -> Report:
         """Renders a page for this process itself, with no visitor."""
@@ -69,11 +68,19 @@ class CacheMiddleware:
         async def nobody(*_: Message) -> Any:
             await asyncio.Future()
 
+        report = await self._follow(self._reader.accept(order), {"type": "http"}, nobody, nobody)
+        assert isinstance(report, Report)
+        return report
+
+    async def _follow(
+        self, first: Operation[Outcome], scope: Scope, receive: Receive, send: Send
+    ) -> Reply | Refusal | Report | None:
         link = await self._links.current()
-        outcome: object = await link.run(self._reader.accept(order))
-        if isinstance(outcome, Miss):
-            outcome = await _AsgiRender(outcome, link, nobody, nobody).drive(self.app, {"type": "http"})
-        assert isinstance(outcome, Report)
+        outcome = await link.run(first)
+        while isinstance(outcome, Exchange):
+            # In a task of its own, so that what one run leaves in context variables cannot reach the next.
+            await asyncio.create_task(_AsgiExchange(outcome, link, receive, send).drive(self.app, scope))
+            outcome = await link.run(outcome.after())
         return outcome
 
     def _identity(self, scope: Scope) -> str:
@@ -95,40 +102,41 @@ class CacheMiddleware:
                 message = {**message, "headers": headers + encode_headers([cache_status(why)])}
             await send(message)
 
-        self._reader.passed(request, why)
-        if ORDER_HEADER in request.headers:
-            kept = [header for header in scope["headers"] if header[0].lower() != ORDER_HEADER.encode()]
-            scope = {**scope, "headers": kept}
-        await self.app(scope, receive, label)
+        edits = self._reader.passed(request, why)
+        await self.app(_edited_scope(scope, edits) if edits else scope, receive, label)
 
 
-class _AsgiRender:
-    """Stands between the site and the server for one miss."""
+class _AsgiExchange:
+    """Stands between the site and the server for one exchange."""
 
-    def __init__(self, miss: Miss, link: AsyncLink, receive: Receive, send: Send) -> None:
-        self._miss, self._run, self._receive, self._send = miss, link.run, receive, send
+    def __init__(self, exchange: Exchange, link: AsyncLink, receive: Receive, send: Send) -> None:
+        self._exchange, self._run, self._receive, self._send = exchange, link.run, receive, send
         self._decided, self._ended = asyncio.Event(), asyncio.Event()
         self._limit = asyncio.timeout(None)
         self._asked = self._streamed = self._finished = False
 
-    async def drive(self, app: App, scope: Scope) -> object:
-        """Returns what is to be done instead, or None if the visitor has been answered."""
-        miss = self._miss
+    async def drive(self, app: App, scope: Scope) -> None:
+        exchange, render = self._exchange, self._exchange.render
+        if exchange.edits is None:
+            scope, listen = _keyed_scope(scope, render.key), self._listen
+        else:
+            scope, listen = _edited_scope(scope, exchange.edits, exchange.query), self._listen_to_visitor
+        # With extensions, a body could go round `send`.
+        scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
             async with self._limit:
-                with miss.render.recorded():
-                    await app(_keyed_scope(scope, miss.render.key), self._listen, self._collect)
-            if self._finished and not miss.instead and (reply := await self._run(miss.feed(b"", False))):
+                with render.recorded():
+                    log_to = render.recording and render.recording.log
+                    await app(watch_scope(scope, log_to) if log_to else scope, listen, self._collect)
+            if self._finished and self._streamed and (reply := await self._run(exchange.feed(b"", False))):
                 await send_reply(reply, self._send)
         except Exception:
-            if miss.replied:
+            if exchange.replied or exchange.edits is not None:
                 raise
             if not self._limit.expired():
-                log.warning("rendering %s from its key failed", miss.render.key.url, exc_info=True)
+                log.warning("rendering %s from its key failed", render.key.url, exc_info=True)
         finally:
-            miss.render.close()
-            await self._run(miss.fail())  # unless it has ended
-        return miss.instead
+            await self._run(exchange.end())
 
     async def _listen(self) -> Message:
         if not self._asked:
@@ -140,41 +148,49 @@ class _AsgiRender:
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_STREAM_SECONDS):
                 await self._ended.wait()
-        while self._miss.replied and (await self._receive())["type"] != "http.disconnect":
+        while self._exchange.replied and (await self._receive())["type"] != "http.disconnect":
             pass
         return {"type": "http.disconnect"}
 
+    async def _listen_to_visitor(self) -> Message:
+        message = await self._receive()
+        if message["type"] == "http.disconnect":
+            self._exchange.abandon()  # the site may now cut the page short
+        return message
+
     async def _collect(self, message: Message) -> None:
-        miss = self._miss
-        if miss.instead:
+        exchange = self._exchange
+        if exchange.discarded:
             await asyncio.sleep(0)
         elif message["type"] == "http.response.start":
             headers = decode_headers(message.get("headers", ()))
-            await self._run(miss.begin(message["status"], headers, framed=message.get("framed", True)))
+            await self._run(exchange.begin(message["status"], headers, framed=message.get("framed", True)))
         else:
             try:
                 await self._take(message.get("body", b""), message.get("more_body", False))
             except BaseException:
-                await self._run(miss.fail())  # the site may swallow this, and end the body early
+                exchange.abandon()  # the site may swallow this, and end the body early
                 raise
         self._finished = message["type"] == "http.response.body" and not message.get("more_body")
-        if miss.replied or miss.instead or self._finished:
+        if exchange.replied or exchange.discarded or self._finished:
             self._decided.set()
-        if miss.render.ended or self._finished:
+        if exchange.render.ended or self._finished:
             self._ended.set()
-        if miss.instead and not self._limit.expired():
+        if exchange.discarded and not self._limit.expired():
             when = self._limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
             self._limit.reschedule(None if self._finished else when)
 
     async def _take(self, part: bytes, more: bool) -> None:
-        miss, relaying = self._miss, self._miss.replied
+        exchange, relaying = self._exchange, self._exchange.replied
         # Starlette's middleware ends a stream that has failed as if it were whole, and only then
-        # raises. So a stream is whole when the site returns.
-        self._streamed |= more and miss.render.length < 0
-        if reply := await self._run(miss.feed(part, more or self._streamed)):
-            await send_reply(reply, self._send, more=more)
-        elif relaying:
-            await self._send({"type": "http.response.body", "body": part, "more_body": more})
+        # raises. So a stream that may be stored is whole when the site returns.
+        self._streamed |= more and exchange.render.length < 0 and exchange.edits is None
+        reply = await self._run(exchange.feed(part, more or self._streamed))
+        with exchange.sending():
+            if reply:
+                await send_reply(reply, self._send, more=more)
+            elif relaying:
+                await self._send({"type": "http.response.body", "body": part, "more_body": more})
 
 
 def read_request(scope: Scope) -> Request:
@@ -215,9 +231,13 @@ def _keyed_scope(scope: Scope, key: Key) -> Scope:
         "query_string": query.encode(),
         "headers": encode_headers(key.headers),
         "client": (CLIENT, 0),
-        "state": dict(scope.get("state", {})),
-        "extensions": {},  # with them, a body could go round `send`
     }
+
+
+def _edited_scope(scope: Scope, edits: Edits, query: str | None = None) -> Scope:
+    kept = [header for header in scope["headers"] if header[0].decode("latin-1").lower() not in edits]
+    added = encode_headers([(name, value) for name, value in edits.items() if value is not None])
+    return {**scope, "headers": kept + added} | ({} if query is None else {"query_string": query.encode()})
 
 
 async def send_reply(reply: Reply, send: Send, *, more: bool = False) -> None:

@@ -11,18 +11,20 @@ from contextlib import suppress
 
 from unstale.errors import MapError
 from unstale.reader import metrics
+from unstale.reader.exchange import Exchange
 from unstale.reader.flow import MapSource, Reader
-from unstale.reader.key import FRAGMENT_HOST, Variant, make_key
-from unstale.reader.leases import get_or_lease
+from unstale.reader.key import FRAGMENT_HOST, Variant
 from unstale.reader.links import LoopLinks
-from unstale.reader.page import decode_page
-from unstale.reader.render import Render
+from unstale.reader.messages import Reply, Request
+from unstale.reader.miss import Miss
+from unstale.reader.spot_check import PageCheck
 from unstale.reader.target import spell_url
+from unstale.reader.visitor import Visitor
 from unstale.reasons import Reason, Refusal
 from unstale.recording import is_recording
+from unstale.release import find_release
 from unstale.store import inbox
 from unstale.store.operation import Operation, Unavailable
-from unstale.store.pages import Denial, Page
 from unstale.tags import digest
 
 
@@ -30,37 +32,55 @@ class Fragments:
     """Finds the map and Redis as the commands do, unless they are given. Safe to share between threads."""
 
     def __init__(self, *, config: MapSource = None, redis_url: str | None = None) -> None:
-        self._reader = Reader(config, redis_url)
+        self._reader = Reader(config, redis_url, find_release())
         self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
 
     def get_or_render(self, path: str, render: Callable[[], str], *, variant: str = "") -> str:
         """`render` must depend on nothing but the path, the variant and what the route reads."""
         run = self._reader.link.run
+
+        def drive(exchange: Exchange) -> str:
+            try:
+                with exchange.render.recorded():
+                    text = render()
+                run(_collect(exchange, text))
+                return text
+            finally:
+                run(exchange.end())
+
         found = run(self._look_up(path, variant))
-        if not isinstance(found, Render):
+        if not isinstance(found, Exchange):
             return render() if found is None else found
-        try:
-            with found.recorded():
-                text = render()
-            run(_keep(found, text))
-            return text
-        finally:
-            run(found.fail())  # unless it has ended
+        text = drive(found)
+        with suppress(Exception):  # the caller has their text, whatever comes of an inquiry
+            if inquiry := run(_inquiry(found)):
+                drive(inquiry)
+                run(inquiry.after())
+        return text
 
     async def aget_or_render(
         self, path: str, render: Callable[[], Awaitable[str]], *, variant: str = ""
     ) -> str:
         run = (await self._links.current()).run
+
+        async def drive(exchange: Exchange) -> str:
+            try:
+                with exchange.render.recorded():
+                    text = await render()
+                await run(_collect(exchange, text))
+                return text
+            finally:
+                await run(exchange.end())
+
         found = await run(self._look_up(path, variant))
-        if not isinstance(found, Render):
+        if not isinstance(found, Exchange):
             return await render() if found is None else found
-        try:
-            with found.recorded():
-                text = await render()
-            await run(_keep(found, text))
-            return text
-        finally:
-            await run(found.fail())
+        text = await drive(found)
+        with suppress(Exception):
+            if inquiry := await run(_inquiry(found)):
+                await drive(inquiry)
+                await run(inquiry.after())
+        return text
 
     def wait_until_fresh(self, seconds: float = 5) -> bool:
         """Waits until all that was committed before the call has been applied. False if it cannot tell."""
@@ -69,7 +89,7 @@ class Fragments:
     async def await_until_fresh(self, seconds: float = 5) -> bool:
         return await (await self._links.current()).run(_fresh(seconds))
 
-    def _look_up(self, path: str, variant: str) -> Operation[str | Render | None]:
+    def _look_up(self, path: str, variant: str) -> Operation[str | Exchange | None]:
         reader = self._reader
         target = reader.target(spell_url(path))
         if isinstance(target, Refusal):
@@ -81,26 +101,35 @@ class Fragments:
             # The page around it could outlive a cached fragment that is about to be dropped, and
             # recording would not see the fragment's SQL.
             return None
-        headers = (("variant", digest(variant, 22)),) if variant else ()
-        key = make_key(target, FRAGMENT_HOST, Variant(release=reader.release, headers=headers))
-        try:
-            found = yield from get_or_lease(key.address)
-        except Unavailable:
-            metrics.count(target.route, "bypass", "unavailable")
-            return None
-        if isinstance(found, Denial):
-            metrics.count(target.route, "bypass", found.refusal.reason)
-            return None
-        if isinstance(found, Page):
-            metrics.count(target.route, "hit")
-            return decode_page(found.content).body.decode(errors="surrogatepass")
-        return reader.render(key, found)
+        request, keyed = (
+            Request("GET", "http", target.text, {}),
+            {"variant": digest(variant, 22)} if variant else {},
+        )
+        visitor = Visitor(
+            request, target, FRAGMENT_HOST, Variant(release=reader.release), keyed, {}, is_key=True
+        )
+        found = yield from reader.lookup.answer(visitor)
+        if isinstance(found, Refusal):
+            metrics.count(target.route, "bypass", found.reason)
+        if isinstance(found, Reply):
+            return found.body.decode(errors="surrogatepass")
+        return found if isinstance(found, Exchange) else None
 
 
-def _keep(render: Render, text: str) -> Operation[None]:
-    yield from render.begin(200, [])
-    yield from render.feed(text.encode(errors="surrogatepass"), False)
-    metrics.count(render.key.target.route, "miss", render.refusal.reason if render.refusal else "")
+def _collect(exchange: Exchange, text: str) -> Operation[None]:
+    yield from exchange.begin(200, [])
+    if not (yield from exchange.feed(text.encode(errors="surrogatepass"), False)) and isinstance(
+        exchange, Miss
+    ):
+        metrics.count(
+            exchange.render.key.target.route, "miss", exchange.refusal.reason if exchange.refusal else ""
+        )
+
+
+def _inquiry(exchange: Exchange) -> Operation[Exchange | None]:
+    """A fragment has no traits to try, so one more render is all that a check can lead to."""
+    following = (yield from exchange.after()) if isinstance(exchange, PageCheck) else None
+    return following if isinstance(following, Exchange) else None
 
 
 def _fresh(seconds: float) -> Operation[bool]:

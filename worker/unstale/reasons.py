@@ -52,8 +52,12 @@ class Reason(StrEnum):
     UPGRADE = ("upgrade", "The request asks for another protocol")
     REQUEST_BODY = ("request-body", "The request has a body")
     STREAM = ("stream", "It is an event stream")
+    HEAD = ("head", "The page needs a spot check, and a HEAD cannot be one", "Ask with GET")
+    SPOT_CHECK = ("spot-check", "It went to the site, so that the response could be compared with the page",
+        "Ask again", Retry.AT_ONCE)
 
     # The response
+    NONCE = ("nonce", "The response has a nonce in its Content-Security-Policy", "Use hashes instead")
     STATUS = ("status", "Only 200, 301, 308, 404 and 410 are stored")
     ERROR = ("error", "The site failed", "See its log. It is asked with no cookies and few headers",
         Retry.LATER)
@@ -107,6 +111,8 @@ class Reason(StrEnum):
         "Upgrade unstale, and if that does not help, report the library and its version")
 
     # Stored, but only briefly
+    SIGNED_URL = ("signed-url", "The page holds a link that is signed for a while",
+        'Give the route a shorter `ttl` than the link lasts, and accept = ["unseen"]')
     CLOCK = ("clock", "The render put a time near the present into a query",
         'Compare with the database\'s now() instead, or give the route accept = ["now"]')
     FRAMEWORK_CACHE = ("framework-cache", "The render took something from the framework's cache",

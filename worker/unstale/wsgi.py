@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from functools import lru_cache
 from http.client import responses
 from io import BytesIO
@@ -10,13 +10,15 @@ from typing import Any
 from urllib.parse import unquote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
+from unstale.reader.exchange import Exchange
 from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
-from unstale.reader.messages import Headers, Reply, Request, cache_status
-from unstale.reader.miss import Miss
-from unstale.reader.orders import ORDER_HEADER, Report
+from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
+from unstale.reader.orders import Report
 from unstale.reader.target import spell_path
 from unstale.reasons import Refusal
+from unstale.recording.python.request import watch_environ
+from unstale.release import find_release
 from unstale.store.link import Link
 
 # What servers put in an environ. The first kind is the same for all visitors, so a render keeps it.
@@ -39,24 +41,22 @@ class CacheMiddleware:
         self, app: WSGIApplication, *, config: MapSource = None, redis_url: str | None = None
     ) -> None:
         self.app = app
-        self._reader = Reader(config, redis_url)
+        self._reader = Reader(config, redis_url, find_release())
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request, link = _read_request(environ), self._reader.link
-        while True:
-            outcome: object = link.run(self._reader.look_up(request))
-            if isinstance(outcome, Miss):
-                body = _WsgiRender(outcome, link, start_response).body(self.app, environ)
-                if next(body, None) is not None:
-                    return body
-                outcome = outcome.instead
-            if isinstance(outcome, Report):
-                outcome = outcome.reply()
-            if isinstance(outcome, Reply):
-                _start(outcome, start_response)
-                return [outcome.body]
-            if isinstance(outcome, Refusal):
-                return self._pass(request, outcome, environ, start_response)
+        outcome = link.run(self._reader.look_up(request))
+        while isinstance(outcome, Exchange):
+            exchange = _WsgiExchange(outcome, link, self.app, environ, start_response)
+            if exchange.replies():
+                return exchange
+            outcome = link.run(outcome.after())
+        if isinstance(outcome, Refusal):
+            return self._pass(request, outcome, environ, start_response)
+        assert outcome  # an exchange that ends the request has replied
+        reply = outcome.reply() if isinstance(outcome, Report) else outcome
+        _start(reply, start_response)
+        return [reply.body]
 
     def _pass(
         self, request: Request, why: Refusal, environ: WSGIEnvironment, start_response: StartResponse
@@ -66,47 +66,78 @@ class CacheMiddleware:
                 self._reader.link.run(self._reader.drop_written(request, int(status[:3]), _lower(headers)))
             return start_response(status, [*headers, cache_status(why)], exc_info)
 
-        self._reader.passed(request, why)
-        environ.pop(_variable(ORDER_HEADER), None)
-        return self.app(environ, label)
+        return self.app(_edit(environ, self._reader.passed(request, why)), label)
 
 
-class _WsgiRender:
-    def __init__(self, miss: Miss, link: Link, start_response: StartResponse) -> None:
-        self._miss, self._run, self._start_response = miss, link.run, start_response
+class _WsgiExchange:
+    """Stands between the site and the server for one exchange. If it replies, it is the response's body."""
+
+    def __init__(
+        self,
+        exchange: Exchange,
+        link: Link,
+        app: WSGIApplication,
+        environ: WSGIEnvironment,
+        start_response: StartResponse,
+    ) -> None:
+        self._exchange, self._link, self._run = exchange, link, link.run
+        self._app, self._environ, self._start_response = app, environ, start_response
         self._head: tuple[int, Headers] | None = None
         self._begun = False
+        self._body = self._drive()
 
-    def body(self, app: WSGIApplication, environ: WSGIEnvironment) -> Generator[bytes, None, None]:
-        """Yields nothing if the render is discarded. Otherwise an extra b"" says that it has replied."""
-        miss, started = self._miss, False
+    def replies(self) -> bool:
+        """Runs the site until the visitor is answered, or the exchange is over."""
+        return next(self._body, None) is not None
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self._body
+
+    def close(self) -> None:
+        """The visitor has their response. What a spot check leads to is done in the time after it."""
+        self._body.close()
+        outcome = self._run(self._exchange.after())
+        while isinstance(outcome, Exchange):
+            _WsgiExchange(outcome, self._link, self._app, self._environ, self._start_response).replies()
+            outcome = self._run(outcome.after())
+
+    def _drive(self) -> Generator[bytes, None, None]:
+        """Yields nothing if it does not reply. Otherwise an extra b"" says that it has."""
+        exchange, render, started = self._exchange, self._exchange.render, False
+        if exchange.edits is None:
+            environ = _keyed_environ(self._environ, render.key)
+        else:
+            environ = _edit(dict(self._environ), exchange.edits, exchange.query)
         result: Iterable[bytes] = ()
         try:
-            with miss.render.recorded():
-                result = app(_keyed_environ(environ, miss.render.key), self._start)
+            with render.recorded():
+                watched = watch_environ(environ, render.recording.log) if render.recording else environ
+                result = self._app(watched, self._start)
                 parts = iter(result)
             if isinstance(result, list | tuple):
                 self._begin(sum(map(len, result)))
-            elif self._head:
-                self._begin()
             more = True
-            while more and not miss.instead:
-                with miss.render.recorded():
+            while more and not exchange.discarded:
+                with render.recorded():
                     part = next(parts, None)
                 more = part is not None
                 output = self._take(part or b"", more)
-                if miss.replied and not started:
-                    started = True
-                    yield b""
-                if output:
-                    yield output
+                with exchange.sending():
+                    if exchange.replied and not started:
+                        started = True
+                        yield b""
+                    if output:
+                        yield output
+        except GeneratorExit:
+            exchange.abandon()
+            raise
         except Exception:
-            if miss.replied:
+            if exchange.replied or exchange.edits is not None:
                 raise
-            if not miss.instead:
-                log.warning("rendering %s from its key failed", miss.render.key.url, exc_info=True)
+            if not exchange.discarded:
+                log.warning("rendering %s from its key failed", render.key.url, exc_info=True)
         finally:
-            self._run(miss.fail())  # unless it has ended
+            self._run(exchange.end())
             if close := getattr(result, "close", None):
                 close()
 
@@ -119,7 +150,7 @@ class _WsgiRender:
     def _write(self, part: bytes) -> None:
         if output := self._take(part, True):
             self._write_out(output)
-        if self._miss.instead:
+        if self._exchange.discarded:
             raise BrokenPipeError("this render is discarded")
 
     def _begin(self, length: int | None = None) -> None:
@@ -130,15 +161,15 @@ class _WsgiRender:
         self._begun, (status, headers) = True, self._head
         if length is not None and "content-length" not in dict(headers):
             headers.append(("content-length", str(length)))
-        self._run(self._miss.begin(status, headers))
+        self._run(self._exchange.begin(status, headers))
 
     def _take(self, part: bytes, more: bool) -> bytes:
         """Returns what the visitor is to be sent now."""
         self._begin()
-        if self._miss.instead:
+        if self._exchange.discarded:
             return b""
-        relaying = self._miss.replied
-        if reply := self._run(self._miss.feed(part, more)):
+        relaying = self._exchange.replied
+        if reply := self._run(self._exchange.feed(part, more)):
             self._write_out = _start(reply, self._start_response)
             return reply.body
         return part if relaying else b""
@@ -147,6 +178,8 @@ class _WsgiRender:
 def _read_request(environ: WSGIEnvironment) -> Request:
     names, unknown = _layout(tuple(environ))
     headers = {name: environ[variable] for variable, name in names}
+    if environ.get("CONTENT_TYPE", "") not in ("", "text/plain"):  # which wsgiref gives for none
+        headers["content-type"] = environ["CONTENT_TYPE"]
     root = environ.get("SCRIPT_NAME", "")
     target = (environ.get("RAW_URI") or environ.get("REQUEST_URI") or "").partition("?")[0]
     path = root + environ.get("PATH_INFO", "")
@@ -198,6 +231,18 @@ def _keyed_environ(environ: WSGIEnvironment, key: Key) -> WSGIEnvironment:
     }
 
 
+def _edit(environ: WSGIEnvironment, edits: Edits, query: str | None = None) -> WSGIEnvironment:
+    for name, value in edits.items():
+        environ.pop(_variable(name), None)
+        if value is not None:
+            environ[_variable(name)] = value
+    if query is not None:
+        environ["QUERY_STRING"] = query
+        for name in environ.keys() & {"RAW_URI", "REQUEST_URI"}:
+            environ[name] = environ[name].partition("?")[0] + (query and "?" + query)
+    return environ
+
+
 def _is_constant(name: str, value: object) -> bool:
     return bool(_CONSTANT.fullmatch(name)) or (
         not _ANONYMOUS.fullmatch(name) and value == os.environ.get(name)
@@ -209,7 +254,7 @@ def _start(reply: Reply, start_response: StartResponse) -> Callable[[bytes], obj
 
 
 def _variable(header: str) -> str:
-    return "HTTP_" + header.upper().replace("-", "_")
+    return ("" if header == "content-type" else "HTTP_") + header.upper().replace("-", "_")
 
 
 def _lower(headers: Headers) -> Headers:

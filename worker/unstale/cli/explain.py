@@ -1,6 +1,7 @@
 """`unstale explain`."""
 
 import asyncio
+import time
 from contextlib import closing
 from dataclasses import replace
 from datetime import timedelta
@@ -21,16 +22,20 @@ from unstale.daemon.origin import Origin
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reader.flow import Reader
+from unstale.reader.history import History, decode_history
 from unstale.reader.key import Key, make_key, stored_key
 from unstale.reader.messages import Request
-from unstale.reader.page import decode_page
+from unstale.reader.page import StoredPage, decode_page
 from unstale.reader.target import Target
 from unstale.reasons import Reason, Refusal
+from unstale.release import named_release
+from unstale.store import history as histories
 from unstale.store import pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
 from unstale.store.operation import Operation
 from unstale.store.plans import read_doubt
+from unstale.tags import digest
 
 
 class Copy(msgspec.Struct):
@@ -67,7 +72,7 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
     URL may be a bare path, for any host. A page that is not cached is rendered at `origin`, to
     look at the response. Nothing is stored.
     """
-    request, reader = read_url(config, url), Reader(config, None)
+    request, reader = read_url(config, url), Reader(config, None, named_release())
     for header in headers:
         name, colon, value = header.partition(":")
         if not colon:
@@ -79,8 +84,7 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
     else:
         found.route, found.params = target.route.pattern.text, dict(target.params)
         with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
-            found.copies = link.run(_copies(reader, target, request))
-            refusal = _obstacle(reader, link, request, probe=not found.copies)
+            refusal = _look(reader, link, target, request, found)
             doubt = link.run(read_doubt(Address(target.route, "", target.text)))
         if doubt and not refusal:
             found.short_lived, found.meaning = doubt.reason, str(doubt)
@@ -99,36 +103,48 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
         _print(found)
 
 
-def _copies(reader: Reader, target: Target, request: Request) -> Operation[list[Copy]]:
-    """Those on the request's site, if it names one, and of our release, if we have one."""
-    copies, site = [], (request.scheme, request.headers.get("host"))
-    for name in (yield from survey.list_copies(Address(target.route, "", target.text))):
-        address = Address(target.route, *split_name(name))
-        page = yield from pages.get(address)
-        key = stored_key(reader.config, name, page.request) if page else None
-        if not (page and key) or reader.release not in ("", key.variant.release):
-            continue
-        if site[1] is None or site == (key.variant.scheme, address.host):
-            stored, left = decode_page(page.content), round((yield from survey.seconds_left(address)))
-            copies.append(
-                Copy(
-                    key.url, key.variant.release, dict(key.variant.headers), stored.status, stored.time, left
-                )
+def _look(reader: Reader, link: Link, target: Target, request: Request, found: Explanation) -> Refusal | None:
+    """Fills in the copies, and returns what stands between this request and a hit."""
+    history, cookies = History(), None
+    for key, page in link.run(_copies(reader, target, request)):
+        history = decode_history(link.run(histories.read(key.address)), None)
+        # A site finds its own release, so with none of ours, the one that last used the URL counts.
+        if reader.release == key.variant.release or (
+            not reader.release and history.release in ("", digest(key.variant.release))
+        ):
+            left, cookies = round(link.run(survey.seconds_left(key.address))), page.cookies
+            found.copies.append(
+                Copy(key.url, key.variant.release, dict(key.variant.headers), page.status, page.time, left)
             )
-    return copies
-
-
-def _obstacle(reader: Reader, link: Link, request: Request, *, probe: bool) -> Refusal | None:
     request.headers.setdefault("host", urlsplit(reader.config.origin or "//localhost").netloc)
-    key = reader.key(request)
-    if isinstance(key, Refusal):
-        return key
-    if not probe:
+    if isinstance(visitor := reader.visitor(request), Refusal):
+        return visitor
+    if isinstance(plain := visitor.key({}), Refusal):
+        return plain
+    if not found.copies and (encoded := link.run(histories.read(plain.address))):
+        history = decode_history(encoded, None)
+        cookies = history.cookies
+    if cookie := visitor.cookie_among(cookies):
+        return Refusal(Reason.COOKIE, cookie)
+    if history.barred_until > time.time():
+        return Refusal(Reason.REQUEST_MATTERS)
+    if found.copies:
         return None
-    lease = link.run(pages.lease(key.address, exclusive=False))  # which holds nothing
+    lease = link.run(pages.lease(plain.address, exclusive=False))  # which holds nothing
     if isinstance(lease, pages.Denial):
         return None if lease.reason == "stored" else lease.refusal
-    return asyncio.run(_probe(reader.config, key)) if reader.config.origin else None
+    return asyncio.run(_probe(reader.config, plain)) if reader.config.origin else None
+
+
+def _copies(reader: Reader, target: Target, request: Request) -> Operation[list[tuple[Key, StoredPage]]]:
+    """Those on the request's site, if it names one."""
+    copies, site = [], (request.scheme, request.headers.get("host"))
+    for name in (yield from survey.list_copies(Address(target.route, "", target.text))):
+        page = yield from pages.get(Address(target.route, *split_name(name)))
+        key = stored_key(reader.config, name, page.request) if page else None
+        if page and key and (site[1] is None or site == (key.variant.scheme, key.address.host)):
+            copies.append((key, decode_page(page.content)))
+    return copies
 
 
 async def _probe(config: Map, key: Key) -> Refusal | None:

@@ -5,9 +5,9 @@ from urllib.parse import urlsplit
 import click
 
 from unstale.config import Map
+from unstale.reader.forwarded import locate
 from unstale.reader.messages import Request
 from unstale.reader.target import spell_url
-from unstale.reader.visitor import locate
 from unstale.reasons import Refusal
 
 

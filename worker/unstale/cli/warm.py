@@ -8,7 +8,6 @@ from typing import BinaryIO
 import aiohttp
 import click
 from rich.progress import MofNCompleteColumn, Progress
-from tenacity import retry, retry_if_result, stop_after_attempt
 from yarl import URL
 
 from unstale.cli.common import console, map_option
@@ -21,6 +20,7 @@ from unstale.reader.page import MAX_BODY
 from unstale.reader.target import parse_target
 from unstale.reasons import Reason, Refusal, Retry
 
+MAX_VISITS = 6
 RENDERED, CACHED = "rendered", "already cached"
 
 
@@ -62,7 +62,7 @@ def warm(
         sys.exit(1)
 
 
-class Visitor:
+class Warmer:
     def __init__(self, config: Map, session: aiohttp.ClientSession, via: str | None) -> None:
         self._config, self._session, self._via = config, session, via
 
@@ -81,12 +81,18 @@ class Visitor:
         url = URL(base + request.target, encoded=True)
         return await self._session.get(url, headers=headers, allow_redirects=False)
 
-    @retry(
-        retry=retry_if_result(lambda outcome: isinstance(outcome, Reason) and outcome.retry is Retry.AT_ONCE),
-        stop=stop_after_attempt(4),
-        retry_error_callback=lambda state: state.outcome and state.outcome.result(),
-    )
-    async def visit(self, request: Request) -> str:
+    async def warm(self, request: Request) -> str:
+        """A new URL takes a spot check and then a render. A recorded one may take more."""
+        outcomes = [await self._visit(request)]
+        while (
+            len(outcomes) < MAX_VISITS
+            and isinstance(last := outcomes[-1], Reason)
+            and last.retry is Retry.AT_ONCE
+        ):
+            outcomes.append(await self._visit(request))
+        return outcomes[-1]
+
+    async def _visit(self, request: Request) -> str:
         if isinstance(target := parse_target(self._config, request.target), Refusal):
             return target.reason
         try:
@@ -110,12 +116,12 @@ async def _warm(
 ) -> dict[str, str]:
     timeout = aiohttp.ClientTimeout(2 * MAX_RENDER_SECONDS)
     async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        visitor = Visitor(config, session, via)
+        warmer = Warmer(config, session, via)
         if sitemap:
-            urls += await read_sitemap(sitemap, visitor.request, visitor.get)
+            urls += await read_sitemap(sitemap, warmer.request, warmer.get)
         if len(urls) > MAX_URLS:
             raise click.UsageError(f"that is more than {MAX_URLS:,} URLs")
-        requests = {url: visitor.request(url) for url in urls}
+        requests = {url: warmer.request(url) for url in urls}
         pending, outcomes = iter(requests.items()), {}
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
@@ -123,7 +129,7 @@ async def _warm(
 
             async def work() -> None:
                 for url, request in pending:
-                    outcomes[url] = await visitor.visit(request)
+                    outcomes[url] = await warmer.warm(request)
                     progress.advance(bar)
 
             await asyncio.gather(*(work() for _ in range(concurrency)))

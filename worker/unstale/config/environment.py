@@ -13,10 +13,6 @@ def redis_url() -> str:
     return _url("REDIS_URL", "redis://localhost:6379")
 
 
-def release() -> str:
-    return os.environ.get("UNSTALE_RELEASE", "")
-
-
 def _url(name: str, example: str) -> str:
     if url := os.environ.get(f"UNSTALE_{name}") or os.environ.get(name):
         return url

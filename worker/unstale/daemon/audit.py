@@ -1,7 +1,6 @@
 """Compares cached pages with fresh renders: the proof that the map forgot nothing."""
 
 import asyncio
-import logging
 import random
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
@@ -10,17 +9,16 @@ from secrets import token_urlsafe
 from typing import Literal
 
 from unstale.config import Map, Route
-from unstale.daemon.difference import pieces, staleness
 from unstale.daemon.origin import Origin
+from unstale.reader.difference import pieces, staleness
+from unstale.reader.inquiry import doubt_route
 from unstale.reader.key import Key, stored_key
-from unstale.reader.page import decode_page
+from unstale.reader.page import StoredPage, decode_page
 from unstale.reasons import Reason
 from unstale.store import inbox, pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.operation import SHARDS
 from unstale.store.purge import purge_address
-
-log = logging.getLogger("unstale")
 
 Outcome = Literal["fresh", "stale", "unstable", "changed", "error"]
 
@@ -70,7 +68,7 @@ class Auditor:
         key = cached and stored_key(self._config, address.name, cached.request)
         if not (cached and key):
             return None
-        outcome, details = await self._compare(key, pieces(decode_page(cached.content)))
+        outcome, details = await self._compare(key, decode_page(cached.content))
         if outcome in ("stale", "unstable"):
             # A change that the worker is about to apply is no fault of the map.
             if not await self._run(inbox.wait_until_fresh(SYNC_SECONDS)):
@@ -80,9 +78,11 @@ class Auditor:
                 outcome, details = "changed", []
         if outcome == "stale":
             await self._run(purge_address(address, render_again=True))
+            await self._run(doubt_route(key, cached, self._config.short_life))
         return Finding(key.url, address.route.pattern.text, outcome, details)
 
-    async def _compare(self, key: Key, cached: list[str]) -> tuple[Outcome, list[str]]:
+    async def _compare(self, key: Key, page: StoredPage) -> tuple[Outcome, list[str]]:
+        cached = pieces(page)
         renders: list[list[str]] = []
         for pause in (0, *PAUSES):
             await asyncio.sleep(pause)
@@ -96,7 +96,7 @@ class Auditor:
                 renders.append([f"a response that cannot be cached ({refusal})"])
             else:
                 return "error", [f"no fresh render: {refusal}"]
-            if renders[-1] == cached:
+            if report.page and page.is_like(report.page.digests):
                 return "fresh" if len(renders) == 1 else "unstable", []
         difference = staleness(cached, renders)
         return "stale" if difference else "unstable", difference
@@ -114,8 +114,5 @@ async def audit_slowly(
             began = time.monotonic()
             address = await auditor.any_address()
             if finding := address and await auditor.audit(address):
-                if finding.outcome == "stale":
-                    message = "%s was stale, and is dropped. Route %s misses something that it reads: %s"
-                    log.warning(message, finding.url, finding.route, " ".join(finding.details))
                 on_finding(finding)
             took = time.monotonic() - began

@@ -99,6 +99,8 @@ def error(message: str) -> Page:
 def stamp(cache_status: str, seconds: float) -> str:
     kind, words = ("hit", "From the cache") if "; hit" in cache_status else ("miss", "Rendered")
     fate = "" if kind == "hit" else ", and stored" if "; stored" in cache_status else ", and not stored"
+    if "detail=spot-check" in cache_status:
+        fate = ", as a spot check"
     took = f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
     return (
         f'<div id="stamp" class="{kind}" title="Cache-Status: {_text(cache_status)}">'

@@ -15,8 +15,7 @@ from unstale.demo.blog import Blog
 from unstale.fragments import Fragments
 
 MAP = Path(__file__).with_name("unstale.toml")
-# Cookies are left out because a browser sends those of every other app on localhost, and the cache
-# passes on a request with a cookie that it does not know. The stamp needs a whole, uncompressed body.
+# The blog needs no others, and the stamp needs a whole, uncompressed body.
 _FORWARDED = (b"host", b"origin", b"sec-fetch-site", b"content-type", b"content-length")
 _UNTRUE_ONCE_STAMPED = (b"content-length", b"etag", b"cache-control")
 

@@ -7,7 +7,7 @@ from unstale.config import Map
 from unstale.proxy.client import SITE_ERRORS
 from unstale.proxy.forwarder import Forwarder
 from unstale.proxy.responses import refuse
-from unstale.reader.visitor import is_trusted
+from unstale.reader.forwarded import is_trusted
 
 # A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
 _FORWARDING = re.compile(rb"forwarded|x[-_]forwarded.*|(x[-_]real|(x|true)[-_]client|client)[-_]ip")

@@ -1,5 +1,6 @@
 """A key is all that the site learns of a request whose response may be stored."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from urllib.parse import quote
@@ -15,6 +16,7 @@ from unstale.tags import digest
 # Reserved for documentation, so on no one's allow-list. The better-known ranges will not do: sites
 # test for their own network with `ipaddress`, which calls those private.
 CLIENT = "233.252.0.1"
+MAX_VARY = 16
 MAX_VARIED_BYTES = 2048
 FRAGMENT_HOST = "(fragment)"  # no request can name it
 
@@ -38,6 +40,9 @@ class Variant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
 
     def encode(self) -> bytes:
         return b"" if self == Variant() else msgspec.json.encode(self)
+
+    def with_headers(self, headers: Mapping[str, str]) -> "Variant":
+        return Variant(self.proxied, self.scheme, self.release, tuple(sorted(headers.items())), self.root)
 
     @property
     def label(self) -> str:

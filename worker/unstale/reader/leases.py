@@ -5,41 +5,34 @@ import time
 from contextlib import suppress
 
 from unstale.store import pages
-from unstale.store.keys import Address
 from unstale.store.link import Link
 from unstale.store.operation import Operation, Pause, Unavailable
-from unstale.store.pages import LOCK_SECONDS, Denial, Lease, Page
+from unstale.store.pages import LOCK_SECONDS, Denial, Lease
 
 MAX_RENDER_SECONDS = 30.0
 MAX_WAIT_SECONDS = 10.0
 
 
-def get_or_lease(address: Address) -> Operation[Page | Lease | Denial]:
-    page = yield from pages.get(address)
-    if page is None:
-        return (yield from _wait(address))
-    if page.unread:
-        yield from pages.mark_read(address)
-    return page
+class Patience:
+    """One request's waiting for other readers."""
 
+    def __init__(self) -> None:
+        self.asked = 0  # when it first found another at work, by Redis's clock
+        self._deadline, self._pause = time.monotonic() + MAX_WAIT_SECONDS, 0.005
+        self._renderers: set[str] = set()
 
-def _wait(address: Address) -> Operation[Page | Lease | Denial]:
-    deadline, pause, renderers = time.monotonic() + MAX_WAIT_SECONDS, 0.005, set[str]()
-    while True:
-        # One renderer may die or be overtaken. After two, the page is not settling, and to wait on
-        # would be to queue.
-        patient = len(renderers) <= 2 and time.monotonic() < deadline
-        found = yield from pages.lease(address, exclusive=patient)
-        if isinstance(found, Lease) or found.reason not in ("busy", "stored"):
-            return found
-        if found.reason == "busy":
-            renderers.add(found.detail)
-        elif page := (yield from pages.get(address)):
-            return page
-        elif not patient:
-            return found
-        yield Pause(pause)
-        pause = min(pause * 1.5, 0.05)
+    @property
+    def left(self) -> bool:
+        """A URL's first check and its first render are two. A third renderer means that one has died, or that
+        the page is not settling, and to wait behind a fourth would be to queue."""
+        return len(self._renderers) <= 3 and time.monotonic() < self._deadline
+
+    def wait(self, denial: Denial) -> Operation[None]:
+        if denial.reason == "busy":
+            self._renderers.add(denial.detail)
+            self.asked = self.asked or denial.time
+        yield Pause(self._pause)
+        self._pause = min(self._pause * 1.5, 0.05)
 
 
 class Keeper:
@@ -51,7 +44,8 @@ class Keeper:
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
 
-    def keep(self, lease: Lease, seconds: float = MAX_RENDER_SECONDS) -> None:
+    def keep(self, lease: Lease, seconds: float) -> None:
+        """For that long. Then the lock is given up, and those who wait go on."""
         if not lease.holder:
             return
         with self._lock:
@@ -68,11 +62,14 @@ class Keeper:
         while True:
             time.sleep(LOCK_SECONDS / 4)
             with self._lock:
-                self._held = {id: held for id, held in self._held.items() if held[1] > time.monotonic()}
-                leases = [lease for lease, _ in self._held.values()]
-                if not leases:
+                if not self._held:
                     self._thread = None
                     return
+                leases = [lease for lease, _ in self._held.values()]
+                self._held = {id: held for id, held in self._held.items() if held[1] > time.monotonic()}
+                steps = [
+                    (pages.renew if lease.holder in self._held else pages.release)(lease) for lease in leases
+                ]
             with suppress(Unavailable):
-                for lease in leases:
-                    self._link.run(pages.renew(lease))
+                for step in steps:
+                    self._link.run(step)

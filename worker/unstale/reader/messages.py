@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from unstale.reasons import Reason, Refusal
 
 Headers = list[tuple[str, str]]  # names in lower case
+Edits = dict[str, str | None]  # to a request's headers. None takes one out
 
 HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}

@@ -1,134 +1,143 @@
-"""One render of a key. The driver runs the site and feeds this what comes out."""
+"""One run of the site, collected into a page. Nothing here talks to Redis."""
 
 import time
-from contextlib import AbstractContextManager, nullcontext, suppress
+import zlib
+from contextlib import AbstractContextManager, nullcontext
 from urllib.parse import unquote_plus, urljoin, urlsplit
 
-from unstale.reader.key import Key
-from unstale.reader.leases import MAX_RENDER_SECONDS, Keeper
+from unstale.reader.headers import TRAITS
+from unstale.reader.key import CLIENT, Key
+from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
-from unstale.reader.page import ERROR_SKIP_SECONDS, MAX_BODY, StoredPage, judge, make_page
+from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
+from unstale.reader.response import ERROR_SKIP_SECONDS, judge
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
-from unstale.recording import Recording, declared
-from unstale.store import pages
-from unstale.store.operation import Operation, Unavailable
-from unstale.store.pages import Lease
+from unstale.recording import Recording
+from unstale.recording.python import csrf
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
+MAX_NAMES = 1000  # characters, of the cookies that a page looked up
 
 
 class Render:
-    """Collects a response and stores it. It ends with a `page`, a `refusal`, or both."""
+    """It ends with a `page`, or with a `refusal` that says why the response cannot be one."""
 
     def __init__(
-        self,
-        key: Key,
-        lease: Lease | None,
-        keeper: Keeper,
-        recording: Recording | None,
-        *,
-        store: bool = True,
-        unread: int = 0,
+        self, key: Key, recording: Recording | None, *, own: bool = False, gzip: bool = False
     ) -> None:
-        self.key = key
+        """`own` is for a visitor's own request, and `gzip` says that it accepts that."""
+        self.key, self.recording = key, recording
         self.status, self.length = 0, -1
         self.headers: Headers = []
         self.body = bytearray()
-        self.shareable = False  # as far as its head says
-        self.broken = False
-        self.wrote = False  # it was refused, but has done something that may work only once
         self.page: StoredPage | None = None
         self.refusal: Refusal | None = None
-        self._lease, self._keeper, self._recording = lease, keeper, recording
-        self._store, self._unread = store, unread
-        self._deadline = time.monotonic() + MAX_RENDER_SECONDS
-        if lease:
-            keeper.keep(lease)
+        self.deadline = time.monotonic() + MAX_RENDER_SECONDS
+        self._own, self._gzip, self._parts = own, gzip, 0
 
     @property
     def ended(self) -> bool:
         return bool(self.page or self.refusal)
 
+    @property
+    def digests(self) -> Digests:
+        """Responses that cannot be stored are alike if they have the same status and the same obstacle."""
+        return (
+            self.page.digests
+            if self.page
+            else Digests(f"{self.status} {self.refusal and self.refusal.reason}")
+        )
+
+    @property
+    def traits_read(self) -> tuple[str, ...] | None:
+        read = self.recording.log.headers if self.recording else None
+        return None if read is None else tuple(name for name in TRAITS if name in read)
+
+    @property
+    def cookies_read(self) -> tuple[str, ...] | None:
+        read = self.recording.log.cookies if self.recording else None
+        return None if read is None or len(ascii(read)) > MAX_NAMES else tuple(sorted(read))
+
+    @property
+    def tokens(self) -> list[str]:
+        return self.recording.log.csrf_tokens if self.recording else []
+
     def recorded(self) -> AbstractContextManager[object]:
         """Around all of the site's code."""
-        return self._recording.active() if self._recording else nullcontext()
+        return self.recording.active() if self.recording else nullcontext()
 
-    def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
+    def begin(self, status: int, headers: Headers, *, framed: bool = True) -> None:
         """A body that is not framed ends when the connection does, so a crash looks like its end."""
         self.status, self.headers = status, headers
         length = field(headers, "content-length").strip()
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
-        refusal = judge(status, headers)
-        if status in (301, 308) and _leads_back(self.key, field(headers, "location")):
-            refusal = Refusal(Reason.REDIRECT, seconds=SKIP_SECONDS)
-        self.shareable = not refusal
-        if refusal:
-            yield from self.refuse(refusal)
+        self._gzip &= field(headers, "content-encoding").lower() == "gzip"
+        if refusal := judge(self.key.target.route, status, [h for h in headers if not self._is_undone(*h)]):
+            self.refusal = refusal
+        elif status in (301, 308) and _leads_back(self.key, field(headers, "location")):
+            self._refuse(Reason.REDIRECT)
         elif self.length > MAX_BODY:
-            yield from self.refuse(Refusal(Reason.TOO_LARGE, seconds=SKIP_SECONDS))
+            self._refuse(Reason.TOO_LARGE)
         elif not framed:
-            yield from self.refuse(Refusal(Reason.UNFRAMED, seconds=SKIP_SECONDS))
-        elif self.length < 0 and self._lease:
-            self._deadline = min(self._deadline, time.monotonic() + MAX_STREAM_SECONDS)
-            self._keeper.keep(self._lease, MAX_STREAM_SECONDS)
+            self._refuse(Reason.UNFRAMED)
+        elif self.length < 0:
+            self.deadline = min(self.deadline, time.monotonic() + MAX_STREAM_SECONDS)
 
-    def feed(self, chunk: bytes, more: bool) -> Operation[None]:
+    def feed(self, part: bytes, more: bool) -> None:
         if self.ended:
             return
-        self.body += chunk
+        self.body += part
+        self._parts += bool(part)
         if len(self.body) > MAX_BODY:
-            yield from self.refuse(Refusal(Reason.TOO_LARGE, seconds=SKIP_SECONDS))
-        elif time.monotonic() > self._deadline:
-            yield from self.refuse(Refusal(Reason.TOO_SLOW, seconds=SKIP_SECONDS))
+            self._refuse(Reason.TOO_LARGE)
+        elif time.monotonic() > self.deadline:
+            self._refuse(Reason.TOO_SLOW)
         elif not more and self.length not in (-1, len(self.body)):
-            yield from self.fail()
+            self.fail()
         elif not more:
-            self.page = make_page(self.key.target.route, self.status, self.headers, bytes(self.body))
             try:
-                yield from self._keep(self.page)
-            except Unavailable as error:
-                self.refusal = Refusal(Reason.UNAVAILABLE, str(error))
-            self.close()
+                self._finish(
+                    zlib.decompressobj(GZIP).decompress(self.body, MAX_BODY + 1)
+                    if self._gzip
+                    else bytes(self.body)
+                )
+            except zlib.error:
+                self.fail()
 
-    def fail(self) -> Operation[None]:
+    def fail(self) -> None:
         if not self.ended:
-            self.broken = True
-            yield from self.refuse(Refusal(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS))
+            self.refusal = Refusal(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS)
 
-    def refuse(self, refusal: Refusal) -> Operation[None]:
-        self.refusal = refusal
-        self.close()
-        if self._lease and self._store:
-            # A worker's next attempt must not be turned away by its last.
-            seconds = 0 if self._unread and refusal.reason == Reason.ERROR else refusal.seconds
-            with suppress(Unavailable):
-                if seconds:
-                    yield from pages.mark_unstorable(self._lease, refusal.encode(), seconds)
-                else:
-                    yield from pages.release(self._lease)
-                if self._recording and not self.broken and self.status < 400:
-                    self.wrote = yield from self._recording.wrote(self._lease)
+    def _is_undone(self, name: str, value: str) -> bool:
+        """Whether a header tells of something that is taken out of the response once it is whole."""
+        if name == "set-cookie":
+            return bool(self.tokens) and csrf.is_csrf_cookie(value)
+        return name == "content-encoding" and self._gzip
 
-    def close(self) -> None:
-        if self._lease:
-            self._keeper.drop(self._lease)
-
-    def _keep(self, page: StoredPage) -> Operation[None]:
-        if not (lease := self._lease):
-            return
-        if self._recording:
-            found = yield from self._recording.dependencies(lease)
+    def _finish(self, body: bytes) -> None:
+        if len(body) > MAX_BODY:
+            return self._refuse(Reason.TOO_LARGE)
+        route = self.key.target.route
+        # The proxy cannot tell how many parts the site sent: they may have arrived as one.
+        streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
+        cut = csrf.cut(body, self.headers, self.tokens) if self.recording else ([body], self.headers)
+        if isinstance(cut, Refusal):
+            self.refusal = cut
+        elif self.tokens and streamed and not self._gzip:
+            self._refuse(Reason.CSRF, "the page is streamed")
+        elif CLIENT.encode() in body and "address" not in route.accept:
+            self._refuse(Reason.ADDRESS, "the page shows it")
         else:
-            found = declared(lease, self.key.target.params)
-        if isinstance(found, Refusal):
-            yield from self.refuse(found)
-        elif self._store:
-            request, content = self.key.variant.encode(), page.encode()
-            store = pages.store(
-                lease, found.tags, request, content, ttl=found.ttl, shapes=found.shapes, unread=self._unread
+            pieces, headers = cut
+            # Whether a visitor's own response came in parts may be down to its compression.
+            self.page = make_page(
+                route, self.status, headers, pieces, streamed=streamed or self._own, form=bool(self.tokens)
             )
-            if not (yield from store):
-                self.refusal = Refusal(Reason.OVERTAKEN)
+            self.page.traits, self.page.cookies = self.traits_read, self.cookies_read
+        return None
+
+    def _refuse(self, reason: Reason, detail: str = "") -> None:
+        self.refusal = Refusal(reason, detail, SKIP_SECONDS)
 
 
 def _leads_back(key: Key, location: str) -> bool:

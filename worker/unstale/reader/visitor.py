@@ -1,104 +1,124 @@
-"""What a request's headers say: which site it is for, and whether it is someone in particular."""
+"""A request as the cache sees it: what goes in its key, what kind of visitor sent it, and their cookies."""
 
-import re
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import lru_cache
-from ipaddress import ip_address
 
 from unstale.config import Map, Route
-from unstale.reader.messages import Request, members
-from unstale.reader.target import wildcards
+from unstale.reader.headers import PRESUMED, TRAITS, is_usual_accept, roles
+from unstale.reader.key import MAX_VARIED_BYTES, MAX_VARY, NEVER_KEYED, Key, Variant, make_key
+from unstale.reader.messages import Request
+from unstale.reader.target import Target, wildcards
 from unstale.reasons import Reason, Refusal
 
-_HOST = re.compile(r"(?:[a-z0-9_.-]{1,253}|\[[0-9a-f:.]{2,45}\])(?::[0-9]{1,5})?")
-_FORWARDED = re.compile(r'(?:^|[;,])\s*(proto|host)="?([^";,]*)')
-_CREDENTIAL = re.compile(
-    r"auth|token|secret|session|[cx]srf|passw|credential|jwt|oidc|saml|signature|api.?key|identity|principal"
-    r"|user(?!.agent)|e.?mail|login|tenant|account|preview"
-    r"|(^|[-_])(key|cert|ssl.client|remote|uid|groups?|roles?)($|[-_])"
-)
-_PASSED = {
-    "authorization": Reason.AUTHORIZATION,
-    "range": Reason.RANGE,
-    "upgrade": Reason.UPGRADE,
-    "last-event-id": Reason.STREAM,
-    "transfer-encoding": Reason.REQUEST_BODY,
-    "if-match": Reason.PRECONDITION,
-    "if-unmodified-since": Reason.PRECONDITION,
-}
-_plain_names: set[str] = set()  # header names that were found to say nothing
+# Headers that a URL has turned out to depend on. True if the key needs a header's exact value, and False if
+# the value that stands for the visitor's kind will do.
+Joined = Mapping[str, bool]
+# What a render looked up, by name. None if that is not known, so it may have been anything.
+Names = Collection[str] | None
+Kind = dict[str, str]
+
+ADDRESS = "(address)"  # a part of a kind that no key can hold
 
 
-def locate(config: Map, request: Request) -> tuple[str, str] | Refusal:
-    """The scheme and the host that the visitor asked for."""
-    get = request.headers.get
-    claims = get("x-forwarded-proto"), get("x-forwarded-host"), get("forwarded")
-    host = get("host", "")
-    if claims == (None, None, None):
-        return _own_site(request.scheme, host[:300])
-    claimed = _claimed_site(request.scheme, host[:300], *(claim and claim[:1000] for claim in claims))
-    if claimed == _own_site(request.scheme, host[:300]) or is_trusted(config, request.client):
-        return claimed
-    # The site may believe these headers. Rendering without them could store a redirect loop.
-    return Refusal(Reason.UNTRUSTED_PROXY, request.client)
+@dataclass(slots=True)
+class Visitor:
+    request: Request
+    target: Target
+    host: str
+    variant: Variant  # with no headers
+    keyed: dict[str, str]  # the headers that every key of this request holds
+    traits: Kind
+    cookies: Collection[str] = ()  # the names of all but those in the key
+    unknown_cookie: str = ""  # one of them that is not ignored
+    is_key: bool = False  # it is nothing but its key, as for a fragment, so there is nothing to compare
+    waited: bool = False  # for a render from the key, which turned out not to suit them
+
+    def key(self, joined: Joined) -> Key | Refusal:
+        held = self.keyed
+        if joined:
+            given = self.request.headers
+            values = {name: (given if exact else self.traits).get(name) for name, exact in joined.items()}
+            held = {name: value for name, value in values.items() if value} | held
+        if not held:
+            return make_key(self.target, self.host, self.variant)
+        if not NEVER_KEYED.isdisjoint(held):
+            return Refusal(Reason.VARY, ", ".join(held))
+        if len(held) > MAX_VARY or sum(map(len, (*held, *held.values()))) > MAX_VARIED_BYTES:
+            return Refusal(Reason.VARIANT_TOO_LONG, ", ".join(held)[:200])
+        return make_key(self.target, self.host, self.variant.with_headers(held))
+
+    def kind(self, joined: Joined, read: Names, status: int) -> Kind:
+        """What the key does not hold of the visitor, and a page may yet depend on.
+
+        `read` are the headers that the page's render looked up. Once a page differs between classes of
+        device, it may well differ within one, so then each User-Agent is a kind of its own.
+        """
+        given, kind = self.request.headers, {}
+        for name, usual in self.traits.items():
+            if name in (PRESUMED if read is None else read):
+                if name not in joined:
+                    if usual:
+                        kind[name] = usual
+                elif not joined[name] and given[name] != usual:
+                    kind[name] = given[name]
+        # "Not found" is how sites hide a page from all but some addresses, and the proxy cannot see that.
+        if status in (404, 410) and self.variant.proxied:
+            kind[ADDRESS] = given.get("x-forwarded-for") or self.request.client
+        return kind
+
+    def loses_parameters(self, status: int) -> bool:
+        """A redirect that was rendered without the click ids would take them from the visitor."""
+        return self.target.trimmed and status in (301, 308)
+
+    def cookie_among(self, read: Names) -> str:
+        """A cookie of the visitor's that a render would have found, if there is one."""
+        if read is None:
+            return self.unknown_cookie
+        return next((name for name in read if name in self.cookies), "")
 
 
-@lru_cache(maxsize=1024)
-def is_trusted(config: Map, client: str) -> bool:
-    try:
-        address = ip_address(client or "127.0.0.1")  # a Unix socket has no address
-    except ValueError:
-        return False
-    address = getattr(address, "ipv4_mapped", None) or address
-    return any(address in network for network in config.trusted_proxies)
-
-
-def screen(route: Route, request: Request) -> Refusal | None:
-    """Why only the site can answer, if so."""
+def read_visitor(
+    config: Map, request: Request, target: Target, host: str, variant: Variant
+) -> Visitor | Refusal:
     headers = request.headers
     if request.identity:
         return Refusal(Reason.IDENTITY, request.identity)
-    if not _plain_names.issuperset(headers):
-        for name in headers:
-            if name in _PASSED:
-                return Refusal(_PASSED[name])
-            if name == "x-forwarded-prefix" or (_CREDENTIAL.search(name) and name != "sec-fetch-user"):
-                if name not in route.vary:
-                    return Refusal(Reason.HEADER, name)
-            elif len(_plain_names) < 1000 and len(name) < 100:
-                _plain_names.add(name)
+    if isinstance(names := roles(config, target.route, tuple(headers)), Refusal):
+        return names
     if headers.get("content-length", "0") not in ("0", ""):
         return Refusal(Reason.REQUEST_BODY)
     if "text/event-stream" in headers.get("accept", ""):
         return Refusal(Reason.STREAM)
+    keyed = {name: headers[name] for name in names.keyed}
+    traits = {name: TRAITS[name](headers[name]) for name in names.traits}
+    if "accept" in traits and not is_usual_accept(headers["accept"]):
+        del traits["accept"]
+        keyed["accept"] = headers["accept"]
+    visitor = Visitor(request, target, host, variant, keyed, traits)
+    if "cookie" in headers and (refusal := _read_cookies(config, target.route, headers["cookie"], visitor)):
+        return refusal
+    return visitor
+
+
+def _read_cookies(config: Map, route: Route, header: str, visitor: Visitor) -> Refusal | None:
+    varied, others = {}, set()
+    for cookie in header.split(";"):
+        name, _, value = cookie.strip(" \t").partition("=")
+        if name in varied:
+            return Refusal(Reason.COOKIE, name)
+        if name in route.vary_cookies:
+            varied[name] = value
+        elif name or value:
+            others.add(name.strip())
+    if varied:
+        visitor.keyed["cookie"] = "; ".join(f"{name}={varied[name]}" for name in sorted(varied))
+    visitor.cookies = others
+    visitor.unknown_cookie = _unknown(config, frozenset(others))
     return None
 
 
-def keyed_cookies(config: Map, route: Route, header: str) -> str | Refusal:
-    """The Cookie header that the site may see."""
-    ignored, kept = wildcards(config.ignore_cookies), {}
-    for cookie in header.split(";"):
-        name, _, value = cookie.strip(" \t").partition("=")
-        if name in route.vary_cookies and name not in kept:
-            kept[name] = value
-        elif name in kept or ((name or value) and not ignored.fullmatch(name)):
-            return Refusal(Reason.COOKIE, name)
-    return "; ".join(f"{name}={kept[name]}" for name in sorted(kept)) if kept else ""
-
-
 @lru_cache(maxsize=1024)
-def _own_site(scheme: str, host: str) -> tuple[str, str] | Refusal:
-    if scheme not in ("http", "https") or not _HOST.fullmatch(host.lower()):
-        return Refusal(Reason.BAD_HOST)
-    return scheme, host.lower().removesuffix(":443" if scheme == "https" else ":80")
-
-
-@lru_cache(maxsize=1024)
-def _claimed_site(
-    scheme: str, host: str, schemes: str | None, hosts: str | None, forwarded: str | None
-) -> tuple[str, str] | Refusal:
-    claims = {"proto": set(members(schemes or "")), "host": set(members(hosts or ""))}
-    for name, value in _FORWARDED.findall((forwarded or "").lower()):
-        claims[name].add(value.strip())
-    if any(len(values) > 1 for values in claims.values()):
-        return Refusal(Reason.BAD_HOST)
-    return _own_site(next(iter(claims["proto"]), scheme), next(iter(claims["host"]), host))
+def _unknown(config: Map, names: frozenset[str]) -> str:
+    ignored = wildcards(config.ignore_cookies)
+    return min((name or "(no name)" for name in names if not ignored.fullmatch(name)), default="")

@@ -22,10 +22,10 @@ from unstale.recording.log import RenderLog
 from unstale.recording.python.hooks import failed, install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
-from unstale.store.inbox import Notice, Shape, post
+from unstale.store.inbox import Notice, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
-from unstale.store.plans import ReadsPlan, followed_replicas, leave_doubt
+from unstale.store.plans import followed_replicas, leave_doubt
 
 __all__ = ["Dependencies", "Recording", "declared", "install", "is_recording"]
 
@@ -58,12 +58,6 @@ class Recording:
         if self._fragment and lease.plan.reads and not log.shapes("read"):
             log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
         return _settle(log, self._config, lease, self._params)
-
-    def wrote(self, lease: Lease) -> Operation[bool]:
-        """Whether the render has written to something that the map does not ignore."""
-        writes = [Shape(sql, check=True) for sql in self.log.shapes("write")]
-        plans, _ = yield from ask(self._config, lease.shard, writes)
-        return any(isinstance(plan, ReadsPlan) and any(plan.reads.values()) for plan in plans.values())
 
 
 def _settle(

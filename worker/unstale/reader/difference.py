@@ -7,7 +7,7 @@ from functools import reduce
 from operator import and_, or_
 
 from unstale.reader.messages import field
-from unstale.reader.page import StoredPage
+from unstale.reader.page import COMPARED_HEADERS, StoredPage
 from unstale.store.inbox import printable
 
 MAX_LINES = 4  # of each side
@@ -19,7 +19,7 @@ _BOUNDARY = re.compile(r'(?<=[>\n])|(?=<)|(?<=,)(?= ?")')
 
 
 def pieces(page: StoredPage) -> list[str]:
-    head = [f"{name}: {field(page.headers, name)}" for name in ("location", "content-type")]
+    head = [f"{name}: {field(page.headers, name)}" for name in COMPARED_HEADERS]
     body = _BOUNDARY.split(page.body.decode(errors="backslashreplace"))
     return [f"status {page.status}", *head, *filter(None, body)]
 

@@ -1,0 +1,38 @@
+"""What all the requests of one reader share."""
+
+import time
+from collections.abc import Sequence
+
+from unstale.config import Map, Route
+from unstale.reader.key import FRAGMENT_HOST, Key
+from unstale.reader.leases import Keeper
+from unstale.reader.render import Render
+from unstale.reasons import Reason
+from unstale.recording import Recording, install
+from unstale.store import inbox
+from unstale.store.operation import Operation
+
+REPEAT_SECONDS = 60
+
+
+class Context:
+    def __init__(self, config: Map, keeper: Keeper, *, proxied: bool) -> None:
+        self.config, self.keeper, self._proxied = config, keeper, proxied
+        self._told: dict[tuple[Route, Reason], float] = {}
+        if not proxied:
+            install()
+
+    def render(self, key: Key, *, own: bool = False, gzip: bool = False) -> Render:
+        route, params, fragment = key.target.route, key.target.params, key.address.host == FRAGMENT_HOST
+        recording = None if self._proxied else Recording(self.config, route, params, fragment=fragment)
+        return Render(key, recording, own=own, gzip=gzip)
+
+    def tell(self, route: Route, reason: Reason, details: Sequence[str]) -> Operation[None]:
+        """For the worker's log and metrics, and for `status`."""
+        return inbox.post(inbox.Notice(route.id, reason, list(details)))
+
+    def remind(self, route: Route, reason: Reason, details: Sequence[str]) -> Operation[None]:
+        """Likewise, for what every request may meet."""
+        if details and time.monotonic() >= self._told.get((route, reason), 0):
+            self._told[route, reason] = time.monotonic() + REPEAT_SECONDS
+            yield from self.tell(route, reason, details)

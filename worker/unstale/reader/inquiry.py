@@ -1,0 +1,152 @@
+"""After a spot check has disagreed with a page, renders from the key find out why.
+
+| A new render from the key | So | And then |
+|---|---|---|
+| Equals the page | Something in the request matters | It joins the key |
+| Equals what the visitor got | The page has an input that we missed | It is replaced, and reported |
+| Equals neither | No two renders are alike | The key holds the visitor's kind |
+"""
+
+import time
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from unstale.reader.context import Context
+from unstale.reader.difference import pieces, staleness
+from unstale.reader.exchange import GROWTH, Exchange, KeyedRender, Outcome
+from unstale.reader.history import History, amend
+from unstale.reader.key import Key
+from unstale.reader.page import Digests, StoredPage
+from unstale.reader.render import Render
+from unstale.reader.visitor import ADDRESS, Kind, Visitor
+from unstale.reasons import Reason, Refusal
+from unstale.store import pages
+from unstale.store.operation import Operation, Unavailable
+from unstale.store.pages import Lease, Page
+
+BARRED_SECONDS = 3600
+
+
+@dataclass
+class Dispute:
+    visitor: Visitor
+    kind: Kind
+    history: History
+    stored: Page
+    page: StoredPage
+    sent: Digests = Digests("")  # noqa: RUF009
+    unexplained: bool = False  # by any commit
+
+    @property
+    def suspects(self) -> list[str]:
+        return [name for name in self.kind if name != ADDRESS]
+
+    def joining(self, names: Iterable[str]) -> dict[str, bool]:
+        """A header that is in the key by its class already goes in by its exact value."""
+        return {name: name in self.history.joined for name in names}
+
+
+def doubt_route(key: Key, stored: Page, short_life: float) -> Operation[None]:
+    """A page that had earned a long life was stale, so the others of its route may be."""
+    if stored.due - stored.since > 2 * short_life:
+        yield from pages.make_due(key.target.route)
+
+
+class Inquiry(KeyedRender):
+    def __init__(self, context: Context, key: Key, lease: Lease, dispute: Dispute) -> None:
+        super().__init__(context, context.render(key), lease)
+        self._dispute = dispute
+
+    def after(self) -> Operation[Outcome]:
+        with suppress(Unavailable):
+            return (yield from self._judge())
+        return None
+
+    def _conclude(self) -> Operation[None]:
+        dispute = self._dispute
+        if dispute.unexplained and _is_like(self.render, dispute.sent):  # before the new page is among them
+            yield from doubt_route(self._key, dispute.stored, self._context.config.short_life)
+        yield from super()._conclude()
+
+    def _life(self, page: StoredPage) -> tuple[float, float]:
+        since, due = super()._life(page)
+        if not page.is_like(self._dispute.page.digests):
+            return since, due
+        since = self._dispute.stored.since
+        return since, max(due, since + GROWTH * (self._began - since) if self._only_reordered() else due)
+
+    def _only_reordered(self) -> bool:
+        return self._dispute.page.is_like(self._dispute.sent)
+
+    def _judge(self) -> Operation[Outcome]:
+        dispute, new, route = self._dispute, self.render.page, self._key.target.route
+        # An error, or a change that came meanwhile, leaves nothing to compare.
+        if self._only_reordered() or (self.refusal and (new or self.refusal.reason == Reason.ERROR)):
+            return None
+        if new and new.is_like(dispute.page.digests):
+            return (yield from _next_trial(self._context, self._key, dispute, dispute.suspects))
+        now = pieces(new) if new else [f"a response that cannot be cached: {self.refusal}"]
+        details = [self._key.url, *staleness(pieces(dispute.page), [now])]
+        if not new or new.is_like(dispute.sent):
+            if dispute.unexplained:
+                yield from self._context.tell(route, Reason.MISSED_INPUT, details)
+        elif ADDRESS in dispute.kind:
+            yield from _bar(self._context, self._key)
+        else:
+            yield from amend(self._key, lambda history: replace(history, unsteady=True))
+            if dispute.unexplained and "unseen" not in route.accept:
+                yield from self._context.tell(route, Reason.UNSTEADY, details)
+        return None
+
+
+class Trial(Exchange):
+    """Renders the key with one of the visitor's traits, to see whether that one makes the difference."""
+
+    def __init__(self, context: Context, key: Key, tried: Key, dispute: Dispute, suspects: list[str]) -> None:
+        super().__init__(context, context.render(tried), None)
+        self._disputed, self._dispute, self._suspects = key, dispute, suspects
+
+    def after(self) -> Operation[Outcome]:
+        with suppress(Unavailable):
+            if _is_like(self.render, self._dispute.sent):
+                return (yield from _join(self._disputed, self._dispute, self._suspects[:1]))
+            return (yield from _next_trial(self._context, self._disputed, self._dispute, self._suspects[1:]))
+        return None
+
+
+def _is_like(render: Render, sent: Digests) -> bool:
+    return render.page.is_like(sent) if render.page else render.digests == sent
+
+
+def _next_trial(context: Context, key: Key, dispute: Dispute, suspects: list[str]) -> Operation[Outcome]:
+    if not dispute.suspects:
+        return (yield from _bar(context, key))
+    if len(dispute.suspects) > 1 and suspects:
+        tried = dispute.visitor.key(dispute.history.joined | dispute.joining(suspects[:1]))
+        if not isinstance(tried, Refusal):
+            return Trial(context, key, tried, dispute, suspects)
+    return (yield from _join(key, dispute, dispute.suspects))  # the next check shows whether that is enough
+
+
+def _join(key: Key, dispute: Dispute, names: list[str]) -> Operation[Outcome]:
+    def change(history: History) -> History:
+        joined = history.joined | {
+            n: exact or history.joined.get(n, False) for n, exact in dispute.joining(names).items()
+        }
+        history, wider = replace(history, joined=joined), dispute.visitor.key(joined)
+        if isinstance(wider, Refusal) or not dispute.sent.unordered:  # the response could not be stored
+            return history
+        kind = dispute.visitor.kind(joined, dispute.page.traits, dispute.page.status)
+        return history.sight(wider, kind, dispute.sent)
+
+    yield from amend(key, change)
+    return None
+
+
+def _bar(context: Context, key: Key) -> Operation[Outcome]:
+    yield from amend(key, lambda history: replace(history, barred_until=time.time() + BARRED_SECONDS))
+    yield from context.tell(key.target.route, Reason.REQUEST_MATTERS, [key.url])
+    return None

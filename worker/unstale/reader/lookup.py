@@ -1,0 +1,161 @@
+"""Decides what one visitor gets: a stored page, a render from the key, or the site's own answer."""
+
+import time
+from typing import NamedTuple
+
+from unstale.reader import metrics
+from unstale.reader.context import Context
+from unstale.reader.exchange import Outcome
+from unstale.reader.history import History, decode_history, kind_token
+from unstale.reader.key import Key
+from unstale.reader.leases import MAX_RENDER_SECONDS, Patience
+from unstale.reader.messages import Reply, cache_status
+from unstale.reader.miss import Miss, give_up_comparing, page_suits
+from unstale.reader.page import StoredPage, decode_page, serve
+from unstale.reader.spot_check import FirstCheck, PageCheck
+from unstale.reader.visitor import Joined, Visitor
+from unstale.reasons import Reason, Refusal
+from unstale.store import pages
+from unstale.store.operation import Operation, Unavailable
+from unstale.store.pages import Denial, Lease, Page
+
+MAX_REMEMBERED = 20_000
+_DUE = "due"  # the name of the check that all kinds of visitor share
+
+
+class Cached(NamedTuple):
+    """What Redis holds for a visitor's key."""
+
+    key: Key
+    history: History
+    stored: Page | None
+    page: StoredPage | None
+
+
+class Lookup:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        # What was last in each URL's key, so that a hit takes one command. A wrong guess costs another.
+        self._guesses: dict[str, Joined] = {}
+
+    def answer(self, visitor: Visitor) -> Operation[Outcome]:
+        patience = None
+        try:
+            while not isinstance(cached := (yield from self._find(visitor)), Refusal):
+                key, history, stored, page = cached
+                if refusal := _obstacle(visitor, cached):
+                    return refusal
+                check = ""
+                if stored and page:
+                    if not page_suits(visitor, key, history, page):
+                        check = kind_token(key, visitor.kind(history.joined, page.traits, page.status))
+                    elif time.time() >= stored.due:
+                        check = _DUE
+                    else:
+                        return (yield from _hit(visitor, key, stored, page))
+                patience = patience or Patience()
+                found = yield from self._lease(visitor, cached, check, patience)
+                if not isinstance(found, Denial):
+                    return found
+                if found.reason == "busy" and check == _DUE and stored and page:
+                    return (yield from _hit(visitor, key, stored, page))
+                if found.reason not in ("busy", "stored") or (found.reason == "stored" and not patience.left):
+                    if found.reason == "too-many-variants":
+                        names = [name for name, _ in key.variant.headers]
+                        yield from self._context.remind(key.target.route, Reason.TOO_MANY_VARIANTS, names)
+                    return found.refusal
+                yield from patience.wait(found)
+        except Unavailable as error:
+            return Refusal(Reason.UNAVAILABLE, str(error))
+        return cached
+
+    def _find(self, visitor: Visitor) -> Operation[Cached | Refusal]:
+        url = visitor.target.text
+        joined, varied = self._guesses.get(url, {}), dict[str, bool]()
+        key = visitor.key(joined)
+        while not isinstance(key, Refusal):
+            stored, encoded = yield from pages.look_up(key.address)
+            history = decode_history(encoded, key.variant.release)
+            page = decode_page(stored.content) if stored else None
+            if page and page.vary:  # in case the history is lost
+                varied |= dict.fromkeys(page.vary, True)
+            if (wanted := {**history.in_key(), **varied}) != joined:
+                if len(self._guesses) >= MAX_REMEMBERED:
+                    self._guesses.clear()
+                joined = self._guesses[url] = wanted
+                guessed, key = key, visitor.key(joined)
+                if isinstance(key, Refusal) or key.variant != guessed.variant:
+                    continue
+            return Cached(key, history, stored, page)
+        self._guesses.pop(url, None)
+        return key
+
+    def _lease(
+        self, visitor: Visitor, cached: Cached, check: str, patience: Patience
+    ) -> Operation[Outcome | Denial]:
+        key, history, stored, page = cached
+        plain = visitor.key(history.joined)
+        keyed = (
+            not (page or visitor.waited)
+            and isinstance(plain, Key)
+            and (visitor.is_key or history.knows(plain))
+        )
+        if not keyed and visitor.request.method == "HEAD":
+            return Refusal(Reason.HEAD)
+        waits = patience.left and (bool(check) or not visitor.waited)
+        lease = yield from pages.lease(
+            key.address, exclusive=waits, check=check or None, asked=patience.asked
+        )
+        if isinstance(lease, Page):
+            return (yield from _share(visitor, cached, decode_page(lease.content)))
+        if not isinstance(lease, Lease):
+            return lease
+        self._context.keeper.keep(lease, MAX_RENDER_SECONDS)  # at once: preparing a render may take a while
+        if keyed:
+            return Miss(self._context, key, lease, visitor, history, self.answer)
+        if waits and _state((yield from self._find(visitor)), visitor) != _state(cached, visitor):
+            self._context.keeper.drop(lease)
+            yield from pages.release(lease)  # another reader has just finished this very check
+            return Denial("stored")
+        if stored and page:
+            return PageCheck(self._context, key, lease, visitor, history, stored, page)
+        return FirstCheck(self._context, key, lease, visitor)
+
+
+def _state(cached: Cached | Refusal, visitor: Visitor) -> object:
+    """All that decides whether the visitor needs a check."""
+    if isinstance(cached, Refusal):
+        return None
+    key, history, stored, page = cached
+    suited = page and page_suits(visitor, key, history, page)
+    return key.variant, history.knows(key), stored and (stored.id, stored.due), suited
+
+
+def _obstacle(visitor: Visitor, cached: Cached) -> Refusal | None:
+    history, page = cached.history, cached.page
+    if cookie := visitor.cookie_among(page.cookies if page else history.cookies):
+        return Refusal(Reason.COOKIE, cookie)
+    if history.barred_until and history.barred_until > time.time():
+        return Refusal(Reason.REQUEST_MATTERS)
+    return Refusal(Reason.REDIRECT) if page and visitor.loses_parameters(page.status) else None
+
+
+def _hit(visitor: Visitor, key: Key, stored: Page, page: StoredPage) -> Operation[Reply | Refusal]:
+    if stored.unread:
+        yield from pages.mark_read(key.address)
+    if not (reply := serve(page, visitor.request, "unstale; hit")):
+        return Refusal(Reason.CSRF, "this process cannot make a token")
+    metrics.count(key.target.route, "hit")
+    return reply
+
+
+def _share(visitor: Visitor, cached: Cached, page: StoredPage) -> Operation[Reply | Refusal]:
+    """The page changes too often to be stored, but this render of it began after the visitor had asked."""
+    key, history, overtaken = cached.key, cached.history, Refusal(Reason.OVERTAKEN)
+    if not page_suits(visitor, key, history, page):
+        history = yield from give_up_comparing(key)
+    label = cache_status(overtaken, "miss")[1]
+    if not (reply := page_suits(visitor, key, history, page) and serve(page, visitor.request, label)):
+        return overtaken
+    metrics.count(key.target.route, "miss", overtaken.reason)
+    return reply

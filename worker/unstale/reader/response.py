@@ -1,0 +1,92 @@
+"""What the head of a response says about sharing it, and for how long."""
+
+import re
+import time
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+
+from unstale.config import Route
+from unstale.reader.key import ALWAYS_KEYED, MAX_VARY, NEVER_KEYED
+from unstale.reader.messages import Headers, field, members
+from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+
+ERROR_SKIP_SECONDS = 1.0
+MAX_VARY_LENGTH = 500
+STATUSES = (200, 301, 308, 404, 410)
+
+_STREAM = re.compile(r"text/event-stream|multipart/x-mixed-replace", re.I)
+_FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
+_LIFETIME = re.compile(r"\b(s-maxage|max-age)=\"?(-?[0-9]+)")
+
+
+def judge(route: Route, status: int, headers: Headers) -> Refusal | None:
+    """Why a response with this head must not be shared, if so."""
+    if status >= 500:
+        return Refusal(Reason.ERROR, f"status {status}", ERROR_SKIP_SECONDS)
+    if status not in STATUSES:
+        return Refusal(Reason.STATUS, str(status), SKIP_SECONDS)
+    for name, value in headers:
+        if name in ("set-cookie", "set-cookie2"):
+            return Refusal(Reason.SET_COOKIE, value.partition("=")[0][:100], SKIP_SECONDS)
+        if name.startswith("content-security-policy") and "'nonce-" in value.lower():
+            return Refusal(Reason.NONCE, "", SKIP_SECONDS)
+        if name == "content-type" and _STREAM.search(value):
+            return Refusal(Reason.STREAM, "", SKIP_SECONDS)
+        if name == "content-encoding" and value.lower() != "identity":
+            return Refusal(Reason.ENCODED, value, SKIP_SECONDS)
+    if "private" not in route.accept and (forbidden := forbids_sharing(headers)):
+        return Refusal(Reason.CACHE_CONTROL, forbidden, SKIP_SECONDS)
+    vary = varies_on(headers)
+    if len(vary) > MAX_VARY or len(ascii(vary)) > MAX_VARY_LENGTH or not NEVER_KEYED.isdisjoint(vary):
+        return Refusal(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
+    return None
+
+
+def forbids_sharing(headers: Headers) -> str:
+    """The header that does, if any."""
+    for name, value in headers:
+        if _is_directive(name) and (found := _FORBIDDEN.search(value)):
+            return f"{name}: {found[0]}"
+    return next((header for header, seconds in _lifetimes(headers).items() if seconds <= 0), "")
+
+
+def lifetime(headers: Headers) -> float:
+    """For how much longer the site lets a shared cache keep it."""
+    return min((seconds for seconds in _lifetimes(headers).values() if seconds > 0), default=float("inf"))
+
+
+def varies_on(headers: Headers) -> tuple[str, ...]:
+    return tuple(sorted(set(members(field(headers, "vary"))) - ALWAYS_KEYED))
+
+
+def without_lifetimes(headers: Headers, *, private: bool = False) -> Headers:
+    """Nothing can drop a copy in a browser or a CDN, so those are told to ask each time."""
+    directives = members(field(headers, "cache-control"))
+    if "immutable" in directives and not private:
+        return headers
+    kept = [h for h in headers if not _is_directive(h[0]) and h[0] not in ("expires", "x-accel-expires")]
+    ours = ["private"] * private + ["no-cache"] + ["no-transform"] * ("no-transform" in directives)
+    return [*kept, ("cache-control", ", ".join(ours))]
+
+
+def _lifetimes(headers: Headers) -> dict[str, float]:
+    """Seconds left, by the header that says so. RFC 9111, section 4.2, and its kin for CDNs and nginx."""
+    found: dict[str, float] = {}
+    for name in {name for name, _ in headers if _is_directive(name)}:
+        given = dict(_LIFETIME.findall(field(headers, name).lower()))
+        if directive := next((word for word in ("s-maxage", "max-age") if word in given), None):
+            found[f"{name}: {directive}={given[directive][:20]}"] = float(given[directive])
+    if (age := field(headers, "age")).isdecimal():
+        found = {header: seconds - float(age) for header, seconds in found.items()}
+    if nginx := re.fullmatch(r"(@?)([0-9]{1,20})", field(headers, "x-accel-expires")):
+        found[f"x-accel-expires: {nginx[0]}"] = float(nginx[2]) - (time.time() if nginx[1] else 0)
+    if (expires := field(headers, "expires")) and not any(h.startswith("cache-control") for h in found):
+        found[header := f"expires: {expires[:100]}"] = 0  # what is not a date is in the past
+        with suppress(ValueError, OverflowError):
+            if date := parsedate_tz(expires):
+                found[header] = mktime_tz(date) - time.time()
+    return found
+
+
+def _is_directive(name: str) -> bool:
+    return name.endswith("cache-control") or name in ("surrogate-control", "edge-control", "pragma")

@@ -1,0 +1,144 @@
+"""A spot check passes a visitor's own request to the site, and gives them that response.
+
+All that is kept of it is a digest, to compare with a render from the key.
+"""
+
+from msgspec.structs import replace
+
+from unstale.reader import metrics
+from unstale.reader.context import Context
+from unstale.reader.exchange import GROWTH, Exchange, Outcome
+from unstale.reader.history import MAX_SIGHTINGS, History, amend, kind_token
+from unstale.reader.inquiry import Dispute, Inquiry
+from unstale.reader.key import Key
+from unstale.reader.messages import Edits, Reply, cache_status, field
+from unstale.reader.page import StoredPage, accepts_gzip
+from unstale.reader.response import forbids_sharing, without_lifetimes
+from unstale.reader.visitor import Visitor
+from unstale.reasons import Reason, Refusal
+from unstale.store import inbox, pages
+from unstale.store.operation import Operation
+from unstale.store.pages import Lease, Page
+
+SYNC_SECONDS = 1.0
+MANY_CHECKS = 25  # of one URL, all in vain, before `status` speaks of it
+# These answer a fault in one request, or a passing state of the site's, and say nothing of the page.
+_TELL_NOTHING = (400, 408, 413, 414, 425, 429, 431)
+
+
+class SpotCheck(Exchange):
+    _stored = "miss"  # what Cache-Status says that the cache had
+
+    def __init__(self, context: Context, key: Key, lease: Lease, visitor: Visitor) -> None:
+        gzip = accepts_gzip(visitor.request)
+        super().__init__(context, context.render(key, own=True, gzip=gzip), lease)
+        self._visitor, self._held = visitor, lease
+        # A 304, or an encoding that we cannot undo, would leave nothing to compare.
+        edits: Edits = dict.fromkeys(("if-none-match", "if-modified-since", "unstale-order"))
+        self.edits = edits | {"accept-encoding": "gzip" if gzip else None}
+
+    def _reply(self, body: bytes | bytearray) -> Reply:
+        render, headers = self.render, self.render.headers
+        why = self.refusal or Refusal(Reason.SPOT_CHECK)
+        if not (render.refusal or forbids_sharing(headers)) and why.reason != Reason.COOKIE:
+            headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
+        metrics.count(self._key.target.route, "miss", why.reason)
+        return Reply(render.status, [*headers, cache_status(why, self._stored)], bytes(body))
+
+    def _is_personal(self) -> bool:
+        """Whether the site found a cookie of the visitor's, so that the response says nothing of the page."""
+        if cookie := self._visitor.cookie_among(self.render.cookies_read):
+            self.refusal = Refusal(Reason.COOKIE, cookie)
+        return bool(cookie)
+
+
+class FirstCheck(SpotCheck):
+    """With no page stored. Only if the response could have been stored is the key ever rendered."""
+
+    def _conclude(self) -> Operation[None]:
+        render, lease, page = self.render, self._held, self.render.page
+        if self._is_personal():
+            yield from amend(self._key, lambda history: replace(history, cookies=render.cookies_read))
+            return (yield from pages.release(lease))
+        found = (
+            (yield from render.recording.dependencies(lease)) if page and render.recording else self.refusal
+        )
+        # The worker has the new statements by now, so the next render can be stored.
+        if isinstance(found, Refusal) and found.reason != Reason.LEARNING:
+            return (yield from self._give_up(lease, found))
+        assert page
+        history = yield from amend(self._key, lambda history: self._sight(history.learn(page), page))
+        yield from pages.release(lease)
+        if len({seen.variant for seen in history.sightings}) == MAX_SIGHTINGS:
+            names = [name for name, _ in self._key.variant.headers]
+            yield from self._context.remind(self._key.target.route, Reason.TOO_MANY_VARIANTS, names)
+        return None
+
+    def _sight(self, history: History, page: StoredPage) -> History:
+        key = self._visitor.key(history.joined)  # the response may have named more headers in Vary
+        if isinstance(key, Refusal):
+            return history
+        return history.sight(key, self._visitor.kind(history.joined, page.traits, page.status), page.digests)
+
+
+class PageCheck(SpotCheck):
+    """Of a stored page that is due, or that has not met this kind of visitor."""
+
+    _stored = "stale"
+
+    def __init__(
+        self,
+        context: Context,
+        key: Key,
+        lease: Lease,
+        visitor: Visitor,
+        history: History,
+        stored: Page,
+        page: StoredPage,
+    ) -> None:
+        super().__init__(context, key, lease, visitor)
+        kind = visitor.kind(history.joined, page.traits, page.status)
+        self._dispute = Dispute(visitor, kind, history, stored, page)
+        self._replacing: Lease | None = None
+        if key.target.trimmed:  # a page that repeats its URL would differ by the click ids
+            self.query = key.address.target.partition("?")[2]
+
+    def after(self) -> Operation[Outcome]:
+        yield from ()
+        return Inquiry(self._context, self._key, self._replacing, self._dispute) if self._replacing else None
+
+    def _conclude(self) -> Operation[None]:
+        render, dispute = self.render, self._dispute
+        if self._is_personal() or render.status in _TELL_NOTHING:
+            return (yield from pages.release(self._held))
+        if render.refusal and render.refusal.reason == Reason.ERROR:
+            return (yield from self._give_up(self._held, render.refusal))
+        due, dispute.sent = self._began >= dispute.stored.due, render.digests
+        if not dispute.page.is_like(dispute.sent):
+            yield from amend(self._key, lambda history: history.sight(self._key, dispute.kind, dispute.sent))
+            yield from self._take_down(explain=not dispute.history.unsteady)
+        else:
+            yield from self._agree(due)
+            if due and dispute.page.etag == dispute.sent.etag:
+                since = dispute.stored.since
+                due_next = max(
+                    since + GROWTH * (self._began - since), self._began + self._context.config.short_life
+                )
+                yield from pages.extend(self._key.address, dispute.stored, due_next)
+            elif due:  # the order may be the stream's, or that of a list whose rows have changed
+                yield from self._take_down(explain=False)
+        return (yield from pages.release(self._held))
+
+    def _agree(self, due: bool) -> Operation[None]:
+        kind = self._dispute.kind
+        token = kind_token(self._key, kind)
+        history = yield from amend(self._key, lambda history: replace(history.clear(token), unsteady=False))
+        if not due and history.checks >= MANY_CHECKS and not history.joined:
+            names = [name for name in kind if name == "accept-language" or "country" in name]
+            yield from self._context.remind(self._key.target.route, Reason.NEEDLESS_CHECKS, names)
+
+    def _take_down(self, *, explain: bool) -> Operation[None]:
+        """If the page is still there once the worker has caught up, no commit explains the difference."""
+        self._dispute.unexplained = explain and (yield from inbox.wait_until_fresh(SYNC_SECONDS))
+        lease = yield from pages.lease(self._key.address, replacing=self._dispute.stored)
+        self._replacing = lease if isinstance(lease, Lease) else None
