@@ -6,6 +6,7 @@ import time
 from threading import Event
 
 from unstale import capture
+from unstale.capture.schema import damage
 from unstale.daemon.health import Health
 from unstale.daemon.metrics import Metrics
 from unstale.store import survey
@@ -37,12 +38,18 @@ def sweep_index(link: Link, stop: Event) -> None:
 def check_postgres(url: str, schema: str, metrics: Metrics, health: Health, stop: Event) -> None:
     """Measures the backlog, and proves that a write can be logged."""
     with health.checking("postgres"), capture.connect(url) as conn:
+        tried = False
         while not stop.is_set():
             with capture.deadline(conn, ANSWER_SECONDS):
+                capture.require_schema(conn, schema)
                 backlog = capture.backlog(conn, schema)
                 metrics.backlog_rows.set(backlog.rows)
                 metrics.backlog_age.set(backlog.age)
-                capture.try_logging(conn, schema)
+                # After one trial the catalog will do. Each leaves a row to vacuum, and a vacuum that shrinks
+                # the log cancels a pg_dump on a standby.
+                if not tried or damage(conn, schema):
+                    capture.try_logging(conn, schema)
+                    tried = True
             health.passed("postgres", time.monotonic() + ANSWER_SECONDS)
             stop.wait(CHECK_SECONDS)
 

@@ -78,9 +78,10 @@ class Worker:
     def _serve(self, stop: Event) -> None:
         self._state = ""  # so that the log says when a failure is over
         with self._health.checking("cycle"), closing(self._connect()) as conn:
+            with capture.deadline(conn, QUICK_SECONDS):
+                capture.require_schema(conn, self._config.name)
             while not stop.is_set():
                 with capture.deadline(conn, QUICK_SECONDS):
-                    capture.require_schema(conn, self._config.name)
                     leading = self._leadership.claim(conn)
                 if leading:
                     self._lead(conn)
