@@ -113,6 +113,10 @@ def test_a_nonce_is_never_shared(rig):
     nonces = itertools.count()
     rig.site.respond = lambda _: page(content_security_policy=f"script-src 'nonce-{next(nonces)}'")
     assert [visit(rig).cache for _ in range(3)] == ["nonce"] * 3
+    rig.site.respond = lambda _: page(
+        """<meta http-equiv="Content-Security-Policy" content="script-src 'nonce-1'">"""
+    )
+    assert visit(rig, "/posts/b").cache == "nonce"
 
 
 # Headers
@@ -216,6 +220,14 @@ def test_a_site_that_tells_phones_apart_is_served_rightly(rig, notices):
             {"Android"},
             {"none"},
         ]
+
+
+def test_a_site_that_answers_curl_in_its_own_way_is_served_rightly(rig, notices):
+    rig.site.respond = lambda seen: page("plain" if "curl" in seen.headers.get("user-agent", "") else "html")
+    for _ in range(2):
+        assert {rig.get("/posts/a", user_agent="curl/8").text for _ in range(5)} == {"plain"}
+        assert rig.warm("/posts/a", user_agent="curl/8").text == "plain"
+        assert warm(rig) == {"html"}
 
 
 def test_a_redirect_for_one_country_is_for_that_country_alone(rig, notices):

@@ -102,7 +102,7 @@ class Roles(NamedTuple):
     traits: tuple[str, ...]
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=512)
 def roles(config: Map, route: Route, names: tuple[str, ...]) -> Roles | Refusal:
     """Sorts a request's headers by their names, which visitors with the same browser share."""
     keyed, traits, ignored = [], set(), wildcards(config.ignore_headers)

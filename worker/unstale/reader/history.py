@@ -51,14 +51,11 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         token = _variant_token(key.variant)
         return token in self.cleared or any(seen.variant == token for seen in self.sightings)
 
-    def suits(self, key: Key, kind: Kind, *, logged: bool) -> bool:
-        """Whether the key's page is right for this kind of visitor.
-
-        `logged` says that a render log has named all the headers that the page looked up.
-        """
+    def suits(self, key: Key, kind: Kind) -> bool:
+        """Whether the key's page is right for this kind of visitor."""
         if self.unsteady:
             return kind.keys() <= dict(key.variant.headers).keys()
-        return (logged and not kind) or kind_token(key, kind) in self.cleared
+        return kind_token(key, kind) in self.cleared
 
     def learn(self, page: StoredPage) -> Self:
         joined = self.joined | dict.fromkeys(page.vary, True)
@@ -92,7 +89,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         return len(self.cleared) // _TOKEN
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=1024)
 def decode_history(encoded: bytes | None, release: str | None) -> History:
     """With no release, as the last one to write it has it."""
     history = msgspec.msgpack.decode(encoded, type=History) if encoded else History()
@@ -120,6 +117,5 @@ def _variant_token(variant: Variant) -> str:
     return _token(replace(variant, release=""), None)
 
 
-@lru_cache(maxsize=4096)
 def _token(*parts: object) -> str:
     return digest(repr(parts), _TOKEN)

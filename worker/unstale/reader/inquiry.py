@@ -42,11 +42,20 @@ class Dispute:
 
     @property
     def suspects(self) -> list[str]:
-        return [name for name in self.kind if name != ADDRESS]
+        """The traits of the kind, or else those that were taken to be as good as absent: a script's User-Agent."""
+        read = self.page.traits
+        blank = [
+            name
+            for name, usual in self.visitor.traits.items()
+            if not usual and (read is None or name in read)
+        ]
+        return [name for name in self.kind if name != ADDRESS] or [
+            name for name in blank if not self.history.joined.get(name)
+        ]
 
     def joining(self, names: Iterable[str]) -> dict[str, bool]:
         """A header that is in the key by its class already goes in by its exact value."""
-        return {name: name in self.history.joined for name in names}
+        return {name: name in self.history.joined or name not in self.kind for name in names}
 
 
 def doubt_route(key: Key, stored: Page, short_life: float) -> Operation[None]:

@@ -37,7 +37,9 @@ def suits(
         return False
     if vary and not dict(key.variant.headers).keys() >= visitor.request.headers.keys() & vary:
         return False
-    return history.suits(key, visitor.kind(history.joined, traits, status), logged=traits is not None)
+    if traits is not None and visitor.traits.keys().isdisjoint(traits):
+        return True
+    return history.suits(key, visitor.kind(history.joined, traits, status))
 
 
 def page_suits(visitor: Visitor, key: Key, history: History, page: StoredPage) -> bool:

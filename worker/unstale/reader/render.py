@@ -1,5 +1,6 @@
 """One run of the site, collected into a page. Nothing here talks to Redis."""
 
+import re
 import time
 import zlib
 from contextlib import AbstractContextManager, nullcontext
@@ -17,6 +18,8 @@ from unstale.recording.python import csrf
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
 MAX_NAMES = 1000  # characters, of the cookies that a page looked up
+
+_NONCE = re.compile(rb"http-equiv=.?content-security-policy[^<>]{0,2000}nonce-", re.IGNORECASE)
 
 
 class Render:
@@ -125,6 +128,8 @@ class Render:
             self.refusal = cut
         elif self.tokens and streamed and not self._gzip:
             self._refuse(Reason.CSRF, "the page is streamed")
+        elif b"nonce-" in body and _NONCE.search(body):
+            self._refuse(Reason.NONCE)
         elif CLIENT.encode() in body and "address" not in route.accept:
             self._refuse(Reason.ADDRESS, "the page shows it")
         else:
