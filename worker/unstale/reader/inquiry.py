@@ -42,7 +42,7 @@ class Dispute:
 
     @property
     def suspects(self) -> list[str]:
-        """The traits of the kind, or else those that were taken to be as good as absent: a script's User-Agent."""
+        """The traits of the kind, or else those that were taken for absent, as a script's User-Agent is."""
         read = self.page.traits
         blank = [
             name
