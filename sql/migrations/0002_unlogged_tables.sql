@@ -18,6 +18,9 @@ begin
     end loop;
     execute format('alter table %s set unlogged, set (autovacuum_analyze_threshold = 2000000000)', item.name);
   end loop;
+  -- The lock that VACUUM takes to shrink a table reaches standbys, where it would cancel a pg_dump.
+  alter table {{schema}}.worker set (vacuum_truncate = false);
+  alter table {{schema}}.canary set (vacuum_truncate = false);
 
   -- With no key, a restore can add its row to ours. `prepared` lists the two-phase transactions that were
   -- open when the row was written: a crash keeps them, but not what they had logged.
