@@ -1,88 +1,171 @@
-"""What recording costs a render of the tests' Wagtail site, and how many pages it drops.
+"""What recording and column tracking cost a render, and how many pages of the tests' Wagtail site they drop.
 
 python -m benchmarks.recording overhead
 python -m benchmarks.recording precision
 """
 
 import argparse
+import asyncio
+import gc
+import sys
 import time
-from statistics import median
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from statistics import mean, median
 from tempfile import TemporaryDirectory
+from unittest.mock import patch
 
 from django.core.cache import cache
-from django.db import connection
+from django.db import models
 from django.test import RequestFactory
-from django.test.utils import CaptureQueriesContext
+from fastapi import FastAPI
+from pydantic import BaseModel
+from sqlalchemy import Connection, create_engine, orm, select
 
 from tests.harness import HOST
 from tests.recording.wagtail_site.trial import magazine
 from unstale.demo.servers import Postgres, Redis
 from unstale.recording import Dependencies, Recording
+from unstale.recording.python import columns
 from unstale.store import pages
 from unstale.store.keys import Address
 
+COLUMN_HOOKS = (
+    (models.Model, "__init__"),
+    (models.query.ModelIterable, "__iter__"),
+    (models.sql.compiler.SQLCompiler, "execute_sql"),
+    (Connection, "execute"),
+    *((orm.loading, name) for name in ("_instance_processor", "_populate_full", "_populate_partial")),
+)
+
+
+@contextmanager
+def without_column_hooks(classes):
+    with ExitStack() as stack:
+        for owner, name in COLUMN_HOOKS:
+            stack.enter_context(patch.object(owner, name, getattr(owner, name).__wrapped__))
+        for kind in classes:
+            type.__delattr__(kind, "__getattribute__")
+            stack.callback(type.__setattr__, kind, "__getattribute__", columns._getattribute)
+        yield
+
+
+def wagtail_pages(running):
+    def render(environ):
+        running.app(dict(environ), lambda *_: None).close()
+
+    return [
+        partial(render, RequestFactory().get(u, headers={"host": HOST}).environ) for u in running.urls[::5]
+    ]
+
+
+def django_loop():
+    """Next to nothing but making objects and reading them, which is the worst case."""
+    page = sys.modules["wagtail.models"].Page
+    return [lambda: [(p.title, p.slug, p.url_path, p.live) for _ in range(4) for p in page.objects.all()]]
+
+
+def fastapi_pages(database_url):
+    engine = create_engine(database_url.replace("postgresql:", "postgresql+psycopg:"))
+    api, loop = FastAPI(), asyncio.new_event_loop()
+
+    class Base(orm.DeclarativeBase):
+        pass
+
+    class Page(Base):
+        __tablename__ = "wagtailcore_page"
+        __table_args__ = ({"autoload_with": engine},)
+
+    class Card(BaseModel):
+        id: int
+        title: str
+        url_path: str
+        live: bool
+
+    @api.get("/{count}")
+    async def cards(count: int) -> list[Card]:  # not a plain function, which would run on another thread
+        with orm.Session(engine) as session:
+            return session.scalars(select(Page).where(Page.live).order_by(Page.id).limit(count)).all()
+
+    async def send(message):
+        assert message.get("status", 200) == 200
+
+    def render(path):
+        scope = {"type": "http", "method": "GET", "path": path, "headers": [], "query_string": b""}
+        loop.run_until_complete(api(scope, None, send))
+
+    return [partial(render, "/1")], [partial(render, "/20")]
+
 
 def overhead(running, rounds):
-    """By the CPU time of the rendering thread, which other work on the machine hardly moves."""
+    """By the CPU time of the rendering thread. The two sides take turns, so other work slows both alike."""
     site = running.site
-    urls = running.urls[::3]
-    for url in urls:
-        running.visit(url)
-    site.sync()
     route = site.config.routes[0]
     lease = site.link.run(pages.lease(Address(route, HOST, "/never-stored"), exclusive=False))
+    one, twenty = fastapi_pages(site.database_url)
+    loads = {
+        "A Wagtail page": wagtail_pages(running),
+        "FastAPI and SQLAlchemy, 1 row": one,
+        "FastAPI and SQLAlchemy, 20 rows": twenty,
+        "A bare loop over 200 Django objects": django_loop(),
+    }
 
-    def plain(environ):
-        running.app(environ, lambda *_: None).close()
-
-    def cold(environ):
-        cache.clear()
-        plain(environ)
-
-    def recorded(environ):
+    def recorded(render):
         recording = Recording(site.config, route, {})
         with recording.active():
-            plain(environ)
-        found = site.link.run(recording.dependencies(lease))
-        assert isinstance(found, Dependencies), found
+            render()
+        return isinstance(site.link.run(recording.dependencies(lease)), Dependencies)
 
-    # `cold` leaves Django's cache as warm as this page needs it, for the `plain` that follows.
-    ways = {"the site, its cache empty": cold, "the site, its cache warm": plain, "recorded": recorded}
-    seconds = {(name, url): [] for name in ways for url in urls}
-    for _ in range(rounds):
-        for url in urls:
-            cold(_environ(url))  # so that no way is the first to meet this page's code
-            for name, render in ways.items():
-                environ, began = _environ(url), time.thread_time()
-                render(environ)
-                seconds[name, url].append(time.thread_time() - began)
-    mean = {name: sum(median(seconds[name, url]) for url in urls) / len(urls) for name in ways}
-    statements = dict.fromkeys(ways, 0)
-    for url in urls:
-        for name, render in ways.items():
-            with CaptureQueriesContext(connection) as ran:
-                render(_environ(url))
-                statements[name] += len(ran) / len(urls)
-    print(f"{'':28}{'CPU a render':>14}{'statements':>12}{'recording adds':>16}")
-    for name in ways:
-        added = "" if name == "recorded" else f"{mean['recorded'] / mean[name] - 1:.1%}"
-        print(f"{name:28}{mean[name] * 1000:11.2f} ms{statements[name]:12.1f}{added:>16}")
+    def plain(render):
+        return render() or True
+
+    def cold(render):
+        cache.clear()
+        return plain(render)
+
+    for render in (render for renders in loads.values() for render in renders):
+        recorded(render)  # which hooks the classes
+    hooked = [o for o in gc.get_objects() if issubclass(type(o), type) and _has_column_hook(o)]
+    sides = [nullcontext, partial(without_column_hooks, hooked)]
+    print(f"{'':38}{'':22}{'without':>10}{'with':>10}{'columns add':>13}")
+    for name, renders in loads.items():
+        ways = {"recorded": recorded, "not recorded": plain}
+        ways |= {"its cache empty": cold} if name == "A Wagtail page" else {}
+        for label, way in ways.items():
+            tracked, bare = _compare(sides, [partial(way, render) for render in renders], rounds)
+            print(f"{name:38}{label:22}{bare:7.2f} ms{tracked:7.2f} ms{tracked / bare - 1:13.1%}", flush=True)
 
 
-def _environ(url):
-    return RequestFactory().get(url, headers={"host": HOST}).environ
+def _has_column_hook(kind):
+    return vars(kind).get("__getattribute__") is columns._getattribute
+
+
+def _compare(sides, renders, rounds):
+    """For each side, the mean over the renders of their median milliseconds."""
+    seconds = {(side, render): [] for side in sides for render in renders}
+    for turn in range(rounds * 10 // len(renders)):
+        for render in renders:
+            for side in sides[:: 1 if turn % 2 else -1]:
+                with side():
+                    # Changing a class makes Python forget what it had learnt of it. Shapes may be new too.
+                    assert any(render() for _ in range(20))
+                    render()
+                    began = time.thread_time()
+                    render()
+                    seconds[side, render].append(time.thread_time() - began)
+    return [1000 * mean(median(seconds[side, render]) for render in renders) for side in sides]
 
 
 def precision(running, edits):
-    columns = ("changed", "dropped", "whole_table")
-    totals = dict.fromkeys(columns, 0)
+    names = ("changed", "dropped", "whole_table")
+    totals = dict.fromkeys(names, 0)
     print(f"{'':32}{'changed':>9}{'dropped':>9}{'by table':>9}{'stale':>9}")
     for edit in running.try_edits(edits):
-        figures = "".join(f"{edit[column]:9}" for column in columns)
+        figures = "".join(f"{edit[name]:9}" for name in names)
         print(f"{edit['edit']:32}{figures}{len(edit['stale']):9}", flush=True)
-        totals = {column: totals[column] + edit[column] for column in columns}
+        totals = {name: totals[name] + edit[name] for name in names}
     print(f"{f'all, on {len(running.urls)} pages':32}" + "".join(f"{total:9}" for total in totals.values()))
-    print(f"Recording drops {totals['dropped'] / totals['whole_table']:.0%} of what whole tables would.")
+    print(f"{totals['dropped'] / totals['changed']:.2f} pages are dropped for each that changed.")
 
 
 def main():
@@ -97,6 +180,7 @@ def main():
         magazine(folder, postgres.url(), redis.url()) as (running, edits),
     ):
         if options.measure != "precision":
+            running.visit_all()  # which makes the images' renditions
             overhead(running, options.rounds)
         if options.measure != "overhead":
             precision(running, edits)
