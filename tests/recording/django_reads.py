@@ -187,7 +187,7 @@ def matched():
 
 
 def on_an_old_thread():
-    _work.put(one())
+    _work.put([one()])
     return _results.get()
 
 
@@ -226,7 +226,7 @@ async def awaited():
 
 
 _work, _results = Queue(), Queue()
-start_new_thread(lambda: _results.put(_work.get().title), ())
+start_new_thread(lambda: _results.put(_work.get()[0].title), ())
 KEPT = []
 
 # Each takes the title of post 1, and nothing else of it.

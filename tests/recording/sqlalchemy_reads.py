@@ -230,6 +230,7 @@ EXACT = {
     "a column": lambda s: s.scalars(select(Post.title)).all(),
     "a column beside its object": lambda s: s.execute(select(Post, Post.title).order_by(Post.id)).first()[1],
     "the same, with Query": lambda s: s.query(Post, Post.title).order_by(Post.id).first()[1],
+    "a bundle": lambda s: s.query(Post, orm.Bundle("b", Post.title)).order_by(Post.id).first()[1],
     "yield_per": lambda s: [p.title for p in s.scalars(select(Post).execution_options(yield_per=1))],
     "deferred": lambda s: one(s, Post, orm.defer(Post.title)).title,
     "two statements, one object": two_statements,
@@ -276,7 +277,6 @@ WIDE = {
     "refreshed": after(lambda session, post: session.refresh(post)),
     "a collection's column": lambda s: list(one(s, Author).by_column),
     "composite": lambda s: one(s, Composed).label,
-    "a bundle": lambda s: s.query(Post, orm.Bundle("b", Post.title)).order_by(Post.id).first()[1],
     "Core": lambda s: s.execute(select(POSTS)).all(),
     "the same SQL by Core": lambda s: (
         one(s),

@@ -77,6 +77,7 @@ def test_a_list_is_dropped_on_time_and_keeps_its_window_and_its_life(site, drive
         site.warm("/list", "/checked/list")
         assert site.seconds_left("/checked/list") > 3600
         site.write("update events set title = 'Below the window' where title = 'Past 12'")
+        site.write(ADD, ["Tomorrow", zone, timedelta(days=1)])
         assert site.cached("/list")
 
         site.write(ADD, ["Soon", zone, timedelta(seconds=2)])

@@ -72,7 +72,9 @@ def check(ways, depends):
             shown, needed = ("Ann", "authors.name") if group == "related" else ("One", "posts.title")
             if needed not in found or (group != "unread" and shown not in result):
                 faults.append(f"unsound: {name}: {result} {found}")
-            if group in ("exact", "related") and found & {"posts.slug", "posts.views"}:
+            if group in ("exact", "related") and found & {"posts.slug", "posts.views", "authors.name"} - {
+                needed
+            }:
                 faults.append(f"too wide: {name}: {found}")
     assert not faults, "\n".join(faults)
 

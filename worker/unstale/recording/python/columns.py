@@ -7,7 +7,7 @@ way and nothing read it. So whatever these hooks miss or do not understand keeps
 
 import logging
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache, lru_cache, partial
 from types import FrameType
@@ -42,11 +42,12 @@ class Load:
         except Exception:
             self.whole = True
 
-    def offer(self, positions: Mapping[str, Collection[int]]) -> "Fields":
-        """Call it before any row is loaded, and then `watch` each object that has these attributes."""
-        _names.update(positions)
-        self.offered.update(*positions.values())
-        self._fields.append(fields := Fields(dict(positions), self))
+    def offer(self, held: tuple[tuple[str, int], ...], watchable: frozenset[str]) -> "Fields":
+        """Takes the attributes of a class, each with the position of its value. Then `watch` each object."""
+        positions, offered, kept = _sort_out(held, watchable)
+        self.offered.update(offered)
+        self.used.update(kept)
+        self._fields.append(fields := Fields(positions.copy(), self))
         return fields
 
     def finish(self) -> frozenset[int]:
@@ -57,10 +58,27 @@ class Load:
         return unused
 
 
+@lru_cache(maxsize=2048)
+def _sort_out(
+    held: tuple[tuple[str, int], ...], watchable: frozenset[str]
+) -> tuple[dict[str, list[int]], set[int], set[int]]:
+    """The positions of each attribute that can be watched, all of those, and the others."""
+    positions: dict[str, list[int]] = {}
+    for name, position in held:
+        if name in watchable:
+            positions.setdefault(name, []).append(position)
+    _names.update(positions)
+    return (
+        positions,
+        {n for name, n in held if name in watchable},
+        {n for name, n in held if name not in watchable},
+    )
+
+
 class Fields(NamedTuple):
     """The objects of one class in one load share this: a column is used if any of them had it read."""
 
-    unread: dict[str, Collection[int]]  # by attribute, its positions in a row
+    unread: dict[str, list[int]]  # by attribute, its positions in a row
     load: Load
 
     def use(self, names: Iterable[str]) -> None:
@@ -76,7 +94,7 @@ class Fields(NamedTuple):
 # Code that is known to use less than the attribute that it reads, by its module, its function and that
 # attribute. Each is given the code's frame and the object, and calls `use` for what does count.
 Reader = Callable[[FrameType, Any, Fields], None]
-readers: dict[tuple[str, str, str], Reader] = {}
+_readers: dict[tuple[str, str, str], Reader] = {}
 
 _EVERYTHING = frozenset({"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"})
 _names = set(_EVERYTHING)
@@ -89,34 +107,32 @@ def _getattribute(self: object, name: str) -> Any:
     if name in _names and id(self) in _watched:
         fields = _watched[id(self)][0]
         if name in fields.unread or (name in _EVERYTHING and fields.unread):
-            _read(self, name, fields)
+            try:
+                frame = sys._getframe(1)
+                if reader := reader_at(frame, name):
+                    reader(frame, self, fields)
+                else:
+                    fields.use(list(fields.unread) if name in _EVERYTHING else (name,))
+            except Exception:  # a library is not as we knew it
+                fields.load.whole = True
     return _plain(self, name)
 
 
-def _read(instance: object, name: str, fields: Fields) -> None:
-    try:
-        frame = sys._getframe(2)
-        if reader := reader_at(frame, name):
-            return reader(frame, instance, fields)
-    except Exception:  # the library is not as we knew it
-        return fields.use_all()
-    return fields.use_all() if name in _EVERYTHING else fields.use((name,))
-
-
 def reader_at(frame: FrameType, name: str) -> Reader | None:
-    return readers.get((frame.f_globals.get("__name__", ""), _function(frame.f_code.co_qualname), name))
+    return _reader_in(frame.f_globals.get("__name__"), frame.f_code.co_qualname, name)
 
 
-@lru_cache(maxsize=4096)
-def _function(qualified: str) -> str:
+@lru_cache(maxsize=8192)
+def _reader_in(module: str, function: str, name: str) -> Reader | None:
     """A comprehension counts as the function that it is in."""
-    return qualified.partition(".<locals>")[0].rpartition(".")[2]
+    return _readers.get((module, function.partition(".<locals>")[0].rpartition(".")[2], name))
 
 
-def excuse(functions: Mapping[str, str], reader: Reader = lambda *_: None) -> None:
-    """These functions, by module, read `__dict__` and take no value from it but what `reader` says."""
+def excuse(functions: Mapping[str, str], reader: Reader = lambda *_: None, name: str = "__dict__") -> None:
+    """These functions, by module, read an attribute and take no value from it but what `reader` says."""
     for module, names in functions.items():
-        readers.update({(module, name, "__dict__"): reader for name in names.split()})
+        _readers.update({(module, function, name): reader for function in names.split()})
+    _reader_in.cache_clear()
 
 
 def descriptor(attribute: Callable[[Any], str]) -> Reader:

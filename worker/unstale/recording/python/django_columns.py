@@ -8,14 +8,14 @@ from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import cache, partial, wraps
+from importlib import import_module
 from operator import attrgetter
 from types import FrameType
 from typing import Any
 
 from unstale.recording.python import columns
 from unstale.recording.python.columns import Fields, Load
-from unstale.recording.python.recorder import Recorder, recording_to
-from unstale.recording.python.wrapping import around
+from unstale.recording.python.recorder import Recorder, recording_to, running
 
 # Any other descriptor is given its field's value as the object is made, and may do anything with it.
 DESCRIPTORS = {
@@ -47,7 +47,9 @@ TAKE_THEIR_OWN = {
 class _Iteration:
     """A queryset that is being turned into objects."""
 
-    query: Any
+    recorder: Recorder
+    iterable: Any
+    has_run: bool = False  # any later statement is another's, as from a signal's receiver
     fields: dict[type, Fields] = field(default_factory=dict)
 
 
@@ -58,22 +60,30 @@ def hook(models: Any) -> None:
     columns.excuse(TAKE_NO_VALUE)
     columns.excuse(TAKE_THEIR_OWN, columns.descriptor(attrgetter("field.attname")))
     columns.excuse({"wagtail.models.specific": "get_specific"}, _get_specific)
-    columns.readers["treebeard.mp_tree", "is_leaf", "numchild"] = _is_leaf
-    original = models.Model.__init__
+    columns.excuse({"treebeard.mp_tree": "is_leaf"}, _is_leaf, "numchild")
+    models.Model.__init__ = _watching(models.Model.__init__)
+    models.query.ModelIterable.__iter__ = _iterating(models.query.ModelIterable.__iter__)
+    compiler = import_module("django.db.models.sql.compiler").SQLCompiler  # Django waits for a query
+    compiler.execute_sql = _executing(compiler.execute_sql)
 
-    @wraps(original)
-    def init(self: object, /, *args: Any, **kwargs: Any) -> None:
-        if (making := _making.get()) and (fields := making.fields.get(type(self))):
+
+def _watching(init: Callable[..., None]) -> Callable[..., None]:
+    @wraps(init)
+    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> None:
+        if (making := _making.get()) and (fields := making.fields.get(type(self))) and fields.unread:
             columns.watch(self, fields)
-        original(self, *args, **kwargs)
+        init(self, *args, **kwargs)
 
-    models.Model.__init__ = init
-    around(models.query.ModelIterable, "__iter__", _iterate)
-    around(models.sql.compiler.SQLCompiler, "execute_sql", _execute)
+    return wrapper
 
 
-def _iterate(_recorder: Recorder, original: Callable[..., Any], iterable: Any) -> Iterator[Any]:
-    return _making_each(_Iteration(iterable.queryset.query), original(iterable))
+def _iterating(iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @wraps(iterate)
+    def wrapper(iterable: Any) -> Any:
+        recorder, objects = running(), iterate(iterable)
+        return _making_each(_Iteration(recorder, iterable), objects) if recorder else objects
+
+    return wrapper
 
 
 def _making_each(iteration: _Iteration, objects: Any) -> Iterator[Any]:
@@ -90,32 +100,31 @@ def _making_each(iteration: _Iteration, objects: Any) -> Iterator[Any]:
             yield instance
 
 
-def _execute(
-    recorder: Recorder, original: Callable[..., Any], compiler: Any, /, *args: Any, **kwargs: Any
-) -> Any:
-    making = _making.get()
-    if not making or making.query is not compiler.query:
-        return original(compiler, *args, **kwargs)
-    making.query = None
-    rows, load = columns.run(recorder, partial(original, compiler, *args, **kwargs))
-    if load:
-        with load.or_whole():
-            making.fields = _offer(load, compiler)
-    return rows
+def _executing(execute: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(execute)
+    def wrapper(compiler: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if not (making := _making.get()) or making.has_run:
+            return execute(compiler, *args, **kwargs)
+        making.has_run = True
+        rows, load = columns.run(making.recorder, partial(execute, compiler, *args, **kwargs))
+        if load:
+            with load.or_whole():
+                if compiler.query is making.iterable.queryset.query:
+                    making.fields = _offer(load, compiler)
+        return rows
+
+    return wrapper
 
 
 def _offer(load: Load, compiler: Any) -> dict[type, Fields]:
-    positions: dict[type, dict[str, list[int]]] = {}
-    infos = [compiler.klass_info]
+    held: dict[type, list[tuple[str, int]]] = {}
+    infos, select = [compiler.klass_info], compiler.select
     for info in infos:  # with `select_related`, a row makes several objects, which may share columns
         infos += info.get("related_klass_infos", ())
-        watchable, own = _watchable(info["model"]), positions.setdefault(info["model"], {})
-        for position in info["select_fields"]:
-            if (name := compiler.select[position][0].target.attname) in watchable:
-                own.setdefault(name, []).append(position)
-            else:
-                load.used.add(position)
-    return {model: load.offer(own) for model, own in positions.items() if own}
+        held.setdefault(info["model"], []).extend(
+            [(select[n][0].target.attname, n) for n in info["select_fields"]]
+        )
+    return {model: load.offer(tuple(own), _watchable(model)) for model, own in held.items()}
 
 
 def _watchable(model: Any) -> frozenset[str]:
@@ -168,10 +177,10 @@ def _only_passes_on(init: Any) -> bool:
     return False
 
 
-def _get_specific(frame: FrameType, _page: object, fields: Fields) -> None:
+def _get_specific(frame: FrameType, page: object, fields: Fields) -> None:
     """Wagtail loads a page again as its own class, and copies over only the values which that one lacks."""
-    specific = object.__getattribute__(frame.f_locals["specific_obj"], "__dict__")
-    fields.use([name for name in list(fields.unread) if name not in specific])
+    if (specific := frame.f_locals["specific_obj"]) is not page:
+        fields.use(fields.unread.keys() - object.__getattribute__(specific, "__dict__").keys())
 
 
 def _is_leaf(_frame: FrameType, node: Any, fields: Fields) -> None:

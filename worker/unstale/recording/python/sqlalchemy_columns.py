@@ -16,12 +16,15 @@ from unstale.recording.python.wrapping import around
 # They load, expire and relate objects. The columns that a relationship joins by are always kept.
 TAKE_NO_VALUE = {
     "functools": "__get__",  # cached_property
+    "sqlalchemy.orm.attributes": "set_committed_value",
     "sqlalchemy.orm.base": "opt_manager_of_class",  # inspect()
-    "sqlalchemy.orm.collections": "_referenced_by_owner _set_empty",
+    "sqlalchemy.orm.collections": "_referenced_by_owner _reset_empty _set_empty",
     "sqlalchemy.orm.loading": "_instance_processor",
     "sqlalchemy.orm.session": "_expire_state _remove_snapshot _restore_snapshot expire_all",
     "sqlalchemy.orm.state": "unloaded",
-    "sqlalchemy.orm.strategies": "_emit_lazyload _get_ident_for_use_get _load_for_path _load_for_state",
+    "sqlalchemy.orm.strategies": (
+        "_emit_lazyload _generate_lazy_clause _get_ident_for_use_get _load_for_path _load_for_state"
+    ),
 }
 _KEY = "_unstale_rows"
 
@@ -31,23 +34,27 @@ class _Rows:
 
     def __init__(self, load: Load, width: int) -> None:
         self.load, self._numbers = load, tuple(range(width))
-        self._positions: dict[type, dict[str, set[int]]] = {}
+        self._held: dict[type, tuple[tuple[str, int], ...]] = {}
         self._fields: dict[type, Fields] = {}
         self._checked: set[tuple[type, int]] = set()
 
     def offer(self, mapper: Any, context: Any, result: Any, path: Any, discriminator: Any) -> None:
-        for entity in context.compile_state._entities:
+        entities = list(context.compile_state._entities)
+        for entity in entities:
             if type(entity).__name__.endswith("ColumnEntity"):  # it may share its column with an object
                 self.load.used.add(entity.row_processor(context, result)[0](self._numbers))
+            elif type(getattr(entity, "bundle", None)) is sys.modules["sqlalchemy.orm"].Bundle:
+                entities += entity._entities
             elif not type(entity).__name__.endswith("MapperEntity"):
                 self.load.used.update(self._numbers)
         watchable = _watchable(mapper, discriminator, *mapper.relationships)
-        positions = self._positions.setdefault(mapper.class_, {})
-        getters = path.get(context.compile_state.attributes, ("getters", mapper))
-        for name, getter in getters["cached_populators"]["quick"]:
-            kept = positions.setdefault(name, set()) if name in watchable else self.load.used
-            kept.add(getter(self._numbers))
-        self._fields[mapper.class_] = self.load.offer(positions)
+        getters = path.get(context.compile_state.attributes, ("getters", mapper))["cached_populators"]
+        # With an alias, a class has two places in the row.
+        held = self._held[mapper.class_] = self._held.get(mapper.class_, ()) + self._places(getters)
+        self._fields[mapper.class_] = self.load.offer(held, watchable)
+
+    def _places(self, populators: Any) -> tuple[tuple[str, int], ...]:
+        return tuple([(name, getter(self._numbers)) for name, getter in populators["quick"]])
 
     def fill(self, state: Any, values: Any, is_new: bool, overwrites: bool, populators: Any) -> None:
         """Call it before a row goes into an object. One that the session held takes only what it lacks."""
@@ -59,9 +66,7 @@ class _Rows:
         if (kind, id(populators)) not in self._checked:
             # A value may also go to an attribute that was not offered, as with `with_expression`.
             self._checked.add((kind, id(populators)))
-            for name, getter in populators["quick"]:
-                if (position := getter(self._numbers)) not in self._positions[kind].get(name, ()):
-                    self.load.used.add(position)
+            self.load.used.update(n for _, n in set(self._places(populators)).difference(self._held[kind]))
         columns.watch(state.obj(), self._fields[kind])
 
 
