@@ -8,7 +8,9 @@ from unstale.store.keys import Address, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import RoutePlan
+from unstale.store.scripts import PAGE_ID_LENGTH
 from unstale.store.session import Session, sweep
+from unstale.tags import TAG_LENGTH
 
 POSTS, WARM = parse_map(
     """
@@ -18,11 +20,23 @@ POSTS, WARM = parse_map(
     """
 ).routes
 PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
+ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
 ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
 
 
 def post(number, host="site", variant="", route=POSTS):
     return Address(route, host, f"/posts/{number}", variant)
+
+
+def indexed(client, shard):
+    """The tag of every entry, after checking that each is in the chunk where a search will look."""
+    tags, previous = [], b""
+    for chunk in client.zrange(shard.index, 0, -1):
+        bound, *entries = (chunk[at : at + ENTRY] for at in range(0, len(chunk), ENTRY))
+        assert all(previous < entry <= bound for entry in entries)
+        tags += (entry[:TAG_LENGTH].decode() for entry in entries)
+        previous = bound
+    return sorted(tags)
 
 
 class Cache:

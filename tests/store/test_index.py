@@ -4,25 +4,11 @@ from random import Random
 
 import pytest
 
-from tests.store.cache import ONE, POSTS, TWO, post
+from tests.store.cache import ONE, POSTS, TWO, indexed, post
 from tests.waiting import eventually
 from unstale.store import survey
 from unstale.store.purge import purge_address
-from unstale.store.scripts import PAGE_ID_LENGTH
-from unstale.tags import TAG_LENGTH, tag
-
-ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
-
-
-def indexed(cache):
-    """The tag of every entry, after checking that each is in the chunk where a search will look."""
-    tags, previous = [], b""
-    for chunk in cache.redis.zrange(cache.shard.index, 0, -1):
-        bound, *entries = (chunk[at : at + ENTRY] for at in range(0, len(chunk), ENTRY))
-        assert all(previous < entry <= bound for entry in entries)
-        tags += (entry[:TAG_LENGTH].decode() for entry in entries)
-        previous = bound
-    return sorted(tags)
+from unstale.tags import tag
 
 
 def test_a_list_that_is_rendered_again_keeps_only_its_present_tags(cache):
@@ -30,7 +16,7 @@ def test_a_list_that_is_rendered_again_keeps_only_its_present_tags(cache):
         rows = [tag("ruleAA", [str(row)]) for row in range(first, first + 6)]
         cache.invalidate(rows[0])
         cache.put(post(1), *rows)
-    assert indexed(cache) == sorted([post(1).tag, *rows])
+    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, *rows])
     assert cache.invalidate(tag("ruleAA", ["38"])) == []
 
 
@@ -42,7 +28,7 @@ def test_a_tag_of_an_earlier_page_does_not_drop_the_next(cache, how):
         cache.redis.delete(cache.shard.pages + post(1).name)
     eventually(lambda: how == "overwritten" or not cache.has(post(1)))
     assert cache.store(second, TWO)
-    assert indexed(cache) == sorted([post(1).tag, TWO])
+    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, TWO])
     assert cache.invalidate(ONE) == []
     assert cache.invalidate(TWO) == ["site/posts/1"]
 
@@ -80,10 +66,10 @@ def test_the_index_agrees_with_a_plain_dictionary(cache, seed):
             model = {name: tags for name, tags in model.items() if name not in found}
         if step % 250 == 249:
             cache.sweep()
-            assert indexed(cache) == sorted(t for tags in model.values() for t in tags)
+            assert indexed(cache.redis, cache.shard) == sorted(t for tags in model.values() for t in tags)
             assert cache.run(survey.count_pages([POSTS])) == {POSTS: len(model)}
 
     cache.invalidate(POSTS.tag)
     cache.redis.zremrangebyscore(cache.shard.seen, 0, "(inf")
     cache.sweep()
-    assert (indexed(cache), cache.run(survey.memory()).used) == ([], empty)
+    assert (indexed(cache.redis, cache.shard), cache.run(survey.memory()).used) == ([], empty)
