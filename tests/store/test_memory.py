@@ -179,6 +179,16 @@ def test_we_give_way_as_the_sites_own_keys_grow(policy):
         cache.put(post(1))
 
 
+@pytest.mark.parametrize(("policy", "limit"), [("volatile-lru", 8 * MB), ("noeviction", 0)])
+def test_a_limit_in_the_map_stands_in_a_full_redis_only_if_that_evicts(policy, limit):
+    with Redis(["--maxmemory-policy", policy]) as server:
+        cache = Cache(server.url(), max_memory=8 * MB)
+        cache.redis.set("the site's", bytes(20 * MB))
+        cache.redis.config_set("maxmemory", cache.redis.info()["used_memory"] + MB)
+        cache.confirm()
+        assert cache.run(survey.memory()).limit == limit
+
+
 def test_a_redis_that_hides_its_maxmemory_is_still_seen_to_be_full():
     with Redis() as server:
         ask(server, "ACL", "SETUSER", "default", "-info")

@@ -25,9 +25,9 @@ if maxmemory and maxmemory > 0 then
   local nodes = shards ~= '1' and tonumber(ask('CLUSTER', 'INFO'):match('cluster_size:(%d+)')) or 1
   local here = math.ceil(shards / math.max(nodes, 1))
   if max_memory == '' then limit = maxmemory / 4 / here end
-  -- We give way before Redis would evict or refuse the site's keys. But a Redis that evicts any key may
+  -- We give way before Redis would evict or refuse the site's keys. But a Redis that evicts may
   -- be meant to be always full, so there a max_memory in the map stands.
-  if max_memory == '' or not memory:find('maxmemory_policy:allkeys') then
+  if max_memory == '' or memory:find('maxmemory_policy:noeviction') then
     local free = 0.9 * maxmemory - fact('used_memory') + (fact('mem_not_counted_for_evict') or 0)
     local room = usage() + free / here
     if room < limit then limit = room < MIN_ROOM and 0 or room end
