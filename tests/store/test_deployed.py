@@ -2,13 +2,12 @@
 
 import os
 import signal
-from base64 import b64encode
 
 import httpx
 import redis
 
 from tests.blog import MAP, RETITLE_A, SCHEMA, A, B
-from tests.harness import HOST
+from tests.harness import HOST, patient
 from tests.store.cache import indexed
 from tests.topologies import ask
 from tests.waiting import eventually
@@ -18,13 +17,24 @@ from unstale.store import survey
 from unstale.store.operation import SHARDS
 
 
+def use_reader(site, redis_url, app=None):
+    app = CacheMiddleware(app or site._app, config=site.config, redis_url=redis_url)
+    site._client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{HOST}")
+
+
+async def large_page(_scope, _receive, send):
+    """Of a type that is not compressed."""
+    headers = [(b"content-type", b"image/png"), (b"content-length", b"60000")]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": bytes(60_000)})
+
+
 def test_a_flood_of_large_pages_costs_neither_the_sites_keys_nor_the_popular_pages(deploy):
     options = ["--maxmemory", "25mb", "--maxmemory-policy", "allkeys-lru"]
     with Redis(options) as server, redis.Redis.from_url(server.url()) as client:
         client.mset({f"session:{number}": os.urandom(2000) for number in range(2000)})
         site = deploy(SCHEMA, MAP, redis_url=server.url())
-        body = b64encode(os.urandom(60_000)).decode()  # it does not compress below that
-        site._render = lambda path, query: (200, query + body)
+        use_reader(site, patient(server.url()), large_page)
         popular = [f"/list?popular={number}" for number in range(10)]
         for target in popular * 10:
             site.get(target)
@@ -60,11 +70,6 @@ def test_a_recorded_list_is_not_dropped_by_a_row_that_it_no_longer_shows(deploy)
     assert site.cached("/list")
     site.write("update items set name = 'new' where id = 40")
     assert not site.cached("/list")
-
-
-def use_reader(site, redis_url):
-    app = CacheMiddleware(site._app, config=site.config, redis_url=redis_url)
-    site._client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{HOST}")
 
 
 def test_after_a_thaw_no_old_page_is_served_however_late_the_worker_is(deploy):
