@@ -4,9 +4,15 @@ import re
 from pathlib import Path
 from random import Random
 
+import msgspec
+
 from benchmarks.figures import Table
 from benchmarks.lab import execute
-from benchmarks.ours import BLOG, Unstale, post_pages
+from benchmarks.ours import BLOG, HOST, Unstale, post_pages
+from unstale.reader.history import History
+from unstale.store import history
+from unstale.store.keys import Address
+from unstale.tags import digest
 
 
 def worker(lab):
@@ -95,8 +101,15 @@ def redis(lab):
         before, targets = blog.redis.info()["used_memory"], post_pages(range(count))
         for start, body in enumerate(bodies):
             blog.fill(targets[start :: len(bodies)], body)
-        used = blog.redis.info()["used_memory"] - before
-    beyond = used / count - sum(map(len, bodies)) / len(bodies)
-    yield Table("Bytes in Redis for a page with 3 tags", {"beyond the body": [beyond]}).limit(
-        "beyond the body", most=600
+        pages = blog.redis.info()["used_memory"] - before
+        # That of a URL whose page has been stored, and has suited one kind of visitor.
+        past = msgspec.msgpack.encode(History(digest("release")).clear("variant1", "visitor1"))
+        route, _ = blog.config.match(targets[0])
+        for target in targets:
+            assert blog.link.run(history.swap(Address(route, HOST, target), None, past))
+        both = blog.redis.info()["used_memory"] - before
+    body = sum(map(len, bodies)) / len(bodies)
+    samples = {"the page alone": [pages / count - body], "with its history": [both / count - body]}
+    yield Table("Bytes in Redis beyond the body, for a page with 3 tags", samples).limit(
+        "with its history", most=600
     )

@@ -72,7 +72,7 @@ class Unstale:
     def fill(self, targets, body=b"<p>A page"):
         """Stores pages of one route with a reader's own calls, but with one lease and in a pipeline."""
         route, _ = self.config.match(targets[0])
-        content = make_page(route, 200, HTML, body).encode()
+        content = make_page(route, 200, HTML, [body], streamed=False, form=False).encode()
         pipeline = self.redis.pipeline(transaction=False)
         for start in range(0, len(targets), 2000):
             lease = self.link.run(pages.lease(Address(route, HOST, "/"), exclusive=False))
