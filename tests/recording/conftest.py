@@ -69,7 +69,8 @@ class Recorded(Site):
             assert self.outcome(target) in ("stored", "hit"), self.explain(target)
 
     def seconds_left(self, target):
-        return self.link.run(survey.seconds_left(Address(self.config.match(target)[0], HOST, target)))
+        (copy,) = self.copies(target)
+        return self.link.run(survey.seconds_left(copy))
 
     def ask(self, *command):
         """In this process: a new one may take longer to start than a refusal is remembered."""

@@ -46,7 +46,7 @@ def test_only_what_a_statement_reads_counts(record):
         )
     ):
         site.view = lambda _, sql=sql: site.execute(sql)
-        assert site.get(f"/{number}").headers["cache-status"].endswith("stored"), sql
+        assert site.outcome(f"/{number}") == "stored", sql
     for number, sql in enumerate(
         (
             "select *, now() from posts",
@@ -68,6 +68,8 @@ def test_a_page_whose_check_met_a_lock_is_kept_only_briefly(record, conn):
         conn.execute("table names")
         conn.execute("begin; lock table names")
 
+    site.view = str
+    site.get("/one")
     site.view = view
     assert site.outcome("/one") == "stored"
     conn.execute("rollback")
@@ -76,6 +78,8 @@ def test_a_page_whose_check_met_a_lock_is_kept_only_briefly(record, conn):
 
 def test_a_page_that_could_not_be_checked_is_kept_only_briefly(record):
     site = record(map_text=MAP)
+    site.view = str
+    site.get("/one")
     site.stop_worker()
     site.view = lambda _: site.execute("select name from authors")
     assert site.outcome("/one") == "stored"

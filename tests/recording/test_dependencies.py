@@ -5,10 +5,15 @@ from tests.recording.conftest import MAP
 
 def test_a_new_statement_is_stored_from_its_second_render(site):
     site.view = lambda slug: site.execute("select title from posts where slug = %s", [slug])
+    assert site.get("/one").headers["cache-status"].endswith("detail=spot-check")
+    site.sync()
+    assert site.get("/one").headers["cache-status"].endswith("stored")
+
+    site.view = lambda slug: site.execute("select id, title from posts where slug = %s", [slug])
+    site.write("update posts set title = 'New'")
     assert site.get("/one").headers["cache-status"].endswith("detail=learning")
     site.sync()
     assert site.get("/one").headers["cache-status"].endswith("stored")
-    assert site.get("/two").headers["cache-status"].endswith("stored")
 
 
 def test_chains_lists_joins_and_empty_results_stay_precise(site):

@@ -43,7 +43,7 @@ def test_cursors_and_caches(site):
     pages = ("/raw/one", "/raw/two", "/bare/one", "/bare/two", "/listed/one", "/template/one", "/other/one")
     site.warm(*pages)
     site.write("update posts set title = 'New' where slug = 'one'")
-    assert site.cached(*pages) == ["/raw/two", "/bare/two"]
+    assert site.cached(*pages) == ["/raw/two", "/bare/two", "/other/one"]
 
     site.warm(*pages)
     assert {site.get(f"/{kind}/one").text for kind in ("raw", "bare", "listed", "template")} == {"New Three"}

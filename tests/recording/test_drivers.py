@@ -222,7 +222,8 @@ def test_threads_that_inherit_no_context_are_recorded(site):
 
 def test_concurrent_renders_keep_their_statements_apart(site):
     site.view = lambda slug: site.execute(TITLE, [slug])
-    site.warm("/three")
+    site.warm("/one", "/two")
+    site.write("update posts set title = 'New'")
     both = threading.Barrier(2, timeout=30)
     with ThreadPoolExecutor(1) as pool:
 

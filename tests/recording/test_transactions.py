@@ -9,7 +9,9 @@ import pytest
 
 from tests.harness import patient
 from tests.recording.conftest import BOTH
-from unstale.fragments import Fragments
+from unstale.fragments import FRAGMENT_HOST, Fragments
+from unstale.store import survey
+from unstale.store.keys import Address
 
 TITLE = "select title from posts where id = 1"
 RETITLE = "update posts set title = 'Draft' where id = 1"
@@ -59,6 +61,17 @@ def test_a_fragment_is_not_stored_from_a_write_made_before_it(own, fragment):
     own.rollback()
     for route in ("declared", "recorded"):
         assert fragment(f"/{route}/b", lambda: run(own, TITLE)) == ("One", True)
+
+
+def test_a_fragment_made_of_what_was_read_before_it_is_kept_briefly(site, conn, fragment):
+    title = run(conn, TITLE)
+    assert fragment("/declared/before", lambda: title) == ("One", True)
+    assert fragment("/declared/during", lambda: run(conn, TITLE)) == ("One", True)
+    before, during = (
+        site.link.run(survey.seconds_left(Address(site.config.match(path)[0], FRAGMENT_HOST, path)))
+        for path in ("/declared/before", "/declared/during")
+    )
+    assert before <= 30 < during
 
 
 def test_an_older_transaction_counts_only_if_its_snapshot_or_its_clock_is_old(site, conn, fragment):
