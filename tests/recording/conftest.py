@@ -13,7 +13,6 @@ from click.testing import CliRunner
 from tests.harness import HOST, Site
 from unstale.cli import main
 from unstale.store import survey
-from unstale.store.keys import Address
 
 SCHEMA = """
 create table authors (id int primary key, name text, last_login timestamptz);
