@@ -59,6 +59,8 @@ def test_a_post_appears_and_another_expires_with_no_write(deploy, restart):
             f"""delete from news; insert into news values ('next', to_timestamp({moment}), 'infinity'),
                 ('last', '2020-01-01', to_timestamp({moment})), ('steady', '2020-01-01', 'infinity')"""
         )
+        for page in pages:  # a new URL's first response is not stored
+            site.get(page)
         statuses = [site.get(page).status_code for page in pages]
         cached = site.cached(*pages)
         if restart:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from unstale import capture
 from unstale.cli.common import console, json_option, map_option, print_json
-from unstale.compiler import Query, Rule, compile_map
+from unstale.compiler import CompiledQuery, Rule, compile_map
 from unstale.config import Map, Route, database_url
 from unstale.errors import MapError
 from unstale.postgres import Catalog
@@ -82,7 +82,7 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
         raise MapError("\n".join(report.errors))
 
 
-def route_report(route: Route, queries: Iterable[Query]) -> RouteReport:
+def route_report(route: Route, queries: Iterable[CompiledQuery]) -> RouteReport:
     reports = [QueryReport(query.sql, [_table_report(rule) for rule in query.rules]) for query in queries]
     return RouteReport(route.pattern.text, route.ttl, route.on_change, route.record, reports)
 

@@ -8,7 +8,18 @@ as `fields`.
 """
 
 from unstale.compiler.compile import compile_map, compile_query
-from unstale.compiler.rule import Query, Rule
+from unstale.compiler.rule import CompiledQuery, Rule
 from unstale.compiler.watch import Watch, merge_watches, watches
 
-__all__ = ["Query", "Rule", "Watch", "compile_map", "compile_query", "merge_watches", "watches"]
+Query = CompiledQuery  # its former name
+
+__all__ = [
+    "CompiledQuery",
+    "Query",
+    "Rule",
+    "Watch",
+    "compile_map",
+    "compile_query",
+    "merge_watches",
+    "watches",
+]

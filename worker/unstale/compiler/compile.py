@@ -7,7 +7,7 @@ import psycopg
 
 from unstale.compiler.builder import build_rules, columns_read
 from unstale.compiler.relevance import Relevance
-from unstale.compiler.rule import Notes, Query, Rule
+from unstale.compiler.rule import CompiledQuery, Notes, Rule
 from unstale.config import Map, Route
 from unstale.errors import MapError
 from unstale.postgres import Catalog
@@ -33,7 +33,7 @@ def compile_query(
     ignore: Ignore = _IGNORE_NOTHING,
     untrusted: bool = False,
     unused: Set[int] = frozenset(),
-) -> Query:
+) -> CompiledQuery:
     """Raises QueryError for a fault of the query's, and psycopg's errors for one of the connection's.
 
     `captured` is the fields that the triggers log, by table. With None, the rules ask for whatever they need.
@@ -66,7 +66,7 @@ def compile_query(
             rule = Rule(table, None, ignore.columns_of(table), materialized=materialized, notes=notes)
             built.append((rule, Recipe(rule.id)))
             reads[table] = None
-    return Query(
+    return CompiledQuery(
         sql=sql,
         params=tuple(dict.fromkeys(token.text[1:] for token in tokens if token.kind == "param")),
         rules=tuple(dict.fromkeys(rule for rule, _ in built)),
@@ -79,25 +79,25 @@ def compile_query(
 
 def compile_map(
     conn: Database, config: Map, captured: Logged | None = None
-) -> dict[Route, tuple[Query, ...] | MapError]:
+) -> dict[Route, tuple[CompiledQuery, ...] | MapError]:
     """For each route, the map's shared queries and then its own, or what is wrong with them."""
     catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
-    known: dict[tuple[str, frozenset[str]], Query | QueryError] = {}
+    known: dict[tuple[str, frozenset[str]], CompiledQuery | QueryError] = {}
 
-    def compiled(sql: str, route: Route) -> Query | QueryError:
+    def compiled(sql: str, route: Route) -> CompiledQuery | QueryError:
         if (sql, route.accept) not in known:
             try:
                 known[sql, route.accept] = compile_query(catalog, sql, accept=route.accept, captured=captured)
             except QueryError as error:
                 known[sql, route.accept] = error
         query = known[sql, route.accept]
-        for name in query.params if isinstance(query, Query) else ():
+        for name in query.params if isinstance(query, CompiledQuery) else ():
             if name not in route.params:
                 hint = f". Put {{{name}}} in its path, or give it query = {{ {name} = … }}"
                 return QueryError(f"the route has no parameter :{name}{suggest(name, route.params) or hint}")
         return query
 
-    routes: dict[Route, tuple[Query, ...] | MapError] = {}
+    routes: dict[Route, tuple[CompiledQuery, ...] | MapError] = {}
     for route in config.routes:
         results = {
             f"{kind} {number}": compiled(sql, route)
@@ -109,7 +109,7 @@ def compile_map(
             for place, result in results.items()
             if isinstance(result, QueryError)
         ]
-        queries = tuple(result for result in results.values() if isinstance(result, Query))
+        queries = tuple(result for result in results.values() if isinstance(result, CompiledQuery))
         routes[route] = MapError("\n".join(errors)) if errors else queries
     return routes
 

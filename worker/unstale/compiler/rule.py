@@ -80,7 +80,7 @@ class Rule:
 
 
 @dataclass(frozen=True)
-class Query:
+class CompiledQuery:
     sql: str
     params: tuple[str, ...]
     rules: tuple[Rule, ...]

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from unstale.compiler.fields import split_field
-from unstale.compiler.rule import Query
+from unstale.compiler.rule import CompiledQuery
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class Watch:
         return frozenset(split_field(field)[0] for field in self.captured)
 
 
-def watches(queries: Iterable[Query]) -> dict[str, Watch]:
+def watches(queries: Iterable[CompiledQuery]) -> dict[str, Watch]:
     rules = (rule for query in queries for rule in query.rules if not rule.materialized)
     return merge_watches(Watch(r.table, r.columns, frozenset(r.captured), r.ignored) for r in rules)
 

@@ -21,7 +21,7 @@ _SPECIAL_SYNTAX = ("CAST", "EXTRACT", "SUBSTRING", "TRIM", "OVERLAY", "POSITION"
 logging.getLogger("sqlglot").setLevel(logging.ERROR)
 
 
-class _Parser(PostgresParser):
+class _VerbatimParser(PostgresParser):
     # sqlglot translates calls into dialect-neutral nodes, and may drop an argument on the way.
     FUNCTIONS = {name: PostgresParser.FUNCTIONS[name] for name in ("ARRAY",)}  # noqa: RUF012
     LAMBDAS = {TokenType.FARROW: PostgresParser.LAMBDAS[TokenType.FARROW]}  # noqa: RUF012  (`->` is JSON's)
@@ -43,7 +43,7 @@ def parse(tokens: Sequence[Token]) -> tuple[exp.Expr, frozenset[str]]:
     """The syntax tree, and the words that are not among its names."""
     sql = render(_plain_intervals(tokens), lambda name: f'"{PARAM_MARK}{name}"')
     dialect = Postgres()
-    parser = _Parser(dialect=dialect)
+    parser = _VerbatimParser(dialect=dialect)
     parser.rereads_left = 10_000 + 2 * len(tokens)
     try:
         tree = parser.parse(dialect.tokenize(sql), sql)[0]
