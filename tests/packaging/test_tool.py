@@ -18,7 +18,8 @@ def test_both_ways_to_build_the_wheel_give_every_source_file(tmp_path):
         assert not [name for name in sdist.getnames() if "/.venv/" in name or "/.tools/" in name]
 
 
-def test_the_installed_wheel_refreshes_a_page_after_a_commit(tmp_path):
+def test_the_installed_wheel_refreshes_a_page_after_a_commit(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH", raising=False)
     python, pip = new_environment(tmp_path / "venv")
     unstale = python.with_name("unstale")
     run(*pip, "install", "--constraint", ROOT / "requirements.lock", build(tmp_path / "dist"))

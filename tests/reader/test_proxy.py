@@ -172,12 +172,14 @@ def test_a_write_that_the_site_drops_is_not_sent_again(rig):
     def drop():
         with suppress(OSError):
             while True:
-                with listener.accept()[0] as connection:
-                    methods.append(connection.recv(65536).split()[0])
+                with listener.accept()[0] as connection, connection.makefile("rb") as lines:
+                    methods.append(lines.readline().split()[0])
+                    while lines.readline().strip():
+                        pass
 
     with socket.create_server(("127.0.0.1", 0)) as listener:
         Thread(target=drop, daemon=True).start()
         point_at(rig, listener.getsockname()[1])
-        assert rig.get("/account", "PUT", iter([b"all of it"])).status == 502
+        assert rig.get("/account", "PUT", b"all of it").status == 502
         assert rig.get("/account", "DELETE").status == 502
     assert methods == [b"PUT", b"DELETE"]

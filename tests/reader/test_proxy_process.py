@@ -50,7 +50,7 @@ def processes(servers, redis_server, tmp_path_factory):
         command += [
             f"--{name}-timeout={1 if name == short else 600}" for name in ("visitor", "origin", "idle")
         ]
-        with log.open("w") as output:
+        with log.open("a") as output:
             process = cleanup.enter_context(subprocess.Popen(command, cwd=folder, env=env, stderr=output))
         cleanup.callback(process.kill)
         return int(eventually(lambda: re.search(r" on 127.0.0.1:(\d+)", log.read_text()), 60)[1])
@@ -72,7 +72,7 @@ def proxy(processes, rig):
     for log in folder.glob("*.log"):
         text = log.read_text()
         log.write_text("")
-        assert "Traceback" not in text, text
+        assert not re.search(r" error ++(?!ASGI callable returned without completing response)", text), text
 
 
 @pytest.fixture
@@ -237,6 +237,16 @@ def test_a_visitor_who_stops_reading_frees_the_site(rig, proxy, visit):
     assert site.freed.wait(60)
 
 
+def test_a_first_visitor_who_does_not_read_holds_no_one_up(rig, proxy, visit):
+    rig.site.respond = lambda _: page(iter([b"a" * 19_000] * 100))
+    assert fetch(proxy(), "/posts/long").cache == "spot-check"
+    visit(proxy(), head("/posts/long"))
+    eventually(lambda: len(rig.site.seen) == 2)
+    assert len(fetch(proxy(), "/posts/long").content) == 1_900_000
+    eventually(lambda: fetch(proxy(), "/posts/long").cache == "hit")
+    assert len(rig.site.seen) == 2
+
+
 @pytest.mark.parametrize("short", ["visitor", "origin", "idle"])
 def test_a_steady_download_may_outlast_every_time_out(rig, proxy, short):
     rig.site.respond = lambda _: page("a" * 16_000_000)
@@ -298,6 +308,20 @@ def test_a_body_that_stalls_is_broken_off(rig, proxy, headers):
     with pytest.raises(IncompleteRead):
         fetch(proxy("origin"), "/account")
     assert site.freed.wait(60)
+
+
+def test_a_page_that_stalls_before_the_visitor_has_any_of_it_is_a_504(rig, proxy):
+    rig.origin.app = Stream(b"half", headers=[(b"content-length", b"99")])
+    assert fetch(proxy("origin"), "/posts/new").status == 504
+
+
+def test_a_page_that_stalls_is_never_stored(rig, proxy):
+    assert fetch(proxy("origin"), "/posts/stalls").cache == "spot-check"
+    rig.origin.app = Stream(b"half", headers=[(b"content-length", b"99")])
+    with pytest.raises(IncompleteRead):
+        fetch(proxy("origin"), "/posts/stalls")
+    rig.origin.app = rig.site.asgi
+    assert fetch(proxy("origin"), "/posts/stalls").text == "/posts/stalls v1"
 
 
 def test_an_event_stream_may_be_silent(rig, proxy):

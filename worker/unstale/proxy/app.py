@@ -1,12 +1,13 @@
 """The ASGI reader, with what it must check when visitors reach it directly."""
 
 import re
+from contextlib import suppress
 
 from unstale.asgi import CacheMiddleware, Receive, Scope, Send
 from unstale.config import Map
 from unstale.proxy.client import SITE_ERRORS
 from unstale.proxy.forwarder import Forwarder
-from unstale.proxy.responses import refuse
+from unstale.proxy.responses import refuse, refuse_for_site
 from unstale.reader.forwarded import is_trusted
 
 # A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
@@ -28,5 +29,8 @@ class Proxy(CacheMiddleware):
             scope["headers"] = [header for header in scope["headers"] if not _FORWARDING.fullmatch(header[0])]
         try:
             await super().__call__(scope, receive, send)
-        except SITE_ERRORS:  # logged already; the server breaks the connection of an unfinished response
-            return
+        except SITE_ERRORS as error:
+            # The reader may have held the response back. If not, the server refuses a second one, and
+            # breaks the connection, which is how the visitor learns that the first is not whole.
+            with suppress(RuntimeError):
+                await refuse_for_site(error, scope, send)

@@ -8,9 +8,9 @@ from unstale.asgi import Receive, Scope, Send, decode_headers
 from unstale.config import Map
 from unstale.errors import MapError
 from unstale.proxy.client import header_text, pooled_session, single_use_session
-from unstale.proxy.exchange import Exchange, has_body
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
+from unstale.proxy.round_trip import RoundTrip, has_body
 from unstale.proxy.tunnel import tunnel
 from unstale.reader.key import CLIENT
 from unstale.reader.messages import Headers, end_to_end, field
@@ -60,7 +60,7 @@ class Forwarder:
             has_body(scope) or field(headers, "authorization")
         )
         session = self.session if shared else self._single_use
-        return await Exchange(self.seconds, scope, receive, send).run(session, url, headers)
+        return await RoundTrip(self.seconds, scope, receive, send).run(session, url, headers)
 
 
 def _forwarding(scope: Scope, headers: Headers) -> Headers:

@@ -39,7 +39,7 @@ async def refuse(status: int, text: str, scope: Scope, send: Send) -> None:
 
 
 async def refuse_for_site(error: Exception, scope: Scope, send: Send) -> None:
-    log.warning("the site did not answer: %s", str(error) or "it timed out")
+    log.warning("the site did not answer, or broke off: %s", str(error) or "it timed out")
     await refuse(504 if isinstance(error, TimeoutError) else 502, "The site did not answer.", scope, send)
 
 

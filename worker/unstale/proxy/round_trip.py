@@ -10,7 +10,6 @@ from yarl import URL
 from unstale.asgi import Receive, Scope, Send
 from unstale.proxy.client import SITE_ERRORS
 from unstale.proxy.responses import refuse_for_site, relay
-from unstale.reader.flow import log
 from unstale.reader.messages import Headers
 
 
@@ -19,7 +18,7 @@ def has_body(scope: Scope) -> bool:
     return bool(b"transfer-encoding" in sent or sent.get(b"content-length", b"0") != b"0")
 
 
-class Exchange:
+class RoundTrip:
     """`seconds` is the longest that the site may keep it waiting. Waiting for the visitor does not count."""
 
     def __init__(self, seconds: float, scope: Scope, receive: Receive, send: Send) -> None:
@@ -44,7 +43,6 @@ class Exchange:
             if self._gone:
                 return
             if self._answered:
-                log.warning("the site's response broke off: %s", str(error) or "it stalled")
                 raise
             await refuse_for_site(error, self._scope, self._send)
         finally:
