@@ -20,7 +20,7 @@ _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _OTHER_UPGRADE = re.compile(rb"\r\n(?i:upgrade:(?![ \t]*websocket))[^\r]*")
 
 
-class _Parser(Enum):
+class _Input(Enum):
     BETWEEN_REQUESTS = auto()
     IN_HEAD = auto()
     IN_BODY = auto()
@@ -31,7 +31,7 @@ class VisitorConnection(HttpToolsProtocol):
     def __init__(self, timeouts: Timeouts, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
         self._timeouts, self._tick = timeouts, min(timeouts.visitor, timeouts.idle) / _TICKS
-        self._state = _Parser.BETWEEN_REQUESTS
+        self._state = _Input.BETWEEN_REQUESTS
         self._head = b""  # the start of one, until the rest comes
         self._framing = 0  # bytes since the last of the body: the parser keeps trailers, however long
         self._uploaded = self._unsent = 0
@@ -51,8 +51,8 @@ class VisitorConnection(HttpToolsProtocol):
     # Limits
 
     def data_received(self, data: bytes) -> None:
-        while data and self._state is not _Parser.STOPPED:
-            data = self._take_head(data) if self._state is _Parser.BETWEEN_REQUESTS else self._take_more(data)
+        while data and self._state is not _Input.STOPPED:
+            data = self._take_head(data) if self._state is _Input.BETWEEN_REQUESTS else self._take_more(data)
 
     def _take_head(self, data: bytes) -> bytes:
         """Gives the parser a head once it is whole, and returns what follows it."""
@@ -80,16 +80,16 @@ class VisitorConnection(HttpToolsProtocol):
         return data[len(part) :]
 
     def on_message_begin(self) -> None:
-        if self._state is _Parser.STOPPED:
+        if self._state is _Input.STOPPED:
             raise ConnectionAbortedError  # the only way to stop the parser within its data
-        self._state = _Parser.IN_HEAD
+        self._state = _Input.IN_HEAD
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
         previous = self.cycle
         super().on_headers_complete()
         self.headers = self.headers.copy()  # or trailers would join the request's headers
-        self._state, self._framing, self._uploaded, self._waited_to_read = _Parser.IN_BODY, 0, 0, 0
+        self._state, self._framing, self._uploaded, self._waited_to_read = _Input.IN_BODY, 0, 0, 0
         if self.pipeline:
             self._ahead = [cycle for cycle in (*self._ahead, previous) if not cycle.response_complete]
             self.flow.resume_reading()  # to notice a visitor who leaves
@@ -103,9 +103,9 @@ class VisitorConnection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         super().on_message_complete()
-        self._state, self._framing, self._waited_to_read = _Parser.BETWEEN_REQUESTS, 0, 0
+        self._state, self._framing, self._waited_to_read = _Input.BETWEEN_REQUESTS, 0, 0
         if self.parser.should_upgrade() or len(self.pipeline) >= MAX_PIPELINED:
-            self._state = _Parser.STOPPED
+            self._state = _Input.STOPPED
             if self.cycle:
                 self.cycle.keep_alive = False
 
@@ -122,7 +122,7 @@ class VisitorConnection(HttpToolsProtocol):
             self.transport.abort()
         elif self._visitors_turn():
             self._waited_to_read += self._tick
-            begun = self._head or self._state is not _Parser.BETWEEN_REQUESTS
+            begun = self._head or self._state is not _Input.BETWEEN_REQUESTS
             seconds = self._timeouts.idle if self.cycle and not begun else self._timeouts.visitor
             if self._waited_to_read > seconds:
                 if begun:
@@ -130,9 +130,9 @@ class VisitorConnection(HttpToolsProtocol):
                 self.transport.close()
 
     def _visitors_turn(self) -> bool:
-        if self._state is _Parser.STOPPED or self.transport.is_closing():
+        if self._state is _Input.STOPPED or self.transport.is_closing():
             return False
-        if self._state is _Parser.IN_BODY:
+        if self._state is _Input.IN_BODY:
             return not (self.flow.read_paused or self.pipeline or self.cycle.waiting_for_100_continue)
         return not self._unsent and (not self.cycle or self.cycle.response_complete)
 
@@ -152,12 +152,12 @@ class VisitorConnection(HttpToolsProtocol):
         self._refuse(HTTPStatus.BAD_REQUEST)
 
     def _refuse(self, status: HTTPStatus) -> None:
-        state, self._state, cycle = self._state, _Parser.STOPPED, self.cycle
-        if state is _Parser.IN_BODY:
+        state, self._state, cycle = self._state, _Input.STOPPED, self.cycle
+        if state is _Input.IN_BODY:
             _disconnect(cycle)
             if cycle.response_started or self.pipeline:
                 return self.transport.close()
-        elif state is _Parser.STOPPED or (cycle and not cycle.response_complete):
+        elif state is _Input.STOPPED or (cycle and not cycle.response_complete):
             cycle.keep_alive = False  # the requests before this one get their answers
             return None
         text = f"{status.value} {status.phrase}"
