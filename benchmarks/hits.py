@@ -49,7 +49,11 @@ _SCOPE = {
 
 
 def get(app, path="/posts/1", **environ):
-    return b"".join(app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path, **environ}, lambda *_: None))
+    result = app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path, **environ}, lambda *_: None)
+    body = b"".join(result)
+    if hasattr(result, "close"):
+        result.close()
+    return body
 
 
 def middleware(lab):

@@ -9,7 +9,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from itertools import count
 from pathlib import Path
-from urllib.request import ProxyHandler, build_opener
+from urllib.request import ProxyHandler, Request, build_opener
 
 import psycopg
 from redis import Redis as RedisClient
@@ -139,10 +139,10 @@ def wait_for(condition, seconds=120, pause=0.01):
         time.sleep(pause)
 
 
-def fetch(url):
+def fetch(url, headers=None):
     """The response's headers, or None unless it is a success."""
     try:
-        with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
+        with build_opener(ProxyHandler({})).open(Request(url, headers=headers or {}), timeout=10) as response:
             response.read()
             return response.headers
     except OSError:

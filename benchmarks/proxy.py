@@ -49,11 +49,12 @@ def per_core(lab):
     varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-b", backend))
     script = lab.folder / "wrk.lua"
     script.write_text(WRK_SCRIPT)
-    headers = [f"-H{name}: {value}" for name, value in BROWSER.items() if name != "host"]
+    browser = {name: value for name, value in BROWSER.items() if name != "host"}
+    headers = [f"-H{name}: {value}" for name, value in browser.items()]
 
     def measure(address, *pids):
-        for id in range(1, PAGES + 1):
-            wait_for(partial(fetch, f"http://{address}/posts/{id}"))
+        for id in [*range(1, PAGES + 1)] * 2:  # a new URL is stored by its second request
+            wait_for(partial(fetch, f"http://{address}/posts/{id}", browser))
         renders, before = Origin.renders, sum(map(cpu_seconds, pids))
         report = output(
             "wrk", "-t1", "-c32", f"-d{lab.size(2)}", f"-s{script}", *headers, f"http://{address}"

@@ -117,5 +117,6 @@ def _variant_token(variant: Variant) -> str:
     return _token(replace(variant, release=""), None)
 
 
+@lru_cache(maxsize=512)  # few, since a trait may be as long as a header
 def _token(*parts: object) -> str:
     return digest(repr(parts), _TOKEN)
