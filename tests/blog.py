@@ -10,10 +10,14 @@ insert into authors values (1, 'first author');
 insert into posts values (1, 'a', 'Post A', 0, 1), (2, 'b', 'Post B', 0, 1);
 insert into settings values ('old motto');
 """
+# No page comes due, so no spot check can make up for an invalidation that was missed.
 MAP = """
 routes."/posts/{slug}".reads = ["select title from posts where slug = :slug"]
 routes."/list".reads = ["select slug from posts order by slug"]
 routes."/about".reads = ["settings"]
+routes."/posts/{slug}".accept = ["unseen"]
+routes."/list".accept = ["unseen"]
+routes."/about".accept = ["unseen"]
 """
 A, B, LIST, ABOUT = PAGES = "/posts/a", "/posts/b", "/list", "/about"
 RETITLE_A = "update posts set title = 'New A' where slug = 'a'"

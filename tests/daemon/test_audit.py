@@ -82,7 +82,7 @@ def test_the_worker_audits_in_the_background(served, caplog):
     site.extra = lambda: (200, "new footer")
     eventually(lambda: site.metric("audits_total", route="/posts/{slug}", outcome="stale"))
     assert not site.cached(A)
-    assert "- old footer + new footer" in caplog.text
+    eventually(lambda: "- old footer + new footer" in caplog.text)
     site.sync()
     assert "+ new footer" in site.command("status").stdout
 

@@ -116,7 +116,9 @@ def test_a_replaced_function_drops_its_own_pages_and_is_followed_to_its_new_tabl
 
 def test_a_new_table_earlier_on_the_search_path_drops_the_pages_of_the_one_that_it_hides(blog):
     site = blog()
-    site.write("create schema authorization current_user; create table settings as select 'new' as motto")
+    site.write("create schema authorization current_user")  # the path itself changes, which drops all
+    site.warm(*PAGES)
+    site.write("create table settings as select 'new' as motto")
     assert site.cached(*PAGES) == [A, B, LIST]
 
 
@@ -167,6 +169,6 @@ def test_one_statement_that_updates_very_many_rows_leaves_no_stale_page(deploy):
 def test_the_worker_sweeps_expired_pages_out_of_the_index(deploy):
     site = deploy(SCHEMA, MAP + 'routes."/posts/{slug}".ttl = "1s"')
     for number in range(20):
-        site.get(f"/posts/{number}")
+        eventually(lambda number=number: "stored" in site.get(f"/posts/{number}").headers["cache-status"])
     site.warm(ABOUT)
     eventually(lambda: list(site.link.run(survey.count_pages(site.config.routes)).values()) == [0, 0, 1])

@@ -53,6 +53,7 @@ def test_a_missing_page_appears_when_its_row_does(blog):
 
 def test_a_render_that_read_the_old_row_is_not_stored(deploy):
     site = deploy(SCHEMA, MAP)
+    site.get(A)  # a URL's first request stores nothing in any case
     selected, resume = Event(), Event()
     site.after_select = lambda: (selected.set(), resume.wait(60))
     slow = site.request(A)
@@ -60,6 +61,7 @@ def test_a_render_that_read_the_old_row_is_not_stored(deploy):
     site.write(RETITLE_A)
     resume.set()
     assert "Post A" in slow.result(60).text
+    assert slow.result().headers["cache-status"].endswith("overtaken")
     assert "New A" in site.get(A).text
 
 

@@ -126,8 +126,7 @@ def test_a_change_made_while_redis_is_frozen_is_applied_when_it_thaws(blog):
 def test_no_page_is_stale_when_redis_is_full(deploy, policy):
     with Redis(["--maxmemory-policy", policy]) as server, redis.Redis.from_url(server.url()) as client:
         site = deploy(SCHEMA + MORE_POSTS, MAP, redis_url=server.url())
-        for target in POSTS:
-            site.get(target)
+        site.warm(*POSTS)
         for number in range(40):
             client.set(f"other:{number}", os.urandom(50_000), ex=3600)
         client.config_set("maxmemory", client.info()["used_memory"] - 1_000_000)
@@ -142,7 +141,7 @@ def test_a_user_with_few_rights_works_over_tls(blog, tmp_path):
     port = free_port()
     tls = ["--tls-port", str(port), "--tls-cert-file", certificate, "--tls-key-file", key]
     with Redis([*tls, "--tls-auth-clients", "no"]) as server:
-        ask(server, "ACL", "SETUSER", "cache", "on", ">p@ss", "~unstale:*", "+@all", "-@dangerous")
+        ask(server, "ACL", "SETUSER", "cache", "on", ">p@ss", "~unstale:*", "+@all", "-@dangerous", "+info")
         site = blog(redis_url=f"rediss://cache:p%40ss@127.0.0.1:{port}?ssl_ca_certs={certificate}")
         site.write(RETITLE_A)
         assert site.cached(A, B) == [B]

@@ -20,6 +20,11 @@ def ask(server, sql):
         return cursor.description and cursor.fetchone()[0]
 
 
+def try_to_store(site, target):
+    """After a flush the URL is new again, and its first request stores nothing in any case."""
+    return [site.get(target).text for _ in range(2)][-1]
+
+
 @pytest.fixture
 def replicated(deploy, monkeypatch):
     """A site that renders from a standby, with A cached."""
@@ -38,13 +43,13 @@ def test_a_page_rendered_from_a_lagging_replica_is_not_kept(replicated):
     ask(replica, "select pg_wal_replay_pause()")
     eventually(lambda: ask(replica, "select pg_get_wal_replay_pause_state()") == "paused")
     site.write("delete from posts where slug = 'a'")
-    assert "Post A" in site.get(A).text
+    assert "Post A" in try_to_store(site, A)
     assert not site.cached(A)
     eventually(lambda: site.hit(B))  # the lag costs only the pages that changed
 
     site.stop_worker()
     site.start_worker()
-    site.get(A)
+    try_to_store(site, A)
     assert site.cached(A, B) == [B]
 
     ask(replica, "select pg_wal_replay_resume()")
@@ -67,10 +72,10 @@ def test_a_page_from_a_replica_that_restarted_at_an_earlier_point_is_not_kept(re
     site.stop_worker()
     replica.stop(signal.SIGQUIT)
     replica.start()
-    assert "Post A" in site.get(A).text
+    assert "Post A" in try_to_store(site, A)
     assert not site.cached(A)
     site.start_worker()
-    site.get(A)
+    try_to_store(site, A)
     assert not site.cached(A)
 
 
@@ -88,7 +93,7 @@ def test_a_replica_that_is_ahead_in_an_abandoned_history_has_not_caught_up(repli
     site.sync()
     for _ in range(3):  # each takes another look at the replica
         site.sync()
-        assert "New A" in site.get(A).text
+        assert "New A" in try_to_store(site, A)
         assert not site.cached(A)
 
 
@@ -98,7 +103,7 @@ def test_while_a_replica_is_down_pages_are_served_and_dropped_but_not_stored(rep
     replica.stop()
     site.render_url = primary.url()
     site.write(RETITLE_A)
-    site.get(A)
+    try_to_store(site, A)
     assert site.cached(A, B) == [B]
     replica.start()
     eventually(lambda: site.hit(A))
