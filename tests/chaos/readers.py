@@ -188,6 +188,9 @@ class Visitors:
 
 def visit(settings, interface, seed):
     os.setsid()  # Ctrl-C is for the run, which stops its readers itself
+    os.environ["UNSTALE_RELEASE"] = (
+        "chaos"  # or it is a digest of the checkout, which may be edited meanwhile
+    )
     settings.reads.cancel_join_thread()
     Visitors(settings, seed).run(interface)
 

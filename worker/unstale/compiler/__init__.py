@@ -11,11 +11,8 @@ from unstale.compiler.compile import compile_map, compile_query
 from unstale.compiler.rule import CompiledQuery, Rule
 from unstale.compiler.watch import Watch, merge_watches, watches
 
-Query = CompiledQuery  # its former name
-
 __all__ = [
     "CompiledQuery",
-    "Query",
     "Rule",
     "Watch",
     "compile_map",

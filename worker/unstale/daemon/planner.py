@@ -7,7 +7,7 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
-from unstale.compiler import Query, compile_map
+from unstale.compiler import CompiledQuery, compile_map
 from unstale.config import Map, Route
 from unstale.daemon.plans import Planned, plan_route, plan_shape, recorded_drift, still_valid
 from unstale.daemon.shapes import RETRY_SECONDS, Captured, ShapeRegistry
@@ -60,7 +60,7 @@ class Planner:
         routes = self._compile(catalog, outdated, captured) if outdated else {}
         shapes = self.shapes.compile(catalog, now, captured, seconds)
         queries = [query for found in routes.values() if not isinstance(found, MapError) for query in found]
-        queries += (found for found in shapes.values() if isinstance(found, Query))
+        queries += (found for found in shapes.values() if isinstance(found, CompiledQuery))
         wider, seen = now, now.installed.seen.keys()
         if unseen := {name for query in queries for name in query.relations} - seen:
             wider = replace(now, installed=capture.inspect(conn, self._config.name, seen | unseen))
@@ -87,7 +87,7 @@ class Planner:
 
     def _compile(
         self, catalog: Catalog, routes: tuple[Route, ...], captured: Captured
-    ) -> dict[Route, tuple[Query, ...] | MapError]:
+    ) -> dict[Route, tuple[CompiledQuery, ...] | MapError]:
         """Halves the list until it finds the routes whose tables a migration has locked. The others go on."""
         try:
             return compile_map(catalog, replace(self._config, routes=routes), captured)

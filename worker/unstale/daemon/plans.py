@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
-from unstale.compiler import Query, Watch, watches
+from unstale.compiler import CompiledQuery, Watch, watches
 from unstale.config import Route
 from unstale.daemon.snapshot import Snapshot
 from unstale.errors import MapError
@@ -20,14 +20,14 @@ K = TypeVar("K")
 
 class Planned(NamedTuple):
     plan: Plan
-    queries: tuple[Query, ...] = ()  # none if they did not compile
+    queries: tuple[CompiledQuery, ...] = ()  # none if they did not compile
 
 
-class AgeingQuery(Query):
+class AgeingQuery(CompiledQuery):
     """A shape's result moves with the time that the site sent, and its rules do not say when."""
 
 
-def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Snapshot) -> Planned:
+def plan_route(route: Route, queries: tuple[CompiledQuery, ...] | MapError, snapshot: Snapshot) -> Planned:
     if isinstance(queries, MapError):
         return Planned(RefusedPlan(refusal=str(queries)))
     if drift := _drift(watches(queries).values(), snapshot):
@@ -42,7 +42,9 @@ def plan_route(route: Route, queries: tuple[Query, ...] | MapError, snapshot: Sn
     )
 
 
-def plan_shape(shape: Shape, query: Query | RefusedPlan, snapshot: Snapshot, ignore: Ignore) -> Planned:
+def plan_shape(
+    shape: Shape, query: CompiledQuery | RefusedPlan, snapshot: Snapshot, ignore: Ignore
+) -> Planned:
     if isinstance(query, RefusedPlan):
         return Planned(query)
     queries = (query,)
@@ -98,6 +100,6 @@ def _drift(needed: Iterable[Watch], snapshot: Snapshot) -> str | None:
     return f"{'; '.join(faults[:MAX_FAULTS] + more)}. Run `unstale install`" if faults else None
 
 
-def _basis(queries: tuple[Query, ...], snapshot: Snapshot) -> str:
+def _basis(queries: tuple[CompiledQuery, ...], snapshot: Snapshot) -> str:
     parts = {f"{name} {snapshot.installed.fingerprints[name]}" for q in queries for name in q.relations}
     return digest("\n".join(sorted(parts | {query.definitions for query in queries})), 16)

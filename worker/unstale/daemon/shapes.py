@@ -12,7 +12,7 @@ from contextlib import suppress
 
 import psycopg
 
-from unstale.compiler import Query, compile_query
+from unstale.compiler import CompiledQuery, compile_query
 from unstale.config import Map
 from unstale.daemon.plans import AgeingQuery, Planned
 from unstale.daemon.snapshot import Snapshot
@@ -84,10 +84,10 @@ class ShapeRegistry:
 
     def compile(
         self, catalog: Catalog, snapshot: Snapshot, captured: Captured, seconds: float
-    ) -> dict[Shape, Query | RefusedPlan]:
+    ) -> dict[Shape, CompiledQuery | RefusedPlan]:
         """As many as there is time for, and at least one. Raises only if the connection is lost."""
         deadline = time.monotonic() + seconds
-        compiled: dict[Shape, Query | RefusedPlan] = {}
+        compiled: dict[Shape, CompiledQuery | RefusedPlan] = {}
         while self.waiting and (not compiled or time.monotonic() < deadline):
             del self.waiting[shape := next(iter(self.waiting))]
             try:
@@ -106,8 +106,8 @@ class ShapeRegistry:
                 compiled[shape] = RefusedPlan(shape=shape, refusal=failed)
         return compiled
 
-    def _compile(self, catalog: Catalog, shape: Shape, captured: Captured) -> Query | RefusedPlan:
-        def query(sql: str, unused: Iterable[int] = (), also: Iterable[str] = ()) -> Query:
+    def _compile(self, catalog: Catalog, shape: Shape, captured: Captured) -> CompiledQuery | RefusedPlan:
+        def query(sql: str, unused: Iterable[int] = (), also: Iterable[str] = ()) -> CompiledQuery:
             # For a check, all that matters is what the statement reads.
             accept = {ANYTHING} if shape.check else {*shape.accept, *also}
             return compile_query(
