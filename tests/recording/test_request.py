@@ -1,4 +1,4 @@
-"""What a bare WSGI or ASGI site reads of its request. `test_visitors.py` has the frameworks."""
+"""What a bare WSGI or ASGI site reads of its request. `visitors/` has the frameworks."""
 
 import copy
 import logging

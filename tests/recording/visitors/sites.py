@@ -1,8 +1,14 @@
-"""The same pages in Django, Flask and FastAPI, each with its usual middleware, and with Sentry."""
+"""The same pages in Django, Flask and FastAPI, each with its usual middleware, and with Sentry.
+
+It runs in a process of its own, since Sentry patches every library. It prints each site's port.
+"""
 
 import base64
+import json
 import logging
 import os
+import sys
+from contextlib import ExitStack
 from typing import Annotated
 
 import django
@@ -12,6 +18,7 @@ import sentry_sdk
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.wsgi import get_wsgi_application
+from django.db import connection
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.middleware.csrf import get_token, rotate_token
 from django.template import engines
@@ -20,12 +27,16 @@ from django.views.decorators.csrf import ensure_csrf_cookie
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import PlainTextResponse
+from psycopg.conninfo import conninfo_to_dict
 from sentry_sdk.transport import Transport
 from starlette.middleware.sessions import SessionMiddleware
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 
+from tests.harness import patient
+from tests.reader.rig import AsgiServer, WsgiServer
 from tests.recording.visitors.ways import answer
+from unstale import asgi, wsgi
 
 
 class Nowhere(Transport):
@@ -33,12 +44,16 @@ class Nowhere(Transport):
         envelope.serialize()
 
 
+DATABASE = conninfo_to_dict(os.environ["DATABASE_URL"])
 settings.configure(
     DEBUG=True,
     SECRET_KEY="for tests",
     ALLOWED_HOSTS=["*"],
     ROOT_URLCONF=__name__,
     SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
+    DATABASES={
+        "default": {"ENGINE": "django.db.backends.postgresql", "NAME": "visitors", "OPTIONS": DATABASE}
+    },
     CSRF_COOKIE_HTTPONLY=True,
     CSRF_COOKIE_AGE=5000,
     INSTALLED_APPS=[f"django.contrib.{app}" for app in ("auth", "contenttypes", "messages")],
@@ -103,9 +118,28 @@ def twice(request, change):
     return HttpResponse(f"{token} {change(token)}")
 
 
+def in_header(request):
+    token = get_token(request)
+    return HttpResponse(token, headers={"X-Token": token})
+
+
+def counted(request):
+    with connection.cursor() as cursor:
+        cursor.execute("update posts set views = views + 1")
+    greeting = "Hallo" if "de" in request.headers.get("Accept-Language", "") else "Hello"
+    return HttpResponse(greeting + html(request, "{% csrf_token %}"))
+
+
+def authored(request):
+    with connection.cursor() as cursor:
+        cursor.execute("select body from posts")
+        return HttpResponse(cursor.fetchone()[0] + html(request, "{% csrf_token %}"))
+
+
 TEMPLATES = {
     "plain": "{{ user }} {{ request.build_absolute_uri }} {% for note in messages %}{{ note }}{% endfor %}",
     "theme": "{{ request.COOKIES.theme }}",
+    "consent": "{{ request.COOKIES.CookieConsent }}",
     "raw-cookie": "{{ request.META.HTTP_COOKIE }}",
     "language": "{{ request.META.HTTP_ACCEPT_LANGUAGE }}",
     "address": "{{ request.META.REMOTE_ADDR }}",
@@ -123,7 +157,9 @@ VIEWS = {
     "json-address": lambda request: JsonResponse({"address": request.META["REMOTE_ADDR"]}),
     "ensured": ensure_csrf_cookie(lambda request: HttpResponse("no token")),
     "only-the-cookie": only_the_cookie,
-    "in-header": lambda request: twice_in_header(request),
+    "in-header": in_header,
+    "counted": counted,
+    "authored": authored,
     "signed": lambda request: with_header(request, "Content-Digest", "sha-256=:abc=:"),
     "encoded-too": lambda request: twice(request, lambda token: base64.b64encode(f"={token}".encode())),
     "rotated": rotated,
@@ -131,14 +167,12 @@ VIEWS = {
 }
 
 
-def twice_in_header(request):
-    token = get_token(request)
-    return HttpResponse(token, headers={"X-Token": token})
-
-
 def django_page(request, name):
     if request.method == "POST":
         return HttpResponse("accepted")
+    if request.method == "OPTIONS":
+        settings.CSRF_USE_SESSIONS = name == "with-sessions"
+        return HttpResponse()
     return VIEWS[name](request) if name in VIEWS else HttpResponse(html(request, TEMPLATES[name]))
 
 
@@ -217,8 +251,17 @@ async def json_address(request: fastapi.Request):
     return {"address": request.client.host}
 
 
-WSGI = {"django": get_wsgi_application(), "flask": ProxyFix(flask_site, x_host=1)}
-ASGI = {
-    "django-asgi": get_asgi_application(),
-    "fastapi": ProxyHeadersMiddleware(fastapi_site, trusted_hosts="*"),
+SITES = {
+    "django": (WsgiServer, wsgi, get_wsgi_application()),
+    "django-asgi": (AsgiServer, asgi, get_asgi_application()),
+    "flask": (WsgiServer, wsgi, ProxyFix(flask_site)),
+    "fastapi": (AsgiServer, asgi, ProxyHeadersMiddleware(fastapi_site, trusted_hosts="*")),
 }
+with ExitStack() as servers:
+    ports = {}
+    for framework, (server_class, reader, site) in SITES.items():
+        server = servers.enter_context(server_class())
+        server.app = reader.CacheMiddleware(site, redis_url=patient(os.environ["REDIS_URL"]))
+        ports[framework] = server.port
+    print(json.dumps(ports), flush=True)
+    sys.stdin.read()
