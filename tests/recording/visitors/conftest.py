@@ -70,7 +70,7 @@ class Front:
         assert self.settle(path).cache == "hit", path
 
     def accepts(self, token, cookie):
-        return self.get("/form", "POST", cookie=f"csrftoken={cookie}", x_csrftoken=token).status == 200
+        return self.get("/submit", "POST", cookie=f"csrftoken={cookie}", x_csrftoken=token).status == 200
 
     def all_in_redis(self):
         with redis.Redis.from_url(self.deployment.redis_url) as client:
