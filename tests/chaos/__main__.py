@@ -2,6 +2,7 @@
 
 import argparse
 import random
+import re
 import shutil
 import signal
 import sys
@@ -39,6 +40,9 @@ def main():
     print(f"stalest page: {checker.stalest:.3f} s, against a bound of {checker.bound} s")
     print(f"stale after a sync that Redis then lost, within the bound: {counts['rewound']:,}")
     print(f"slowest recovery: {run.slowest_recovery:.1f} s")
+    logs = "".join(path.read_text() for path in folder.glob("worker-*.log"))
+    notices = Counter(re.findall(r" warning /\S*, ([a-z-]+): ", logs))
+    print("notices logged:", ", ".join(f"{reason} {count}" for reason, count in notices.items()) or "none")
     kinds = Counter(failure.partition(":")[0] for failure in checker.failures)
     for kind, count in kinds.items():
         print(f"FAILED {count} times, first with", next(f for f in checker.failures if f.startswith(kind)))
