@@ -26,9 +26,10 @@ QUERIES = {
         " where p.slug = :slug and p.published",
         "select c.body from comments c join posts p on p.id = c.post_id where p.slug = :slug order by c.id",
     ],
-    "authors": ["select slug from posts where author_id = :id order by id"],
+    "authors": ["select slug from posts p where author_id = :id order by id"],
     "top": [
-        "select slug, title from posts where published order by score desc, id limit 5 offset (:page - 1) * 5"
+        "select slug, title from posts p where published"
+        " order by score desc, id limit 5 offset (:page - 1) * 5"
     ],
 }
 PAGES = [
@@ -54,6 +55,14 @@ select (select json_agg(json_build_array(id, name)) from authors),
 def parse(target):
     """Its prefix, its entry in QUERIES, and its parameter."""
     return re.fullmatch(r"(.*)/(posts|authors|top)(?:/|\?page=)?(.*)", target).groups()
+
+
+def queries_of(target):
+    """A recorded page's have a condition of their own, or the declared routes' rules would cover them too."""
+    prefix, kind, _ = parse(target)
+    return [
+        sql.replace("where", "where p.id > -1 and") if "recorded" in prefix else sql for sql in QUERIES[kind]
+    ]
 
 
 def route_of(target):

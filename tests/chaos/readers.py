@@ -16,7 +16,7 @@ from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
 
 import psycopg
 
-from tests.chaos.blog import QUERIES, TARGETS, parse
+from tests.chaos.blog import TARGETS, parse, queries_of
 from tests.chaos.checker import Read
 from unstale import asgi, wsgi
 from unstale.fragments import Fragments
@@ -60,11 +60,10 @@ class Site:
         return 404 if text.startswith("[]") else 200, text.encode()
 
     def text(self, target):
-        _, kind, value = parse(target)
         on_replica = self._random.random() < 0.3 and time.monotonic() > self._replica_back
         source = "replica" if on_replica else "primary"
         try:
-            parts = self._select(source, QUERIES[kind], value or "1")
+            parts = self._select(source, queries_of(target), parse(target)[2] or "1")
         except psycopg.Error:
             if on_replica:
                 self._replica_back = time.monotonic() + 0.3

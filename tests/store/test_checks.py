@@ -121,6 +121,20 @@ def test_an_overtaken_render_goes_to_those_who_asked_before_it_began(cache):
     assert isinstance(cache.lease(post(1), asked=late), Lease)
 
 
+@pytest.mark.parametrize("replayed", [False, True])
+def test_an_overtaken_render_is_shared_only_as_far_as_the_replicas_had_come(cache, replayed):
+    cache.open(cache.session.position, replicas=True)
+    cache.see_replicas()
+    first = cache.lease(post(1))
+    cache.invalidate(ONE)
+    asked = cache.lease(post(1)).time
+    overtake(cache, first, b"first")
+    if replayed:
+        cache.see_replicas()
+    overtake(cache, cache.lease(post(1), asked=asked), b"second")
+    assert isinstance(cache.lease(post(1), asked=asked), Page if replayed else Lease)
+
+
 def test_an_overtaken_render_that_no_one_waits_for_is_not_kept(cache):
     overtake(cache, cache.lease(post(1)), b"alone")
     assert cache.redis.keys("*site/posts*") == []

@@ -30,7 +30,8 @@ for at = 1, #tags, TAG_LENGTH do
 end
 if overtaken then
   if redis.call('EXISTS', waiting) == 1 then
-    local head = struct.pack('>dd', granted, number('suspensions'))
+    -- A render that may have read a replica is only as new as what they had all replayed.
+    local head = struct.pack('>dd', replayed and stamp or granted, number('suspensions'))
     keep(shared, head .. value, 'PX', math.min(milliseconds, SHARED_MILLISECONDS))
   end
   return 0
