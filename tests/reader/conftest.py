@@ -52,6 +52,11 @@ def clock(monkeypatch):
 
 
 @pytest.fixture
+def notices(rig, clock):
+    return rig.listen()
+
+
+@pytest.fixture
 def pool():
     with ThreadPoolExecutor(100) as pool:
         yield pool

@@ -1,6 +1,7 @@
 """Many visitors at once, and a Redis that fails."""
 
 import asyncio
+import itertools
 import signal
 import subprocess
 import sys
@@ -15,11 +16,14 @@ from tests.reader.rig import HOST, page
 from tests.waiting import eventually
 from unstale.asgi import CacheMiddleware
 from unstale.demo.servers import Redis
-from unstale.reader import leases
+from unstale.reader import leases, lookup
 from unstale.reader.context import Context
 from unstale.reader.flow import Reader
+from unstale.reasons import Reason, Refusal
+from unstale.recording import Recording
 from unstale.store import pages
 from unstale.store.link import AsyncLink
+from unstale.store.operation import Unavailable
 from unstale.store.pages import LOCK_SECONDS
 
 
@@ -135,6 +139,37 @@ def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_tw
     # Only the first visitor gets the render that was under way when the others asked.
     assert sorted(int(response.text) for response in responses) == [before] + [before + 1] * 19
     assert (overlaps, rig.stored()) == ([False, False], [])
+
+
+def test_no_one_queues_behind_checks_that_never_lead_to_a_page(make_rig, pool, monkeypatch):
+    def refuse(*_):
+        yield from ()
+        return Refusal(Reason.WRITES)  # which lets the very next request try again
+
+    def respond(_):
+        if len(rig.site.seen) == 1:
+            eventually(lambda: len(waiting) == 9)
+        else:  # the others all run at once
+            eventually(lambda: len(rig.site.seen) == 10)
+        return page()
+
+    rig, waiting, wait = make_rig("wsgi"), set(), leases.Patience.wait
+    monkeypatch.setattr(Recording, "dependencies", refuse)
+    monkeypatch.setattr(leases.Patience, "wait", lambda self, why: waiting.add(self) or wait(self, why))
+    rig.site.respond = respond
+    assert {response.status for response in pool.map(rig.get, ["/posts/a"] * 10)} == {200}
+
+
+def test_redis_failing_just_after_it_granted_a_check_leaves_no_lock_held(make_rig, monkeypatch):
+    def look_up(address):
+        if next(lookups) == 1:
+            raise Unavailable("a blip")
+        return original(address)
+
+    rig, lookups, original = make_rig("wsgi"), itertools.count(), pages.look_up
+    monkeypatch.setattr(pages, "look_up", look_up)
+    monkeypatch.setattr(lookup, "MAX_RENDER_SECONDS", 600)
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["unavailable", "spot-check"]
 
 
 def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):

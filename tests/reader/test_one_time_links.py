@@ -5,6 +5,7 @@ import pytest
 
 from tests.harness import patient
 from tests.reader.rig import fetch, page
+from tests.waiting import eventually
 from unstale.wsgi import CacheMiddleware
 
 SCHEMA = "create table invitations (key text primary key); create table visits (at timestamptz)"
@@ -58,3 +59,22 @@ def test_a_write_that_the_map_ignores_does_not_cost_a_visitor_their_own_page(ser
 
     _, port = serve(greet)
     assert fetch(port, "/").text == "127.0.0.1"
+
+
+def test_a_page_that_has_begun_to_write_is_not_rendered_twice_for_ever(serve):
+    def view(connection, environ):
+        if writes:
+            connection.execute("insert into invitations values (gen_random_uuid())")
+        clients.append(environ["REMOTE_ADDR"])
+        return page()
+
+    writes, clients = False, []
+    site, port = serve(view)
+    eventually(lambda: fetch(port, "/").cache == "hit")
+    writes = True
+    site.write("insert into invitations values ('new')")
+    eventually(lambda: fetch(port, "/").cache == "writes")
+    clients.clear()
+    for _ in range(3):
+        fetch(port, "/")
+    assert clients == ["127.0.0.1"] * 3

@@ -8,6 +8,7 @@ import pytest
 from prometheus_client import REGISTRY
 
 from tests.reader.rig import HOST, page
+from tests.waiting import eventually
 from unstale.store.scripts import MAX_VARIANTS
 
 LONG = "words " * 500
@@ -198,6 +199,22 @@ def test_expires_is_a_lifetime_too(rig):
     rig.site.respond = lambda _: page(expires=formatdate(time.time() + 200, usegmt=True))
     rig.warm("/posts/a")
     assert 100 < rig.seconds_left("/posts/a") <= 200
+
+
+def test_a_lifetime_that_ends_during_the_render_is_not_forgotten(rig):
+    def body(until):
+        yield b"a page"
+        time.sleep(max(until - time.time(), 0))
+
+    def respond(_):
+        until = int(time.time()) + 2
+        return page(body(until), expires=formatdate(until, usegmt=True))
+
+    rig.introduce("/posts/a")
+    rig.site.respond = respond
+    rig.get("/posts/a")
+    rig.settle()
+    eventually(lambda: not rig.stored(), 10)
 
 
 def test_a_page_with_a_link_that_is_signed_for_a_while_is_kept_briefly(rig):

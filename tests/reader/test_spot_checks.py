@@ -7,6 +7,7 @@ import random
 import pytest
 
 from tests.reader.rig import ANDROID, BROWSER, CRAWLER, HOST, IPHONE, page
+from tests.reader.visits import greeting, told, visit, warm
 from tests.waiting import eventually
 from unstale import asgi, wsgi
 from unstale.fragments import Fragments
@@ -14,30 +15,6 @@ from unstale.reader.key import CLIENT
 
 LANGUAGES = [first + second for first in "defhr" for second in "aeru"]
 DAY = 86_400
-
-
-@pytest.fixture
-def notices(rig, clock):
-    return rig.listen()
-
-
-def visit(rig, target="/posts/a", **headers):
-    response = rig.get(target, **BROWSER | headers)
-    rig.settle()
-    return response
-
-
-def warm(rig, target="/posts/a", **headers):
-    """Returns the text of every response up to the first hit."""
-    responses = [visit(rig, target, **headers)]
-    while responses[-1].cache != "hit":
-        assert len(responses) < 8, [response.cache for response in responses]
-        responses.append(visit(rig, target, **headers))
-    return {response.text for response in responses}
-
-
-def told(notices, reason):
-    return eventually(lambda: [notice.details for notice in notices if notice.reason == reason])
 
 
 # A new URL
@@ -107,6 +84,29 @@ def test_a_url_that_stops_being_storable_is_new_again(rig, monkeypatch):
     rig.site.seen.clear()
     assert [visit(rig).status for _ in range(4)] == [403] * 4
     assert sum("user-agent" not in seen.headers for seen in rig.site.seen) == 1
+
+
+def test_an_outage_that_meets_a_render_from_the_key_is_not_asked_again(rig):
+    warm(rig)
+    rig.change("a")
+    rig.site.seen.clear()
+    rig.site.respond = lambda _: page("busy", 503, retry_after="5")
+    response = visit(rig)
+    assert (response.status, response.text, response.headers["retry-after"]) == (503, "busy", "5")
+    assert (response.cache, len(rig.site.seen)) == ("error", 1)
+
+
+def test_a_site_that_is_closed_to_all_but_its_staff_is_open_to_them(make_rig):
+    def site(environ, start_response):
+        start_response("200 OK" if not closed or environ["REMOTE_ADDR"] == "127.0.0.1" else "503 Closed", [])
+        return [b"a page"]
+
+    rig, closed = make_rig("wsgi"), False
+    rig.front.app = wsgi.CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
+    warm(rig)
+    rig.change("a")
+    closed = True
+    assert visit(rig).status == 200
 
 
 def test_a_nonce_is_never_shared(rig):
@@ -180,10 +180,6 @@ def test_a_get_that_stands_for_another_method_goes_to_the_site(rig):
 
 
 # Kinds of visitor
-
-
-def greeting(seen):
-    return page({"fr": "Bonjour", "de": "Hallo"}.get(seen.headers.get("accept-language", "")[:2], "Hello"))
 
 
 @pytest.mark.parametrize("order", [("en", "fr", "de"), ("fr", "en", "de")])
@@ -302,6 +298,16 @@ def test_a_page_that_depends_on_what_no_key_can_hold_is_not_stored(rig, notices)
     ]
     assert visit(rig).cache == "request-matters"
     assert told(notices, "request-matters") == [[f"http://{HOST}/posts/a"]]
+
+
+def test_neither_a_release_nor_a_lucky_check_gives_such_a_page_a_long_life(rig, clock, notices, monkeypatch):
+    rig.site.respond = lambda seen: page(f"back to {seen.headers.get('referer')}")
+    while visit(rig, referer=str(len(rig.site.seen))).cache != "request-matters":
+        assert len(rig.site.seen) < 50
+    assert rig.stored() == []
+    monkeypatch.setenv("UNSTALE_RELEASE", "the next")
+    rig.restart()
+    assert visit(rig).cache == "request-matters"
 
 
 def test_a_click_id_that_a_page_repeats_does_not_get_the_page_barred(rig, notices):

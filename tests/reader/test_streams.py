@@ -48,6 +48,20 @@ def test_a_streamed_page_reaches_its_visitor_at_once_and_is_stored_when_it_ends(
     assert (response.cache, response.text) == ("hit", "first\nsecond\n")
 
 
+def test_a_stream_that_looks_for_a_session_late_is_not_sent_to_its_holder(make_rig):
+    def site(environ, start_response):
+        start_response("200 OK", [])
+        yield b"Hello "
+        yield environ.get("HTTP_COOKIE", "stranger").encode() if greets else b"all"
+
+    rig, greets = make_rig("wsgi"), False
+    rig.front.app = wsgi.CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
+    rig.warm("/posts/a")
+    rig.change("a")
+    greets = True
+    assert rig.get("/posts/a", cookie="session=ann").text == "Hello session=ann"
+
+
 @pytest.mark.parametrize("accept", ["text/event-stream", "*/*"])
 def test_an_event_stream_flows_for_the_visitors_own_request(rig, accept):
     rig.site.respond = lambda _: page(endless(), content_type="text/event-stream")

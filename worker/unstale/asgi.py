@@ -120,7 +120,8 @@ class _AsgiExchange:
         if exchange.edits is None:
             scope, listen = _keyed_scope(scope, render.key), self._listen
         else:
-            scope, listen = _edited_scope(scope, exchange.edits, exchange.query), self._listen_to_visitor
+            scope = _at_url(scope, render.key) if exchange.at_key_url else scope
+            scope, listen = _edited_scope(scope, exchange.edits), self._listen_to_visitor
         # With extensions, a body could go round `send`.
         scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
@@ -130,11 +131,12 @@ class _AsgiExchange:
                     await app(watch_scope(scope, log_to) if log_to else scope, listen, self._collect)
             if self._finished and self._streamed and (reply := await self._run(exchange.feed(b"", False))):
                 await send_reply(reply, self._send)
-        except Exception:
-            if exchange.replied or exchange.edits is not None:
+        except Exception as error:
+            if exchange.passes_on(error):
                 raise
-            if not self._limit.expired():
-                log.warning("rendering %s from its key failed", render.key.url, exc_info=True)
+            if not self._limit.expired():  # a traceback helps only if the site's own code is in it
+                traced = not render.key.variant.proxied
+                log.warning("rendering %s from its key failed: %r", render.key.url, error, exc_info=traced)
         finally:
             await self._run(exchange.end())
 
@@ -219,25 +221,31 @@ def read_request(scope: Scope) -> Request:
 
 
 def _keyed_scope(scope: Scope, key: Key) -> Scope:
-    path, _, query = key.address.target.partition("?")
     return {
-        **scope,
+        **_at_url({**scope, "headers": []}, key),
         "http_version": "1.1",
         "method": "GET",
-        "scheme": key.variant.scheme,
         "root_path": key.variant.root,
-        "path": unquote(path),
-        "raw_path": path.encode(),
-        "query_string": query.encode(),
         "headers": encode_headers(key.headers),
         "client": (CLIENT, 0),
     }
 
 
-def _edited_scope(scope: Scope, edits: Edits, query: str | None = None) -> Scope:
+def _at_url(scope: Scope, key: Key) -> Scope:
+    path, _, query = key.address.target.partition("?")
+    return {
+        **_edited_scope(scope, {**key.url_headers}),
+        "scheme": key.variant.scheme,
+        "path": unquote(path),
+        "raw_path": path.encode(),
+        "query_string": query.encode(),
+    }
+
+
+def _edited_scope(scope: Scope, edits: Edits) -> Scope:
     kept = [header for header in scope["headers"] if header[0].decode("latin-1").lower() not in edits]
     added = encode_headers([(name, value) for name, value in edits.items() if value is not None])
-    return {**scope, "headers": kept + added} | ({} if query is None else {"query_string": query.encode()})
+    return {**scope, "headers": kept + added}
 
 
 async def send_reply(reply: Reply, send: Send, *, more: bool = False) -> None:

@@ -107,7 +107,8 @@ class _WsgiExchange:
         if exchange.edits is None:
             environ = _keyed_environ(self._environ, render.key)
         else:
-            environ = _edit(dict(self._environ), exchange.edits, exchange.query)
+            url = _url_variables(render.key) if exchange.at_key_url else {}
+            environ = _edit({**self._environ, **url}, exchange.edits)
         result: Iterable[bytes] = ()
         try:
             with render.recorded():
@@ -131,8 +132,8 @@ class _WsgiExchange:
         except GeneratorExit:
             exchange.abandon()
             raise
-        except Exception:
-            if exchange.replied or exchange.edits is not None:
+        except Exception as error:
+            if exchange.passes_on(error):
                 raise
             if not exchange.discarded:
                 log.warning("rendering %s from its key failed", render.key.url, exc_info=True)
@@ -210,13 +211,23 @@ def _layout(variables: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str
 
 
 def _keyed_environ(environ: WSGIEnvironment, key: Key) -> WSGIEnvironment:
+    return {
+        **{name: value for name, value in environ.items() if _is_constant(name, value)},
+        **{_variable(name): value for name, value in key.headers},
+        **_url_variables(key),
+        "REQUEST_METHOD": "GET",
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "REMOTE_ADDR": CLIENT,
+        "wsgi.input": BytesIO(),
+    }
+
+
+def _url_variables(key: Key) -> WSGIEnvironment:
     path, _, query = key.address.target.partition("?")
     root, secure = key.variant.root.encode().decode("latin-1"), key.variant.scheme == "https"
     name, _, port = re.sub(r":(?=\d+$)", " ", key.address.host).partition(" ")
     return {
-        **{name: value for name, value in environ.items() if _is_constant(name, value)},
-        **{_variable(name): value for name, value in key.headers},
-        "REQUEST_METHOD": "GET",
+        **{_variable(name): value for name, value in key.url_headers.items()},
         "SCRIPT_NAME": root,
         "PATH_INFO": unquote(path, "latin-1").removeprefix(root),
         "QUERY_STRING": query,
@@ -224,22 +235,15 @@ def _keyed_environ(environ: WSGIEnvironment, key: Key) -> WSGIEnvironment:
         "REQUEST_URI": key.address.target,
         "SERVER_NAME": name,
         "SERVER_PORT": port or ("443" if secure else "80"),
-        "SERVER_PROTOCOL": "HTTP/1.1",
-        "REMOTE_ADDR": CLIENT,
         "wsgi.url_scheme": key.variant.scheme,
-        "wsgi.input": BytesIO(),
     }
 
 
-def _edit(environ: WSGIEnvironment, edits: Edits, query: str | None = None) -> WSGIEnvironment:
+def _edit(environ: WSGIEnvironment, edits: Edits) -> WSGIEnvironment:
     for name, value in edits.items():
         environ.pop(_variable(name), None)
         if value is not None:
             environ[_variable(name)] = value
-    if query is not None:
-        environ["QUERY_STRING"] = query
-        for name in environ.keys() & {"RAW_URI", "REQUEST_URI"}:
-            environ[name] = environ[name].partition("?")[0] + (query and "?" + query)
     return environ
 
 

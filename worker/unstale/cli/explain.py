@@ -110,7 +110,7 @@ def _look(reader: Reader, link: Link, target: Target, request: Request, found: E
         history = decode_history(link.run(histories.read(key.address)), None)
         # A site finds its own release, so with none of ours, the one that last used the URL counts.
         if reader.release == key.variant.release or (
-            not reader.release and history.release in ("", digest(key.variant.release))
+            not reader.release and history.releases[-1:] in ((), (digest(key.variant.release),))
         ):
             left, cookies = round(link.run(survey.seconds_left(key.address))), page.cookies
             found.copies.append(

@@ -27,6 +27,9 @@ GROWTH = 8  # a page that has been right for some time is trusted until it is th
 # A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while.
 _SIGNED_URL = re.compile(rb"X-(?:Amz|Goog)-Expires=\d|Expires=\d{10}(?:&|\\u0026)|[?&;]se=\d{4}-\d\d-\d\d")
 
+# These say nothing of whether the site's answers can be stored.
+_PASSING = (Reason.ERROR, Reason.LEARNING, Reason.OVERTAKEN)
+
 # What a driver does next. A refusal has it pass the request to the site untouched, and None ends the request.
 Outcome = Union[Reply, Refusal, Report, "Exchange", None]
 
@@ -40,7 +43,7 @@ class Exchange:
 
     # If set, the site gets the visitor's own request, with these edits. Otherwise it gets the key alone.
     edits: Edits | None = None
-    query: str | None = None  # in place of the visitor's own
+    at_key_url = False  # that request is for the URL as the key spells it
 
     def __init__(self, context: Context, render: Render, lease: Lease | None) -> None:
         self.render, self.replied = render, False
@@ -52,6 +55,10 @@ class Exchange:
     @property
     def discarded(self) -> bool:
         return self.render.ended and not self.replied and self.edits is None
+
+    def passes_on(self, error: Exception) -> bool:
+        """Whether an error of the site's is the visitor's to meet."""
+        return self.replied or self.edits is not None
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
         self.render.begin(status, headers, framed=framed)
@@ -142,7 +149,7 @@ class KeyedRender(Exchange):
         else:
             found = render.refusal or declared(lease, self._key.target.params)
         if isinstance(found, Refusal):
-            if found.reason != Reason.ERROR and found.seconds:
+            if found.reason not in _PASSING:
                 yield from amend(self._key, lambda history: history.forget(self._key))
             # A worker's next attempt must not be turned away by its last.
             again = self._unread and found.reason == Reason.ERROR
@@ -174,7 +181,7 @@ class KeyedRender(Exchange):
     def _cap(self) -> Operation[float]:
         """The longest that the response itself lets the page be kept."""
         route, render = self._key.target.route, self.render
-        cap = math.inf if route.sets_ttl else max(lifetime(render.headers), 0.001)
+        cap = math.inf if route.sets_ttl else max(lifetime(route, render.headers), 0.001)
         if "unseen" not in route.accept and _SIGNED_URL.search(render.body):
             cap = min(cap, self._context.config.short_life)
             yield from leave_doubt(self._key.address, Refusal(Reason.SIGNED_URL), cap)

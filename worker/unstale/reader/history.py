@@ -18,6 +18,7 @@ from unstale.tags import digest
 
 MAX_SIGHTINGS = 16
 MAX_CLEARED = 500
+MAX_RELEASES = 3
 _TOKEN = 8  # characters
 _ATTEMPTS = 20
 
@@ -31,7 +32,7 @@ class Sighting(NamedTuple):
 
 
 class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    release: str = ""  # a digest. Another release knows which variants are storable, and nothing else
+    releases: tuple[str, ...] = ()  # digests of the last few to write it, the latest last
     cleared: str = ""  # tokens, oldest first: of variants that were stored, and of kinds that they suited
     sightings: tuple[Sighting, ...] = ()
     # What its last render looked up.
@@ -40,6 +41,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     joined: dict[str, bool] = {}
     unsteady: bool = False  # no two renders are alike, so checks show nothing and the key holds the kind
     barred_until: float = 0  # it depends on something in the request that no key can hold
+    checks: int = 0  # of new kinds of visitor, that found no difference
 
     def in_key(self) -> Joined:
         if not self.unsteady:
@@ -65,7 +67,8 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     def sight(self, key: Key, kind: Kind, sent: Digests) -> Self:
         new = Sighting(_variant_token(key.variant), kind_token(key, kind), sent)
         others = [seen for seen in self.sightings if seen.kind != new.kind]
-        return replace(self, sightings=(*others, new)[-MAX_SIGHTINGS:])
+        sightings = (*others, new)[-MAX_SIGHTINGS:]
+        return replace(self, cleared=self.cleared.replace(new.kind, ""), sightings=sightings)
 
     def settle(self, key: Key, page: StoredPage) -> Self:
         """Takes a render from the key, and clears each kind that the site has sent the same."""
@@ -83,28 +86,27 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         waiting = tuple(seen for seen in self.sightings if seen.variant != variant)
         return replace(self, cleared=self.cleared.replace(variant, ""), sightings=waiting)
 
-    @property
-    def checks(self) -> int:
-        """About how many it has taken."""
-        return len(self.cleared) // _TOKEN
-
 
 @lru_cache(maxsize=1024)
 def decode_history(encoded: bytes | None, release: str | None) -> History:
     """With no release, as the last one to write it has it."""
     history = msgspec.msgpack.decode(encoded, type=History) if encoded else History()
-    if release is None or history.release == digest(release):
+    if release is None:
         return history
-    return History(digest(release), history.cleared, history.sightings)
+    # A new release may read less of a request. It starts afresh only once, since two may run side by side.
+    if (ours := digest(release)) not in history.releases:
+        history = replace(history, joined={}, unsteady=False, checks=0)
+    others = [other for other in history.releases if other != ours]
+    return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
 
 
 def amend(key: Key, change: Callable[[History], History]) -> Operation[History]:
     """Returns the history as changed, even if other readers kept it from being written."""
     for _ in range(_ATTEMPTS):
         encoded = yield from stored.read(key.address)
-        before = decode_history(encoded, key.variant.release)
-        after = change(before)
-        if after == before or (yield from stored.swap(key.address, encoded, msgspec.msgpack.encode(after))):
+        after = change(decode_history(encoded, key.variant.release))
+        new = msgspec.msgpack.encode(after)
+        if new == encoded or (yield from stored.swap(key.address, encoded, new)):
             break
     return after
 

@@ -26,8 +26,10 @@ from unstale.reasons import Reason, Refusal
 from unstale.store import pages
 from unstale.store.operation import Operation, Unavailable
 from unstale.store.pages import Lease, Page
+from unstale.store.purge import purge_address
 
 BARRED_SECONDS = 3600
+REPEATS = 4  # further renders that must all equal the page, before its URL is barred
 
 
 @dataclass
@@ -91,24 +93,15 @@ class Inquiry(KeyedRender):
         return self._dispute.page.is_like(self._dispute.sent)
 
     def _judge(self) -> Operation[Outcome]:
-        dispute, new, route = self._dispute, self.render.page, self._key.target.route
+        dispute, new = self._dispute, self.render.page
         # An error, or a change that came meanwhile, leaves nothing to compare.
-        if self._only_reordered() or (self.refusal and (new or self.refusal.reason == Reason.ERROR)):
+        if self._only_reordered() or self.render.tells_nothing or (new and self.refusal):
             return None
         if new and new.is_like(dispute.page.digests):
             return (yield from _next_trial(self._context, self._key, dispute, dispute.suspects))
-        now = pieces(new) if new else [f"a response that cannot be cached: {self.refusal}"]
-        details = [self._key.url, *staleness(pieces(dispute.page), [now])]
         if not new or new.is_like(dispute.sent):
-            if dispute.unexplained:
-                yield from self._context.tell(route, Reason.MISSED_INPUT, details)
-        elif ADDRESS in dispute.kind:
-            yield from _bar(self._context, self._key)
-        else:
-            yield from amend(self._key, lambda history: replace(history, unsteady=True))
-            if dispute.unexplained and "unseen" not in route.accept:
-                yield from self._context.tell(route, Reason.UNSTEADY, details)
-        return None
+            return (yield from _report(self._context, self.render, dispute, Reason.MISSED_INPUT))
+        return (yield from _unsteady(self._context, self.render, dispute))
 
 
 class Trial(Exchange):
@@ -126,13 +119,46 @@ class Trial(Exchange):
         return None
 
 
+class Repeat(Exchange):
+    """A page that picks one of a few texts at random equals itself by chance, though not for long."""
+
+    def __init__(self, context: Context, key: Key, dispute: Dispute, left: int = REPEATS) -> None:
+        super().__init__(context, context.render(key), None)
+        self._dispute, self._left = dispute, left - 1
+
+    def after(self) -> Operation[Outcome]:
+        page = self.render.page
+        with suppress(Unavailable):
+            if page and not page.is_like(self._dispute.page.digests):
+                return (yield from _unsteady(self._context, self.render, self._dispute))
+            if page and self._left:
+                return Repeat(self._context, self._key, self._dispute, self._left)
+            return (yield from _bar(self._context, self._key))
+        return None
+
+
+def _report(context: Context, render: Render, dispute: Dispute, reason: Reason) -> Operation[Outcome]:
+    key, page = render.key, render.page
+    if dispute.unexplained and "unseen" not in key.target.route.accept:
+        now = pieces(page) if page else [f"a response that cannot be cached: {render.refusal}"]
+        yield from context.tell(key.target.route, reason, [key.url, *staleness(pieces(dispute.page), [now])])
+    return None
+
+
+def _unsteady(context: Context, render: Render, dispute: Dispute) -> Operation[Outcome]:
+    if ADDRESS in dispute.kind:
+        return (yield from _bar(context, render.key))
+    yield from amend(render.key, lambda history: replace(history, unsteady=True))
+    return (yield from _report(context, render, dispute, Reason.UNSTEADY))
+
+
 def _is_like(render: Render, sent: Digests) -> bool:
     return render.page.is_like(sent) if render.page else render.digests == sent
 
 
 def _next_trial(context: Context, key: Key, dispute: Dispute, suspects: list[str]) -> Operation[Outcome]:
     if not dispute.suspects:
-        return (yield from _bar(context, key))
+        return Repeat(context, key, dispute)
     if len(dispute.suspects) > 1 and suspects:
         tried = dispute.visitor.key(dispute.history.joined | dispute.joining(suspects[:1]))
         if not isinstance(tried, Refusal):
@@ -157,5 +183,6 @@ def _join(key: Key, dispute: Dispute, names: list[str]) -> Operation[Outcome]:
 
 def _bar(context: Context, key: Key) -> Operation[Outcome]:
     yield from amend(key, lambda history: replace(history, barred_until=time.time() + BARRED_SECONDS))
+    yield from purge_address(key.address)  # or one lucky check, after the hour, would give it a long life
     yield from context.tell(key.target.route, Reason.REQUEST_MATTERS, [key.url])
     return None

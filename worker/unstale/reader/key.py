@@ -65,15 +65,14 @@ class Key:
         return f"{self.variant.scheme}://{self.address.host}{self.address.target}"
 
     @property
+    def url_headers(self) -> dict[str, str]:
+        host = self.address.host
+        return {"host": host, "x-forwarded-host": host, "x-forwarded-proto": self.variant.scheme}
+
+    @property
     def headers(self) -> Headers:
         """Those of the request that renders it."""
-        return [
-            ("host", self.address.host),
-            ("x-forwarded-host", self.address.host),
-            ("x-forwarded-proto", self.variant.scheme),
-            ("x-forwarded-for", CLIENT),
-            *self.variant.headers,
-        ]
+        return [*self.url_headers.items(), ("x-forwarded-for", CLIENT), *self.variant.headers]
 
 
 @lru_cache(maxsize=4096)

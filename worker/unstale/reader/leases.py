@@ -21,11 +21,11 @@ class Patience:
         self._deadline, self._pause = time.monotonic() + MAX_WAIT_SECONDS, 0.005
         self._renderers: set[str] = set()
 
-    @property
-    def left(self) -> bool:
+    def left(self, *, new_url: bool = False) -> bool:
         """A URL's first check and its first render are two. A third renderer means that one has died, or that
-        the page is not settling, and to wait behind a fourth would be to queue."""
-        return len(self._renderers) <= 3 and time.monotonic() < self._deadline
+        the page is not settling, and to wait behind a fourth would be to queue. If a URL is still new after
+        one check, there is nothing to hope from the next."""
+        return len(self._renderers) <= (1 if new_url else 3) and time.monotonic() < self._deadline
 
     def wait(self, denial: Denial) -> Operation[None]:
         if denial.reason == "busy":

@@ -59,7 +59,9 @@ class Lookup:
                     return found
                 if found.reason == "busy" and check == _DUE and stored and page:
                     return (yield from _hit(visitor, key, stored, page))
-                if found.reason not in ("busy", "stored") or (found.reason == "stored" and not patience.left):
+                if found.reason not in ("busy", "stored") or (
+                    found.reason == "stored" and not patience.left()
+                ):
                     if found.reason == "too-many-variants":
                         names = [name for name, _ in key.variant.headers]
                         yield from self._context.remind(key.target.route, Reason.TOO_MANY_VARIANTS, names)
@@ -102,7 +104,7 @@ class Lookup:
         )
         if not keyed and visitor.request.method == "HEAD":
             return Refusal(Reason.HEAD)
-        waits = patience.left and (bool(check) or not visitor.waited)
+        waits = patience.left(new_url=not (keyed or page)) and (bool(check) or not visitor.waited)
         lease = yield from pages.lease(
             key.address, exclusive=waits, check=check or None, asked=patience.asked
         )
@@ -110,13 +112,16 @@ class Lookup:
             return (yield from _share(visitor, cached, decode_page(lease.content)))
         if not isinstance(lease, Lease):
             return lease
+        if (
+            waits
+            and not keyed
+            and _state((yield from self._find(visitor)), visitor) != _state(cached, visitor)
+        ):
+            yield from pages.release(lease)  # another reader has just finished this very check
+            return Denial("stored")
         self._context.keeper.keep(lease, MAX_RENDER_SECONDS)  # at once: preparing a render may take a while
         if keyed:
             return Miss(self._context, key, lease, visitor, history, self.answer)
-        if waits and _state((yield from self._find(visitor)), visitor) != _state(cached, visitor):
-            self._context.keeper.drop(lease)
-            yield from pages.release(lease)  # another reader has just finished this very check
-            return Denial("stored")
         if stored and page:
             return PageCheck(self._context, key, lease, visitor, history, stored, page)
         return FirstCheck(self._context, key, lease, visitor)

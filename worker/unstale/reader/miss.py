@@ -9,16 +9,18 @@ from unstale.reader.context import Context
 from unstale.reader.exchange import KeyedRender, Outcome
 from unstale.reader.history import History, amend
 from unstale.reader.key import Key
-from unstale.reader.messages import Reply, cache_status
+from unstale.reader.messages import Reply, cache_status, field
 from unstale.reader.page import StoredPage, serve, shared_headers
 from unstale.reader.response import varies_on
 from unstale.reader.visitor import Names, Visitor
-from unstale.reasons import Reason
+from unstale.reasons import Reason, Refusal
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 
 # Of a page that was not stored: the fault is the cache's, and the page is as good as any.
 _STILL_GOOD = (Reason.OVERTAKEN, Reason.UNAVAILABLE)
+# The site is down or overloaded. To ask it again would add to that, and double the visitor's wait.
+_OUTAGES = (502, 503, 504)
 
 
 def suits(
@@ -64,6 +66,14 @@ class Miss(KeyedRender):
         super().__init__(context, context.render(key), lease)
         self._visitor, self._history, self._look_again = visitor, history, look_again
 
+    @property
+    def discarded(self) -> bool:
+        return super().discarded and not self._shows_outage()
+
+    def passes_on(self, error: Exception) -> bool:
+        stalled = isinstance(error, TimeoutError) and not self.render.ended
+        return self.replied or (stalled and self._suits_so_far())
+
     def after(self) -> Operation[Outcome]:
         refusal, self._visitor.waited = self.refusal, True
         if self.replied:
@@ -80,7 +90,11 @@ class Miss(KeyedRender):
     def _reply(self, body: bytes | bytearray) -> Reply | None:
         render, request, refusal = self.render, self._visitor.request, self.refusal
         route, reply = self._key.target.route, None
-        if not render.ended:
+        if self._shows_outage():
+            reply = Reply(
+                render.status, [*render.headers, cache_status(Refusal(Reason.ERROR), "miss")], bytes(body)
+            )
+        elif not render.ended:
             if request.method == "GET" and self._suits_so_far():
                 headers = [*shared_headers(route, render.headers), ("cache-status", "unstale; fwd=miss")]
                 reply = Reply(render.status, headers, bytes(body))
@@ -93,17 +107,28 @@ class Miss(KeyedRender):
             metrics.count(route, "miss", refusal.reason if refusal else "")
         return reply
 
+    def _shows_outage(self) -> bool:
+        """Unless the site may have let this visitor in, as one that is closed lets in its staff."""
+        render = self.render
+        return (
+            render.status in _OUTAGES
+            and self._visitor.request.method == "GET"
+            and not field(render.headers, "set-cookie")
+            and not (render.recording and render.recording.log.address)
+            and self._suits_so_far()
+        )
+
     def _suits_so_far(self) -> bool:
-        """For a stream. It may yet look up whatever the last render did."""
+        """For an unfinished render. It may yet look up whatever the last one did, or a session."""
         render, history = self.render, self._history
+        if render.tokens or self._visitor.unknown_cookie:
+            return False
         traits, cookies = (
             _union(render.traits_read, history.traits),
             _union(render.cookies_read, history.cookies),
         )
         vary = varies_on(render.headers)
-        return not render.tokens and suits(
-            self._visitor, self._key, history, render.status, vary, traits, cookies
-        )
+        return suits(self._visitor, self._key, history, render.status, vary, traits, cookies)
 
 
 def _union(first: Names, second: Names) -> Names:

@@ -52,6 +52,12 @@ class Render:
         )
 
     @property
+    def tells_nothing(self) -> bool:
+        """Whether it met a fault in one request, or a passing state of the site's, and not the page."""
+        failed = self.refusal is not None and self.refusal.reason in (Reason.ERROR, Reason.TOO_SLOW)
+        return failed or self.status in (400, 408, 413, 414, 425, 429, 431)
+
+    @property
     def traits_read(self) -> tuple[str, ...] | None:
         read = self.recording.log.headers if self.recording else None
         return None if read is None else tuple(name for name in TRAITS if name in read)

@@ -50,9 +50,10 @@ def forbids_sharing(headers: Headers) -> str:
     return next((header for header, seconds in _lifetimes(headers).items() if seconds <= 0), "")
 
 
-def lifetime(headers: Headers) -> float:
-    """For how much longer the site lets a shared cache keep it."""
-    return min((seconds for seconds in _lifetimes(headers).values() if seconds > 0), default=float("inf"))
+def lifetime(route: Route, headers: Headers) -> float:
+    """For how much longer the site lets a shared cache keep it. That may have run out since `judge`."""
+    given = (left for left in _lifetimes(headers).values() if left > 0 or "private" not in route.accept)
+    return min(given, default=float("inf"))
 
 
 def varies_on(headers: Headers) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from unstale.reader.key import Key
 from unstale.reader.messages import Edits, Reply, cache_status, field
 from unstale.reader.page import StoredPage, accepts_gzip
 from unstale.reader.response import forbids_sharing, without_lifetimes
-from unstale.reader.visitor import Visitor
+from unstale.reader.visitor import ADDRESS, Visitor
 from unstale.reasons import Reason, Refusal
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
@@ -22,8 +22,6 @@ from unstale.store.pages import Lease, Page
 
 SYNC_SECONDS = 1.0
 MANY_CHECKS = 25  # of one URL, all in vain, before `status` speaks of it
-# These answer a fault in one request, or a passing state of the site's, and say nothing of the page.
-_TELL_NOTHING = (400, 408, 413, 414, 425, 429, 431)
 
 
 class SpotCheck(Exchange):
@@ -85,6 +83,7 @@ class PageCheck(SpotCheck):
     """Of a stored page that is due, or that has not met this kind of visitor."""
 
     _stored = "stale"
+    at_key_url = True  # or a page that repeats its URL would differ by a click id, an escape or its scheme
 
     def __init__(
         self,
@@ -100,8 +99,6 @@ class PageCheck(SpotCheck):
         kind = visitor.kind(history.joined, page.traits, page.status)
         self._dispute = Dispute(visitor, kind, history, stored, page)
         self._replacing: Lease | None = None
-        if key.target.trimmed:  # a page that repeats its URL would differ by the click ids
-            self.query = key.address.target.partition("?")[2]
 
     def after(self) -> Operation[Outcome]:
         yield from ()
@@ -109,10 +106,10 @@ class PageCheck(SpotCheck):
 
     def _conclude(self) -> Operation[None]:
         render, dispute = self.render, self._dispute
-        if self._is_personal() or render.status in _TELL_NOTHING:
-            return (yield from pages.release(self._held))
         if render.refusal and render.refusal.reason == Reason.ERROR:
             return (yield from self._give_up(self._held, render.refusal))
+        if self._is_personal() or render.tells_nothing:
+            return (yield from pages.release(self._held))
         due, dispute.sent = self._began >= dispute.stored.due, render.digests
         if not dispute.page.is_like(dispute.sent):
             yield from amend(self._key, lambda history: history.sight(self._key, dispute.kind, dispute.sent))
@@ -132,8 +129,12 @@ class PageCheck(SpotCheck):
     def _agree(self, due: bool) -> Operation[None]:
         kind = self._dispute.kind
         token = kind_token(self._key, kind)
-        history = yield from amend(self._key, lambda history: replace(history.clear(token), unsteady=False))
-        if not due and history.checks >= MANY_CHECKS and not history.joined:
+        in_vain = not due and ADDRESS not in kind
+        history = yield from amend(
+            self._key,
+            lambda history: replace(history.clear(token), unsteady=False, checks=history.checks + in_vain),
+        )
+        if in_vain and history.checks >= MANY_CHECKS and not history.joined:
             names = [name for name in kind if name == "accept-language" or "country" in name]
             yield from self._context.remind(self._key.target.route, Reason.NEEDLESS_CHECKS, names)
 
