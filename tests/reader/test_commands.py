@@ -100,6 +100,15 @@ def test_warm_walks_a_sitemap_index(rig):
     assert rig.get("/posts/%D7%A9").cache == "hit"
 
 
+def test_warm_counts_a_page_that_a_check_replaced_as_rendered(make_rig, clock):
+    rig = make_rig("wsgi")
+    rig.listen()
+    rig.warm("/posts/a")
+    rig.site.version = 2
+    clock.skip(30)
+    assert run(rig, "warm", "/posts/a") == "1 rendered, 0 already cached.\n"
+
+
 def test_warm_reads_a_list_and_says_what_was_not_cached(make_rig):
     rig = make_rig("wsgi")
     rig.site.respond = lambda seen: page(status=500 if "bad" in seen.path else 200)

@@ -6,6 +6,7 @@ from tests.reader.rig import BROWSER, page
 from tests.reader.visits import greeting, told, visit, warm
 from unstale import wsgi
 from unstale.reader import render
+from unstale.store import inbox
 
 
 def test_a_page_may_repeat_its_url_as_it_was_spelled(rig, clock, notices):
@@ -87,3 +88,12 @@ def test_two_releases_side_by_side_do_not_undo_what_the_other_has_learnt(rig, no
         assert warm(rig, accept_language="fr") == {"Bonjour"}
     for rig.front.app in readers * 2:
         assert rig.get("/posts/a", **BROWSER | {"accept_language": "fr"}).cache == "hit"
+
+
+def test_a_404_with_a_request_id_is_not_reported(make_rig, clock):
+    rig, ids = make_rig("proxy"), itertools.count()
+    notices = rig.listen()
+    rig.site.respond = lambda _: page(f"not found: {next(ids)}", 404)
+    assert ({visit(rig).status for _ in range(5)}, rig.stored()) == ({404}, [])
+    assert rig.link.run(inbox.wait_until_fresh(30))
+    assert notices == []

@@ -169,7 +169,8 @@ def test_hosts_and_schemes_have_their_own_pages(rig):
 
 def test_forwarded_headers_from_a_stranger_shape_no_stored_page(rig):
     rig.restart('trusted_proxies = ["127.0.0.1"]')
-    rig.site.respond = lambda seen: page(str(any("evil" in value for value in seen.headers.values())))
+    rig.site.respond = lambda seen: page(str(any("evil" in seen.headers.get(name, "") for name in read)))
+    read = ("host", "forwarded", "x-forwarded-host", "x-forwarded-prefix")
     claims = {"x_forwarded_host": "evil.test", "forwarded": "host=evil.test", "x_forwarded_prefix": "/evil"}
     for name, value in (claims | {"x_forwarded_proto": "https"}).items():
         for _ in range(3):

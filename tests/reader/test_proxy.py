@@ -142,6 +142,25 @@ def test_a_site_that_is_down_or_silent_is_an_error_and_its_pages_are_still_serve
         assert rig.get("/posts/c").status == 504
 
 
+@pytest.mark.parametrize(("stalls", "status", "times"), [(True, 504, 1), (False, 200, 2)])
+def test_a_page_that_stalls_is_asked_for_once_and_one_that_breaks_twice(rig, caplog, stalls, status, times):
+    async def site(scope, receive, send):
+        asked.append(scope)
+        await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"4")]})
+        await send({"type": "http.response.body", "body": b"ha", "more_body": True})
+        if len(asked) > 1:
+            await send({"type": "http.response.body", "body": b"lf"})
+        while stalls and (await receive())["type"] != "http.disconnect":
+            pass
+
+    rig.warm("/posts/a")
+    rig.change("a")
+    rig.origin.app, asked = site, []
+    rig.front.app.app.seconds = 1 if stalls else 60
+    assert (rig.get("/posts/a").status, len(asked)) == (status, times)
+    assert not any(record.exc_info for record in caplog.records if record.name.startswith("unstale"))
+
+
 def test_an_origin_that_is_the_proxy_does_not_loop(rig):
     point_at(rig, rig.port)
     assert rig.get("/posts/a").status == 508

@@ -58,7 +58,7 @@ def test_each_cached_variant_is_rendered_again_as_it_first_was(rig):
 
     def shown(seen):
         headers = map(seen.headers.get, ("host", "cookie", "accept-language"))
-        return seen.query, *headers, "https" in seen.headers.values()
+        return seen.query, *headers, seen.headers.get("x-forwarded-proto") == "https"
 
     rig.site.respond = lambda seen: page(
         f"{shown(seen)} v{rig.site.version}",

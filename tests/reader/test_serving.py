@@ -223,6 +223,12 @@ def test_a_page_with_a_link_that_is_signed_for_a_while_is_kept_briefly(rig):
     assert 0 < rig.seconds_left("/posts/a") <= 30
 
 
+def test_so_is_a_redirect_to_such_a_link(rig):
+    rig.site.respond = lambda _: page(status=301, location="//bucket.test/a?X-Amz-Expires=3600")
+    rig.warm("/posts/a")
+    assert 0 < rig.seconds_left("/posts/a") <= 30
+
+
 def test_a_route_may_accept_a_site_that_calls_everything_private(rig):
     rig.site.respond = lambda _: page(cache_control="private, no-cache, no-store, max-age=0")
     assert rig.get("/kept/a").headers["cache-control"] == "private, no-cache, no-store, max-age=0"

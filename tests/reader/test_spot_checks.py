@@ -196,6 +196,13 @@ def test_a_site_that_reads_the_language_and_sends_no_vary_is_served_rightly(rig,
     assert (rig.stored(), notices) == (copies, [])  # the device was not blamed
 
 
+def test_a_header_that_the_proxy_would_drop_clears_no_kind(rig, notices):
+    rig.site.respond = greeting
+    warm(rig, accept_language="en")
+    visit(rig, accept_language="fr", connection="accept-language")
+    assert warm(rig, accept_language="fr") == {"Bonjour"}
+
+
 def test_a_site_that_reads_the_device_keeps_a_copy_for_each_class(rig, notices):
     rig.site.respond = lambda seen: page("small" if "Mobile" in seen.headers.get("user-agent", "") else "big")
     assert [warm(rig, user_agent=agent) for agent in (CRAWLER, IPHONE)] == [{"big"}, {"small"}]

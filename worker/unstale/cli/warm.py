@@ -90,7 +90,7 @@ class Warmer:
             and last.retry is Retry.AT_ONCE
         ):
             outcomes.append(await self._visit(request))
-        return outcomes[-1]
+        return RENDERED if outcomes[1:] and outcomes[-1] == CACHED else outcomes[-1]
 
     async def _visit(self, request: Request) -> str:
         if isinstance(target := parse_target(self._config, request.target), Refusal):

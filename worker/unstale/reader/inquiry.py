@@ -133,7 +133,8 @@ class Repeat(Exchange):
                 return (yield from _unsteady(self._context, self.render, self._dispute))
             if page and self._left:
                 return Repeat(self._context, self._key, self._dispute, self._left)
-            return (yield from _bar(self._context, self._key))
+            yield from _bar(self._key)
+            yield from self._context.tell(self._key.target.route, Reason.REQUEST_MATTERS, [self._key.url])
         return None
 
 
@@ -146,8 +147,8 @@ def _report(context: Context, render: Render, dispute: Dispute, reason: Reason) 
 
 
 def _unsteady(context: Context, render: Render, dispute: Dispute) -> Operation[Outcome]:
-    if ADDRESS in dispute.kind:
-        return (yield from _bar(context, render.key))
+    if ADDRESS in dispute.kind:  # no check could clear an address, but that is no fault of the site's
+        return (yield from _bar(render.key))
     yield from amend(render.key, lambda history: replace(history, unsteady=True))
     return (yield from _report(context, render, dispute, Reason.UNSTEADY))
 
@@ -181,8 +182,7 @@ def _join(key: Key, dispute: Dispute, names: list[str]) -> Operation[Outcome]:
     return None
 
 
-def _bar(context: Context, key: Key) -> Operation[Outcome]:
+def _bar(key: Key) -> Operation[Outcome]:
     yield from amend(key, lambda history: replace(history, barred_until=time.time() + BARRED_SECONDS))
     yield from purge_address(key.address)  # or one lucky check, after the hour, would give it a long life
-    yield from context.tell(key.target.route, Reason.REQUEST_MATTERS, [key.url])
     return None

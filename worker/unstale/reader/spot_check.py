@@ -31,8 +31,9 @@ class SpotCheck(Exchange):
         gzip = accepts_gzip(visitor.request)
         super().__init__(context, context.render(key, own=True, gzip=gzip), lease)
         self._visitor, self._held = visitor, lease
-        # A 304, or an encoding that we cannot undo, would leave nothing to compare.
-        edits: Edits = dict.fromkeys(("if-none-match", "if-modified-since", "unstale-order"))
+        # A 304, or an encoding that we cannot undo, would leave nothing to compare. A header that is named
+        # in Connection would not reach the site, and would seem to make no difference.
+        edits: Edits = dict.fromkeys(("if-none-match", "if-modified-since", "connection", "unstale-order"))
         self.edits = edits | {"accept-encoding": "gzip" if gzip else None}
 
     def _reply(self, body: bytes | bytearray) -> Reply:
