@@ -182,8 +182,8 @@ class KeyedRender(Exchange):
         """The longest that the response itself lets the page be kept."""
         route, render = self._key.target.route, self.render
         cap = math.inf if route.sets_ttl else max(lifetime(route, render.headers), 0.001)
-        texts = (render.body, ascii(render.headers).encode())
-        if "unseen" not in route.accept and any(map(_SIGNED_URL.search, texts)):
+        text = ascii(render.headers).encode() + render.body
+        if "unseen" not in route.accept and _SIGNED_URL.search(text):
             cap = min(cap, self._context.config.short_life)
             yield from leave_doubt(self._key.address, Refusal(Reason.SIGNED_URL), cap)
         return cap
