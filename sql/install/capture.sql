@@ -60,9 +60,11 @@ begin
     insert into {{schema}}.log (at, relation, version, changed, before, after)
     select clock_timestamp(), {{table_text}}, {{version}}, changed, before, after where false;
     if row_security_active({{log_text}}::regclass) then
-      return null;
+      raise insufficient_privilege;
     end if;
   exception when syntax_error_or_access_rule_violation or invalid_schema_name then
+    -- The log may be repaired before this commits. The lock tells the worker to wait: see unlogged.sql.
+    perform pg_try_advisory_xact_lock_shared(hashtext({{schema_name}}), 1);
     return null;
   end;
   insert into {{schema}}.log (at, relation, version, changed, before, after)

@@ -7,6 +7,20 @@ declare
     (select relowner from pg_class where relnamespace = to_regnamespace({{schema_text}}) and relname = 'log'),
     (select min(proowner) from pg_proc where pronamespace = to_regnamespace({{schema_text}})));
 begin
+  -- REVOKE ALL can take an owner's own rights. It needs them below, and may grant them back.
+  for item in
+    select name, owner::regrole from (
+      select 1, 'schema ' || {{schema_text}}, nspowner, nspacl, acldefault('n', nspowner)
+      from pg_namespace where nspname = {{schema_name}}
+      union all
+      select 2, format('table %s.%I', {{schema_text}}, relname), relowner, relacl, acldefault('r', relowner)
+      from pg_class where oid = any (existing) and relname in ('migrations', 'log', 'canary', 'worker')
+    ) as objects(rank, name, owner, held, initial)
+    where not held @> initial[1] and pg_has_role(owner, 'usage') order by rank, name
+  loop
+    execute format('grant all on %s to %s', item.name, item.owner);
+    raise info 'repaired: role % had lost its own rights on %', item.owner, item.name;
+  end loop;
   -- Not IF NOT EXISTS, which demands the right to create schemas even when this one is there.
   if to_regnamespace({{schema_text}}) is null then
     create schema {{schema}};

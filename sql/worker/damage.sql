@@ -15,12 +15,12 @@ with schema as (
          ('migrations', 'number', 'integer', null), ('migrations', 'name', 'text', null),
          ('migrations', 'applied', 'timestamp with time zone', 'now()')
 ), tables as (
-  select relname, format('%I.%I', {{schema_name}}, relname) as name, c.oid, relowner, relpersistence,
+  select relname, format('%I.%I', {{schema_name}}, relname) as name, c.oid, relowner, relpersistence, reloptions,
          relrowsecurity, relforcerowsecurity, relname in ('log', 'canary') as stops
   from (values ('log'::name), ('canary'), ('worker'), ('migrations')) as wanted(relname)
   left join (select * from pg_class where relnamespace = (select oid from schema)) c using (relname)
 ), functions as (
-  select p.oid, proname, format('%I.%I()', {{schema_name}}, proname) as name, proowner, prosecdef
+  select p.oid, proname, format('%I.%I()', {{schema_name}}, proname) as name, proowner, prosecdef, proconfig
   from pg_depend join pg_proc p on classid = 'pg_proc'::regclass and p.oid = objid
   where refclassid = 'pg_namespace'::regclass and refobjid = (select oid from schema)
     and (starts_with(proname, 'capture_') or proname in ('remove_canary', 'reset_worker', 'try_logging'))
@@ -89,6 +89,9 @@ with schema as (
   select 6, true, name || ' is not SECURITY DEFINER', format('alter function %s security definer', name)
   from functions where not prosecdef
   union all
+  select 6, false, name || ' has another search path', format('alter function %s set search_path = pg_catalog, pg_temp', name)
+  from functions where array_position(proconfig, 'search_path=pg_catalog, pg_temp') is null
+  union all
   -- Whoever adds a partition needs this right. Without USAGE on the schema it gives nothing else.
   select 6, false, 'PUBLIC may not execute our functions',
          format('grant execute on function %s to public', string_agg(name, ', '))
@@ -98,7 +101,8 @@ with schema as (
   from tables where relname = 'log' and not exists (
     select from pg_trigger where tgrelid = tables.oid and tgname = 'changed_by_hand' and tgenabled = 'A')
   union all
-  select 7, false, name || ' is not unlogged', null from tables where relpersistence <> 'u'
+  select 7, false, name || ' is not unlogged, or has lost its settings', null
+  from tables where relpersistence <> 'u' or reloptions is null
   union all
   select 7, false, format('the function %s is missing', wanted), null
   from unnest(array['reset_worker', 'try_logging']) as wanted where wanted not in (select proname from functions)

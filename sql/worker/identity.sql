@@ -10,7 +10,9 @@ select md5(concat_ws(' ',
   array(select transaction::text from pg_prepared_xacts, {{schema}}.canary
         where transaction = any (canary.prepared) order by 1),
   -- Our objects' versions. While one had another owner, name or grant, writes may have gone unlogged.
-  (select xmin from pg_namespace where nspname = {{schema_name}}),
+  (select concat(n.xmin, array(select m.xmin from pg_auth_members m join pg_class on relowner = member
+                               where roleid = nspowner and pg_class.oid = {{log_text}}::regclass order by grantor))
+   from pg_namespace n where nspname = {{schema_name}}),
   array(
     select concat(c.oid, c.xmin, pg_relation_filenode(c.oid),
                   array(select xmin from pg_attribute where attrelid = c.oid and attnum > 0 order by attnum),

@@ -7,6 +7,8 @@ with recursive functions as (
   join pg_description d on d.objoid = p.oid and d.classoid = 'pg_proc'::regclass
   where refclassid = 'pg_namespace'::regclass and starts_with(p.proname, 'capture_')
     and starts_with(d.description, '{"table":')
+    -- Our functions log their version, so one that lacks it has been replaced by hand.
+    and strpos(p.prosrc, substring(d.description from '"version":"([0-9a-f]+)"')) > 0
     and refobjid = (select oid from pg_namespace where nspname = {{schema_name}})
 ), roots as (
   select name, f.oid as function, f.xmin as function_version, f.description,

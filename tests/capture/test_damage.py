@@ -116,18 +116,56 @@ def test_harmless_damage_stops_nothing_and_install_still_repairs_it(db, owner, s
 
 
 @pytest.mark.parametrize(
-    "edit",
+    ("edit", "trusted"),
     [
-        "create or replace function {} returns trigger language plpgsql security definer as 'begin end'",
-        "alter function {} reset all",
-        "comment on function {} is 'reviewed'",
+        (
+            "create or replace function {} returns trigger language plpgsql security definer as 'begin end'",
+            False,
+        ),
+        ("alter function {} reset all", True),
+        ("alter function {} set search_path = public", True),
+        ("comment on function {} is 'reviewed'", False),
     ],
 )
-def test_install_restores_a_trigger_function_that_was_edited(db, owner, edit):
+def test_install_restores_a_trigger_function_that_was_edited(db, owner, edit, trusted):
     before = inspect(db)
     db.execute(edit.format(one(db, "select oid::regprocedure::text from pg_proc where proname ~ '^capture'")))
     assert inspect(db, POSTS).differs(before, [POSTS])
+    assert (inspect(db, POSTS).drift(watch()) is None) == trusted
     assert_repaired(db)
+
+
+@pytest.mark.parametrize("damage", ["revoke insert on unstale.log from {owner}", "drop table unstale.log"])
+def test_a_repair_is_not_trusted_while_a_write_that_went_unlogged_is_open(db, owner, session, damage):
+    db.execute(damage.format(owner=owner))
+    (writer := session()).execute("begin; insert into posts values (1)")
+    assert install(db, watch())
+    assert f"process {writer.info.backend_pid} " in str(inspect(db).drift(watch()))
+    writer.execute("commit")
+    assert inspect(db).drift(watch()) is None
+
+
+def test_an_owner_takes_back_the_rights_that_were_revoked_from_it(db, owner, session):
+    for what in ("all tables in schema", "all sequences in schema", "all functions in schema", "schema"):
+        db.execute(f"revoke all on {what} unstale from {owner}, public")
+    db.execute("insert into posts values (1)")
+    assert_repaired(session(user=owner))
+
+
+def test_a_lost_row_that_the_worker_cannot_restore_is_named(db, owner, session):
+    db.execute("drop function unstale.reset_worker; truncate unstale.worker")
+    with pytest.raises(Problem, match=r"reset_worker is missing\. Run `unstale install`"):
+        capture.try_logging(db, SCHEMA)
+    assert_repaired(db)
+
+
+def test_rights_that_came_through_a_role_and_were_lost_for_a_while_give_a_new_identity(db, owner):
+    group = new_role(db)
+    db.execute(f"alter schema unstale owner to {group}; grant {group} to {owner}")
+    before = capture.identity(db, SCHEMA)
+    db.execute(f"revoke {group} from {owner}; insert into posts values (1); grant {group} to {owner}")
+    assert drained(db) == {}
+    assert capture.identity(db, SCHEMA) != before
 
 
 def test_a_write_that_waits_for_a_change_of_owner_passes(db, owner, session):

@@ -66,6 +66,17 @@ def test_after_every_table_gets_a_new_owner_writes_pass_and_no_page_is_stale(dep
     assert_tracks(site)
 
 
+def test_a_write_that_went_unlogged_and_commits_after_the_repair_leaves_no_stale_page(site, session):
+    site.execute("alter table unstale.log rename to kept")
+    (writer := session()).execute(f"begin; {RETITLE_A}")
+    site.write("alter table unstale.kept rename to log")
+    assert not any(site.hit(A) for _ in range(4))
+    writer.execute("commit")
+    site.sync()
+    assert "New A" in site.get(A).text
+    assert_tracks(site)
+
+
 DEFAULTS = """
     datestyle = 'SQL, DMY'; intervalstyle = sql_standard; extra_float_digits = -15; bytea_output = escape;
     search_path = ''; statement_timeout = 50; lock_timeout = 1; idle_in_transaction_session_timeout = 20;

@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 
 from unstale.capture.column_types import comparison, settings
-from unstale.capture.schema import damage
+from unstale.capture.schema import damage, unlogged_write
 from unstale.capture.trigger import Trigger
 from unstale.compiler.watch import Watch
 from unstale.postgres import Columns, describe
@@ -37,9 +37,7 @@ class Seen:
 @dataclass(frozen=True)
 class Installed:
     seen: Mapping[str, Seen]
-    damage: str | None = (
-        None  # what is wrong with our schema, so that no table's changes are sure to be logged
-    )
+    damage: str | None = None  # why no table's changes are sure to be logged
 
     @cached_property
     def watches(self) -> Mapping[str, Watch]:
@@ -121,4 +119,4 @@ def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installe
             trigger = msgspec.json.decode(description, type=Trigger) if description else None
             seen[name] = Seen(fingerprint, kind, described.get(name, {}), trigger, fault)
     _last[key] = {row: seen[row[0]] for row in rows}
-    return Installed(seen, damage(conn, schema))
+    return Installed(seen, damage(conn, schema) or unlogged_write(conn, schema))

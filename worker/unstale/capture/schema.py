@@ -58,10 +58,17 @@ def require_schema(conn: Connection, schema: str) -> None:
         )
 
 
-def damage(conn: Connection, schema: str) -> str | None:
-    """The first thing wrong with our schema that stops the worker, or the logging of changes."""
+def damage(conn: Connection, schema: str, *, minor: bool = False) -> str | None:
+    """The first thing wrong with our schema. Unless `minor`, one that stops the worker or loses changes."""
     found = read(conn, render("worker/damage.sql", schema))
-    return next((problem for stops, problem, _ in found if stops), None)
+    return next((problem for stops, problem, _ in found if stops or minor), None)
+
+
+def unlogged_write(conn: Connection, schema: str) -> str | None:
+    """Damage outlasts its repair, until the last transaction that it kept from logging has ended."""
+    for (writer,) in read(conn, render("worker/unlogged.sql", schema)):
+        return f"{writer} wrote while {schema}.log was out of order, and must first commit or be ended"
+    return None
 
 
 def try_logging(conn: Connection, schema: str) -> None:
@@ -69,6 +76,10 @@ def try_logging(conn: Connection, schema: str) -> None:
     require_schema(conn, schema)
     if problem := damage(conn, schema):
         raise Problem(f"changes may be lost: {problem}. Run `unstale install`")
+    # Minor damage can keep a worker from restoring its row, which a crash removes.
+    [(rows,)] = read(conn, f"select count(*) from {identifier(schema)}.worker")
+    if rows != 1 and (problem := damage(conn, schema, minor=True)):
+        raise Problem(f"{schema}.worker has lost its row, and {problem}. Run `unstale install`")
     try:
         read(conn, render("worker/try_logging.sql", schema))
     except psycopg.Error as error:
