@@ -9,6 +9,16 @@ from typing import Any
 
 from redis import exceptions
 
+try:
+    from hiredis import pack_command
+except ImportError:
+    pack_command = None  # type: ignore[assignment]
+
+
+def _packed(connection: Any, command: tuple[Any, ...]) -> Any:
+    """redis-py goes through the arguments in Python, even where it has hiredis."""
+    return connection.pack_command(*command) if pack_command is None else [pack_command(command)]
+
 
 class Direct:
     """Safe to share between threads, and across a fork."""
@@ -20,7 +30,7 @@ class Direct:
     def execute_command(self, *command: Any) -> Any:
         connection, used = self._take()
         try:
-            connection.send_command(*command)
+            connection.send_packed_command(_packed(connection, command))
             reply = self._client.parse_response(connection, command[0])
         except BaseException as error:
             if used and isinstance(error, exceptions.ResponseError):
@@ -46,7 +56,7 @@ class AsyncDirect(Direct):
     async def execute_command(self, *command: Any) -> Any:
         connection, used = self._take()
         try:
-            await connection.send_command(*command)
+            await connection.send_packed_command(_packed(connection, command))
             reply = await self._client.parse_response(connection, command[0])
         except BaseException as error:
             if used and isinstance(error, exceptions.ResponseError):

@@ -88,7 +88,7 @@ class Address:
     target: str  # the path, which starts with "/", and the query
     variant: str = ""  # what else tells copies apart: any release and ";", then scheme, headers, cookies
 
-    @property
+    @cached_property
     def name(self) -> str:
         return f"{self.host}{self.target}#{self.variant}" if self.variant else self.host + self.target
 
