@@ -1,5 +1,6 @@
 """The store under a real worker and a real reader."""
 
+import asyncio
 import os
 import signal
 
@@ -22,6 +23,13 @@ def use_reader(site, redis_url, app=None):
     site._client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url=f"http://{HOST}")
 
 
+def get_at_once(site, targets):
+    async def get_all():
+        await asyncio.gather(*map(site._client.get, targets))
+
+    site._submit(get_all()).result(60)
+
+
 async def large_page(_scope, _receive, send):
     """Of a type that is not compressed."""
     headers = [(b"content-type", b"image/png"), (b"content-length", b"60000")]
@@ -36,11 +44,12 @@ def test_a_flood_of_large_pages_costs_neither_the_sites_keys_nor_the_popular_pag
         site = deploy(SCHEMA, MAP, redis_url=server.url())
         use_reader(site, patient(server.url()), large_page)
         popular = [f"/list?popular={number}" for number in range(10)]
-        for target in popular * 10:
-            site.get(target)
-        for number in range(1100):
+        for _ in range(10):
+            get_at_once(site, popular)
+        for first in range(0, 1100, 20):
+            junk = [f"/list?junk={number}" for number in range(first, first + 20)]
             for _ in range(3):
-                site.get(f"/list?junk={number}")
+                get_at_once(site, junk)
         assert client.info()["evicted_keys"] == 0
         assert site.cached(*popular) == popular
         memory = site.link.run(survey.memory())
@@ -49,20 +58,20 @@ def test_a_flood_of_large_pages_costs_neither_the_sites_keys_nor_the_popular_pag
         site.stop_worker()
 
 
-def test_a_recorded_list_is_not_dropped_by_a_row_that_it_no_longer_shows(deploy):
+def test_a_recorded_list_is_not_dropped_by_a_row_that_it_no_longer_shows(deploy, db):
     schema = "create table items (id int primary key, name text); create table shown (first int)"
     site = deploy(schema, 'routes."/list" = { record = true, accept = ["unseen"] }')
     site.execute("insert into items select generate_series(0, 50), ''; insert into shown values (0)")
 
     def render(*_):
-        [(first,)] = site.execute("select first from shown")
-        return 200, repr(
-            [site.execute("select name from items where id = %s", [first + n]) for n in range(5)]
-        )
+        [(first,)] = db.execute("select first from shown")
+        rows = [db.execute("select name from items where id = %s", [first + n]).fetchall() for n in range(5)]
+        return 200, repr(rows)
 
     site._render = render
     for _ in range(40):
-        site.write("update shown set first = first + 1")
+        db.execute("update shown set first = first + 1")
+        site.sync()
         eventually(lambda: site.hit("/list"))
     with redis.Redis.from_url(site.redis_url) as client:
         assert len(indexed(client, *site.link.perform(SHARDS))) == 7  # its URL, `shown` and five items

@@ -4,9 +4,9 @@ from random import Random
 
 import pytest
 
-from tests.store.cache import ONE, POSTS, TWO, indexed, post
+from tests.store.cache import ONE, POSTS, TWO, Cache, indexed, post
 from tests.waiting import eventually
-from unstale.store import survey
+from unstale.store import pages, survey
 from unstale.store.purge import purge_address
 from unstale.tags import tag
 
@@ -73,3 +73,39 @@ def test_the_index_agrees_with_a_plain_dictionary(cache, seed):
     cache.redis.zremrangebyscore(cache.shard.seen, 0, "(inf")
     cache.sweep()
     assert (indexed(cache.redis, cache.shard), cache.run(survey.memory()).used) == ([], empty)
+
+
+def test_no_page_escapes_an_invalidation_that_stores_evictions_and_flushes_interrupt(redis_url):
+    random, limit, model = Random(0), 400_000, {}
+    cache = Cache(redis_url, max_memory=limit)
+
+    def store_some(count):
+        for number in random.sample(range(900), count):
+            lease = cache.lease(post(number))
+            if isinstance(lease, pages.Lease):
+                tags = {tag(rule, [str(random.randrange(40))]) for rule in ("ruleAA", "ruleAA", "ruleAB")}
+                model[cache.store(lease, *tags, content=bytes(random.randrange(600)))] = (number, tags)
+
+    def served():
+        found = ((id, cache.get(post(number))) for id, (number, _) in model.items())
+        return {id for id, page in found if page and page.id == id}
+
+    for _ in range(2):
+        store_some(700)
+        before, calls = served(), 0
+        assert 300 < len(before) < 700  # so some were evicted
+        for _ in cache.session.invalidate(["ruleAA"]):
+            calls += 1
+            store_some(40)
+            cache.redis.hdel(cache.shard.state, "draining")
+            cache.sweep()
+        after = served()
+        assert calls > 1
+        assert after
+        assert not after & before
+        assert indexed(cache.redis, cache.shard) == sorted(
+            t for id in after for t in (post(model[id][0]).tag, *model[id][1])
+        )
+        cache.open(None, max_memory=limit)
+        assert not served()
+        model.clear()
