@@ -6,6 +6,7 @@ import subprocess
 import sys
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -29,6 +30,7 @@ LITTER = (
     "site/media/page.html",
     "site/uploads/script.py",
     "site/photos/cat.jpg",
+    "site/static/CACHE/page.html",
     "site/shop/__pycache__/views.cpython-311.pyc",
     "site/shop/templates/.feed.xml.swp",
     "site/.git/hooks/check.py",
@@ -87,6 +89,26 @@ def test_what_differs_between_hosts_is_no_new_release(deploy):
         "../../bin/blog,sha256=b,2\nblog/__pycache__/views.pyc,,\nblog-1.0.dist-info/INSTALLER,sha256=c,3\n"
     )
     assert deploy() == deploy(dict.fromkeys(LITTER, "litter") | {record: local + FILES[record]}, age)
+
+
+def test_a_site_may_lie_in_a_folder_called_templates(tmp_path, monkeypatch):
+    def found(host, files):
+        write(tmp_path / host, files)
+        monkeypatch.chdir(tmp_path / host / "site")
+        monkeypatch.setattr(sys, "path", [""])
+        return find_release()
+
+    assert found("a", FILES) == found("templates", FILES | dict.fromkeys(LITTER, "litter"))
+
+
+def test_a_package_that_is_installed_editable_counts(deploy, tmp_path, monkeypatch):
+    def found(code):
+        write(tmp_path / code, {"views.py": code})
+        finder = SimpleNamespace(MAPPING={"shop": str(tmp_path / code)})  # as setuptools writes it
+        monkeypatch.setitem(sys.modules, "__editable___shop_1_0_finder", finder)
+        return deploy()
+
+    assert found("old") != found("new")
 
 
 def test_the_walk_is_bounded_and_says_so(deploy, monkeypatch, caplog):

@@ -14,6 +14,7 @@ from tests.harness import patient
 from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
+from unstale.release import COMMIT_VARIABLES
 
 HERE = Path(__file__).parent
 SCHEMA = """
@@ -38,6 +39,15 @@ SERVERS = {
     "fastapi": f"{UVICORN} fastapi_site:app",
     "node": "unstale proxy --listen 127.0.0.1:{port}",
 }
+TEMPLATED_SITE = """
+import flask
+from unstale.wsgi import CacheMiddleware
+
+site = flask.Flask(__name__)
+site.get("/page")(lambda: flask.render_template("page.html"))
+app = CacheMiddleware(site)
+"""
+RELEASE_VARIABLES = ("UNSTALE_RELEASE", *COMMIT_VARIABLES)
 POST = "/posts/" + quote("שלום עולם")
 
 
@@ -81,6 +91,33 @@ def running(request, deploy, tmp_path):
         eventually(lambda: answers(port), 60)
         yield site, port
     assert request.param != "node" or server.returncode == 0  # the proxy stops cleanly
+
+
+def test_a_deploy_gets_new_pages_and_a_restart_keeps_the_old(deploy, tmp_path):
+    site, port = deploy(SCHEMA, 'routes."/page" = { reads = [], accept = ["unseen"] }'), free_port()
+    environment = {name: value for name, value in os.environ.items() if name not in RELEASE_VARIABLES} | {
+        "REDIS_URL": patient(site.redis_url),
+        "UNSTALE_CONFIG": str(site.path),
+        "XDG_RUNTIME_DIR": str(tmp_path),
+    }
+    (templates := tmp_path / "site" / "templates").mkdir(parents=True)
+    (templates.parent / "app.py").write_text(TEMPLATED_SITE)
+
+    def first_answer(template):
+        (templates / "page.html").write_text(template)
+        command = f"gunicorn --bind 127.0.0.1:{port} --access-logfile access.log app:app"
+        with subprocess.Popen(
+            [sys.executable, "-m", *command.split()], cwd=templates.parent, env=environment
+        ) as server:
+            try:
+                eventually(lambda: answers(port), 60)
+                first = fetch(port, "/page")
+                eventually(lambda: fetch(port, "/page").cache == "hit")
+            finally:
+                server.terminate()
+        return first.text, first.cache == "hit"
+
+    assert list(map(first_answer, ("old", "old", "new"))) == [("old", False), ("old", True), ("new", False)]
 
 
 def test_a_site_is_cached_fresh_and_private(running, pool):

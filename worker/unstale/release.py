@@ -59,7 +59,7 @@ def find_release() -> str:
     with suppress(OSError):
         own.add(Path.cwd())
     code, media = _django_folders()
-    own |= code
+    own |= code | _editable_folders()
     roots = [folder for folder in own if not any(_reaches(other, folder) for other in own)]
     parts = {*(_folder_digest(root, media) for root in roots), *map(_packages_digest, installed)}
     return digest(" ".join(sorted(parts)).strip(), 12)
@@ -77,6 +77,13 @@ def _is_pythons(folder: Path) -> bool:
     return any(folder.is_relative_to(home / part) for home in homes for part in ("bin", "lib", "lib64"))
 
 
+def _editable_folders() -> set[Path]:
+    """After `pip install -e`, setuptools may find packages by a table of its own, and not on `sys.path`."""
+    finders = [module for name, module in sys.modules.copy().items() if name.startswith("__editable__")]
+    tables = (getattr(finder, "MAPPING", {}) for finder in finders)
+    return {Path(os.path.realpath(path)) for table in tables for path in table.values()}
+
+
 def _django_folders() -> tuple[set[Path], frozenset[Path]]:
     """Those of templates and static files, which may lie anywhere, and that of uploads."""
     settings = getattr(sys.modules.get("django.conf"), "settings", None)
@@ -91,15 +98,16 @@ def _reaches(root: Path, folder: Path) -> bool:
     """Whether a walk from the root comes to the folder."""
     if root not in folder.parents:
         return False
-    return not any(_is_skipped(step) for step in (folder, *folder.parents) if root in step.parents)
+    return not any(_is_skipped(root, step) for step in (folder, *folder.parents) if root in step.parents)
 
 
-def _is_skipped(folder: Path) -> bool:
+def _is_skipped(root: Path, folder: Path) -> bool:
     name = folder.name
     if name in _NEVER or _SYSTEM.fullmatch(str(folder)) or (name.startswith(".") and name != ".vite"):
         return True
-    if name in _DATA:  # unless it is an app of that name, or an app's templates
-        return not os.path.exists(folder / "__init__.py") and _TEMPLATES.isdisjoint(folder.parts)
+    if name.lower() in _DATA:  # unless it is an app of that name, or an app's templates
+        in_templates = not _TEMPLATES.isdisjoint(folder.relative_to(root.parent).parts)
+        return not (in_templates or os.path.exists(folder / "__init__.py"))
     return os.path.exists(folder / "pyvenv.cfg")
 
 
@@ -128,9 +136,10 @@ def _sources(root: Path, media: frozenset[Path]) -> Iterator[Path]:
         entries += len(found)
         for entry in found if len(found) <= MAX_FOLDER else ():
             with suppress(OSError):
-                if entry.is_dir() and not _is_skipped(path := Path(entry)):
+                path = folder / entry.name
+                if entry.is_dir() and not _is_skipped(root, path):
                     folders.append(path)
-                elif entry.is_file() and entry.name[0] != "." and is_source(path := Path(entry)):
+                elif entry.is_file() and entry.name[0] != "." and is_source(path.relative_to(root.parent)):
                     size += entry.stat().st_size
                     if size <= MAX_BYTES:
                         yield path
