@@ -4,7 +4,9 @@ import copy
 import logging
 import pickle
 import re
+import runpy
 import sys
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
@@ -134,7 +136,21 @@ def test_any_other_use_of_the_address_counts(way, request_):
     assert read(way, request_).address
 
 
+def test_an_address_counts_in_a_view_that_loguru_wraps():
+    loguru = {"__name__": "loguru._logger"}
+    exec("def catch_wrapper(view, environ): return view(environ)", loguru)
+    assert read(partial(loguru["catch_wrapper"], lambda e: e["REMOTE_ADDR"] == ADDRESS), ENVIRON).address
+
+
+def test_source_that_is_too_deep_to_follow_counts_and_fails_nothing(tmp_path):
+    path = tmp_path / "view.py"
+    path.write_text("def view(environ):\n    print(environ['REMOTE_ADDR']" + " + '.'" * 600 + ")")
+    assert read(runpy.run_path(path)["view"], ENVIRON).address
+
+
 def test_a_library_that_needs_a_plain_dict_gets_one(monkeypatch):
     monkeypatch.setitem(sys.modules, "webob", SimpleNamespace())
     log = read(lambda environ: type(environ) is dict and environ["REMOTE_ADDR"] == ADDRESS, ENVIRON)
+    assert (log.headers, log.cookies, log.address) == (None, None, True)
+    log = read(lambda scope: type(scope) is dict and scope["client"][0] == ADDRESS, SCOPE)
     assert (log.headers, log.cookies, log.address) == (None, None, True)

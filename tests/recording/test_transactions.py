@@ -1,6 +1,8 @@
 """A page or a fragment is never stored from a transaction that could show it what others do not see."""
 
+import asyncio
 from contextlib import closing, suppress
+from functools import partial
 
 import asyncpg
 import psycopg
@@ -61,6 +63,34 @@ def test_a_fragment_is_not_stored_from_a_write_made_before_it(own, fragment):
     own.rollback()
     for route in ("declared", "recorded"):
         assert fragment(f"/{route}/b", lambda: run(own, TITLE)) == ("One", True)
+
+
+def test_a_fragment_is_not_stored_from_uncommitted_text_that_it_was_handed(own, fragment):
+    run(own, RETITLE)
+    title = run(own, TITLE)
+    assert fragment("/declared/handed", lambda: title) == ("Draft", False)
+    own.rollback()
+    title = run(own, TITLE)  # in a transaction that only reads
+    assert fragment("/declared/read", lambda: title) == ("One", True)
+
+
+def test_nor_is_one_under_asyncpg(site):
+    fragments = Fragments(config=site.config, redis_url=patient(site.redis_url))
+
+    async def show(text):
+        return await fragments.aget_or_render("/declared/handed", partial(asyncio.sleep, 0, text))
+
+    async def visits():
+        own = await asyncpg.connect(site.database_url)
+        await own.execute("begin")
+        title = await (await own.prepare(f"{RETITLE} returning title")).fetchval()
+        shown = [await show(title) for _ in range(3)]
+        await own.execute("rollback")
+        shown += [await show(text) for text in ("One", "One", "not rendered")]
+        await own.close()
+        return shown
+
+    assert site.run(visits()) == ["Draft"] * 3 + ["One"] * 3
 
 
 def test_a_fragment_made_of_what_was_read_before_it_is_kept_briefly(site, conn, fragment):

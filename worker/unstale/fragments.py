@@ -21,7 +21,7 @@ from unstale.reader.spot_check import PageCheck
 from unstale.reader.target import spell_url
 from unstale.reader.visitor import Visitor
 from unstale.reasons import Reason, Refusal
-from unstale.recording import is_recording
+from unstale.recording import follow_writes, is_recording
 from unstale.release import find_release
 from unstale.store import inbox
 from unstale.store.operation import Operation, Unavailable
@@ -34,6 +34,7 @@ class Fragments:
     def __init__(self, *, config: MapSource = None, redis_url: str | None = None) -> None:
         self._reader = Reader(config, redis_url, find_release())
         self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
+        follow_writes()
 
     def get_or_render(self, path: str, render: Callable[[], str], *, variant: str = "") -> str:
         """`render` must depend on nothing but the path, the variant and what the route reads."""

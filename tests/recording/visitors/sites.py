@@ -145,15 +145,21 @@ TEMPLATES = {
     "address": "{{ request.META.REMOTE_ADDR }}",
     "form": "<form method=post>{% csrf_token %}</form>",
     "cached-form": "{% load cache %}{% cache 600 form %}{% csrf_token %}{% endcache %}",
+    "cached-bare": "{% load cache %}{% cache 600 bare %}<p data-t={{ csrf_token }}>{% endcache %}",
+    "cached-hashes": "{% load cache %}{% cache 600 hashes %}"
+    f'<script id="{"0a" * 32}" integrity="sha384-{"Zz" * 32}">'
+    "{% endcache %}",
     "own-lookup": "{% csrf_token %} {{ request.COOKIES.csrftoken|yesno:'back,new,new' }}",
     "upper": "{{ csrf_token|upper }}",
     "secret": "{% csrf_token %} {{ request.META.CSRF_COOKIE }}",
 }
+FORM = f'<input type="hidden" name="csrfmiddlewaretoken" value="{"Zz" * 32}">'
 VIEWS = {
     "forms": lambda request: HttpResponse(
         html(request, "{% csrf_token %} " * 2) + html(request, "<script>t = '{{ csrf_token }}'</script>")
     ),
     "json-token": lambda request: JsonResponse({"token": get_token(request)}),
+    "remembered-in-json": lambda request: JsonResponse({"form": FORM}),
     "json-address": lambda request: JsonResponse({"address": request.META["REMOTE_ADDR"]}),
     "ensured": ensure_csrf_cookie(lambda request: HttpResponse("no token")),
     "only-the-cookie": only_the_cookie,

@@ -132,6 +132,13 @@ def test_a_token_that_cannot_be_replaced_keeps_its_page_out(django, page):
     assert django.settle(f"/{page}").cache == "csrf"
 
 
+def test_a_token_from_another_render_is_told_by_its_shape(django):
+    for page in ("cached-bare", "remembered-in-json"):
+        django.get(f"/{page}", authorization="a visitor who fills the site's own cache")
+        assert django.settle(f"/{page}").cache == "csrf", page
+    django.warm("/cached-hashes")
+
+
 def test_a_streamed_form_is_not_shared(django):
     assert django.settle("/streamed").cache != "hit"
 

@@ -11,6 +11,8 @@ import socket
 from dataclasses import dataclass
 from operator import itemgetter
 
+import msgspec
+
 OFFICE = "127.0.0.7"
 log = logging.getLogger("site")
 
@@ -55,6 +57,7 @@ ALL_COOKIES = {
     "deep": lambda jar: copy.deepcopy(jar).get("theme"),
     "pickle": lambda jar: pickle.loads(pickle.dumps(jar)).get("theme"),
     "repr": repr,
+    "json": lambda jar: json.dumps({"debug": [jar]}),
     "format": lambda jar: f"{jar}",
 }
 
@@ -104,6 +107,15 @@ def _kept_then_compared(request):
     return vars(request)["kept"] == OFFICE
 
 
+def _kept_then_matched(request):
+    request.kept = _address(request)
+    return _matches(request.kept)
+
+
+def _strictly_encoded(request):
+    return OFFICE.encode() in msgspec.json.encode({"address": _address(request)})
+
+
 def _scanned(request):
     headers = {name.lower(): value for name, value in request.headers.items()}
     return headers.get("x-forwarded-for", "").split(",")[0].strip() in {OFFICE}
@@ -127,6 +139,8 @@ DECIDING = {
     "real-ip": lambda request: request.headers.get("X-Real-IP") == OFFICE,
     "logged-too": _logged_and_matched,
     "kept": _kept_then_compared,
+    "kept-for-a-regex": _kept_then_matched,
+    "msgspec": _strictly_encoded,
     "scanned": _scanned,
 }
 

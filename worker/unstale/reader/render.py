@@ -129,7 +129,8 @@ class Render:
         route = self.key.target.route
         # The proxy cannot tell how many parts the site sent: they may have arrived as one.
         streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
-        cut = csrf.cut(body, self.headers, self.tokens) if self.recording else ([body], self.headers)
+        log = self.recording.log if self.recording else None
+        cut = csrf.cut(body, self.headers, log) if log else ([body], self.headers)
         if isinstance(cut, Refusal):
             self.refusal = cut
         elif self.tokens and streamed and not self._gzip:
@@ -138,6 +139,8 @@ class Render:
             self._refuse(Reason.NONCE)
         elif CLIENT.encode() in body and "address" not in route.accept:
             self._refuse(Reason.ADDRESS, "the page shows it")
+        elif self.status in (404, 410) and log and log.address_copied and "address" not in route.accept:
+            self._refuse(Reason.ADDRESS, "it kept a copy, and may hide the page from all but some")
         else:
             pieces, headers = cut
             # Whether a visitor's own response came in parts may be down to its compression.

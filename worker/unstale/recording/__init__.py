@@ -7,7 +7,8 @@ Invariants:
 
 - A page is stored only with the plan of every shape that it read, as published before its lease began.
 - No value reaches Redis but as part of a tag's digest.
-- Outside a render, a hook only calls what it wraps. A hook that fails raises nothing in the site.
+- Outside a render, a hook only calls what it wraps, but in `open_writes`.
+- A hook that fails raises nothing in the site.
 """
 
 import time
@@ -19,7 +20,8 @@ from unstale.reasons import Reason, Refusal
 from unstale.recording.asking import ask
 from unstale.recording.dependencies import Dependencies, Rendered, decide, declared, left_out
 from unstale.recording.log import RenderLog
-from unstale.recording.python.hooks import failed, install
+from unstale.recording.python import open_writes
+from unstale.recording.python.hooks import failed, follow_writes, install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
 from unstale.store.inbox import Notice, post
@@ -27,7 +29,7 @@ from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 from unstale.store.plans import followed_replicas, leave_doubt
 
-__all__ = ["Dependencies", "Recording", "declared", "install", "is_recording"]
+__all__ = ["Dependencies", "Recording", "declared", "follow_writes", "install", "is_recording"]
 
 
 class Recording:
@@ -40,6 +42,7 @@ class Recording:
         self._not_imported = install()
         self.recorder = Recorder(keeps_values=route.record, recompute=config.record.recompute)
         self.log = self.recorder.log
+        self._amid_writes = fragment and open_writes.any_open()
 
     def active(self) -> AbstractContextManager[object]:
         """Entered whenever the site's code runs: under WSGI, again for each part of the body."""
@@ -57,6 +60,8 @@ class Recording:
             self.recorder.refuse(Reason.UNHOOKED_DRIVER, f"this version of {failed[0]}")
         if self._fragment and lease.plan.reads and not log.shapes("read"):
             log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
+            if self._amid_writes:
+                self.recorder.refuse(Reason.UNCOMMITTED)
         return _settle(log, self._config, lease, self._params)
 
 

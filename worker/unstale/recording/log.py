@@ -50,6 +50,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     headers: set[str] | None = None
     cookies: set[str] | None = None
     address: bool = False  # it used the client's address
+    address_copied: bool = False  # it kept a copy, which compiled code can use unseen
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
 
     def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:

@@ -2,14 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import lru_cache
 from traceback import walk_stack
 
 from unstale.reasons import Reason
 from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.scoped import Scoped
 
 # None of these is ever on the stack while a view runs. Most of Sentry is, since it wraps the site.
 _MODULES = re.compile(
@@ -22,14 +21,9 @@ _MODULES = re.compile(
 _excused = ContextVar("unstale.excused", default=False)
 
 
-@contextmanager
-def excused() -> Iterator[None]:
+def excused() -> Scoped:
     """Around a call whose result a hook of its own judges."""
-    token = _excused.set(True)
-    try:
-        yield
-    finally:
-        _excused.reset(token)
+    return Scoped(_excused, True)
 
 
 def doubt(recorder: Recorder, reason: Reason, detail: str = "") -> None:

@@ -7,11 +7,12 @@ tokens that its own render was issued, so an author of content cannot write a ho
 import re
 import sys
 from base64 import b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.recording.log import RenderLog
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.request.flow import is_discarded
 from unstale.recording.python.request.watcher import django_setting
@@ -20,8 +21,12 @@ from unstale.recording.python.wrapping import around
 Headers = list[tuple[str, str]]  # names in lower case
 
 _MODULE = "django.middleware.csrf"
-# It is tried on text in lower case. This is how a token from the site's own `{% cache %}` shows.
-_OTHER_TOKEN = re.compile(rb"csrf.{0,80}?[\"'=:>\s][a-z0-9]{64}[\"'<&\s]", re.DOTALL)
+# A token that stands alone, in text in lower case. Its opening quote may be escaped for a script or a URL.
+# A digest in hex is none, and nor is a stretch of base64.
+_TOKEN = rb"(?:(?<![\w+/-])|(?<=\\u002[27])|(?<=%2[27]|%3d))(?![0-9a-f]{64})[a-z0-9]{64}(?![\w+/-])"
+_ANY_TOKEN, _NAMED_TOKEN = re.compile(_TOKEN), re.compile(rb"[cx]srf.{0,80}?" + _TOKEN, re.DOTALL)
+# Through these, text that another render made can come into a page.
+_CACHES = {Reason.FRAMEWORK_CACHE, Reason.SERVICE, Reason.FILE}
 _ABOUT_BYTES = ("content-digest", "repr-digest", "digest", "content-md5", "signature")
 
 
@@ -42,13 +47,14 @@ def is_csrf_cookie(set_cookie: str) -> bool:
     return _can_issue() and set_cookie.strip().partition("=")[0] == django_setting("CSRF_COOKIE_NAME")
 
 
-def cut(body: bytes, headers: Headers, tokens: Sequence[str]) -> tuple[list[bytes], Headers] | Refusal:
+def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Headers] | Refusal:
     """The pieces between the log's tokens, and the headers without the CSRF cookie. `body` is not encoded.
 
-    With any `tokens`, a visitor needs `issue`, even if there is one piece.
+    With any tokens, a visitor needs `issue`, even if there is one piece.
     """
     if _MODULE not in sys.modules:
         return [body], headers
+    tokens = log.csrf_tokens
     cookies = [header for header in headers if header[0] == "set-cookie" and is_csrf_cookie(header[1])]
     kept = [header for header in headers if header not in cookies]
     shown = {token.encode() for token in tokens if token}
@@ -58,7 +64,7 @@ def cut(body: bytes, headers: Headers, tokens: Sequence[str]) -> tuple[list[byte
             return _refusal("a token is not in the page as it was issued")
         pieces = [part for piece in pieces for part in piece.split(token)]
     rest = b"\0".join([*pieces, *(f"{name}: {value}\n".encode() for name, value in kept)]).lower()
-    if _OTHER_TOKEN.search(rest):
+    if (_ANY_TOKEN if log.doubts.keys() & _CACHES else _NAMED_TOKEN).search(rest):
         return _refusal("it holds a token that this render did not ask for, as from {% cache %}")
     if not tokens:
         return pieces, headers

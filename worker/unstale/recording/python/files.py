@@ -22,6 +22,7 @@ class _Open:
     def __init__(self, original: Any) -> None:
         self._call = preceded(original, _opening)
         update_wrapper(self, original, updated=())
+        self.__module__ = "builtins"  # where pickle looks for it
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._call(*args, **kwargs)

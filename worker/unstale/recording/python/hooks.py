@@ -3,6 +3,7 @@
 import logging
 import sys
 from collections.abc import Callable
+from functools import cache
 from importlib import import_module
 from threading import Lock
 from typing import Any
@@ -14,6 +15,7 @@ from unstale.recording.python import (
     django_cache,
     django_columns,
     files,
+    open_writes,
     other_drivers,
     psycopg,
     psycopg2,
@@ -33,6 +35,7 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "threading": threads.hook,
     "multiprocessing.pool": threads.hook_pools,
     "gevent": threads.hook_gevent,
+    "gevent.threadpool": threads.hook_gevent_threads,
     "queue": queues.hook,
     "concurrent.futures.process": services.hook_process_pools,
     "subprocess": services.hook_subprocesses,
@@ -64,6 +67,7 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "django.core.handlers.wsgi": frameworks.hook_django_wsgi,
     "django.core.handlers.asgi": frameworks.hook_django_asgi,
     "django.middleware.csrf": csrf.hook,
+    "json.encoder": frameworks.hook_json,
     "werkzeug.wrappers.request": frameworks.hook_werkzeug,
     "starlette.requests": frameworks.hook_starlette,
 }
@@ -81,3 +85,13 @@ def install() -> int:
                 log.exception("cannot follow what %s does, so no recorded page will be stored", name)
                 failed.append(name)
         return len(_waiting)
+
+
+@cache
+def follow_writes() -> None:
+    """For a process that renders fragments, which may be called in the middle of a transaction."""
+    with _lock:
+        _waiting["psycopg.cursor"] = open_writes.hook_psycopg
+        _waiting["psycopg2.extensions"] = open_writes.hook_psycopg2
+        _waiting["asyncpg.connection"] = open_writes.hook_asyncpg
+    install()

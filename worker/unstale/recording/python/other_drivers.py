@@ -17,7 +17,8 @@ def hook_sqlite(sqlite3: Any) -> None:
 
 def check_driver(recorder: Recorder, conn: object) -> None:
     """Takes the connection on which an ORM is about to run a statement."""
-    if {"psycopg", "psycopg2", "asyncpg"}.isdisjoint(packages := _packages(type(conn).__mro__)):
+    kind = conn.__class__  # a tracer's proxy, such as Datadog's, answers with the class behind it
+    if {"psycopg", "psycopg2", "asyncpg"}.isdisjoint(packages := _packages(kind.__mro__)):
         recorder.refuse(Reason.UNHOOKED_DRIVER, packages[0])
 
 

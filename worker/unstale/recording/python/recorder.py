@@ -10,12 +10,13 @@ from weakref import WeakSet
 
 from unstale.reasons import Reason
 from unstale.recording.log import Query, RenderLog
+from unstale.recording.python.request.address import AddressText
+from unstale.recording.python.scoped import Scoped
 from unstale.recording.python.transactions import State, Transactions
 from unstale.recording.python.values import PastedSql, as_json, moments
 from unstale.recording.source import read_view
 from unstale.recording.statements import Style
 
-MAX_SECONDS = 60  # twice as long as a render may take
 MAX_QUERIES = 20_000
 
 
@@ -28,8 +29,6 @@ class Recorder:
         """A route with `reads` needs no values: its SQL serves only to find what the map leaves out."""
         self.keeps_values, self.recompute = keeps_values, recompute
         self.log, self._began = RenderLog(time.time()), time.monotonic()
-        # A render that is refused is never stopped, and threads that it started may go on for ever.
-        self.until = self._began + MAX_SECONDS
         self.state: dict[str, Any] = {}  # what each library's hooks remember during this render
         self.on_stop: list[Callable[[], object]] = []  # these finish the log
         self.transactions = Transactions()
@@ -57,8 +56,10 @@ class Recorder:
         if len(self.log.queries) >= MAX_QUERIES:
             self.refuse(Reason.UNTRACKED_SQL, f"more than {MAX_QUERIES:,} statements")
         elif query.statements:
+            named = isinstance(arguments, Mapping)
+            if named or isinstance(arguments, list | tuple):  # a driver reads a copy of it in compiled code
+                self.log.address |= AddressText in map(type, arguments.values() if named else arguments)
             if self.keeps_values and any(statement.kind == "read" for statement in query.statements):
-                named = isinstance(arguments, Mapping)
                 query.arguments = (
                     {k: as_json(arguments[k]) for k in arguments} if named else as_json(arguments)
                 )
@@ -107,7 +108,7 @@ class Recorder:
 
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
-        self.until, self.log.ended = 0, self.log.ended or time.time()
+        self.log.ended = self.log.ended or time.time()
         self.log.expires = min(self._ends.copy(), default=None)
         while self.on_stop:
             with guarded(self):
@@ -137,13 +138,8 @@ noted: ContextVar[list[Query] | None] = ContextVar("unstale.noted", default=None
 def running() -> Recorder | None:
     """That of the render that the caller is inside, if its page may be stored."""
     recorder = current.get()
-    return recorder if recorder and time.monotonic() < recorder.until else None
+    return recorder if recorder and not recorder.log.ended else None
 
 
-@contextmanager
-def recording_to(recorder: Recorder | None) -> Iterator[None]:
-    token = current.set(recorder)
-    try:
-        yield
-    finally:
-        current.reset(token)
+def recording_to(recorder: Recorder | None) -> Scoped:
+    return Scoped(current, recorder)

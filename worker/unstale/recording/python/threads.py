@@ -1,7 +1,9 @@
 """Threads and greenlets do not inherit a context, so the recorder is handed to them."""
 
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import Context
+from functools import wraps
 from types import MethodType
 from typing import Any
 
@@ -12,10 +14,9 @@ from unstale.recording.python.wrapping import around, before, preceded
 
 def hook(threading: Any) -> None:
     def start(recorder: Recorder, thread: Any) -> None:
-        run = recording_to(recorder)(thread.run)
-        thread.run = MethodType(
-            lambda _: run(), thread
-        )  # Sentry takes it for a method, and passes the thread
+        run = _inside(recorder, thread.run)
+        # Sentry takes it for a method, and passes the thread.
+        thread.run = MethodType(lambda _: run(), thread)
 
     around(ThreadPoolExecutor, "submit", _submit)
     before(threading.Thread, "start", start)
@@ -40,6 +41,19 @@ def hook_gevent(gevent: Any) -> None:
     gevent.Greenlet.add_spawn_callback(preceded(lambda _: None, start))
 
 
+def hook_gevent_threads(threadpool: Any) -> None:
+    around(threadpool.ThreadPool, "spawn", _submit)
+
+
 def _submit(recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
     with recording_to(None):  # a thread that the pool starts now goes on to serve other requests
-        return original(pool, recording_to(recorder)(work), *args, **kwargs)
+        return original(pool, _inside(recorder, work), *args, **kwargs)
+
+
+def _inside(recorder: Recorder, work: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(work, updated=())
+    def recorded(*args: Any, **kwargs: Any) -> Any:
+        with recording_to(recorder):
+            return work(*args, **kwargs)
+
+    return recorded

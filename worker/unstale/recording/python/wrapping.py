@@ -7,11 +7,12 @@ is not stored, and the site's call goes on as if there were no hook.
 import gc
 from collections.abc import Callable
 from functools import wraps
+from inspect import iscoroutinefunction
 from typing import Any
 
 from unstale.recording.python.recorder import guarded, running
 
-__all__ = ["after_await", "around", "before", "guarded", "preceded"]
+__all__ = ["after_await", "around", "before", "guarded", "preceded", "replace"]
 
 
 def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
@@ -24,16 +25,18 @@ def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bo
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         if recorder := running():
             with guarded(recorder):
-                await hook(recorder, *args, **kwargs)
+                pending = hook(recorder, *args, **kwargs)
+                if awaited:
+                    await pending
         return await original(*args, **kwargs)
 
-    return wraps(original)(awaiting if awaited else blocking)
+    return wraps(original)(awaiting if awaited or iscoroutinefunction(original) else blocking)
 
 
 def before(owner: Any, names: str, hook: Callable[..., Any], awaited: bool = False) -> None:
     """In a render, `hook(recorder, *arguments)` runs before each of the methods."""
     for name in names.split():
-        _replace(owner, name, preceded(getattr(owner, name), hook, awaited))
+        replace(owner, name, preceded(getattr(owner, name), hook, awaited))
 
 
 def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
@@ -50,7 +53,7 @@ def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
         return wraps(original)(wrapper)
 
     for name in names.split():
-        _replace(owner, name, followed(getattr(owner, name)))
+        replace(owner, name, followed(getattr(owner, name)))
 
 
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
@@ -76,10 +79,10 @@ def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
             raise errors.pop()
         return results[-1] if results else original(*args, **kwargs)
 
-    _replace(owner, name, wraps(original)(wrapper))
+    replace(owner, name, wraps(original)(wrapper))
 
 
-def _replace(owner: Any, name: str, method: Callable[..., Any]) -> None:
+def replace(owner: Any, name: str, method: Callable[..., Any]) -> None:
     try:
         setattr(owner, name, method)
     except TypeError:

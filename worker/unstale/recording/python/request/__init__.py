@@ -8,6 +8,7 @@ from collections.abc import MutableMapping
 from typing import Any
 
 from unstale.recording.log import RenderLog
+from unstale.recording.python.request.address import mark_client
 from unstale.recording.python.request.containers import marked, watched_environ, watched_scope
 from unstale.recording.python.request.watcher import RequestWatcher
 
@@ -24,7 +25,10 @@ def watch_environ(environ: dict[str, Any], log: RenderLog) -> dict[str, Any]:
 def watch_scope(scope: MutableMapping[str, Any], log: RenderLog) -> MutableMapping[str, Any]:
     """A copy to call an ASGI site with."""
     watcher = RequestWatcher(log)
-    return dict(scope) if _needs_plain_dict(log) else watched_scope(scope, watcher)
+    if not _needs_plain_dict(log):
+        return watched_scope(scope, watcher)
+    log.address_copied = True  # it is in the headers too, which must be plain bytes
+    return {key: mark_client(value, watcher) if key == "client" else value for key, value in scope.items()}
 
 
 def _needs_plain_dict(log: RenderLog) -> bool:

@@ -51,22 +51,29 @@ class ClientPair(_Marked, tuple):  # type: ignore[type-arg]
     def __getitem__(self, index: Any) -> Any:
         if index != 1:
             self.report(Fate.USED)
-        return super().__getitem__(index)
+        return handed(super().__getitem__(index))
 
     def __iter__(self) -> Iterator[Any]:
         self.report(Fate.USED)
-        return super().__iter__()
+        return map(handed, super().__iter__())
 
 
 def mark(value: Any, watcher: RequestWatcher | None) -> Any:
     """Marks text, or each text in a list or a tuple."""
     if type(value) in (list, tuple):
         return type(value)(mark(part, watcher) for part in value)
-    if type(value) not in (str, bytes):
+    if type(value) not in (str, bytes) or (watcher and watcher.has_counted_address):
         return value
     marked = AddressText(value) if isinstance(value, str) else AddressBytes(value)
     marked.watcher = watcher
     return marked
+
+
+def handed(value: Any) -> Any:
+    """Once the address has counted, the site gets it plain. msgspec and YAML, for two, take no subclass."""
+    if type(value) is AddressText and value.watcher and value.watcher.has_counted_address:
+        return str.__str__(value)
+    return value
 
 
 def mark_client(client: Any, watcher: RequestWatcher | None) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any
 
-from unstale.recording.python.request.address import mark, mark_client
+from unstale.recording.python.request.address import handed, mark, mark_client
 from unstale.recording.python.request.flow import Fate
 from unstale.recording.python.request.watcher import ADDRESS_HEADER, RequestWatcher, django_setting
 
@@ -74,7 +74,7 @@ def _reporting(method: Callable[..., Any], *, by_name: bool) -> Callable[..., An
                 self.looked_up(self.watcher, args[0], for_value)
         elif self.watcher:
             self.scanned(self.watcher)
-        return method(self, *args, **kwargs)
+        return handed(method(self, *args, **kwargs))
 
     return reporting
 
@@ -145,6 +145,15 @@ def watched_scope(scope: Mapping[str, Any], watcher: RequestWatcher) -> dict[str
     for key, value in scope.items():
         watched[key] = watched_pairs(value, watcher) if key == "headers" else value
     return watched
+
+
+def find_cookies(value: object) -> None:
+    """Counts as a read of any cookies in these dictionaries and lists, which hold no cycle."""
+    if isinstance(value, _Cookies) and value.watcher:
+        value.scanned(value.watcher)
+    elif isinstance(value, dict | list | tuple):
+        for part in value.values() if isinstance(value, dict) else value:
+            find_cookies(part)
 
 
 def watcher_of(container: object) -> RequestWatcher | None:

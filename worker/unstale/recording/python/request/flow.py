@@ -61,9 +61,12 @@ def _is_discarded(code: CodeType, path: str, offset: int) -> bool:
 
 @lru_cache(maxsize=1024)
 def _ends(code: CodeType, path: str, offset: int) -> Ends:
-    source = _source(path)
-    nodes = source.running(code, offset)
-    return Ends().union(*map(source.begin, nodes)) if nodes else _USED
+    try:
+        source = _source(path)
+        nodes = source.running(code, offset)
+        return Ends().union(*map(source.begin, nodes)) if nodes else _USED
+    except Exception:  # such as a RecursionError, from a long expression. The site is reading a dictionary
+        return _USED
 
 
 class _Source:

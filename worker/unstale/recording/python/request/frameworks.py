@@ -9,7 +9,9 @@ from types import SimpleNamespace
 from typing import Any
 
 from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.request.address import handed
 from unstale.recording.python.request.containers import (
+    find_cookies,
     watched_cookies,
     watched_environ,
     watched_headers,
@@ -55,7 +57,7 @@ def hook_werkzeug(module: Any) -> None:
         if watcher := watcher_of(environ(request)):
             watcher.address(Fate.USED)
         with parsing():
-            return original(request)
+            return handed(original(request))
 
     def store_address(request: Any, value: object) -> None:
         vars(request)["remote_addr"] = value
@@ -94,6 +96,17 @@ def hook_starlette(module: Any) -> None:
     for name in ("__setitem__", "__delitem__", "setdefault"):
         around(sys.modules["starlette.datastructures"].MutableHeaders, name, by_name)
     module.HTTPConnection.cookies = property(_hooked(module.HTTPConnection.cookies.fget, cookies))
+
+
+def hook_json(module: Any) -> None:
+    """Its compiled encoder writes an empty dictionary without calling any of its methods."""
+
+    def encode(_: Recorder, original: Any, encoder: Any, /, o: Any) -> Any:
+        if "{}" in (text := original(encoder, o)):
+            find_cookies(o)
+        return text
+
+    around(module.JSONEncoder, "encode", encode)
 
 
 def _excused(_: Recorder, original: Any, /, *args: Any, **kwargs: Any) -> Any:

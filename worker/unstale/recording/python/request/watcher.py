@@ -3,7 +3,6 @@
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import takewhile
 from types import FrameType
@@ -11,6 +10,7 @@ from typing import Any
 
 from unstale.recording.log import RenderLog
 from unstale.recording.python.request.flow import Fate, fate
+from unstale.recording.python.scoped import Scoped
 
 MAX_NAMES = 100  # past that, the render has read them all
 
@@ -61,14 +61,9 @@ _IDLE_WITHOUT = {
 _parsing = ContextVar("unstale.parsing", default=False)
 
 
-@contextmanager
-def parsing() -> Iterator[None]:
+def parsing() -> Scoped:
     """Around a framework's own parser, whose result will be watched in its turn."""
-    token = _parsing.set(True)
-    try:
-        yield
-    finally:
-        _parsing.reset(token)
+    return Scoped(_parsing, True)
 
 
 class RequestWatcher:
@@ -109,10 +104,16 @@ class RequestWatcher:
             return
         if _PROXY_FIXES.match(_module(reader)) or _is_idle(reader, "remote-addr"):
             return
-        if not any(_LOGGERS.match(_module(frame)) for frame in _stack(reader)):
-            callers = (frame for frame in _stack(reader) if not _ACCESSORS.match(_module(frame)))
-            if fate(callers) >= counts_from:
+        if not any(map(_is_logging, _stack(reader))):
+            found = fate(frame for frame in _stack(reader) if not _ACCESSORS.match(_module(frame)))
+            if found >= counts_from:
                 self._log.address = True
+            elif found == Fate.KEPT:
+                self._log.address_copied = True
+
+    @property
+    def has_counted_address(self) -> bool:
+        return self._log.address
 
 
 def django_setting(name: str) -> Any:
@@ -127,6 +128,11 @@ def _reader() -> FrameType | None:
     while _ACCESSORS.match(_module(frame)) and frame.f_back:
         frame = frame.f_back
     return None if _OBSERVERS.match(_module(frame)) else frame
+
+
+def _is_logging(frame: FrameType) -> bool:
+    """Loguru's `catch` goes around a whole view."""
+    return bool(_LOGGERS.match(_module(frame))) and frame.f_code.co_name != "catch_wrapper"
 
 
 def _is_scan() -> bool:
