@@ -395,6 +395,15 @@ def test_others_get_hits_during_a_check(rig, clock, notices, pool):
     assert (visit(rig).cache, others) == ("spot-check", ["hit"])
 
 
+def test_one_visitor_whose_cookie_the_site_renews_does_not_get_the_page_barred(rig, clock, notices):
+    rig.site.respond = lambda seen: page(**{"set_cookie": "_ga=good"} if "cookie" in seen.headers else {})
+    rig.warm("/posts/a")
+    clock.skip(30)
+    assert rig.get("/posts/a", cookie="_ga=bad").headers["set-cookie"] == "_ga=good"
+    rig.settle()
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["spot-check", "hit"]
+
+
 def test_a_site_that_fails_during_a_check_loses_no_page(rig, clock, notices):
     warm(rig)
     clock.skip(30)

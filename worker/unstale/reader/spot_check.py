@@ -109,7 +109,7 @@ class PageCheck(SpotCheck):
         render, dispute = self.render, self._dispute
         if render.refusal and render.refusal.reason == Reason.ERROR:
             return (yield from self._give_up(self._held, render.refusal))
-        if self._is_personal() or render.tells_nothing:
+        if self._is_personal() or render.tells_nothing or self._renews_a_cookie():
             return (yield from pages.release(self._held))
         due, dispute.sent = self._began >= dispute.stored.due, render.digests
         if not dispute.page.is_like(dispute.sent):
@@ -126,6 +126,13 @@ class PageCheck(SpotCheck):
             elif due:  # the order may be the stream's, or that of a list whose rows have changed
                 yield from self._take_down(explain=False)
         return (yield from pages.release(self._held))
+
+    def _renews_a_cookie(self) -> bool:
+        """As Django does for a malformed CSRF cookie. That is about this visitor, and not the page."""
+        refusal = self.render.refusal
+        return bool(
+            refusal and refusal.reason == Reason.SET_COOKIE and refusal.detail in self._visitor.cookies
+        )
 
     def _agree(self, due: bool) -> Operation[None]:
         kind = self._dispute.kind
