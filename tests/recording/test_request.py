@@ -129,6 +129,10 @@ def in_a_closure(environ):
         (lambda scope: bool(re.match("10", scope["client"][0])), SCOPE),
         (lambda scope: scope["client"] == (ADDRESS, 80), SCOPE),
         (lambda scope: dict(scope["headers"])[b"x-forwarded-for"].decode().startswith("10."), SCOPE),
+        (
+            lambda scope: bool(re.match(b"10", dict(scope["headers"])[b"x-forwarded-for"].split(b",")[0])),
+            SCOPE,
+        ),
         (lambda scope: copy.deepcopy(scope)["client"][0] in {ADDRESS}, SCOPE),
     ],
 )

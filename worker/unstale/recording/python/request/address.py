@@ -6,7 +6,8 @@ from typing import Any, Self
 from unstale.recording.python.request.flow import Fate
 from unstale.recording.python.request.watcher import RequestWatcher
 
-_CUTTING = "decode strip lstrip rstrip lower split rsplit partition rpartition"
+_TIDYING = "decode strip lstrip rstrip lower"  # as a loop does to every header
+_CUTTING = "split rsplit partition rpartition"
 _FORMATTING = "__str__ __repr__ __format__ __add__ __rmod__ encode"
 _DECIDING = (
     "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __hash__ __contains__ __getitem__ __iter__ __bytes__"
@@ -86,15 +87,16 @@ def mark_client(client: Any, watcher: RequestWatcher | None) -> Any:
 
 def _reporting(method: Callable[..., Any], counts_from: Fate | None) -> Callable[..., Any]:
     def reporting(self: _Marked, /, *args: Any, **kwargs: Any) -> Any:
-        if counts_from is None:
-            return mark(method(self, *args, **kwargs), self.watcher)
-        self.report(counts_from)
-        return method(self, *args, **kwargs)
+        if counts_from is not None:
+            self.report(counts_from)
+        result = method(self, *args, **kwargs)
+        return mark(result, self.watcher) if counts_from in (None, Fate.USED) else result
 
     return reporting
 
 
+_COUNTS_FROM = {_TIDYING: None, _CUTTING: Fate.USED, _FORMATTING: Fate.KEPT, _DECIDING: Fate.LOGGED}
 for _marked, _plain in ((AddressText, str), (AddressBytes, bytes)):
-    for _names, _counts_from in ((_CUTTING, None), (_FORMATTING, Fate.KEPT), (_DECIDING, Fate.LOGGED)):
+    for _names, _counts_from in _COUNTS_FROM.items():
         for _name in filter(vars(_plain).__contains__, _names.split()):
             setattr(_marked, _name, _reporting(getattr(_plain, _name), _counts_from))
