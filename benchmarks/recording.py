@@ -126,34 +126,39 @@ def overhead(running, rounds):
     for render in (render for renders in loads.values() for render in renders):
         recorded(render)  # which hooks the classes
     hooked = [o for o in gc.get_objects() if issubclass(type(o), type) and _has_column_hook(o)]
-    sides = [nullcontext, partial(without_column_hooks, hooked)]
-    print(f"{'':38}{'':22}{'without':>10}{'with':>10}{'columns add':>13}")
+    sides = [partial(without_column_hooks, hooked), nullcontext]
+    print(f"{'':38}{'':18}{'without':>10}{'column tracking adds':>21}")
     for name, renders in loads.items():
         ways = {"recorded": recorded, "not recorded": plain}
         ways |= {"its cache empty": cold} if name == "A Wagtail page" else {}
-        for label, way in ways.items():
-            tracked, bare = _compare(sides, [partial(way, render) for render in renders], rounds)
-            print(f"{name:38}{label:22}{bare:7.2f} ms{tracked:7.2f} ms{tracked / bare - 1:13.1%}", flush=True)
+        for label, (bare, added) in _compare(sides, ways, renders, rounds).items():
+            print(f"{name:38}{label:18}{bare:7.2f} ms{added:10.2f} ms{added / bare:8.1%}", flush=True)
 
 
 def _has_column_hook(kind):
     return vars(kind).get("__getattribute__") is columns._getattribute
 
 
-def _compare(sides, renders, rounds):
-    """For each side, the mean over the renders of their median milliseconds."""
-    seconds = {(side, render): [] for side in sides for render in renders}
+def _compare(sides, ways, renders, rounds):
+    """For each way, the milliseconds of the first side and what the second adds: means of medians."""
+    pairs = {(label, render): [] for label in ways for render in renders}
     for turn in range(rounds * 10 // len(renders)):
-        for render in renders:
-            for side in sides[:: 1 if turn % 2 else -1]:
-                with side():
-                    # Changing a class makes Python forget what it had learnt of it. Shapes may be new too.
-                    assert any(render() for _ in range(20))
-                    render()
-                    began = time.thread_time()
-                    render()
-                    seconds[side, render].append(time.thread_time() - began)
-    return [1000 * mean(median(seconds[side, render]) for render in renders) for side in sides]
+        for (label, render), timed in pairs.items():
+            took = {side: _time(side, partial(ways[label], render)) for side in sides[:: 1 if turn % 2 else -1]}
+            timed.append((took[sides[0]], took[sides[1]] - took[sides[0]]))
+    return {
+        label: [mean(median(pair[n] for pair in pairs[label, render]) for render in renders) for n in (0, 1)]
+        for label in ways
+    }
+
+
+def _time(side, render):
+    with side():
+        # Changing a class makes Python forget what it had learnt of it. The shapes may be new too.
+        assert any(render() for _ in range(20))
+        began = time.thread_time()
+        render()
+        return 1000 * (time.thread_time() - began)
 
 
 def precision(running, edits):

@@ -25,7 +25,6 @@ from unstale.cli.init import first_map
 from unstale.demo.programs import postgres_folder
 from unstale.recording.shapes import read_shapes
 from unstale.store import survey
-from unstale.store.keys import Address
 from unstale.wsgi import CacheMiddleware
 
 from .falsifying import falsified
@@ -85,8 +84,8 @@ class Magazine:
             yield {"url": url, "values": len(values), "same": same, "noticed": noticed, "doubts": doubts}
 
     def shortest_life(self, urls):
-        route = self.site.config.routes[0]
-        return min(self.site.link.run(survey.seconds_left(Address(route, HOST, url))) for url in urls)
+        copies = (copy for url in urls for copy in self.site.copies(url))
+        return min(self.site.link.run(survey.seconds_left(copy)) for copy in copies)
 
     def checksums(self, tables):
         each = (f"select '{t}', sum(hashtext(t::text)) from {t} t" for t in tables)
@@ -110,7 +109,8 @@ class Magazine:
             kept = self.site.cached(*held)
             # One that is not stored comes from the site, with whatever Django's cache holds.
             seen = {url: page for url, (page, status) in self.visit_all().items() if "detail=" not in status}
-            fresh = {url: self.render(url) for url in self.urls}
+            # A page that reads none of the tables whose contents changed is as it was.
+            fresh = before | {url: self.render(url) for url in self.urls if before[url][1] & written}
             changed = {url for url in held if before[url][0] != fresh[url][0]}
             # What was kept is known from before any visit, so no check can have healed it.
             stale = changed.intersection(kept).union(url for url in seen if seen[url] != fresh[url][0])
@@ -122,7 +122,6 @@ class Magazine:
                 "dropped": len(held) - len(kept),
                 "whole_table": sum(bool(before[url][1] & written) for url in held),
                 "stale": sorted(stale),
-                "needless": sorted(set(held) - set(kept) - changed),
             }
 
 
