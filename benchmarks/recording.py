@@ -144,7 +144,9 @@ def _compare(sides, ways, renders, rounds):
     pairs = {(label, render): [] for label in ways for render in renders}
     for turn in range(rounds * 10 // len(renders)):
         for (label, render), timed in pairs.items():
-            took = {side: _time(side, partial(ways[label], render)) for side in sides[:: 1 if turn % 2 else -1]}
+            took = {
+                side: _time(side, partial(ways[label], render)) for side in sides[:: 1 if turn % 2 else -1]
+            }
             timed.append((took[sides[0]], took[sides[1]] - took[sides[0]]))
     return {
         label: [mean(median(pair[n] for pair in pairs[label, render]) for render in renders) for n in (0, 1)]

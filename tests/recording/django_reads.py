@@ -155,6 +155,28 @@ class Described(Columns):
     title = CopyingField()
 
 
+class Peeking(models.query_utils.DeferredAttribute):
+    def __set__(self, instance, value):
+        instance.seen = instance.title
+
+
+class PeekingField(models.IntegerField):
+    descriptor_class = Peeking
+
+
+class Peeked(Columns):
+    views = PeekingField()
+
+
+class Finishing:
+    def __init__(self):
+        self.seen = self.title
+
+
+class Finished(Columns, Finishing):
+    pass
+
+
 class Filed(Columns):
     title = models.FileField()
 
@@ -265,6 +287,7 @@ EXACT = {
     "an __init__ that passes its arguments on": lambda: one(PassesOn).seen,
     "post_init": lambda: (one(PostInit), heard.pop())[1],
     "a descriptor of the site's": lambda: one(Described).seen,
+    "a mixin's __init__": lambda: one(Finished).seen,
     "a file": lambda: one(Filed).title.name,
     "a thread from before the render": on_an_old_thread,
     "an object that is gone by the end": collected,
@@ -297,6 +320,7 @@ WIDE = {
     "__init__ reads its arguments": lambda: one(TakesArguments).seen,
     "__init__ names its arguments": lambda: one(NamesArguments).seen,
     "from_db": lambda: one(FromDb).seen,
+    "another field's descriptor": lambda: one(Peeked).seen,
     "__new__": lambda: one(New).seen,
     "__setattr__": lambda: one(SetAttr).seen,
     "the model's own __getattribute__": lambda: one(GetAttribute).seen,

@@ -106,11 +106,16 @@ def test_an_orm_that_is_not_as_we_knew_it_keeps_every_column(depends, engine, mo
     assert {"posts.title", "posts.slug", "posts.views"} <= depends(log)
 
 
-def test_no_object_is_kept_alive_or_remembered(depends, engine):
-    before = len(columns._watched)
-    result, _ = recorded(partial(in_session, engine, lambda s: (one(s).id, len(s.identity_map))))
-    assert result == "(1, 0)"
-    assert len(columns._watched) <= before
+def test_no_object_is_kept_alive_or_watched_after_its_render(depends, engine):
+    kept = []
+
+    def render(session):
+        kept.append(session.get(Post, 2))
+        assert id(kept[0]) in columns._watched
+        return one(session).id, len(session.identity_map)
+
+    assert recorded(partial(in_session, engine, render))[0] == "(1, 1)"
+    assert id(kept[0]) not in columns._watched
 
 
 @pytest.mark.parametrize("driver", ["psycopg", "psycopg2", "asyncpg"])

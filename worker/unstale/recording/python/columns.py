@@ -98,14 +98,15 @@ _readers: dict[tuple[str, str, str], Reader] = {}
 
 _EVERYTHING = frozenset({"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"})
 _names = set(_EVERYTHING)
-# By the object's id, and not by the context: it may be read on any thread. An entry goes with its object.
-_watched: dict[int, tuple[Fields, object]] = {}
+# By the object's id, and not by the context: it may be read on any thread. An entry goes with its object,
+# or at the end of its render.
+_watched: dict[int, tuple[Fields, ref[object]]] = {}
 _plain = object.__getattribute__
 
 
 def _getattribute(self: object, name: str) -> Any:
-    if name in _names and id(self) in _watched:
-        fields = _watched[id(self)][0]
+    if _watched and name in _names and (entry := _watched.get(id(self))):
+        fields = entry[0]
         if name in fields.unread or (name in _EVERYTHING and fields.unread):
             try:
                 frame = sys._getframe(1)
@@ -206,6 +207,10 @@ def _report(loads: list[Load]) -> None:
         unused = sorted(_variant(shape, frozenset.intersection(*(load.finish() for load in runs))))
         for load in runs:
             load.query.unused = unused
+    # Between renders `_getattribute` should find nothing to look at.
+    for fields, reference in list(_watched.values()):
+        if not fields.unread and (instance := reference()) is not None:  # so no other can have its id
+            _watched.pop(id(instance), None)
 
 
 def _variant(shape: str, unused: frozenset[int]) -> frozenset[int]:

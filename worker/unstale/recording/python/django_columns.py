@@ -68,11 +68,16 @@ def hook(models: Any) -> None:
 
 
 def _watching(init: Callable[..., None]) -> Callable[..., None]:
+    post_init = sys.modules["django.db.models.signals"].post_init
+
     @wraps(init)
-    def wrapper(self: object, /, *args: Any, **kwargs: Any) -> None:
-        if (making := _making.get()) and (fields := making.fields.get(type(self))) and fields.unread:
+    def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
+        if not ((making := _making.get()) and (fields := making.fields.get(type(self))) and fields.unread):
+            return init(self, *args, **kwargs)
+        if _is_heard(post_init, type(self)) or not _is_made_by_django_alone(type(self)):
             columns.watch(self, fields)
-        init(self, *args, **kwargs)
+        init(self, *args, **kwargs)  # which reads the object often, so is best left unwatched
+        return columns.watch(self, fields)
 
     return wrapper
 
@@ -130,7 +135,24 @@ def _offer(load: Load, compiler: Any) -> dict[type, Fields]:
 def _watchable(model: Any) -> frozenset[str]:
     """The fields whose values nothing can see but by reading them from the object."""
     pre_init = sys.modules["django.db.models.signals"].pre_init
-    return frozenset() if pre_init.has_listeners(model) else _plain_fields(model)
+    return frozenset() if _is_heard(pre_init, model) else _plain_fields(model)
+
+
+def _is_heard(signal: Any, model: type) -> bool:
+    return bool(signal.receivers and signal.has_listeners(model))
+
+
+@cache
+def _is_made_by_django_alone(model: Any) -> bool:
+    """Whether `Model.__init__` calls no descriptor or mixin that could read a field."""
+    below = model.__mro__[model.__mro__.index(sys.modules["django.db.models"].Model) + 1 : -1]
+    fields = model._meta.concrete_fields
+    return all(_is_plain(model, f) for f in fields) and not any("__init__" in vars(kind) for kind in below)
+
+
+def _is_plain(model: type, model_field: Any) -> bool:
+    kind = type(inspect.getattr_static(model, model_field.attname, None))
+    return f"{kind.__module__}.{kind.__name__}" in DESCRIPTORS
 
 
 @cache
@@ -147,15 +169,9 @@ def _plain_fields(model: Any) -> frozenset[str]:
         or not columns.is_hooked(model, root)
     ):
         return frozenset()
-    kinds = {f.attname: type(inspect.getattr_static(model, f.attname, None)) for f in _unkeyed(model)}
-    return frozenset(
-        name for name, kind in kinds.items() if f"{kind.__module__}.{kind.__name__}" in DESCRIPTORS
-    )
-
-
-def _unkeyed(model: Any) -> list[Any]:
     keys = getattr(model._meta, "pk_fields", ())  # several, from Django 5.2
-    return [f for f in model._meta.concrete_fields if not f.primary_key and f not in keys]
+    others = (f for f in model._meta.concrete_fields if not f.primary_key and f not in keys)
+    return frozenset(f.attname for f in others if _is_plain(model, f))
 
 
 def _only_passes_on(init: Any) -> bool:
