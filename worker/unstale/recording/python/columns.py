@@ -7,8 +7,7 @@ way and nothing read it. So whatever these hooks miss or do not understand keeps
 
 import logging
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import cache, lru_cache, partial
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -24,55 +23,57 @@ T = TypeVar("T")
 log = logging.getLogger("unstale.reader")
 
 
-class Load:
-    """One run of a statement whose rows become objects."""
+class Layout(NamedTuple):
+    """Where the values of one class are in a statement's rows."""
 
-    def __init__(self, recorder: Recorder, query: Query) -> None:
-        self.recorder, self.query = recorder, query
-        self.offered: set[int] = set()
-        self.used: set[int] = set()
-        self.whole = False
-        self._fields: list[Fields] = []
-
-    @contextmanager
-    def or_whole(self) -> Iterator[None]:
-        """Around code that leans on an ORM's private names, which any release may change."""
-        try:
-            yield
-        except Exception:
-            self.whole = True
-
-    def offer(self, held: tuple[tuple[str, int], ...], watchable: frozenset[str]) -> "Fields":
-        """Takes the attributes of a class, each with the position of its value. Then `watch` each object."""
-        positions, offered, kept = _sort_out(held, watchable)
-        self.offered.update(offered)
-        self.used.update(kept)
-        self._fields.append(fields := Fields(positions.copy(), self))
-        return fields
-
-    def finish(self) -> frozenset[int]:
-        """The unused positions. Objects that outlive the render are of no more interest."""
-        unused = frozenset(() if self.whole else self.offered - self.used)
-        while self._fields:
-            self._fields.pop().unread.clear()
-        return unused
+    positions: dict[str, list[int]]  # of each attribute that can be watched
+    offered: frozenset[int]  # all of those
+    kept: frozenset[int]  # those of its other attributes
 
 
-@lru_cache(maxsize=2048)
-def _sort_out(
-    held: tuple[tuple[str, int], ...], watchable: frozenset[str]
-) -> tuple[dict[str, list[int]], set[int], set[int]]:
-    """The positions of each attribute that can be watched, all of those, and the others."""
+def lay_out(held: Collection[tuple[str, int]], watchable: Container[str]) -> Layout:
+    """From attributes, each with the position of its value."""
     positions: dict[str, list[int]] = {}
     for name, position in held:
         if name in watchable:
             positions.setdefault(name, []).append(position)
     _names.update(positions)
-    return (
-        positions,
-        {n for name, n in held if name in watchable},
-        {n for name, n in held if name not in watchable},
-    )
+    kept = frozenset(position for name, position in held if name not in positions)
+    return Layout(positions, frozenset().union(*positions.values()), kept)
+
+
+class Load:
+    """One run of a statement whose rows become objects.
+
+    Enter it around code that leans on an ORM's private names. If that fails, every column is kept.
+    """
+
+    def __init__(self, recorder: Recorder, query: Query) -> None:
+        self.recorder, self.query, self.shape = recorder, query, query.statements[0].shape
+        self.used: set[int] = set()
+        self.whole = False
+        self._offers: list[tuple[Layout, Fields]] = []
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        self.whole |= error is not None
+        return isinstance(error, Exception)
+
+    def offer(self, layout: Layout) -> "Fields":
+        """Call it before any row is loaded, and then `watch` each object of that class."""
+        self.used.update(layout.kept)
+        self._offers.append((layout, fields := Fields(layout.positions.copy(), self)))
+        return fields
+
+    def finish(self) -> frozenset[int]:
+        """The unused positions. Objects that outlive the render are of no more interest."""
+        offers, self._offers = self._offers, []
+        unused = frozenset[int]().union(*[layout.offered for layout, _ in offers]) - self.used
+        for _, fields in offers:
+            fields.unread.clear()
+        return frozenset() if self.whole else unused
 
 
 class Fields(NamedTuple):
@@ -188,7 +189,7 @@ def run(recorder: Recorder, execute: Callable[[], T]) -> tuple[T, Load | None]:
         result = execute()
     finally:
         noted.reset(token)
-    reads = [query for query in queries if any(s.kind == "read" for s in query.statements)]
+    reads = [query for query in queries for statement in query.statements if statement.kind == "read"]
     if len(reads) != 1 or len(reads[0].statements) != 1:
         return result, None
     fresh: list[Load] = []
@@ -202,9 +203,9 @@ def _report(loads: list[Load]) -> None:
     by_shape: dict[str, list[Load]] = {}
     while loads:
         load = loads.pop()
-        by_shape.setdefault(load.query.statements[0].shape, []).append(load)
+        by_shape.setdefault(load.shape, []).append(load)
     for shape, runs in by_shape.items():
-        unused = sorted(_variant(shape, frozenset.intersection(*(load.finish() for load in runs))))
+        unused = sorted(_variant(shape, frozenset.intersection(*map(Load.finish, runs))))
         for load in runs:
             load.query.unused = unused
     # Between renders `_getattribute` should find nothing to look at.

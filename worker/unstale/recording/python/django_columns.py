@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from functools import cache, partial, wraps
+from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
 from operator import attrgetter
 from types import FrameType
 from typing import Any
 
 from unstale.recording.python import columns
-from unstale.recording.python.columns import Fields, Load
+from unstale.recording.python.columns import Fields, Layout, Load
 from unstale.recording.python.recorder import Recorder, recording_to, running
 
 # Any other descriptor is given its field's value as the object is made, and may do anything with it.
@@ -74,7 +74,8 @@ def _watching(init: Callable[..., None]) -> Callable[..., None]:
     def wrapper(self: Any, /, *args: Any, **kwargs: Any) -> None:
         if not ((making := _making.get()) and (fields := making.fields.get(type(self))) and fields.unread):
             return init(self, *args, **kwargs)
-        if _is_heard(post_init, type(self)) or not _is_made_by_django_alone(type(self)):
+        model: Any = type(self)
+        if _is_heard(post_init, model) or not _is_made_by_django_alone(model):
             columns.watch(self, fields)
         init(self, *args, **kwargs)  # which reads the object often, so is best left unwatched
         return columns.watch(self, fields)
@@ -113,7 +114,7 @@ def _executing(execute: Callable[..., Any]) -> Callable[..., Any]:
         making.has_run = True
         rows, load = columns.run(making.recorder, partial(execute, compiler, *args, **kwargs))
         if load:
-            with load.or_whole():
+            with load:
                 if compiler.query is making.iterable.queryset.query:
                     making.fields = _offer(load, compiler)
         return rows
@@ -122,20 +123,28 @@ def _executing(execute: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _offer(load: Load, compiler: Any) -> dict[type, Fields]:
-    held: dict[type, list[tuple[str, int]]] = {}
+    layouts = _layouts(load.shape, compiler.klass_info["model"])
+    if not layouts:
+        layouts.update(_lay_out(compiler))
+    pre_init = sys.modules["django.db.models.signals"].pre_init
+    load.whole = any(_is_heard(pre_init, model) for model in layouts)  # it is given the row
+    return {model: load.offer(layout) for model, layout in layouts.items()}
+
+
+@lru_cache(maxsize=2048)
+def _layouts(_shape: str, _model: type) -> dict[type, Layout]:
+    return {}
+
+
+def _lay_out(compiler: Any) -> dict[type, Layout]:
+    held: dict[Any, list[tuple[str, int]]] = {}
     infos, select = [compiler.klass_info], compiler.select
     for info in infos:  # with `select_related`, a row makes several objects, which may share columns
         infos += info.get("related_klass_infos", ())
         held.setdefault(info["model"], []).extend(
-            [(select[n][0].target.attname, n) for n in info["select_fields"]]
+            (select[n][0].target.attname, n) for n in info["select_fields"]
         )
-    return {model: load.offer(tuple(own), _watchable(model)) for model, own in held.items()}
-
-
-def _watchable(model: Any) -> frozenset[str]:
-    """The fields whose values nothing can see but by reading them from the object."""
-    pre_init = sys.modules["django.db.models.signals"].pre_init
-    return frozenset() if _is_heard(pre_init, model) else _plain_fields(model)
+    return {model: columns.lay_out(own, _watchable(model)) for model, own in held.items()}
 
 
 def _is_heard(signal: Any, model: type) -> bool:
@@ -156,7 +165,8 @@ def _is_plain(model: type, model_field: Any) -> bool:
 
 
 @cache
-def _plain_fields(model: Any) -> frozenset[str]:
+def _watchable(model: Any) -> frozenset[str]:
+    """The fields whose values nothing can see but by reading them from the object."""
     base = sys.modules["django.db.models"].Model
     above = model.__mro__[: model.__mro__.index(base)]
     # An object may be turned into another class of its table, so the hook goes on the first of them.
@@ -204,8 +214,14 @@ def _is_leaf(_frame: FrameType, node: Any, fields: Fields) -> None:
 
     So the page depends on the question itself, and is dropped only for a first child or a last.
     """
-    count = node._meta.get_field("numchild")
+    sql, key = _leaf_question(node._meta)
+    fields.load.recorder.add(sql, "dollar", [getattr(node, key)])
+
+
+@cache
+def _leaf_question(node_meta: Any) -> tuple[str, str]:
+    """The statement, and the attribute that holds its value."""
+    count = node_meta.get_field("numchild")
     meta = count.model._meta
     table, key, column = (name.strip('"') for name in (meta.db_table, meta.pk.column, count.column))
-    sql = f'select 1 from "{table}" where "{key}" = $1 and "{column}" = 0'
-    fields.load.recorder.add(sql, "dollar", [getattr(node, meta.pk.attname)])
+    return f'select 1 from "{table}" where "{key}" = $1 and "{column}" = 0', meta.pk.attname

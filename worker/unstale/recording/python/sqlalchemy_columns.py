@@ -27,6 +27,7 @@ TAKE_NO_VALUE = {
     ),
 }
 _KEY = "_unstale_rows"
+_lay_out = lru_cache(maxsize=2048)(columns.lay_out)
 
 
 class _Rows:
@@ -51,7 +52,7 @@ class _Rows:
         getters = path.get(context.compile_state.attributes, ("getters", mapper))["cached_populators"]
         # With an alias, a class has two places in the row.
         held = self._held[mapper.class_] = self._held.get(mapper.class_, ()) + self._places(getters)
-        self._fields[mapper.class_] = self.load.offer(held, watchable)
+        self._fields[mapper.class_] = self.load.offer(_lay_out(held, watchable))
 
     def _places(self, populators: Any) -> tuple[tuple[str, int], ...]:
         return tuple([(name, getter(self._numbers)) for name, getter in populators["quick"]])
@@ -84,7 +85,7 @@ def hook(loading: Any) -> None:
 def _execute(recorder: Recorder, original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     result, load = columns.run(recorder, partial(original, *args, **kwargs))
     if load:
-        with load.or_whole():
+        with load:
             setattr(result.context, _KEY, _Rows(load, len(result.keys())))
     return result
 
@@ -94,7 +95,7 @@ def _offering(make_processor: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         processor = make_processor(*args, **kwargs)
         if len(args) > 4 and (rows := getattr(getattr(args[3], "context", None), _KEY, None)):
-            with rows.load.or_whole():
+            with rows.load:
                 _entity, mapper, context, result, path, *_ = args
                 context.attributes[_KEY] = rows
                 rows.offer(mapper, context, result, path, kwargs.get("polymorphic_discriminator"))
@@ -108,11 +109,9 @@ def _filling(populate: Callable[..., Any], *, full: bool) -> Callable[..., Any]:
     def wrapper(context: Any, *args: Any, **kwargs: Any) -> Any:
         if _KEY in context.attributes:
             rows = context.attributes[_KEY]
-            try:
+            with rows.load:
                 _row, state, values, first_row, _path, created, *_, populators = args
                 rows.fill(state, values, full and created, full and first_row, populators)
-            except Exception:  # as `or_whole`, which costs too much for each row
-                rows.load.whole = True
         return populate(context, *args, **kwargs)
 
     return wrapper
