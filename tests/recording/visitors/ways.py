@@ -139,7 +139,6 @@ DECIDING = {
     "real-ip": lambda request: request.headers.get("X-Real-IP") == OFFICE,
     "logged-too": _logged_and_matched,
     "kept": _kept_then_compared,
-    "kept-for-a-regex": _kept_then_matched,
     "msgspec": _strictly_encoded,
     "scanned": _scanned,
 }
@@ -188,6 +187,8 @@ def answer(kind, name, request, cookies):
     """The page's status and text."""
     if kind == "deciding":
         return (200, "the office's page") if DECIDING[name](request) else (404, "nothing here")
+    if kind == "unseen":
+        return (200, "the office's page") if _kept_then_matched(request) else (404, "nothing here")
     if kind == "logging":
         LOGGING[name](request)
         return 200, "a page"

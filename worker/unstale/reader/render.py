@@ -59,8 +59,10 @@ class Render:
 
     @property
     def traits_read(self) -> tuple[str, ...] | None:
-        read = self.recording.log.headers if self.recording else None
-        return None if read is None else tuple(name for name in TRAITS if name in read)
+        log = self.recording.log if self.recording else None
+        if not log or log.headers is None or (log.address_copied and self.status in (404, 410)):
+            return None
+        return tuple(name for name in TRAITS if name in log.headers)
 
     @property
     def cookies_read(self) -> tuple[str, ...] | None:
@@ -139,8 +141,6 @@ class Render:
             self._refuse(Reason.NONCE)
         elif CLIENT.encode() in body and "address" not in route.accept:
             self._refuse(Reason.ADDRESS, "the page shows it")
-        elif self.status in (404, 410) and log and log.address_copied and "address" not in route.accept:
-            self._refuse(Reason.ADDRESS, "it kept a copy, and may hide the page from all but some")
         else:
             pieces, headers = cut
             # Whether a visitor's own response came in parts may be down to its compression.

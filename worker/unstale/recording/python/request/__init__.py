@@ -27,7 +27,7 @@ def watch_scope(scope: MutableMapping[str, Any], log: RenderLog) -> MutableMappi
     watcher = RequestWatcher(log)
     if not _needs_plain_dict(log):
         return watched_scope(scope, watcher)
-    log.address_copied = True  # it is in the headers too, which must be plain bytes
+    # The headers stay unmarked: BlackSheep takes no subclass of bytes.
     return {key: mark_client(value, watcher) if key == "client" else value for key, value in scope.items()}
 
 
