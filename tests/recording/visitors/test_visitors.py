@@ -53,6 +53,14 @@ def test_the_office_gets_its_page_and_others_their_404(site):
         assert [site.get(path, **FROM_OFFICE).status, site.get(path).status] == [200, 404], way
 
 
+def test_so_it_does_if_a_regex_is_tried_on_a_copy_of_its_address(site):
+    for path, visits in (
+        ("/unseen/a", [{}] * 4 + [FROM_OFFICE, {}] * 2),
+        ("/unseen/b", [FROM_OFFICE, {}] * 4),
+    ):
+        assert [site.get(path, **who).status for who in visits] == [200 if who else 404 for who in visits]
+
+
 def test_no_one_gets_the_page_of_an_office_that_came_first(site):
     statuses = [site.get("/deciding/equal", **who).status for who in (FROM_OFFICE, {}) * 3]
     assert statuses == [200, 404] * 3

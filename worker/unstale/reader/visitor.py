@@ -62,8 +62,8 @@ class Visitor:
                         kind[name] = usual
                 elif not joined[name] and given[name] != usual:
                     kind[name] = given[name]
-        # "Not found" is how sites hide a page from all but some addresses, and the proxy cannot see that.
-        if status in (404, 410) and self.variant.proxied:
+        # "Not found" is how sites hide a page from all but some addresses, and only a log can rule that out.
+        if status in (404, 410) and (self.variant.proxied or read is None):
             kind[ADDRESS] = given.get("x-forwarded-for") or self.request.client
         return kind
 
