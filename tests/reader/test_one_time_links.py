@@ -1,5 +1,8 @@
 """A catch-all route also catches the links that work only once."""
 
+from types import SimpleNamespace
+
+import msgspec
 import psycopg
 import pytest
 
@@ -78,3 +81,16 @@ def test_a_page_that_has_begun_to_write_is_not_rendered_twice_for_ever(serve):
     for _ in range(3):
         fetch(port, "/")
     assert clients == ["127.0.0.1"] * 3
+
+
+def test_a_permanent_redirect_that_records_a_copy_of_the_address_never_records_ours(serve):
+    def track(connection, environ):
+        visit.address = environ["REMOTE_ADDR"]
+        connection.execute("insert into visits values (now())")
+        clicks.append(msgspec.json.encode(visit.address))  # which takes no subclass of str
+        return page("", 301, location="https://elsewhere.test/")
+
+    visit, clicks = SimpleNamespace(), []
+    _, port = serve(track)
+    assert [fetch(port, "/go").status for _ in range(3)] == [301] * 3
+    assert clicks == [b'"127.0.0.1"'] * 3

@@ -128,7 +128,8 @@ class _AsgiExchange:
             async with self._limit:
                 with render.recorded():
                     log_to = render.recording and render.recording.log
-                    await app(watch_scope(scope, log_to) if log_to else scope, listen, self._collect)
+                    watched = watch_scope(scope, log_to, own=exchange.edits is not None) if log_to else scope
+                    await app(watched, listen, self._collect)
             if self._finished and self._streamed and (reply := await self._run(exchange.feed(b"", False))):
                 await send_reply(reply, self._send)
         except Exception as error:

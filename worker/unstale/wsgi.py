@@ -112,7 +112,10 @@ class _WsgiExchange:
         result: Iterable[bytes] = ()
         try:
             with render.recorded():
-                watched = watch_environ(environ, render.recording.log) if render.recording else environ
+                log_to = render.recording and render.recording.log
+                watched = (
+                    watch_environ(environ, log_to, own=exchange.edits is not None) if log_to else environ
+                )
                 result = self._app(watched, self._start)
                 parts = iter(result)
             if isinstance(result, list | tuple):

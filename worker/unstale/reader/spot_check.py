@@ -15,7 +15,7 @@ from unstale.reader.messages import Edits, Reply, cache_status, field
 from unstale.reader.page import StoredPage, accepts_gzip
 from unstale.reader.response import forbids_sharing, without_lifetimes
 from unstale.reader.visitor import ADDRESS, Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease, Page
@@ -62,6 +62,8 @@ class FirstCheck(SpotCheck):
         found = (
             (yield from render.recording.dependencies(lease)) if page and render.recording else self.refusal
         )
+        if self._may_record_address():
+            found = Refusal(Reason.ADDRESS, "it copies the address, and writes", SKIP_SECONDS)
         # The worker has the new statements by now, so the next render can be stored.
         if isinstance(found, Refusal) and found.reason != Reason.LEARNING:
             return (yield from self._give_up(lease, found))
@@ -72,6 +74,12 @@ class FirstCheck(SpotCheck):
             names = [name for name, _ in self._key.variant.headers]
             yield from self._context.remind(self._key.target.route, Reason.TOO_MANY_VARIANTS, names)
         return None
+
+    def _may_record_address(self) -> bool:
+        """As a click tracker does. A render from the key would record a click from our fixed address."""
+        log = self.render.page and self.render.recording and self.render.recording.log
+        accepted = "address" in self._key.target.route.accept
+        return bool(log and log.address_copied and log.shapes("write") and not accepted)
 
     def _sight(self, history: History, page: StoredPage) -> History:
         key = self._visitor.key(history.joined)  # the response may have named more headers in Vary

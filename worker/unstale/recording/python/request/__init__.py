@@ -16,15 +16,17 @@ from unstale.recording.python.request.watcher import RequestWatcher
 _NEED_PLAIN_DICTS = ("webob", "wsgiref.validate", "falcon", "blacksheep")
 
 
-def watch_environ(environ: dict[str, Any], log: RenderLog) -> dict[str, Any]:
-    """A copy to call a WSGI site with."""
-    watcher = RequestWatcher(log)
+def watch_environ(environ: dict[str, Any], log: RenderLog, *, own: bool = False) -> dict[str, Any]:
+    """A copy to call a WSGI site with. `own` is for a visitor's own request."""
+    watcher = RequestWatcher(log, own=own)
     return marked(environ, watcher) if _needs_plain_dict(log) else watched_environ(environ, watcher)
 
 
-def watch_scope(scope: MutableMapping[str, Any], log: RenderLog) -> MutableMapping[str, Any]:
+def watch_scope(
+    scope: MutableMapping[str, Any], log: RenderLog, *, own: bool = False
+) -> MutableMapping[str, Any]:
     """A copy to call an ASGI site with."""
-    watcher = RequestWatcher(log)
+    watcher = RequestWatcher(log, own=own)
     if not _needs_plain_dict(log):
         return watched_scope(scope, watcher)
     # The headers stay unmarked: BlackSheep takes no subclass of bytes.

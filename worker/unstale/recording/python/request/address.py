@@ -63,7 +63,7 @@ def mark(value: Any, watcher: RequestWatcher | None) -> Any:
     """Marks text, or each text in a list or a tuple."""
     if type(value) in (list, tuple):
         return type(value)(mark(part, watcher) for part in value)
-    if type(value) not in (str, bytes) or (watcher and watcher.has_counted_address):
+    if type(value) not in (str, bytes) or (watcher and not watcher.follows_copies):
         return value
     marked = AddressText(value) if isinstance(value, str) else AddressBytes(value)
     marked.watcher = watcher
@@ -71,8 +71,8 @@ def mark(value: Any, watcher: RequestWatcher | None) -> Any:
 
 
 def handed(value: Any) -> Any:
-    """Once the address has counted, the site gets it plain. msgspec and YAML, for two, take no subclass."""
-    if type(value) is AddressText and value.watcher and value.watcher.has_counted_address:
+    """Once the address has counted, the site gets it plain."""
+    if type(value) is AddressText and value.watcher and not value.watcher.follows_copies:
         return str.__str__(value)
     return value
 

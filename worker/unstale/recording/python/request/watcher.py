@@ -69,8 +69,8 @@ def parsing() -> Scoped:
 class RequestWatcher:
     """One request's. Its methods are called from within the read that they report."""
 
-    def __init__(self, log: RenderLog) -> None:
-        self._log = log
+    def __init__(self, log: RenderLog, *, own: bool = False) -> None:
+        self._log, self._own = log, own
 
     def header(self, name: str, *, for_value: bool = True) -> None:
         """`name` is in lower case, with hyphens."""
@@ -112,8 +112,10 @@ class RequestWatcher:
                 self._log.address_copied = True
 
     @property
-    def has_counted_address(self) -> bool:
-        return self._log.address
+    def follows_copies(self) -> bool:
+        """That takes a subclass of `str`, which msgspec and YAML refuse. So it stops once the address has
+        counted, and a visitor's own request, which must not fail, does without."""
+        return not (self._own or self._log.address)
 
 
 def django_setting(name: str) -> Any:
