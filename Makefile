@@ -3,6 +3,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
+NPM := PROGRAMS=npm scripts/with-programs npm --prefix sdk/node
 PYTEST := -m pytest --numprocesses 2 --dist worksteal
 END_TO_END := tests/reader/test_real_sites.py $(wildcard tests/reader/test_proxy*.py) tests/store tests/test_docs.py
 
@@ -27,11 +28,12 @@ test: .venv/.dev
 floors: .venv/.floors
 	scripts/with-programs .venv/floors/bin/python $(PYTEST) $(END_TO_END) $(ARGS)
 
-lint: .venv/.dev
+lint: .venv/.dev sdk/node/node_modules/.package-lock.json
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+	$(NPM) run --silent lint
 
 chaos: .venv/.dev
 	scripts/with-programs $(BIN)/python -m tests.chaos $(ARGS)
@@ -63,6 +65,9 @@ $(BIN)/pip:
 	@echo 'Installing what the tests need into .venv...'
 	@$(INSTALL) --group dev
 	@touch $@
+
+sdk/node/node_modules/.package-lock.json: sdk/node/package-lock.json | $(BIN)/pip
+	@$(NPM) ci --silent
 
 # A second environment holds the old versions, and finds everything else in the first.
 .venv/.floors: .venv/.dev

@@ -180,7 +180,7 @@ def test_a_body_that_ends_with_its_connection_is_not_stored(rig):
 
 
 def test_what_only_a_middleware_or_the_site_can_know_is_not_cached(rig):
-    assert rig.get("/recorded/a").cache == "recorded"
+    assert rig.get("/recorded/a").cache == "no-agent"
     assert rig.get("/posts/a+b").cache == "ambiguous-url"
     assert rig.get("/posts/%FF").cache == "ambiguous-url"
 

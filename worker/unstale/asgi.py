@@ -15,6 +15,7 @@ from unstale.reader.orders import Order, Report
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
 from unstale.reasons import Refusal
+from unstale.recording import Recording
 from unstale.recording.python.request import watch_scope
 from unstale.release import find_release, named_release
 from unstale.store.link import AsyncLink
@@ -127,7 +128,7 @@ class _AsgiExchange:
         try:
             async with self._limit:
                 with render.recorded():
-                    log_to = render.recording and render.recording.log
+                    log_to = isinstance(render.recording, Recording) and render.recording.log
                     watched = watch_scope(scope, log_to, own=exchange.edits is not None) if log_to else scope
                     await app(watched, listen, self._collect)
             if self._finished and self._streamed and (reply := await self._run(exchange.feed(b"", False))):

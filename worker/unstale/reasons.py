@@ -75,8 +75,9 @@ class Reason(StrEnum):
     TOO_SLOW = ("too-slow", "The render, or its stream, went on for too long")
     UNFRAMED = ("unframed", "Nothing marks the end of the body, so a crash would pass for it",
         "Have the site send Content-Length or chunks")
-    RECORDED = ("recorded", "The route has record = true, which needs the middleware",
-        "List the route's `reads` instead")
+    NO_AGENT = ("no-agent", "The proxy needs a render log, and no agent in the site sent one",
+        "Run the agent, with the proxy's and the worker's UNSTALE_AGENT_SECRET, or list the route's `reads`",
+        Retry.LATER)
 
     # Recording
     LEARNING = ("learning", "It ran a statement that was new to the worker",
@@ -89,7 +90,7 @@ class Reason(StrEnum):
     UNTRACKED_SQL = ("untracked-sql", "The render ran SQL that cannot be tracked",
         "Change that, or list the route's `reads`")
     UNHOOKED_DRIVER = ("unhooked-driver", "The site uses a database driver that cannot be recorded",
-        "Use psycopg, psycopg2 or asyncpg, or list the route's `reads`")
+        "Use psycopg, psycopg2 or asyncpg (in Node, pg or postgres.js), or list the route's `reads`")
     WRITES = ("writes", "The render wrote to the database",
         "If it always does, and no page shows what it writes, add that to [record] ignore", Retry.AT_ONCE)
     OTHER_DATABASE = ("other-database", "The render read a database that the worker does not watch",
@@ -107,6 +108,8 @@ class Reason(StrEnum):
         "End transactions with their requests, or render before one begins")
     ADDRESS = ("address", "The render used the client's address",
         'If the page is the same for every address, give the route accept = ["address"]')
+    PRERENDERED = ("prerendered", "Next.js keeps the page, or its shell, in a cache of its own",
+        'Have it rendered for each request: export const dynamic = "force-dynamic"')
     HOOK_FAILED = ("hook-failed", "A hook could not follow what a library did",
         "Upgrade unstale, and if that does not help, report the library and its version")
 

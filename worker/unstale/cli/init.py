@@ -19,7 +19,10 @@ from unstale.query import resolve_ignore
 # ignored or not. No column of any other is here: a page can rest on one, such as a count of children or a
 # flag for drafts, without showing it.
 USUAL = {
-    "Migrations": "django_migrations alembic_version schema_migrations ar_internal_metadata",
+    "Migrations": (
+        "django_migrations alembic_version schema_migrations ar_internal_metadata"
+        " _prisma_migrations __drizzle_migrations knex_migrations* kysely_migration*"
+    ),
     "Sessions and sign-ins": "django_session authtoken_token",
     "Queues, and logs of the admin": (
         "django_admin_log django_celery_* django_tasks_* delayed_jobs good_job* solid_queue_* solid_cable_*"
@@ -29,11 +32,11 @@ USUAL = {
 }
 
 _MAP = """\
-# Every page depends on whatever SQL its render ran. That takes the middleware, and so a Python site.
-# For any other, replace `record` with each route's queries, and run `unstale proxy`.
+# Every page depends on whatever SQL its render ran. That takes the middleware in a Python site, or the
+# agent in a Node one. For any other, replace `record` with each route's queries, and run `unstale proxy`.
 
-# The site itself, for `explain`, `audit` and on_change = "render".
-# origin = "http://127.0.0.1:8000"
+# The site itself, for the proxy, `explain`, `audit` and on_change = "render".
+{origin}
 
 [routes."/{{rest:path}}"]
 record = true
@@ -45,6 +48,19 @@ tables = [{tables}]
 # `unstale status` ranks what drops the most pages.
 ignore = [{ignore}]
 """
+_PYTHON_STEPS = (
+    "Wrap the site in CacheMiddleware, from unstale.wsgi or unstale.asgi",
+    "unstale install",
+    "unstale run",
+)
+_NODE_STEPS = (
+    "Add the agent to the site: the npm package in unstale's sdk/node",
+    "Give all that follows one UNSTALE_AGENT_SECRET, such as from: openssl rand -hex 16",
+    'Start the site with NODE_OPTIONS="--require unstale/register"',
+    "unstale install",
+    "unstale run",
+    "unstale proxy",
+)
 
 
 @click.command()
@@ -54,20 +70,26 @@ def init(config: str | None) -> None:
     path = Path(config or os.environ.get("UNSTALE_CONFIG") or "unstale.toml")
     if path.exists():
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
+    node = _is_node_site(Path())
     with capture.connect(database_url()) as conn:
-        text = first_map(conn)
+        text = first_map(conn, node=node)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from None
     console.print(f"Wrote {path}. Read it through, and then:\n")
-    console.print("  1. Wrap the site in CacheMiddleware, from unstale.wsgi or unstale.asgi")
-    console.print("  2. unstale install")
-    console.print("  3. unstale run")
+    for number, step in enumerate(_NODE_STEPS if node else _PYTHON_STEPS, 1):
+        console.print(f"  {number}. {step}", soft_wrap=True)
 
 
-def first_map(conn: capture.Connection) -> str:
+def _is_node_site(folder: Path) -> bool:
+    """A Python site may have a package.json too, for its scripts and styles."""
+    python = ("*.py", "pyproject.toml", "requirements*", "Pipfile")
+    return (folder / "package.json").exists() and not any(any(folder.glob(name)) for name in python)
+
+
+def first_map(conn: capture.Connection, *, node: bool = False) -> str:
     schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
     if not schemas:
         raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
@@ -77,4 +99,6 @@ def first_map(conn: capture.Connection) -> str:
         if present := [entry for entry in entries.split() if entry not in absent]:
             lines += [f"# {title}", *(f'"{entry}",' for entry in present)]
     tables = ", ".join(json.dumps(f"{escape(schema)}.*", ensure_ascii=False) for schema in schemas)
-    return _MAP.format(tables=tables, ignore="".join(f"\n  {line}" for line in lines) + "\n" * bool(lines))
+    ignore = "".join(f"\n  {line}" for line in lines) + "\n" * bool(lines)
+    origin = 'origin = "http://127.0.0.1:3000"' if node else '# origin = "http://127.0.0.1:8000"'
+    return _MAP.format(tables=tables, ignore=ignore, origin=origin)

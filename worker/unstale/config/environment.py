@@ -13,6 +13,14 @@ def redis_url() -> str:
     return _url("REDIS_URL", "redis://localhost:6379")
 
 
+def agent_secret() -> str:
+    """Empty if the site runs no agent."""
+    secret = os.environ.get("UNSTALE_AGENT_SECRET", "")
+    if 0 < len(secret) < 16:
+        raise MapError("UNSTALE_AGENT_SECRET needs at least 16 characters. Make one: openssl rand -hex 16")
+    return secret
+
+
 def _url(name: str, example: str) -> str:
     if url := os.environ.get(f"UNSTALE_{name}") or os.environ.get(name):
         return url

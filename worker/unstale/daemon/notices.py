@@ -16,6 +16,7 @@ log = logging.getLogger("unstale")
 # How long `status` shows each kind after it was last seen. Other reasons make no notice.
 SHOWN_SECONDS = {
     Reason.FORGOTTEN: 600,
+    Reason.NO_AGENT: 600,
     Reason.MISSED_INPUT: 86_400,
     Reason.UNSTEADY: 3600,
     Reason.REQUEST_MATTERS: 3600,

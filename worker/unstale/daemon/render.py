@@ -31,6 +31,7 @@ _OUTCOMES = {
     Reason.STORED: "skipped",  # a visitor was quicker
     Reason.BUSY: "skipped",
     Reason.OVERTAKEN: "overtaken",
+    Reason.NO_AGENT: "failed",
     **dict.fromkeys(
         (Reason.ERROR, Reason.NO_MIDDLEWARE, Reason.TOO_SLOW, Reason.UNCONFIRMED, Reason.UNAVAILABLE),
         "failed",

@@ -6,7 +6,9 @@ from yarl import URL
 
 from unstale.asgi import Receive, Scope, Send, decode_headers
 from unstale.config import Map
+from unstale.config.environment import agent_secret
 from unstale.errors import MapError
+from unstale.proxy.agent import AGENT_HEADER, GREETING, Greeter, LogCutter, ask
 from unstale.proxy.client import header_text, pooled_session, single_use_session
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
@@ -15,6 +17,9 @@ from unstale.proxy.tunnel import tunnel
 from unstale.reader.key import CLIENT
 from unstale.reader.messages import Headers, end_to_end, field
 from unstale.reader.orders import ORDER_HEADER
+from unstale.recording.reported import awaited
+
+_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER)
 
 
 class Forwarder:
@@ -26,12 +31,16 @@ class Forwarder:
                 f'{config.source}: this needs the site\'s address: origin = "http://127.0.0.1:8000"'
             )
         self.origin, self.via, self.seconds = URL(config.origin), f"1.1 {config.name}", seconds
+        self._secret = agent_secret()
 
     async def __aenter__(self) -> Self:
         self.session, self._single_use = pooled_session(), single_use_session()
+        self.greeter = Greeter(self._secret, self.session, self.url(GREETING)) if self._secret else None
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        if self.greeter:
+            await self.greeter.close()
         await self.session.close()
         await self._single_use.close()
 
@@ -47,13 +56,18 @@ class Forwarder:
         if not target.startswith(b"/"):
             return await refuse(400, "The request's target is not a path.", scope, send)
         url = self.url(target.decode(errors="replace"))
-        headers = [
-            h for h in end_to_end(decode_headers(scope["headers"])) if h[0] not in ("expect", ORDER_HEADER)
-        ]
+        headers = [h for h in end_to_end(decode_headers(scope["headers"])) if h[0] not in _NOT_PASSED]
         headers += [*_forwarding(scope, headers), ("via", self.via)]
         headers = [(name, header_text(value)) for name, value in headers]
         if scope["type"] == "websocket":
             return await tunnel(url, headers, self.seconds, scope, receive, send)
+        recording, nonce = awaited.get(), ""
+        if recording:
+            nonce, asking = ask(self._secret, url.raw_path_qs)
+            # A server between us and the site must not compress the log in with the body.
+            headers = [*(h for h in headers if h[0] != "accept-encoding"), (AGENT_HEADER, asking)]
+        if self._secret:
+            send = LogCutter(send, recording, nonce)
         # The site may close an idle connection just as a write is sent on it, and a write cannot be
         # repeated. NTLM signs in the connection itself. So these requests each get their own.
         shared = scope["method"] in ("GET", "HEAD") and not (

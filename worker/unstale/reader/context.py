@@ -7,8 +7,9 @@ from unstale.config import Map, Route
 from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.leases import Keeper
 from unstale.reader.render import Render
-from unstale.reasons import Reason
+from unstale.reasons import Reason, Refusal
 from unstale.recording import Recording, install
+from unstale.recording.reported import AgentRecording
 from unstale.store import inbox
 from unstale.store.operation import Operation
 
@@ -19,12 +20,18 @@ class Context:
     def __init__(self, config: Map, keeper: Keeper, *, proxied: bool) -> None:
         self.config, self.keeper, self._proxied = config, keeper, proxied
         self._told: dict[tuple[Route, Reason], float] = {}
+        # Under the proxy: the release that the site's agent reports, or why there is no agent.
+        self.agent: str | Refusal = Refusal(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")
         if not proxied:
             install()
 
     def render(self, key: Key, *, own: bool = False, gzip: bool = False) -> Render:
         route, params, fragment = key.target.route, key.target.params, key.address.host == FRAGMENT_HOST
-        recording = None if self._proxied else Recording(self.config, route, params, fragment=fragment)
+        recording: Recording | AgentRecording | None = None
+        if not self._proxied:
+            recording = Recording(self.config, route, params, fragment=fragment)
+        elif route.record or isinstance(self.agent, str):  # the agent may have gone since the key was made
+            recording = AgentRecording(self.config, params, key.variant.release)
         return Render(key, recording, own=own, gzip=gzip)
 
     def tell(self, route: Route, reason: Reason, details: Sequence[str]) -> Operation[None]:

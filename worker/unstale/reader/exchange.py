@@ -181,7 +181,7 @@ class KeyedRender(Exchange):
     def _cap(self) -> Operation[float]:
         """The longest that the response itself lets the page be kept."""
         route, render = self._key.target.route, self.render
-        cap = math.inf if route.sets_ttl else max(lifetime(route, render.headers), 0.001)
+        cap = math.inf if route.sets_ttl else max(lifetime(route, render.binding_headers), 0.001)
         text = ascii(render.headers).encode() + render.body
         if "unseen" not in route.accept and _SIGNED_URL.search(text):
             cap = min(cap, self._context.config.short_life)

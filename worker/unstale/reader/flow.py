@@ -60,21 +60,26 @@ class Reader:
             except Unavailable as error:
                 return Refusal(Reason.UNAVAILABLE, str(error))
         visitor = self.visitor(request)
-        return visitor if isinstance(visitor, Refusal) else (yield from self.lookup.answer(visitor))
+        if isinstance(visitor, Visitor):
+            return (yield from self.lookup.answer(visitor))
+        if visitor.reason == Reason.NO_AGENT and isinstance(target := self.target(request.target), Target):
+            with suppress(Unavailable):
+                yield from self.context.remind(target.route, visitor.reason, [visitor.detail])
+        return visitor
 
     def visitor(self, request: Request) -> Visitor | Refusal:
         if request.method not in ("GET", "HEAD"):
             return Refusal(Reason.METHOD)
         if isinstance(target := self.target(request.target), Refusal):
             return target
-        if target.route.record and self._proxied:
-            return Refusal(Reason.RECORDED)
+        if (no_log := self._no_log()) and target.route.record:
+            return no_log
         if isinstance(site := locate(self.config, request), Refusal):
             return site
-        variant = Variant(self._proxied, site[0], self.release, (), request.root)
+        variant = Variant(self._proxied, site[0], self._site_release(), (), request.root)
         visitor = read_visitor(self.config, request, target, site[1], variant)
         # With no render log, there is no telling which cookies the site reads.
-        if self._proxied and isinstance(visitor, Visitor) and visitor.unknown_cookie:
+        if no_log and isinstance(visitor, Visitor) and visitor.unknown_cookie:
             return Refusal(Reason.COOKIE, visitor.unknown_cookie)
         return visitor
 
@@ -86,16 +91,23 @@ class Reader:
         key = stored_key(self.config, order.name, order.request)
         if key is None:
             return Report(order.name, Refusal(Reason.NO_ROUTE))
-        if not self._proxied:
-            key = make_key(key.target, key.address.host, replace(key.variant, release=self.release))
+        if not (no_log := self._no_log()):
+            key = make_key(key.target, key.address.host, replace(key.variant, release=self._site_release()))
         elif key.target.route.record:
-            return Report(order.name, Refusal(Reason.RECORDED))
+            return Report(order.name, no_log)
         found = yield from pages.lease(key.address, exclusive=order.store)
         if isinstance(found, Denial) and order.store:
             return Report(key.address.name, found.refusal)
         return OrderedRender(
             self.context, self.context.render(key), found if isinstance(found, Lease) else None, order
         )
+
+    def _no_log(self) -> Refusal | None:
+        """Why renders have no log, if so."""
+        return self.context.agent if self._proxied and isinstance(self.context.agent, Refusal) else None
+
+    def _site_release(self) -> str:
+        return self.context.agent if isinstance(self.context.agent, str) else self.release
 
     def passed(self, request: Request, refusal: Refusal) -> Edits:
         """Counts a request that goes to the site, and says what of ours is to be taken out of it."""

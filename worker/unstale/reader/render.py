@@ -15,10 +15,12 @@ from unstale.reader.response import ERROR_SKIP_SECONDS, judge
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.python import csrf
+from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
 MAX_NAMES = 1000  # characters, of the cookies that a page looked up
 
+_PASSING = (Reason.ERROR, Reason.TOO_SLOW, Reason.NO_AGENT)
 _NONCE = re.compile(rb"http-equiv=.?content-security-policy[^<>]{0,2000}nonce-", re.IGNORECASE)
 
 
@@ -26,17 +28,19 @@ class Render:
     """It ends with a `page`, or with a `refusal` that says why the response cannot be one."""
 
     def __init__(
-        self, key: Key, recording: Recording | None, *, own: bool = False, gzip: bool = False
+        self, key: Key, recording: Recording | AgentRecording | None, *, own: bool = False, gzip: bool = False
     ) -> None:
         """`own` is for a visitor's own request, and `gzip` says that it accepts that."""
         self.key, self.recording = key, recording
         self.status, self.length = 0, -1
         self.headers: Headers = []
+        self.binding_headers: Headers = []  # those that decide whether it is stored, and for how long
         self.body = bytearray()
         self.page: StoredPage | None = None
         self.refusal: Refusal | None = None
         self.deadline = time.monotonic() + MAX_RENDER_SECONDS
         self._own, self._gzip, self._parts = own, gzip, 0
+        self._agent = recording if isinstance(recording, AgentRecording) else None
 
     @property
     def ended(self) -> bool:
@@ -54,7 +58,7 @@ class Render:
     @property
     def tells_nothing(self) -> bool:
         """Whether it met a fault in one request, or a passing state of the site's, and not the page."""
-        failed = self.refusal is not None and self.refusal.reason in (Reason.ERROR, Reason.TOO_SLOW)
+        failed = self.refusal is not None and self.refusal.reason in _PASSING
         return failed or self.status in (400, 408, 413, 414, 425, 429, 431)
 
     @property
@@ -83,8 +87,11 @@ class Render:
         length = field(headers, "content-length").strip()
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
         self._gzip &= field(headers, "content-encoding").lower() == "gzip"
-        if refusal := judge(self.key.target.route, status, [h for h in headers if not self._is_undone(*h)]):
+        self.binding_headers = [header for header in headers if not self._is_undone(*header)]
+        if refusal := judge(self.key.target.route, status, self.binding_headers):
             self.refusal = refusal
+        elif self._agent and self._agent.fault:
+            self.refusal = self._agent.fault
         elif status in (301, 308) and _leads_back(self.key, field(headers, "location")):
             self._refuse(Reason.REDIRECT)
         elif self.length > MAX_BODY:
@@ -103,6 +110,8 @@ class Render:
             self._refuse(Reason.TOO_LARGE)
         elif time.monotonic() > self.deadline:
             self._refuse(Reason.TOO_SLOW)
+        elif self._agent and self._agent.fault:
+            self.refusal = self._agent.fault
         elif not more and self.length not in (-1, len(self.body)):
             self.fail()
         elif not more:
@@ -121,6 +130,8 @@ class Render:
 
     def _is_undone(self, name: str, value: str) -> bool:
         """Whether a header tells of something that is taken out of the response once it is whole."""
+        if self._agent and self._agent.is_frameworks_own(name, value):
+            return True
         if name == "set-cookie":
             return bool(self.tokens) and csrf.is_csrf_cookie(value)
         return name == "content-encoding" and self._gzip

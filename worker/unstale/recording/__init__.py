@@ -29,7 +29,7 @@ from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 from unstale.store.plans import followed_replicas, leave_doubt
 
-__all__ = ["Dependencies", "Recording", "declared", "follow_writes", "install", "is_recording"]
+__all__ = ["Dependencies", "Recording", "declared", "follow_writes", "install", "is_recording", "settle"]
 
 
 class Recording:
@@ -62,10 +62,10 @@ class Recording:
             log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
             if self._amid_writes:
                 self.recorder.refuse(Reason.UNCOMMITTED)
-        return _settle(log, self._config, lease, self._params)
+        return settle(log, self._config, lease, self._params)
 
 
-def _settle(
+def settle(
     log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str]
 ) -> Operation[Dependencies | Refusal]:
     """The I/O around `decide`."""

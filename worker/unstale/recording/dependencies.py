@@ -29,6 +29,7 @@ _UNFOLLOWED = {
     Reason.OTHER_DATABASE,
     Reason.SEARCH_PATH,
     Reason.OLD_SESSION,
+    Reason.PRERENDERED,
 }
 # The very next render may be free of these, so requests need not skip the cache.
 _PASSING = {Reason.LEARNING, Reason.UNCOMMITTED}
@@ -117,7 +118,7 @@ def _faults(page: Rendered) -> Iterator[Refusal]:
         yield Refusal(Reason.UNCOMMITTED)  # as by MERGE, where we cannot tell what it changed
     if route.record and log.partial:
         yield Refusal(Reason.LEARNING, "a library was imported during the render")
-    if route.record and not page.read.runs:
+    if route.record and not page.read.runs and not log.prefetch:
         yield Refusal(Reason.NO_SQL)
 
 

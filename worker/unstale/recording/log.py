@@ -51,6 +51,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     cookies: set[str] | None = None
     address: bool = False  # it used the client's address
     address_copied: bool = False  # it kept a copy, which compiled code can use unseen
+    prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
 
     def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:

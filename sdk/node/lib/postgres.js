@@ -1,0 +1,317 @@
+"use strict";
+// Follows one connection to Postgres, whatever its driver.
+//
+// It changes two things. It sends a probe ahead of a render's read, and it takes the probe's answer out of
+// what the driver receives. Postgres answers in order, and ends each batch with ReadyForQuery, so a queue
+// of batches says whose answer is arriving.
+
+const { now } = require("./log");
+const { Fields, messageEnd } = require("./messages");
+const { currentSender } = require("./pg");
+const { Outbox, Probe } = require("./probe");
+const { charged, guarded, isRecording } = require("./renders");
+const { Statement, moments } = require("./statements");
+
+const NOTHING = Buffer.alloc(0);
+const MIN_SERVER_VERSION = 10;
+const [TWO, DASH] = Buffer.from("2-");
+
+/** What the driver sends up to a Sync, or in one simple Query. */
+class Batch {
+  sent = now();
+  /** @type {import("./log").Query[]} */
+  writes = [];
+  isSimple = false;
+  rolledBack = false;
+  /** @type {number | undefined} where it starts in the driver's data, while a probe can still go there */
+  start;
+
+  /**
+   * @param {import("./log").RenderLog[]} renders those that are charged with it
+   * @param {Probe} [probe] if it is ours
+   */
+  constructor(renders, probe) {
+    this.renders = renders;
+    this.probe = probe;
+  }
+
+  /**
+   * @param {string} reason
+   * @param {string} detail
+   */
+  refuse(reason, detail) {
+    for (const log of this.renders) log.refuse(reason, detail);
+  }
+}
+
+class PostgresTap {
+  /** Those that are not yet answered. The first is the start of the connection. */
+  #batches = [new Batch([])];
+  /** @type {Batch | undefined} the one that the driver is still writing */
+  #open;
+  /** @type {Map<string, string | Statement>} by name. A text is examined when a render first needs it */
+  #prepared = new Map();
+  /** @type {Probe | undefined} the latest, unless a statement may have changed its answer since */
+  #probe;
+  /** @type {import("./log").Query[]} those of the open transaction */
+  #writes = [];
+  #transactionBegan = Infinity;
+  #isPostgres = true; // others speak its protocol, and the probe would abort a transaction there
+  #isHeard = false; // we have seen an answer, so we will be able to take out the probe's
+  #isLost = false;
+  /** @type {Buffer[]} the start of a message whose end has not arrived */
+  #held = [];
+  #missing = 0;
+  #outbox;
+
+  /** @param {(data: Buffer) => void} send */
+  constructor(send) {
+    this.#outbox = new Outbox(send);
+  }
+
+  /**
+   * @param {Buffer} data what the driver writes
+   * @returns {Buffer} what is to be sent now
+   */
+  outgoing(data) {
+    /** @type {number[]} */
+    const probesAt = [];
+    const followed =
+      !this.#isLost &&
+      guarded(() => {
+        for (let start = 0, end; start < data.length; start = end) {
+          end = messageEnd(data, start);
+          if (end > data.length) return false;
+          this.#send(data, start, end, probesAt);
+        }
+        return true;
+      });
+    if (this.#open) this.#open.start = undefined;
+    if (!followed) {
+      this.#isLost = true;
+      for (const log of charged(undefined)) log.refuse("hook-failed", "a connection to Postgres");
+    }
+    return this.#outbox.put(data, probesAt);
+  }
+
+  /**
+   * @param {Buffer} chunk what has arrived
+   * @returns {Buffer} the whole messages that are for the driver
+   */
+  incoming(chunk) {
+    if (this.#missing > chunk.length) {
+      this.#held.push(Buffer.from(chunk)); // a copy, since the socket may use its buffer again
+      this.#missing -= chunk.length;
+      return NOTHING;
+    }
+    const data = this.#held.length ? Buffer.concat([...this.#held, chunk]) : chunk;
+    const kept = [];
+    let keptFrom = 0;
+    let start = 0;
+    let end;
+    for (; (end = messageEnd(data, start)) <= data.length; start = end) {
+      if (this.#receive(data, start)) continue;
+      if (start > keptFrom) kept.push(data.subarray(keptFrom, start));
+      keptFrom = end;
+    }
+    this.#held = start < data.length ? [Buffer.from(data.subarray(start))] : [];
+    this.#missing = start < data.length ? end - data.length : 0;
+    const last = keptFrom === 0 && start === data.length ? data : data.subarray(keptFrom, start);
+    return kept.length ? Buffer.concat([...kept, last]) : last;
+  }
+
+  closed() {
+    for (const batch of this.#batches) batch.refuse("error", "a connection to Postgres broke");
+  }
+
+  /**
+   * @param {Buffer} data
+   * @param {number} start
+   * @param {number} end
+   * @param {number[]} probesAt gains the place of a probe, if one is needed
+   */
+  #send(data, start, end, probesAt) {
+    const type = String.fromCharCode(data[start]);
+    if (!"PBQDECHSF".includes(type)) return; // a password, the data of a COPY, or the goodbye
+    const fields = new Fields(data, start);
+    const name = this.#follow(type, fields);
+    const isWanted = this.#open ? this.#open.renders.length > 0 : isRecording();
+    const statement = isWanted && name !== undefined ? this.#statement(name) : undefined;
+
+    // A render that begins in the middle of a batch has no part in it.
+    if (!this.#open) {
+      this.#open = new Batch(isWanted ? charged(statement?.isShared ? undefined : currentSender()) : []);
+      this.#open.start = start;
+      this.#batches.push(this.#open);
+    }
+    const batch = this.#open;
+    if (statement?.reads && batch.renders.length) this.#check(batch, statement, probesAt);
+
+    if (type === "B" || type === "Q") {
+      batch.start = undefined;
+      if (!statement?.isPlain) this.#probe = undefined;
+      if (!statement) batch.refuse("untracked-sql", "a statement that was prepared in SQL");
+      else if (batch.renders.length && !statement.isDriversOwn) {
+        this.#record(batch, statement, type === "B" ? fields : undefined, end - start);
+      }
+    }
+    if ("SQF".includes(type)) {
+      batch.isSimple = type === "Q";
+      this.#open = undefined;
+    }
+  }
+
+  /**
+   * Keeps up with the prepared statements.
+   * @param {string} type
+   * @param {Fields} fields
+   * @returns {string | undefined} the name of the one that this message is about
+   */
+  #follow(type, fields) {
+    if (type === "P" || type === "Q") {
+      const name = type === "P" ? fields.text() : ""; // a Query replaces the unnamed statement
+      this.#prepared.set(name, fields.text());
+      return name;
+    }
+    if (type === "B") {
+      fields.text(); // the portal
+      return fields.text();
+    }
+    const closed = type === "C" ? fields.text() : "";
+    if (closed.startsWith("S")) this.#prepared.delete(closed.slice(1));
+    return undefined;
+  }
+
+  /** @param {string} name */
+  #statement(name) {
+    let found = this.#prepared.get(name);
+    if (typeof found === "string") this.#prepared.set(name, (found = new Statement(found)));
+    return found;
+  }
+
+  /**
+   * Has the batch's renders learn what the connection sees.
+   * @param {Batch} batch
+   * @param {Statement} statement
+   * @param {number[]} probesAt
+   */
+  #check(batch, statement, probesAt) {
+    if (!this.#isPostgres) {
+      batch.refuse("other-database", "it is another kind of server");
+    } else if (!this.#isHeard) {
+      batch.refuse("unhooked-driver", "it reads its socket in a way of its own");
+    } else if (statement.mustComeFirst) {
+      batch.refuse("untracked-sql", "a read in one string with SET, BEGIN or LOCK");
+    } else {
+      if (!this.#probe?.isFresh && batch.start !== undefined) {
+        this.#batches.splice(-1, 0, new Batch([], (this.#probe = new Probe())));
+        probesAt.push(batch.start);
+      }
+      const probe = this.#probe;
+      if (probe) for (const log of batch.renders) log.probes.add(probe);
+      else batch.refuse("untracked-sql", "a read in one batch with another kind of statement");
+    }
+  }
+
+  /**
+   * @param {Batch} batch
+   * @param {Statement} statement
+   * @param {Fields | undefined} bind
+   * @param {number} bytes
+   */
+  #record(batch, statement, bind, bytes) {
+    /** @type {import("./log").Query} */
+    const query = { sql: statement.sql, at: now() };
+    // What is written may be a secret, and no tag needs it.
+    const hasValues = bind && statement.reads && !statement.writes;
+    if (hasValues) query.arguments = statement.describe(bind.parameters());
+    if (statement.writes) {
+      query.uncommitted = true;
+      batch.writes.push(query);
+    }
+    for (const log of batch.renders) log.add(query, statement.sql.length + (hasValues ? bytes : 0));
+  }
+
+  /**
+   * @param {Buffer} data
+   * @param {number} start
+   * @returns {boolean} whether the message is for the driver
+   */
+  #receive(data, start) {
+    const type = String.fromCharCode(data[start]);
+    const batch = this.#batches[0];
+    if (type === "S") guarded(() => this.#noteSetting(new Fields(data, start)));
+    if (!batch || type === "S" || type === "N" || type === "A") return true; // these come at any time
+    const { probe } = batch;
+    if (type === "Z") this.#finish(batch, data[start + 5] === "I".charCodeAt(0));
+    else if (probe) return guarded(() => this.#answer(probe, type, new Fields(data, start))) ?? false;
+    else if (type === "G" || type === "W")
+      this.#isLost ||= !batch.isSimple; // a COPY swallows the Sync
+    else if (type === "E" || batch.renders.length || this.#writes.length) {
+      guarded(() => this.#noteResult(batch, type, new Fields(data, start)));
+    }
+    return !probe;
+  }
+
+  /** @param {Fields} fields */
+  #noteSetting(fields) {
+    const [name, value] = [fields.text(), fields.text()];
+    if (name === "crdb_version" || (name === "server_version" && parseInt(value) < MIN_SERVER_VERSION)) {
+      this.#isPostgres = false;
+    }
+  }
+
+  /**
+   * @param {Probe} probe
+   * @param {string} type
+   * @param {Fields} fields
+   * @returns {boolean} whether it is the end of the connection, which the driver has to hear of
+   */
+  #answer(probe, type, fields) {
+    if (type === "D") probe.answer(fields.values(), this.#transactionBegan);
+    if (type !== "E") return false;
+    probe.failed = true;
+    fields.text(); // the severity, in the server's language. Then it comes in English
+    return fields.text() !== "VERROR";
+  }
+
+  /**
+   * @param {Batch} batch
+   * @param {string} type
+   * @param {Fields} fields
+   */
+  #noteResult(batch, type, fields) {
+    if (type === "E") batch.refuse("error", "a statement failed"); // the site may put an apology in a 200
+    batch.rolledBack ||= type === "E" || (type === "C" && fields.text() === "ROLLBACK");
+    if (type !== "D" || !batch.renders.length) return;
+    // The site may compare a time that it reads with the present.
+    const { data } = fields;
+    const times = fields.values(
+      (_, start, length) => length < 36 && data[start] === TWO && data[start + 4] === DASH,
+    );
+    for (const time of times) {
+      for (const moment of time === null ? [] : moments(time)) {
+        // Or the result of `select now()` could seem to lie ahead.
+        if (!(moment / 1000 > now() + Math.max(this.#probe?.skew ?? 0, 0) + 0.001)) continue;
+        for (const log of batch.renders) log.expires = Math.min(log.expires, moment / 1000);
+      }
+    }
+  }
+
+  /**
+   * A write that is rolled back fires no trigger, yet the page may show it.
+   * @param {Batch} batch
+   * @param {boolean} isIdle the connection is now outside a transaction
+   */
+  #finish(batch, isIdle) {
+    this.#batches.shift();
+    this.#isHeard = true;
+    if (batch.probe) this.#outbox.resume();
+    if (batch.rolledBack) this.#writes = [];
+    else for (const write of batch.writes) this.#writes.push(write);
+    if (isIdle) for (const write of this.#writes.splice(0)) write.uncommitted = false;
+    this.#transactionBegan = isIdle ? Infinity : Math.min(this.#transactionBegan, batch.sent);
+  }
+}
+
+module.exports = { PostgresTap };

@@ -1,0 +1,145 @@
+"use strict";
+// Which headers and cookies a render looks up.
+
+const { callers } = require("./hooks");
+const { guarded } = require("./renders");
+
+/** @typedef {import("./log").RenderLog} RenderLog */
+
+const ADDRESS = /^(?:forwarded|x-forwarded-for|.*(?:real|client|connecting)-ip)$/;
+// Those that a page may depend on without the key holding them. The others need no watching.
+const TRAIT = /^(?:accept|accept-language|user-agent|referer|dnt|sec-.*|.*country.*)$/;
+// The proxy always sends this one, and no site has a use for it. Whoever reads it is copying them all.
+const SENTINEL = "via";
+
+// These read on behalf of their caller.
+const HELPER =
+  /^$|^node:|\/get-cookie-parser\.js$|\/node_modules\/(?:express\/lib\/request\.js|(?:proxy-addr|forwarded|accepts|negotiator)\/)/;
+// What these read has no bearing on the page.
+const BYSTANDER =
+  /\/node_modules\/(?:morgan|pino[\w-]*|[\w-]*winston|@sentry|@opentelemetry|dd-trace|newrelic)\//;
+const COOKIE_PARSER = /\/node_modules\/cookie-parser\//;
+// next.js watches what Next hands to the site. But these files apply the site's rules to the request.
+const NEXT = /\/next\/dist\/(?!.*(?:prepare-destination|\/i18n\/))/;
+
+/**
+ * The file of whoever is reading.
+ * @param {Function} getter
+ */
+function reader(getter) {
+  const find = (/** @type {number} */ depth) =>
+    callers(getter, depth)
+      .map((file) => file.replaceAll("\\", "/"))
+      .find((file) => !HELPER.test(file));
+  return find(1) ?? find(10) ?? "";
+}
+
+/**
+ * @param {RenderLog} log
+ * @param {unknown} name
+ */
+function noteHeader(log, name) {
+  const lower = String(name).toLowerCase();
+  if (lower === "cookie") log.cookies.addAll();
+  else if (ADDRESS.test(lower)) log.addressReads++;
+  else if (TRAIT.test(lower)) log.headers.add(lower);
+}
+
+/**
+ * @param {import("node:http").IncomingMessage} request
+ * @param {RenderLog} log
+ */
+function watchRequest(request, log) {
+  const { headers } = request;
+  const addresses = Object.keys(headers).filter((name) => ADDRESS.test(name)).length;
+  const isWatched = (/** @type {string} */ name) =>
+    name === "cookie" || name === SENTINEL || name === "rawHeaders" || ADDRESS.test(name) || TRAIT.test(name);
+
+  /** @type {(name: string, getter: Function) => void} */
+  const note = (name, getter) => {
+    if (log.headers.read?.has(name) || !isWatched(name)) return;
+    const file = guarded(() => reader(getter)) ?? "";
+    if (COOKIE_PARSER.test(file)) {
+      for (const jar of ["cookies", "signedCookies"]) guarded(() => watchJar(request, jar, log));
+    } else if (BYSTANDER.test(file) || NEXT.test(file)) {
+      return;
+    } else if (name === SENTINEL || name === "rawHeaders") {
+      log.readEverything();
+      if (name === SENTINEL) log.addressReads -= addresses; // a copy makes no use of them
+    } else {
+      noteHeader(log, name);
+    }
+  };
+
+  // A Proxy of the headers could not be cloned or sent to a thread. So those that are present get
+  // accessors, and a lookup of any other falls through to the prototype.
+  for (const name of Object.keys(headers)) if (isWatched(name)) watchProperty(headers, name, note);
+  watchProperty(request, "rawHeaders", note);
+  /** @type {ProxyHandler<object>} */
+  const absent = {
+    get: function get(target, name, receiver) {
+      if (typeof name === "string") note(name, get);
+      return Reflect.get(target, name, receiver);
+    },
+    has: function has(target, name) {
+      if (typeof name === "string") note(name, has);
+      return name in target;
+    },
+  };
+  Object.setPrototypeOf(headers, new Proxy(Object.create(Object.getPrototypeOf(headers)), absent));
+}
+
+/**
+ * @param {any} owner
+ * @param {string} name
+ * @param {(name: string, getter: Function) => void} note
+ */
+function watchProperty(owner, name, note) {
+  let value = owner[name];
+  const get = () => {
+    note(name, get);
+    return value;
+  };
+  Object.defineProperty(owner, name, {
+    get,
+    set(given) {
+      value = given;
+    },
+    enumerable: true,
+    configurable: true,
+  });
+}
+
+/**
+ * Watches the object of parsed cookies that is, or will be, this property of the request.
+ * @param {any} request
+ * @param {string} property
+ * @param {RenderLog} log
+ */
+function watchJar(request, property, log) {
+  /** @type {ProxyHandler<object>} */
+  const traps = {};
+  for (const kind of /** @type {const} */ (["get", "has", "getOwnPropertyDescriptor", "ownKeys"])) {
+    /** @type {(...args: any[]) => any} */
+    const trap = (...args) => {
+      if (typeof args[1] !== "symbol" && !COOKIE_PARSER.test(guarded(() => reader(trap)) ?? "")) {
+        log.cookies.add(args[1]);
+      }
+      return Reflect.apply(Reflect[kind], undefined, args);
+    };
+    traps[kind] = trap;
+  }
+  const watched = (/** @type {unknown} */ jar) =>
+    jar && typeof jar === "object" ? new Proxy(jar, traps) : jar;
+  let jar = watched(request[property]);
+  Object.defineProperty(request, property, {
+    get: () => jar,
+    set(given) {
+      if (given !== jar) jar = watched(given);
+    },
+    enumerable: true,
+    configurable: true,
+  });
+}
+
+module.exports = { noteHeader, watchJar, watchRequest };

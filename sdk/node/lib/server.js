@@ -1,0 +1,150 @@
+"use strict";
+// The agent's side of the protocol in docs/agents.md: who may ask for a log, and how it is sent.
+
+const { createHmac, timingSafeEqual } = require("node:crypto");
+const { IncomingMessage } = require("node:http");
+const net = require("node:net");
+const { now } = require("./log");
+const { noteNextResponse } = require("./next");
+const { findRelease } = require("./release");
+const { beginRender, endRender, guarded, isRecording, runFor } = require("./renders");
+const { watchRequest } = require("./request");
+
+/** @typedef {import("node:http").ServerResponse} ServerResponse */
+
+const HEADER = "unstale-agent";
+const GREETING = "/.well-known/unstale-agent";
+const ASKING = /^1 (\d{1,12}) ([0-9a-f]{32}) ([0-9a-f]{64})$/;
+const MAX_AGE_SECONDS = 60;
+
+/** @param {string} secret */
+function hookServers(secret) {
+  /** @type {any} */
+  const server = net.Server.prototype;
+  const inherited = Object.getPrototypeOf(server);
+  /** @type {(this: net.Server, event: string, ...args: any[]) => boolean} */
+  server.emit = function (event, ...args) {
+    if (event === "listening") guarded(findRelease);
+    if (event !== "request" || !(args[0] instanceof IncomingMessage))
+      return inherited.emit.call(this, event, ...args);
+    const [request, response] = args;
+    const serve = () => inherited.emit.call(this, event, ...args);
+    const nonce = HEADER in request.headers ? guarded(() => takeNonce(request, secret)) : undefined;
+    if (nonce && request.url === GREETING) {
+      response.writeHead(204, { [HEADER]: acknowledgement({ nonce }), "cache-control": "no-store" }).end();
+      return true;
+    }
+    if (!nonce || request.method !== "GET") return isRecording() ? runFor(response, serve) : serve();
+    const log = beginRender();
+    guarded(() => {
+      appendLog(response, log, nonce);
+      watchRequest(request, log);
+    });
+    return runFor(log, serve);
+  };
+}
+
+/**
+ * Takes our header out of the request, so that the site cannot show it to anyone.
+ * @param {IncomingMessage} request
+ * @param {string} secret
+ * @returns {string | undefined} its nonce, if the proxy signed it lately, for this very target
+ */
+function takeNonce(request, secret) {
+  const [, time, nonce, signature] = ASKING.exec(String(request.headers[HEADER])) ?? [];
+  delete request.headers[HEADER];
+  // Node counts the raw headers apart from this list, so the entry has to stay.
+  for (let at = 0; at < request.rawHeaders.length; at += 2) {
+    if (request.rawHeaders[at].toLowerCase() === HEADER) request.rawHeaders[at + 1] = "";
+  }
+  if (!signature || Math.abs(now() - Number(time)) > MAX_AGE_SECONDS) return undefined;
+  const expected = createHmac("sha256", secret)
+    .update(`1 ${time} ${nonce} ${request.url}`, "latin1")
+    .digest();
+  return timingSafeEqual(expected, Buffer.from(signature, "hex")) ? nonce : undefined;
+}
+
+/** @param {object} fields */
+function acknowledgement(fields) {
+  const text = JSON.stringify({ ...fields, release: findRelease() });
+  return text.replace(/[^ -~]/g, (letter) => `\\u${letter.charCodeAt(0).toString(16).padStart(4, "0")}`);
+}
+
+/**
+ * These hooks are in place before any of the site's, so the log follows whatever those make of the body,
+ * such as its compressed form.
+ * @param {ServerResponse} response
+ * @param {import("./log").RenderLog} log
+ * @param {string} nonce
+ */
+function appendLog(response, log, nonce) {
+  /** @type {Record<"writeHead" | "end", Function>} */
+  const { writeHead, end } = response;
+  let isPromised = false;
+  /** @type {number | undefined} of a body that comes whole, with `end` */
+  let wholeLength;
+  response.once("close", () => endRender(log));
+
+  /** @type {(status: number, ...rest: any[]) => any} */
+  response.writeHead = (status, ...rest) => {
+    if (response.headersSent) return writeHead.call(response, status, ...rest);
+    const message = typeof rest[0] === "string" ? rest.shift() : undefined;
+    setHeaders(response, rest[0] ?? rest[1]);
+    const isEndless = String(response.getHeader("content-type")).startsWith("text/event-stream");
+    isPromised = status >= 200 && status !== 204 && status !== 304 && !isEndless;
+    if (isPromised) {
+      const isNextPage = guarded(() => noteNextResponse(log, response));
+      const length = Number(response.getHeader("content-length") ?? wholeLength);
+      const fields = {
+        nonce,
+        length: Number.isSafeInteger(length) && length >= 0 ? length : null,
+        encoding: [response.getHeader("content-encoding") ?? []].flat().join(", "),
+        headers: log.headers,
+        framework: isNextPage ? "next" : "",
+      };
+      response.setHeader(HEADER, acknowledgement(fields)).removeHeader("content-length");
+    } else {
+      response.removeHeader(HEADER);
+      endRender(log);
+    }
+    return writeHead.call(response, status, message);
+  };
+
+  /** @type {(...args: any[]) => any} */
+  response.end = (...args) => {
+    const [chunk, encoding] = args.filter((arg) => typeof arg !== "function");
+    const last = typeof chunk === "string" ? Buffer.from(chunk, encoding) : chunk || Buffer.alloc(0);
+    if (response.writableEnded || !(last instanceof Uint8Array)) return end.apply(response, args);
+    if (!response.headersSent) {
+      wholeLength = last.length;
+      response.writeHead(response.statusCode);
+    }
+    const encoded = isPromised && guarded(() => log.encode());
+    endRender(log);
+    if (!encoded) return end.apply(response, args);
+    const callback = args.find((arg) => typeof arg === "function");
+    return end.call(response, Buffer.concat([last, Buffer.from(`\0${nonce}`), encoded]), callback);
+  };
+}
+
+/**
+ * @param {ServerResponse} response
+ * @param {any} given as `writeHead` takes them: an object, pairs, or names and values in turn
+ */
+function setHeaders(response, given) {
+  const flat = Array.isArray(given) && !Array.isArray(given[0]) ? given : undefined;
+  /** @type {Array<[string, any]>} */
+  const pairs = flat
+    ? flat.flatMap((name, at) => (at % 2 ? [] : [[name, flat[at + 1]]]))
+    : Array.isArray(given)
+      ? given
+      : Object.entries(given ?? {});
+  const seen = new Set();
+  for (const [name, value] of pairs.filter(([name]) => name)) {
+    const lower = name.toLowerCase();
+    response.setHeader(name, seen.has(lower) ? [response.getHeader(name), value].flat() : value);
+    seen.add(lower);
+  }
+}
+
+module.exports = { hookServers };

@@ -1,0 +1,93 @@
+"use strict";
+// Tells from the first bytes written to a socket what is at its other end. No bundler can hide those.
+
+const net = require("node:net");
+const { PostgresTap } = require("./postgres");
+const { charged, guarded, isRecording, runFor } = require("./renders");
+
+const KIND = Symbol("unstale.socket");
+const PROTOCOL_3 = 3;
+const BEFORE_STARTUP = 1234; // a request for TLS, or to cancel a statement
+const { write } = net.Socket.prototype;
+const HTTP = /^[A-Z]+ \S+ HTTP\/1\.\d\r\n/;
+
+/** @typedef {net.Socket & {[KIND]?: PostgresTap | "other", server?: unknown}} Socket */
+
+function hookSockets() {
+  /** @type {(this: Socket, data: any, ...rest: any[]) => boolean} */
+  net.Socket.prototype.write = function (data, ...rest) {
+    let kind = this[KIND];
+    if (kind === undefined) {
+      kind = guarded(() => identify(this, data));
+      Object.defineProperty(this, KIND, { value: kind, configurable: true });
+    } else if (kind !== "other") {
+      data = kind.outgoing(data);
+    }
+    return write.call(this, data, ...rest);
+  };
+}
+
+/**
+ * @param {Socket} socket
+ * @param {string | Buffer} first
+ * @returns {PostgresTap | "other" | undefined} nothing, if the next write will tell
+ */
+function identify(socket, first) {
+  if (socket.server) return "other"; // a visitor's
+  if (Buffer.isBuffer(first) && first.length >= 8 && first.readUInt32BE(0) === first.length) {
+    if (first.readUInt16BE(4) === BEFORE_STARTUP) return undefined;
+    if (first.readUInt16BE(4) === PROTOCOL_3 && first.includes("\0user\0", 7)) return tapPostgres(socket);
+  }
+  // An HTTP request is seen with its owner, in services.js. Of other protocols, only an answer counts.
+  const text = first.slice(0, 16_384).toString();
+  if (!HTTP.test(text) || /^upgrade:/im.test(text)) {
+    onData(socket, (chunk) => {
+      for (const log of isRecording() ? charged(undefined) : []) {
+        log.doubt(
+          "service",
+          socket.remotePort ? `${socket.remoteAddress}:${socket.remotePort}` : "a local socket",
+        );
+      }
+      return chunk;
+    });
+  }
+  return "other";
+}
+
+/** @param {Socket} socket */
+function tapPostgres(socket) {
+  const tap = new PostgresTap((data) => socket.writable && write.call(socket, data));
+  onData(socket, (chunk) => (socket[KIND] === tap ? tap.incoming(chunk) : chunk));
+  socket.once("close", () => {
+    tap.closed();
+    delete socket[KIND]; // it may be connected again
+  });
+  return tap;
+}
+
+/**
+ * @param {Socket} socket
+ * @param {(chunk: Buffer) => Buffer} filter
+ */
+function onData(socket, filter) {
+  // With no owner, or else a driver's callbacks would run for whoever opened the connection.
+  const { push } = socket;
+  socket.push = (chunk, encoding) =>
+    runFor(undefined, () => push.call(socket, chunk && filter(chunk), encoding));
+
+  // With the option `onread`, data arrives in the driver's own buffer, and goes round `push`.
+  const slot = Object.getOwnPropertySymbols(socket).find(({ description }) => description === "kBufferCb");
+  const onread = slot && Reflect.get(socket, slot);
+  if (!slot || !onread) return;
+  Reflect.set(socket, slot, (/** @type {number} */ length, /** @type {Uint8Array} */ buffer) => {
+    const data = filter(Buffer.from(buffer.buffer, buffer.byteOffset, length));
+    let wantsMore = true;
+    for (let at = 0; at < data.length; at += buffer.length) {
+      const copied = data.copy(buffer, 0, at);
+      if (runFor(undefined, () => onread.call(socket, copied, buffer)) === false) wantsMore = false;
+    }
+    return wantsMore;
+  });
+}
+
+module.exports = { hookSockets };

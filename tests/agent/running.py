@@ -1,0 +1,165 @@
+"""Node sites with the agent, and the proxy in front of them."""
+
+import fcntl
+import hashlib
+import json
+import os
+import random
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from tests.harness import patient
+from tests.reader.rig import fetch
+from tests.waiting import eventually
+from unstale.proxy.agent import GREETING, ask
+
+SITES = Path(__file__).parent / "sites"
+PACKAGE = Path(__file__).parents[2] / "sdk/node"
+SECRET = "sixteen letters or more"
+QUIET = {
+    "NEXT_TELEMETRY_DISABLED": "1",
+    "CHECKPOINT_DISABLE": "1",
+    # Prisma would download this program, which only migrations use.
+    "PRISMA_SCHEMA_ENGINE_BINARY": "/bin/false",
+}
+EXPRESS = ("express.js",)
+NEXT = ("node_modules/next/dist/bin/next", "start", "--hostname", "127.0.0.1")
+
+ROWS = """
+create table heads (id int primary key, text text not null);
+create table tails (like heads including all);
+insert into heads select id, 'head' || id from generate_series(1, 50) id;
+insert into tails select id, 'tail' || id from generate_series(1, 50) id;
+"""
+# With "unseen" no page comes due, so no spot check can heal one.
+RECORDED = """
+routes."/{rest:path}" = { record = true, accept = ["unseen"] }
+record.tables = ["public.*"]
+"""
+
+
+def free_port():
+    """Below those that the system gives to connections, since it stays free while a site restarts."""
+    while True:
+        with (
+            suppress(OSError),
+            socket.create_server(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000))) as probe,
+        ):
+            return probe.getsockname()[1]
+
+
+def _once(stamp, sources, *commands):
+    """Runs the commands in the sites' folder, unless an earlier run did so with the same sources."""
+    files = sorted(path for pattern in sources for path in SITES.glob(pattern) if path.is_file())
+    digest = hashlib.sha256(repr([(path, path.read_bytes()) for path in files]).encode()).hexdigest()
+    with (SITES / "package.json").open() as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
+        if not (SITES / stamp).exists() or (SITES / stamp).read_text() != digest:
+            for command in commands:
+                subprocess.run(command.split(), cwd=SITES, env=os.environ | QUIET, check=True)
+            (SITES / stamp).write_text(digest)
+
+
+def install():
+    _once("node_modules/.installed", ["package-lock.json"], "npm ci")
+    _once("node_modules/.generated", ["prisma/*"], "npx prisma generate")
+
+
+def build():
+    install()
+    sources = [
+        "package-lock.json",
+        "next.config.mjs",
+        "proxy.js",
+        "app/**/*",
+        "pages/**/*",
+        "lib/*",
+        "prisma/*",
+    ]
+    _once(".next/.built", sources, "npx next build")
+
+
+@contextmanager
+def serving(command, port, env, cwd=SITES):
+    def answers():
+        assert process.poll() is None, command
+        try:
+            return fetch(port, GREETING)
+        except OSError:
+            return False
+
+    with subprocess.Popen(command, cwd=cwd, env=env) as process:
+        try:
+            eventually(answers, 90)
+            yield process
+        finally:
+            process.kill()
+
+
+def node(arguments, port, *, agent=PACKAGE / "register.js", cwd=SITES, **env):
+    ours = {"PORT": str(port), "NODE_ENV": "production", "UNSTALE_AGENT_SECRET": SECRET}
+    ours["NODE_OPTIONS"] = f'--no-deprecation --require "{agent}"' if agent else ""
+    return serving(["node", *arguments], port, os.environ | QUIET | ours | env, cwd)
+
+
+def recorded(port, target, **headers):
+    """Asks the agent as the proxy does. Returns the response without its log, and the log."""
+    nonce, asking = ask(SECRET, target)
+    response = fetch(port, target, unstale_agent=asking, via="1.1 unstale", **headers)
+    response.content, _, log = response.content.partition(b"\0" + nonce.encode())
+    return response, json.loads(log)
+
+
+def release(port):
+    return json.loads(fetch(port, GREETING, unstale_agent=ask(SECRET, GREETING)[1]).headers["unstale-agent"])[
+        "release"
+    ]
+
+
+class Deployment:
+    """A database with its worker, which is `site`, and the proxy. `start` puts a Node site behind them."""
+
+    def __init__(self, deploy, cleanup, schema, routes, **options):
+        self.origin, self.port, self._cleanup, self._node = free_port(), free_port(), cleanup, None
+        self.site = deploy(schema, f'origin = "http://127.0.0.1:{self.origin}"\n{routes}', **options)
+        self.write, self.cached = self.site.write, self.site.cached
+        command = [sys.executable, "-m", "unstale", "proxy", "--listen", f"127.0.0.1:{self.port}"]
+        env = self.site.environment(REDIS_URL=patient(self.site.redis_url))
+        cleanup.enter_context(serving(command, self.port, env))
+
+    def start(self, arguments, **env):
+        """In place of the one that is running."""
+        self.stop()
+        urls = {"DATABASE_URL": self.site.database_url, "REDIS_URL": self.site.redis_url}
+        self._node = self._cleanup.enter_context(node(arguments, self.origin, **urls | env))
+        return self
+
+    def stop(self):
+        if self._node:
+            self._node.kill()
+            self._node.wait()
+
+    def get(self, target, **headers):
+        return fetch(self.port, target, **headers)
+
+    def warm(self, *targets, **headers):
+        """Returns the last hit."""
+        for target in targets:
+            self.until(target, "hit", **headers)
+        return self.get(targets[-1], **headers)
+
+    def until(self, target, outcome, **headers):
+        """The proxy takes a second to notice another site, and on a loaded machine the worker may be late."""
+        outcomes = set()
+
+        def reached():
+            outcomes.add((response := self.get(target, **headers)).cache)
+            return response.cache == outcome and response
+
+        try:
+            return eventually(reached, 20)
+        except AssertionError:
+            raise AssertionError(f"{target} gave {outcomes}, and never {outcome}") from None

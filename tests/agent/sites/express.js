@@ -1,0 +1,151 @@
+// A site that knows nothing of the cache. It reads through every driver, each with a pool of two.
+const { execFile } = require("node:child_process");
+const net = require("node:net");
+const { promisify } = require("node:util");
+const compression = require("compression");
+const cookieParser = require("cookie-parser");
+const express = require("express");
+const pg = require("pg");
+
+const url = process.env.SITE_DATABASE_URL ?? process.env.DATABASE_URL;
+const newPool = (options) => new pg.Pool({ connectionString: url, max: 2, ...options }).on("error", () => {});
+const pool = newPool();
+const select = (table) => `select text from ${table} where id = $1`;
+
+const viaPostgres = async (name, options) => {
+  const sql = (await import(name)).default(url, { max: 2, ...options });
+  return async (table, id) => (await sql`select text from ${sql(table)} where id = ${id}`)[0];
+};
+
+// Each makes a function that reads one row.
+const drivers = {
+  pg: () => async (table, id) => (await pool.query(select(table), [id])).rows[0],
+  "pg-callbacks": () => (table, id) =>
+    new Promise((resolve) =>
+      pool.connect((_, client, release) =>
+        client.query("select 1", () =>
+          client.query({ name: table, text: select(table), values: [id] }, (_, result) => {
+            release();
+            resolve(result.rows[0]);
+          }),
+        ),
+      ),
+    ),
+  "pg-one-client": () => {
+    const client = new pg.Client(url).on("error", () => {});
+    client.connect();
+    return async (table, id) => (await client.query(select(table), [id])).rows[0];
+  },
+  "pg-cursor": () => async (table, id) => {
+    const client = await pool.connect();
+    const cursor = client.query(new (require("pg-cursor"))(select(table), [id]));
+    const [row] = await cursor.read(1);
+    await cursor.close();
+    client.release();
+    return row;
+  },
+  postgres: () => viaPostgres("postgres"),
+  "postgres-3": () => viaPostgres("postgres3"),
+  // PgBouncer 1.18 can lose statements that this driver pipelines, with or without the agent.
+  "postgres-unprepared": () => viaPostgres("postgres", { prepare: false, max_pipeline: 1 }),
+  drizzle() {
+    const { eq } = require("drizzle-orm");
+    const { integer, pgTable, text } = require("drizzle-orm/pg-core");
+    const db = require("drizzle-orm/node-postgres").drizzle(newPool());
+    return async (name, id) => {
+      const table = pgTable(name, { id: integer(), text: text() });
+      return (await db.select().from(table).where(eq(table.id, id)))[0];
+    };
+  },
+  knex() {
+    const knex = require("knex")({ client: "pg", connection: url, pool: { min: 0, max: 2 } });
+    return (table, id) => knex.transaction((within) => within(table).where({ id }).first("text"));
+  },
+  async kysely() {
+    const { Kysely, PostgresDialect } = await import("kysely");
+    const db = new Kysely({ dialect: new PostgresDialect({ pool: newPool() }) });
+    return (table, id) => db.selectFrom(table).select("text").where("id", "=", id).executeTakeFirst();
+  },
+  prisma() {
+    const { PrismaPg } = require("@prisma/adapter-pg");
+    const prisma = new (require("@prisma/client").PrismaClient)({ adapter: new PrismaPg(newPool()) });
+    return (table, id) => prisma[table].findUnique({ where: { id } });
+  },
+};
+const readers = {};
+const head = async (id = 1) => (await pool.query(select("heads"), [id])).rows[0].text;
+
+const app = express();
+app.use(compression({ threshold: 0 }), cookieParser());
+
+app.get("/rows/:driver/:id", async ({ params }, response) => {
+  const read = await (readers[params.driver] ??= drivers[params.driver]());
+  const first = await read("heads", Number(params.id));
+  const second = await read("tails", Number(params.id));
+  response.send(`${first.text} ${second.text}`);
+});
+
+// Runs whatever the test asks for, on one connection. What is `held` stays open for the next request.
+let held;
+app.get("/sql", async ({ query }, response) => {
+  const client = held ?? (await pool.connect());
+  let rows;
+  for (const text of Array(Number(query.times ?? 1))
+    .fill(query.run)
+    .flat()) {
+    rows = await client.query(text, query.values && JSON.parse(query.values)).then(
+      (result) => result.rows,
+      () => "sorry",
+    );
+  }
+  held = query.hold ? client : void client.release();
+  response.json(rows);
+});
+
+// The ways to send a body.
+const ways = {
+  whole: (response, text) => response.end(text),
+  parts(response, text) {
+    response.writeHead(200, "Fine", ["link", "<a>", "link", "<b>", "content-type", "text/plain"]);
+    response.write(Buffer.from(text));
+    setTimeout(() => response.end("00", "hex", () => {}), 20);
+  },
+  gzipped: (response, text) =>
+    response.set("content-encoding", "gzip").end(require("node:zlib").gzipSync(text)),
+  empty: (response) => response.status(204).end(),
+  broken(response, text) {
+    response.write(text);
+    setTimeout(() => response.destroy(), 20);
+  },
+  private: (response, text) =>
+    response.set("cache-control", "private, no-cache, no-store, max-age=0, must-revalidate").send(text),
+};
+app.get("/sent/:way", async ({ params }, response) => ways[params.way](response, await head()));
+
+// The ways to look at a request, and at other services.
+const self = () => `http://127.0.0.1:${process.env.PORT}/sent/empty`;
+const looks = {
+  nothing: () => "",
+  cookie: (request) => request.cookies.session,
+  jar: (request) => Object.keys(request.cookies),
+  "cookie-header": (request) => request.get("cookie"),
+  language: (request) => request.acceptsLanguages("en", "fr"),
+  country: (request) => "cf-ipcountry" in request.headers,
+  address: (request) => request.headers["x-forwarded-for"]?.length > 0,
+  copy: (request) => structuredClone(request.headers),
+  raw: (request) => request.rawHeaders,
+  fetch: async () => (await fetch(self())).status,
+  http: () =>
+    new Promise((resolve) => require("node:http").get(self(), (got) => resolve(got.resume().statusCode))),
+  process: async () => (await promisify(execFile)("true")).stdout,
+  redis: () =>
+    new Promise((resolve) => {
+      const socket = net.connect(new URL(process.env.REDIS_URL).port, "127.0.0.1");
+      socket.once("data", (data) => resolve(socket.end() && String(data))).write("PING\r\n");
+    }),
+};
+app.get("/look/:at", async (request, response) => {
+  response.json([await head(), await looks[request.params.at](request)]);
+});
+
+app.listen(process.env.PORT, "127.0.0.1");

@@ -1,0 +1,202 @@
+"""A Next.js blog in a production build, with no SQL in its map."""
+
+import json
+import shutil
+import subprocess
+import time
+from contextlib import contextmanager
+
+import pytest
+
+from tests.agent.running import NEXT, RECORDED, SITES, build, recorded
+from tests.reader.rig import BROWSER
+from tests.waiting import eventually
+
+SCHEMA = """
+create table authors (id int primary key, name text not null);
+create table posts (
+  id int primary key, slug text unique, title text, published_at timestamptz, author_id int references authors
+);
+create index on posts (published_at);
+create table comments (id int primary key, post_id int references posts, body text);
+insert into authors values (1, 'Ann'), (2, 'Bob');
+insert into posts select n, 'post-' || n, 'Title ' || n, now() - n * interval '3 days', 2 - n % 2
+  from generate_series(1, 12) n;
+insert into comments values (1, 1, 'First comment');
+"""
+PAGES = ["/", "/posts/post-1", "/posts/post-2", "/posts/post-11", "/authors/1", "/authors/2"]
+
+
+@pytest.fixture
+def blog(behind_proxy, monkeypatch):
+    build()
+    monkeypatch.setenv("PGTZ", "UTC")
+
+    def start(driver="pg"):
+        # Prisma's own migrations make columns with no zone, and keep UTC in them.
+        schema = SCHEMA.replace("timestamptz", "timestamp(3)") if driver == "prisma" else SCHEMA
+        return behind_proxy(schema, RECORDED).start(NEXT, DRIVER=driver)
+
+    return start
+
+
+@contextmanager
+def chromium(port):
+    """Yields a function that takes a new visitor through some pages."""
+    assert shutil.which("chromium"), "these tests need Chromium: apt-get install chromium"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["node", "browse.js", str(port)], cwd=SITES, **pipes) as process:
+
+        def visit(start, *clicks):
+            print(json.dumps({"start": start, "clicks": clicks}), file=process.stdin, flush=True)
+            seen = json.loads(process.stdout.readline())
+            assert seen["errors"] == []
+            return seen
+
+        yield visit
+
+
+def all_hits(visit, *steps):
+    for _ in range(8):
+        seen = visit(*steps)
+        if all(response["cache"] == "unstale; hit" for response in seen["responses"]):
+            return seen
+    raise AssertionError(seen["responses"])
+
+
+@pytest.mark.parametrize("driver", ["pg", "postgres", "prisma"])
+def test_an_edit_drops_only_the_pages_that_show_it(blog, driver):
+    site = blog(driver)
+
+    def dropped_by(sql):
+        site.warm(*PAGES)
+        site.write(sql)
+        return [page for page in PAGES if not site.cached(page)]
+
+    assert dropped_by("update posts set title = 'New' where id = 2") == ["/", "/posts/post-2"]
+    assert dropped_by("update posts set title = 'Eleventh' where id = 11") == ["/posts/post-11"]
+    assert dropped_by("update authors set name = 'Rob' where id = 2") == ["/posts/post-2", "/authors/2"]
+    assert "New" in site.warm("/").text
+    assert "Rob" in site.warm("/posts/post-2").text  # from inside Suspense
+
+    assert site.warm("/posts/soon").status == 404
+    site.write("insert into posts values (13, 'soon', 'Scheduled', now() + interval '2 days', 1)")
+    assert (site.cached("/"), site.get("/posts/soon").status) == (["/"], 200)
+    ((due,),) = site.site.execute(
+        "update posts set published_at = now() + interval '3 s' where id = 13"
+        " returning extract(epoch from published_at)::float8"
+    )
+    assert "Scheduled" not in site.get("/").text or time.time() >= due
+    time.sleep(max(due - time.time(), 0))
+    site.site.sync()
+    assert "Scheduled" in site.get("/").text
+
+
+def test_a_query_that_a_deploy_adds_is_tracked_from_its_first_render(blog):
+    site = blog()
+    assert "First comment" not in site.warm("/posts/post-1").text
+    site.start(NEXT, DRIVER="pg", COMMENTS="1", UNSTALE_RELEASE="with-comments")
+    eventually(lambda: "First comment" in site.get("/posts/post-1").text)
+    for body in ("Second comment", "Third comment"):
+        site.write("update comments set body = %s", [body])
+        assert body in site.get("/posts/post-1").text
+        assert body in site.warm("/posts/post-1").text
+
+
+@pytest.mark.parametrize("driver", ["pg", "prisma"])
+def test_pages_navigation_and_prefetches_all_hit_in_chromium(blog, driver):
+    site = blog(driver)
+    tour = "/", ["/posts/post-1", "a[href='/authors/1']"], ["/authors/1", "h2"]
+    with chromium(site.port) as visit:
+        seen = all_hits(visit, *tour)
+        assert {response["kind"] for response in seen["responses"]} == {"document", "prefetch", "fetch"}
+        assert [r["path"] for r in seen["responses"] if r["kind"] == "document"] == ["/"]
+        assert [text.split() for text in seen["texts"][1:]] == [["Title", "1", "Ann"], ["Ann"]]
+
+        site.write(
+            "update authors set name = 'Anna' where id = 1; update posts set title = 'New' where id = 1"
+        )
+        texts = visit(*tour)["texts"]
+        assert [text.split()[:2] for text in texts] == [["New", "Title"], ["New", "Anna"], ["Anna"]]
+
+        if driver == "pg":
+            seen = all_hits(visit, "/old/post-1", ["/old/post-2", "h1:text('Title 2')"])
+            assert [r["kind"] for r in seen["responses"]] == ["document", "fetch"]
+
+
+def test_a_page_that_reads_the_session_is_never_given_to_someone_who_has_one(blog):
+    site = blog()
+    for page in ("/account", "/old/post-1"):
+        site.warm("/posts/post-1")
+        assert "for a stranger" in site.warm(page, cookie="other=1").text
+        for _ in range(2):  # with the page stored, and then with none
+            own = site.get(page, cookie="session=ann")
+            assert (own.cache, "for ann" in own.text, "no-store" in own.headers["cache-control"]) == (
+                "cookie",
+                True,
+                True,
+            )
+            site.write("update posts set title = title || '!' where id = 1")
+        assert "for a stranger" in site.get(page).text
+    assert site.warm("/posts/post-2").text == site.get("/posts/post-2", cookie="session=ann").text
+    assert site.get("/posts/post-2", cookie="session=ann").cache == "hit"
+    assert site.get("/posts/post-2", cookie="__prerender_bypass=1").cache == "cookie"
+
+    # A new release has not yet shown which cookies it reads, and this page reads them late.
+    site.warm("/account")
+    site.start(NEXT, DRIVER="pg", UNSTALE_RELEASE="next")
+    site.until("/posts/post-3", "hit")
+    assert "for ann" in site.get("/account", cookie="session=ann").text
+
+    # Middleware and route handlers get the whole request, so any cookie may matter.
+    for page, cookie, shown in (("/members", "member=1", "for a stranger"), ("/feed", "session=ann", "ann")):
+        assert shown not in site.warm(page).text
+        own = site.get(page, cookie=cookie)
+        assert (own.cache, shown in own.text) == ("cookie", True)
+
+
+def test_the_log_has_the_headers_that_a_page_looks_up(blog):
+    site = blog()
+
+    def looked_up(target):
+        log = recorded(site.origin, target, x_forwarded_for="192.0.2.1", cookie="a=1", **BROWSER)[1]
+        return log["headers"], log["cookies"] is None, log["address"]
+
+    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == (["user-agent"], False, False)
+    assert looked_up("/greeting?header=Accept-Language") == (["user-agent", "accept-language"], False, False)
+    assert looked_up("/greeting?header=cookie") == (["user-agent"], True, False)
+    assert looked_up("/greeting?header=x-forwarded-for") == (["user-agent"], False, True)
+    page = "/greeting?header=accept-language"
+    assert "English" in site.warm(page, accept_language="en").text
+    assert "French" in site.get(page, accept_language="fr").text
+    assert "French" in site.warm(page, accept_language="fr").text
+
+
+def test_the_caches_of_next_hide_no_query(blog):
+    site = blog()
+    for page in ("/cached", "/old/post-1"):  # a visitor who is not recorded fills them
+        assert "Title 1" in site.get(page, authorization="Basic YTpi").text
+    for number in (1, 2):
+        site.warm("/cached")
+        site.write("update posts set title = %s where id = %s", [f"New {number}", number])
+        assert f"New {number}" in site.get("/cached").text
+    site.warm("/old/post-1")
+    site.write("update authors set name = 'Anna'")
+    assert "Anna" in site.get("/old/post-1").text
+    assert "Title 1, Title 2" in site.get("/cached", authorization="Basic YTpi").text  # so it was caching
+
+    assert site.until("/isr/post-3", "prerendered").headers["x-nextjs-cache"]
+    assert [site.get("/isr/post-3").headers["x-nextjs-cache"] for _ in range(3)] == ["HIT"] * 3
+    assert site.cached("/isr/post-3") == []
+
+
+def test_a_stream_that_fails_is_not_stored(blog):
+    site = blog()
+    site.warm("/fragile")
+    site.write("update posts set title = 'Broken' where id = 1")
+    assert [site.get("/fragile").status for _ in range(3)] == [200] * 3
+    assert site.cached("/fragile") == []
+    navigation = recorded(site.origin, "/fragile?_rsc", rsc="1")
+    assert (navigation[0].status, list(navigation[1]["refusals"])) == (200, ["error"])
+    site.write("update posts set title = 'Mended' where id = 1")
+    assert "Mended" in site.warm("/fragile").text

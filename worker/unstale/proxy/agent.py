@@ -1,0 +1,128 @@
+"""The proxy's side of the protocol in docs/agents.md."""
+
+import asyncio
+import hmac
+import math
+import secrets
+import time
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from unstale.asgi import Message, Send, decode_headers, encode_headers
+from unstale.proxy.client import SITE_ERRORS
+from unstale.reader.messages import field
+from unstale.reasons import Reason, Refusal
+from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
+
+AGENT_HEADER = "unstale-agent"
+GREETING = "/.well-known/unstale-agent"
+GREET_SECONDS = 1.0  # between greetings, and the longest that one keeps a visitor waiting
+ANSWER_SECONDS = 10.0
+
+
+def ask(secret: str, target: str) -> tuple[str, str]:
+    """A new nonce, and the header that asks for a log with it."""
+    nonce = secrets.token_hex(16)
+    signed = f"1 {int(time.time())} {nonce}"
+    key, text = secret.encode(errors="surrogateescape"), f"{signed} {target}".encode()
+    return nonce, f"{signed} {hmac.digest(key, text, 'sha256').hex()}"
+
+
+def read_acknowledgement(header: str) -> Acknowledgement | None:
+    try:
+        return msgspec.json.decode(header, type=Acknowledgement)
+    except ValueError:
+        return None
+
+
+class Greeter:
+    """Learns whether the site runs an agent, and which release, since a key needs that before any render."""
+
+    def __init__(self, secret: str, session: aiohttp.ClientSession, url: URL) -> None:
+        self._secret, self._session, self._url = secret, session, url
+        self._found: str | Refusal = Refusal(Reason.ERROR, "the site has not answered")
+        self._greeted = -math.inf
+        self._greeting: asyncio.Task[None] | None = None
+        self._is_urgent = False
+
+    async def release(self) -> str | Refusal:
+        """A busy proxy asks in the background. One that was idle waits: it may have missed a deploy."""
+        age = time.monotonic() - self._greeted
+        if age > GREET_SECONDS and not self._greeting:
+            self._greeting, self._is_urgent = asyncio.create_task(self._greet()), age > 2 * GREET_SECONDS
+        if self._greeting and self._is_urgent:
+            await asyncio.wait([self._greeting], timeout=GREET_SECONDS)
+            self._is_urgent = False
+        return self._found
+
+    async def close(self) -> None:
+        if self._greeting:
+            self._greeting.cancel()
+            await asyncio.wait([self._greeting])
+
+    async def _greet(self) -> None:
+        nonce, header = ask(self._secret, GREETING)
+        try:
+            request = self._session.head(self._url, headers={AGENT_HEADER: header})
+            async with asyncio.timeout(ANSWER_SECONDS), request as response:
+                said = read_acknowledgement(response.headers.get(AGENT_HEADER, ""))
+            if said and said.nonce == nonce:
+                self._found = said.release
+            elif response.status < 500:
+                self._found = Refusal(Reason.NO_AGENT, "the site has none, or has another secret or time")
+        except SITE_ERRORS:
+            pass  # while the site is down, its pages are served as they were
+        finally:
+            self._greeted, self._greeting = time.monotonic(), None
+
+
+class LogCutter:
+    """Passes a response on as the site made it. The log goes to the recording, or nowhere.
+
+    It cuts at any acknowledgement, asked for or not: a cache behind us may repeat one.
+    """
+
+    def __init__(self, send: Send, recording: AgentRecording | None, nonce: str) -> None:
+        self._send, self._recording, self._nonce = send, recording, nonce
+        self._marker = self._held = b""
+        self._log: bytearray | None = None
+
+    async def __call__(self, message: Message) -> None:
+        if message["type"] == "http.response.start":
+            message = self._restore_head(message)
+        elif self._marker:
+            message = {**message, "body": self._cut(message["body"], message.get("more_body", False))}
+        await self._send(message)
+
+    def _restore_head(self, message: Message) -> Message:
+        if not any(name == AGENT_HEADER.encode() for name, _ in message["headers"]):
+            return message
+        headers = decode_headers(message["headers"])
+        said = read_acknowledgement(field(headers, AGENT_HEADER))
+        if not said or said.encoding != field(headers, "content-encoding"):
+            raise aiohttp.ClientPayloadError("something between the proxy and the agent changed the response")
+        self._marker = b"\0" + said.nonce.encode()
+        if said.nonce != self._nonce:
+            self._recording = None
+        elif self._recording:
+            self._recording.acknowledge(said)
+        headers = [header for header in headers if header[0] not in (AGENT_HEADER, "content-length")]
+        headers += [] if said.length is None else [("content-length", str(said.length))]
+        return {**message, "headers": encode_headers(headers), "framed": True}  # the log shows the end
+
+    def _cut(self, part: bytes, more: bool) -> bytes:
+        body = b""
+        if self._log is None:
+            body, found, part = (self._held + part).partition(self._marker)
+            self._held, self._log = b"", bytearray() if found else None
+            if more and not found:  # the marker may have begun
+                start = body.rfind(b"\0", -len(self._marker))
+                if start >= 0 and self._marker.startswith(body[start:]):
+                    body, self._held = body[:start], body[start:]
+        if self._log is not None and len(self._log) <= MAX_LOG_BYTES:
+            self._log += part
+        if not more and self._recording:
+            self._recording.receive(self._log or b"")
+        return body
