@@ -4,7 +4,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 NPM := PROGRAMS=npm scripts/with-programs npm --prefix sdk/node
-PYTEST := -m pytest --numprocesses 2 --dist worksteal
+# More than two cores' worth, since many tests spend their time waiting.
+PYTEST := -m pytest --numprocesses 3 --dist worksteal
 END_TO_END := tests/reader/test_real_sites.py $(wildcard tests/reader/test_proxy*.py) tests/store tests/test_docs.py
 
 .PHONY: help demo test floors lint chaos bench lock

@@ -85,7 +85,7 @@ def welcome(url: str, running: Demo) -> None:
     settings = {"DATABASE_URL": running.database_url, "REDIS_URL": running.redis_url, "UNSTALE_CONFIG": MAP}
     exports = " ".join(f"{name}={shlex.quote(str(value))}" for name, value in settings.items())
     for words, line in (
-        ("Open the blog. A page is slow once, and then comes from the cache:", Text(url, "bold cyan")),
+        ("Open the blog. A new page is slow twice, and then comes from the cache:", Text(url, "bold cyan")),
         (
             "Edit a post there, or paste this into another terminal and load it again:",
             Text(f'{psql} {running.database_url} -c "{UPDATE}"', "cyan"),
