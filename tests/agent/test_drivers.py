@@ -157,6 +157,25 @@ def test_the_log_says_which_writes_were_not_committed(express):
     assert "secret" not in str(recorded(express, sql(write, values='["secret"]'))[1])
 
 
+def test_the_probe_fails_no_statement(express):
+    isolation = "-- before any select\nset transaction isolation level serializable"
+    assert (
+        "serializable"
+        in recorded(express, sql("begin", isolation, "show transaction_isolation", hold=1))[0].text
+    )
+    fetch(express, sql("rollback", "parse", hold=1))
+    response, log = recorded(express, sql("bind"))  # a probe would replace the unnamed statement
+    assert (response.text, list(log["refusals"])) == ('[["head1"]]', ["untracked-sql"])
+
+
+def test_a_connection_is_followed_through_a_copy_and_a_notice(express):
+    fetch(express, sql("copy", hold=1))
+    read = "select text from tails where id = 51"
+    response, log = recorded(express, sql("drop table if exists absent", read))
+    assert (response.text, log["refusals"]) == ('[{"text":"new"}]', {})
+    assert (log["queries"][-1]["sql"], len(log["connections"])) == (read, 1)
+
+
 def test_the_log_has_values_as_postgres_reads_them(express):
     text = "select 1 from heads where id = any($1) and text in ($2, $3, $4) and now() > $5"
     values = '[[1, null], "{a,b}", "שלום", null, "2020-01-01T00:00:00.000Z"]'

@@ -27,7 +27,7 @@ LOG = b'{"began": 1, "cookies": ["session"]}'
 BODY = b"a page \0 with \0" + NONCE[:9].encode() + b" false starts \0"
 
 
-def through_cutter(parts, asked=NONCE, headers=(), **said):
+def through_cutter(parts, asked=NONCE, headers=(), status=200, **said):
     """What the visitor is sent, and the recording."""
     recording, sent = AgentRecording(parse_map(RECORDED), {}, "v1"), []
 
@@ -37,7 +37,7 @@ def through_cutter(parts, asked=NONCE, headers=(), **said):
     async def respond():
         cutter = LogCutter(send, recording, asked)
         head = [(b"unstale-agent", json.dumps({"nonce": NONCE, "release": "v1"} | said).encode()), *headers]
-        await cutter({"type": "http.response.start", "status": 200, "headers": head})
+        await cutter({"type": "http.response.start", "status": status, "headers": head})
         for number, part in enumerate(parts, 1):
             await cutter({"type": "http.response.body", "body": part, "more_body": number < len(parts)})
 
@@ -78,6 +78,12 @@ def test_a_log_that_was_compressed_on_its_way_reaches_no_one():
         )
 
 
+def test_a_range_that_a_cache_cut_from_a_log_reaches_no_one():
+    with pytest.raises(aiohttp.ClientPayloadError):
+        through_cutter([LOG], asked="", status=206)
+    assert through_cutter([BODY, b"\0" + NONCE.encode() + LOG], status=206)[0] == BODY  # the site's own
+
+
 def test_a_short_secret_is_refused(monkeypatch):
     monkeypatch.setenv("UNSTALE_AGENT_SECRET", "short")
     with pytest.raises(MapError, match="at least 16 characters"):
@@ -115,6 +121,11 @@ def test_the_log_has_what_was_looked_up_and_called(express):
     assert seen("copy") == seen("raw") == (None, None, False, [])
     for service in ("fetch", "http", "process", "redis"):
         assert seen(service) == ([], [], False, ["service"]), service
+
+
+def test_watched_headers_pass_for_a_plain_object(express):
+    for target in ("/look/plain", "/look/added"):
+        assert recorded(express, target)[0].text == fetch(express, target).text
 
 
 def test_a_visitor_gets_what_the_site_sent_and_no_more(behind_proxy):

@@ -57,4 +57,4 @@ class Fields {
   }
 }
 
-module.exports = { Fields, messageEnd };
+module.exports = { Fields, HEAD, messageEnd };

@@ -6,7 +6,7 @@
 // of batches says whose answer is arriving.
 
 const { now } = require("./log");
-const { Fields, messageEnd } = require("./messages");
+const { Fields, HEAD, messageEnd } = require("./messages");
 const { currentSender } = require("./pg");
 const { Outbox, Probe } = require("./probe");
 const { charged, guarded, isRecording } = require("./renders");
@@ -14,7 +14,7 @@ const { Statement, moments } = require("./statements");
 
 const NOTHING = Buffer.alloc(0);
 const MIN_SERVER_VERSION = 10;
-const [TWO, DASH] = Buffer.from("2-");
+const [TWO, DASH, COPY_DATA] = Buffer.from("2-d");
 
 /** What the driver sends up to a Sync, or in one simple Query. */
 class Batch {
@@ -62,6 +62,7 @@ class PostgresTap {
   /** @type {Buffer[]} the start of a message whose end has not arrived */
   #held = [];
   #missing = 0;
+  #unwritten = 0; // bytes of a COPY's data, which a driver may write apart from their head
   #outbox;
 
   /** @param {(data: Buffer) => void} send */
@@ -79,11 +80,13 @@ class PostgresTap {
     const followed =
       !this.#isLost &&
       guarded(() => {
-        for (let start = 0, end; start < data.length; start = end) {
+        let start = this.#unwritten;
+        for (let end; start < data.length; start = end) {
           end = messageEnd(data, start);
-          if (end > data.length) return false;
+          if ((data[start] === COPY_DATA ? start + HEAD : end) > data.length) return false;
           this.#send(data, start, end, probesAt);
         }
+        this.#unwritten = start - data.length;
         return true;
       });
     if (this.#open) this.#open.start = undefined;
@@ -145,6 +148,7 @@ class PostgresTap {
       this.#batches.push(this.#open);
     }
     const batch = this.#open;
+    if (type === "B" && name === "") batch.start = undefined; // a probe would replace the unnamed statement
     if (statement?.reads && batch.renders.length) this.#check(batch, statement, probesAt);
 
     if (type === "B" || type === "Q") {

@@ -86,7 +86,8 @@ function watchRequest(request, log) {
       return name in target;
     },
   };
-  Object.setPrototypeOf(headers, new Proxy(Object.create(Object.getPrototypeOf(headers)), absent));
+  // It stands in for the prototype, since libraries take no object with a longer chain for a plain one.
+  Object.setPrototypeOf(headers, new Proxy(Object.getPrototypeOf(headers) ?? Object.create(null), absent));
 }
 
 /**

@@ -3,7 +3,7 @@
 
 const SELECT = /\bselect\b|(?:^|[;(\n]|\*\/)\s{0,200}table\b/i;
 const WRITE = /(?:^|[;()\n]|\*\/)\s{0,200}(?:insert|update|delete|merge|truncate)\b/i;
-const PREPARES_TRANSACTION = /(?:^|;|\*\/)\s{0,200}(?:set|begin|start|lock)\b/i;
+const PREPARES_TRANSACTION = /(?:^(?:\s*--.*\n)*|;|\*\/)\s{0,200}(?:set|begin|start|lock)\b/i;
 const ONLY_SELECT = /^[\s(]*(?:select|with)\b[^;]*;?\s{0,200}$/i;
 // What postgres.js asks of each new connection.
 const DRIVERS_OWN = new RegExp(

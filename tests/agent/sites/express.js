@@ -85,6 +85,34 @@ app.get("/rows/:driver/:id", async ({ params }, response) => {
   response.send(`${first.text} ${second.text}`);
 });
 
+// What libraries send through pg's connection, by themselves.
+const messages = {
+  copy: (connection) => connection.query("copy tails from stdin"),
+  parse: (connection) => (
+    connection.parse({ text: "select text from heads where id = 1" }),
+    connection.sync()
+  ),
+  bind: (connection) => (connection.bind(), connection.execute(), connection.sync()),
+};
+const send = (client, submit) =>
+  new Promise((resolve, reject) => {
+    const rows = [];
+    client.query({
+      submit(connection) {
+        submit(connection);
+      },
+      handleCopyInResponse(connection) {
+        // As pg-copy-streams does, it writes the head of a message apart from the body.
+        for (const part of ["d\0\0\0\x0b", "51\tn", "ew\nc\0\0\0\x04"])
+          connection.stream.write(Buffer.from(part));
+      },
+      handleDataRow: ({ fields }) => rows.push(fields),
+      handleCommandComplete() {},
+      handleReadyForQuery: () => resolve({ rows }),
+      handleError: reject,
+    });
+  });
+
 // Runs whatever the test asks for, on one connection. What is `held` stays open for the next request.
 let held;
 app.get("/sql", async ({ query }, response) => {
@@ -93,7 +121,8 @@ app.get("/sql", async ({ query }, response) => {
   for (const text of Array(Number(query.times ?? 1))
     .fill(query.run)
     .flat()) {
-    rows = await client.query(text, query.values && JSON.parse(query.values)).then(
+    const values = query.values && JSON.parse(query.values);
+    rows = await (text in messages ? send(client, messages[text]) : client.query(text, values)).then(
       (result) => result.rows,
       () => "sorry",
     );
@@ -133,6 +162,9 @@ const looks = {
   country: (request) => "cf-ipcountry" in request.headers,
   address: (request) => request.headers["x-forwarded-for"]?.length > 0,
   copy: (request) => structuredClone(request.headers),
+  // As axios and got ask, before they take an object for headers.
+  plain: (request) => Object.getPrototypeOf(Object.getPrototypeOf(request.headers)) === null,
+  added: ({ headers }) => ((headers.added = "1"), [Object.hasOwn(headers, "added"), "added" in {}]),
   raw: (request) => request.rawHeaders,
   fetch: async () => (await fetch(self())).status,
   http: () =>

@@ -101,7 +101,9 @@ class LogCutter:
             return message
         headers = decode_headers(message["headers"])
         said = read_acknowledgement(field(headers, AGENT_HEADER))
-        if not said or said.encoding != field(headers, "content-encoding"):
+        # A range that a cache cut from an earlier response may hold its log without the marker.
+        is_cut = said and said.nonce != self._nonce and message["status"] == 206
+        if not said or is_cut or said.encoding != field(headers, "content-encoding"):
             raise aiohttp.ClientPayloadError("something between the proxy and the agent changed the response")
         self._marker = b"\0" + said.nonce.encode()
         if said.nonce != self._nonce:
