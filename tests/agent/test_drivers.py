@@ -12,6 +12,7 @@ import pytest
 from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, free_port, install, node, recorded
 from tests.reader.rig import fetch
 from tests.topologies import PgBouncer, self_signed, standby_of
+from tests.waiting import eventually
 from unstale.demo.servers import Postgres
 
 OWNED = ["pg", "pg-callbacks", "pg-one-client", "pg-cursor", "drizzle", "knex", "kysely"]
@@ -174,6 +175,16 @@ def test_a_connection_is_followed_through_a_copy_and_a_notice(express):
     response, log = recorded(express, sql("drop table if exists absent", read))
     assert (response.text, log["refusals"]) == ('[{"text":"new"}]', {})
     assert (log["queries"][-1]["sql"], len(log["connections"])) == (read, 1)
+
+
+def test_a_statement_that_is_cancelled_or_cut_off_fails_only_itself(express):
+    for ending in ("cancel", "terminate"):
+        stop = f"select pg_{ending}_backend(pg_backend_pid()), pg_sleep(20)"
+        response, log = recorded(express, sql(stop))
+        assert (response.text, list(log["refusals"])) == ('"sorry"', ["error"])
+    assert "head1" in eventually(
+        lambda: (found := recorded(express, sql(READ)))[1]["refusals"] == {} and found[0].text
+    )
 
 
 def test_the_log_has_values_as_postgres_reads_them(express):

@@ -119,6 +119,7 @@ def test_the_log_has_what_was_looked_up_and_called(express):
     assert seen("country") == (["cf-ipcountry"], [], False, [])
     assert seen("address") == ([], [], True, [])
     assert seen("copy") == seen("raw") == (None, None, False, [])
+    assert recorded(express, "/look/owned")[1]["cookies"] is None  # with none to find
     for service in ("fetch", "http", "process", "redis"):
         assert seen(service) == ([], [], False, ["service"]), service
 

@@ -11,6 +11,8 @@ const ADDRESS = /^(?:forwarded|x-forwarded-for|.*(?:real|client|connecting)-ip)$
 const TRAIT = /^(?:accept|accept-language|user-agent|referer|dnt|sec-.*|.*country.*)$/;
 // The proxy always sends this one, and no site has a use for it. Whoever reads it is copying them all.
 const SENTINEL = "via";
+// With these, a site can find that any header is absent, and we would not learn which.
+const REVEALING = [SENTINEL, "rawHeaders", "hasOwnProperty"];
 
 // These read on behalf of their caller.
 const HELPER =
@@ -53,7 +55,7 @@ function watchRequest(request, log) {
   const { headers } = request;
   const addresses = Object.keys(headers).filter((name) => ADDRESS.test(name)).length;
   const isWatched = (/** @type {string} */ name) =>
-    name === "cookie" || name === SENTINEL || name === "rawHeaders" || ADDRESS.test(name) || TRAIT.test(name);
+    name === "cookie" || REVEALING.includes(name) || ADDRESS.test(name) || TRAIT.test(name);
 
   /** @type {(name: string, getter: Function) => void} */
   const note = (name, getter) => {
@@ -63,7 +65,7 @@ function watchRequest(request, log) {
       for (const jar of ["cookies", "signedCookies"]) guarded(() => watchJar(request, jar, log));
     } else if (BYSTANDER.test(file) || NEXT.test(file)) {
       return;
-    } else if (name === SENTINEL || name === "rawHeaders") {
+    } else if (REVEALING.includes(name)) {
       log.readEverything();
       if (name === SENTINEL) log.addressReads -= addresses; // a copy makes no use of them
     } else {

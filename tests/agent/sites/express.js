@@ -9,7 +9,7 @@ const pg = require("pg");
 
 const url = process.env.SITE_DATABASE_URL ?? process.env.DATABASE_URL;
 const newPool = (options) => new pg.Pool({ connectionString: url, max: 2, ...options }).on("error", () => {});
-const pool = newPool();
+const pool = newPool().on("connect", (client) => client.on("error", () => {}));
 const select = (table) => `select text from ${table} where id = $1`;
 
 const viaPostgres = async (name, options) => {
@@ -165,6 +165,7 @@ const looks = {
   // As axios and got ask, before they take an object for headers.
   plain: (request) => Object.getPrototypeOf(Object.getPrototypeOf(request.headers)) === null,
   added: ({ headers }) => ((headers.added = "1"), [Object.hasOwn(headers, "added"), "added" in {}]),
+  owned: ({ headers }) => headers.hasOwnProperty("cookie") && headers.cookie,
   raw: (request) => request.rawHeaders,
   fetch: async () => (await fetch(self())).status,
   http: () =>
