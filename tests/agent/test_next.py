@@ -166,6 +166,14 @@ def test_the_log_has_the_headers_that_a_page_looks_up(blog):
     assert looked_up("/greeting?header=Accept-Language") == (["user-agent", "accept-language"], False, False)
     assert looked_up("/greeting?header=cookie") == (["user-agent"], True, False)
     assert looked_up("/greeting?header=x-forwarded-for") == (["user-agent"], False, True)
+    assert looked_up("/api/address") == (None, True, True)
+    assert looked_up("/old/post-1?header=accept-language") == (
+        ["user-agent", "accept-language"],
+        False,
+        False,
+    )
+    assert looked_up("/old/post-1?header=cookie") == (["user-agent"], True, False)
+    assert looked_up("/moved") == (["user-agent"], True, False)  # a rule of next.config.mjs reads a cookie
     page = "/greeting?header=accept-language"
     assert "English" in site.warm(page, accept_language="en").text
     assert "French" in site.get(page, accept_language="fr").text

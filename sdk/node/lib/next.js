@@ -4,7 +4,7 @@
 const { onLoad, wrap } = require("./hooks");
 const { noteBuild } = require("./release");
 const { chargeForGood, currentRender, guarded } = require("./renders");
-const { noteHeader, watchJar } = require("./request");
+const { noteHeader, outOfReach, watchJar } = require("./request");
 
 /** @typedef {import("./log").RenderLog} RenderLog */
 
@@ -49,6 +49,9 @@ function hookNext() {
     /\/next\/dist\/compiled\/next-server\/(?:app-page|pages(?!-api))[\w-]*\.runtime\.prod\.js$/,
     hookPages,
   );
+  onLoad("Next.js", /\/next\/dist\/compiled\/next-server\/pages-api[\w-]*\.runtime\.prod\.js$/, (runtime) =>
+    before(runtime.PagesAPIRouteModule.prototype, "render", (log) => outOfReach.delete(log)),
+  );
   onLoad("Next.js", /\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, (storage) => {
     workStores = storage.workAsyncStorage;
   });
@@ -70,6 +73,7 @@ function hookServer(server) {
   wrap(server, "getBuildId", function (getBuildId, args) {
     return noteBuild(getBuildId.apply(this, args));
   });
+  before(server, "handleRequest", (log) => outOfReach.add(log)); // until the Pages Router hands it over
   before(server, "runMiddleware", (log) => log.readEverything());
   // Next reads these itself. A crawler, for one, gets a page that is not streamed.
   chargeForGood((log) => {
@@ -92,7 +96,10 @@ function hookPages(runtime) {
   }
   wrap(prototype, "render", function (render, args) {
     const log = currentRender();
-    if (log) guarded(missDataCache);
+    if (log) {
+      outOfReach.delete(log);
+      guarded(missDataCache);
+    }
     const page = render.apply(this, args); // it gives the request its cookies, and then waits
     if (log) {
       guarded(() => watchJar(args[0], "cookies", log));

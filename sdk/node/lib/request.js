@@ -25,6 +25,12 @@ const COOKIE_PARSER = /\/node_modules\/cookie-parser\//;
 const NEXT = /\/next\/dist\/(?!.*(?:prepare-destination|\/i18n\/))/;
 
 /**
+ * Renders whose request the site's code cannot reach for now. Finding out who reads it is slow.
+ * @type {WeakSet<RenderLog>}
+ */
+const outOfReach = new WeakSet();
+
+/**
  * The file of whoever is reading.
  * @param {Function} getter
  */
@@ -59,7 +65,7 @@ function watchRequest(request, log) {
 
   /** @type {(name: string, getter: Function) => void} */
   const note = (name, getter) => {
-    if (log.headers.read?.has(name) || !isWatched(name)) return;
+    if (outOfReach.has(log) || log.headers.read?.has(name) || !isWatched(name)) return;
     const file = guarded(() => reader(getter)) ?? "";
     if (COOKIE_PARSER.test(file)) {
       for (const jar of ["cookies", "signedCookies"]) guarded(() => watchJar(request, jar, log));
@@ -145,4 +151,4 @@ function watchJar(request, property, log) {
   });
 }
 
-module.exports = { noteHeader, watchJar, watchRequest };
+module.exports = { noteHeader, outOfReach, watchJar, watchRequest };

@@ -1,2 +1,9 @@
-// Neither is for the agent: one allows "use cache", and the other keeps the build inside this folder.
-export default { experimental: { useCache: true }, turbopack: { root: import.meta.dirname } };
+// None of this is for the agent.
+export default {
+  experimental: { useCache: true },
+  turbopack: { root: import.meta.dirname },
+  rewrites: () => [
+    { source: "/moved", has: [{ type: "cookie", key: "member" }], destination: "/account" },
+    { source: "/moved", destination: "/authors/1" },
+  ],
+};
