@@ -4,13 +4,16 @@ import json
 import shutil
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
+import psycopg
 import pytest
 
 from tests.agent.running import NEXT, RECORDED, SITES, build, recorded
-from tests.reader.rig import BROWSER
+from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
+from unstale.reader.unordered import unordered_pieces
 
 SCHEMA = """
 create table authors (id int primary key, name text not null);
@@ -32,10 +35,10 @@ def blog(behind_proxy, monkeypatch):
     build()
     monkeypatch.setenv("PGTZ", "UTC")
 
-    def start(driver="pg"):
+    def start(driver="pg", routes=RECORDED, **env):
         # Prisma's own migrations make columns with no zone, and keep UTC in them.
         schema = SCHEMA.replace("timestamptz", "timestamp(3)") if driver == "prisma" else SCHEMA
-        return behind_proxy(schema, RECORDED).start(NEXT, DRIVER=driver)
+        return behind_proxy(schema, routes).start(NEXT, DRIVER=driver, **env)
 
     return start
 
@@ -196,6 +199,34 @@ def test_the_caches_of_next_hide_no_query(blog):
     assert site.until("/isr/post-3", "prerendered").headers["x-nextjs-cache"]
     assert [site.get("/isr/post-3").headers["x-nextjs-cache"] for _ in range(3)] == ["HIT"] * 3
     assert site.cached("/isr/post-3") == []
+
+
+def test_renders_that_differ_only_in_their_timing_are_alike(blog):
+    site = blog(routes=RECORDED.replace('"unseen"', ""), COMMENTS="1")
+    asks = ("/posts/post-1", {}), ("/posts/post-1?_rsc", {"rsc": "1"})
+
+    def render(target, headers, *, slow=""):
+        with psycopg.connect(site.site.database_url) as connection, ThreadPoolExecutor(1) as pool:
+            connection.execute(f"lock table {slow}" if slow else "select")
+            response = pool.submit(fetch, site.origin, target, **headers)
+            if slow:
+                eventually(lambda: site.site.execute("select 1 from pg_locks where not granted"))
+                time.sleep(0.2)
+            connection.commit()
+        return response.result().headers["content-type"], response.result().content
+
+    for target, headers in asks:
+        renders = [render(target, headers, slow=table) for table in ("", "", "authors", "comments")]
+        assert len(set(renders)) > 1
+        assert len({tuple(unordered_pieces(*each)) for each in renders}) == 1
+        site.write("update authors set name = name || '!'")
+        assert unordered_pieces(*render(target, headers)) != unordered_pieces(*renders[0])
+
+        site.warm(target, **headers)
+        for agent in (IPHONE, BROWSER["user_agent"]):  # one check clears each, and they share the page
+            outcomes = [site.get(target, user_agent=agent, **headers).cache for _ in range(2)]
+            assert (outcomes, len(site.site.copies(target))) == (["spot-check", "hit"], 1)
+    assert site.site.command("audit").returncode == 0
 
 
 def test_a_stream_that_fails_is_not_stored(blog):

@@ -15,6 +15,7 @@ import msgspec
 from unstale.config import Route
 from unstale.reader.messages import Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.response import varies_on, without_lifetimes
+from unstale.reader.unordered import unordered_pieces
 from unstale.recording.python import csrf
 
 MAX_BODY = 2_000_000
@@ -121,7 +122,9 @@ def make_page(
         time=int(time.time()),
         gzipped=gzipped,
         content=zlib.compress(body, wbits=GZIP) if gzipped else body,
-        unordered=_digest(head, b"\n".join(sorted(re.split(rb"[<>;\n]", body)))) if streamed else "",
+        unordered=_digest(head, b"\n".join(unordered_pieces(field(headers, "content-type"), body)))
+        if streamed
+        else "",
         site_etag=field(headers, "etag"),
         holes=holes,
     )
