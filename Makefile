@@ -24,7 +24,7 @@ demo: .venv/.runtime
 	@PROGRAMS='initdb redis-server' exec scripts/with-programs $(BIN)/unstale demo $(ARGS)
 
 test: .venv/.dev
-	scripts/with-programs $(BIN)/python $(PYTEST) $(ARGS)
+	MORE_PROGRAMS=chromium scripts/with-programs $(BIN)/python $(PYTEST) $(ARGS)
 
 floors: .venv/.floors
 	scripts/with-programs .venv/floors/bin/python $(PYTEST) $(END_TO_END) $(ARGS)
