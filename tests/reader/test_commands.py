@@ -122,7 +122,7 @@ def test_warm_reads_a_list_and_says_what_was_not_cached(make_rig):
         (listing("urlset", ["http://127.0.0.1:1/posts/a"]), "another host"),
         (listing("html", []), "not a sitemap"),
         (b"<urlset>", "no element found"),
-        (gzip.compress(b" " * 2000), "longer than 1,000 bytes"),
+        (gzip.compress(b" " * 2000, mtime=0), "longer than 1,000 bytes"),
     ],
 )
 def test_warm_refuses_a_bad_sitemap(make_rig, monkeypatch, content, message):
