@@ -196,3 +196,22 @@ def test_a_fresh_render_comes_from_the_site_and_leaves_the_cache_alone(rig):
     report = asyncio.run(fresh())
     assert (report.name, report.refusal, report.page.body) == (address.name, None, b"/posts/a v2")
     assert rig.get("/posts/a").text == "/posts/a v1"
+
+
+def test_the_queue_stops_at_whatever_moment_it_is_cancelled(make_rig, monkeypatch):
+    monkeypatch.setattr(render, "POLL_SECONDS", 0)  # so that it is nearly always talking to Redis
+    rig = make_rig("asgi")
+
+    async def stops(turns):
+        task = asyncio.create_task(render.render_queue(rig.config, rig.redis_url, print))
+        await asyncio.sleep(0.05)
+        for _ in range(turns):
+            await asyncio.sleep(0)
+        task.cancel()
+        stopped, _ = await asyncio.wait([task], timeout=10)
+        while not task.done():
+            task.cancel()
+            await asyncio.sleep(0.01)
+        return stopped
+
+    assert all(asyncio.run(stops(turns)) for turns in range(12))

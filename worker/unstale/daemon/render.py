@@ -59,6 +59,11 @@ async def _next_job(origin: Origin) -> Job:
     )
     while True:
         jobs: list[Job] = await retrying(_claim, origin)
+        # redis-py sends through `wait_for`, which in Python 3.11 loses a cancellation that comes as it ends.
+        if (task := asyncio.current_task()) and task.cancelling():
+            for job in jobs:
+                await origin.link.run(queue.postpone(job, 0))
+            raise asyncio.CancelledError
         if jobs:
             return jobs[0]
         await asyncio.sleep(POLL_SECONDS)
