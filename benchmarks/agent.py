@@ -16,9 +16,9 @@ from statistics import median
 
 import psycopg
 
-from tests.agent.running import NEXT, SECRET, build, free_port, node
+from tests.agent.running import NEXT, SECRET, build, node
 from tests.agent.test_next import SCHEMA
-from unstale.demo.servers import Postgres
+from unstale.demo.servers import Postgres, free_port
 from unstale.proxy.agent import AGENT_HEADER, ask
 
 PAGES = ("/", "/posts/post-1")

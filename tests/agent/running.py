@@ -4,16 +4,15 @@ import fcntl
 import hashlib
 import json
 import os
-import random
-import socket
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.harness import patient
 from tests.reader.rig import fetch
 from tests.waiting import eventually
+from unstale.demo.servers import free_port
 from unstale.proxy.agent import GREETING, ask
 
 SITES = Path(__file__).parent / "sites"
@@ -39,16 +38,6 @@ RECORDED = """
 routes."/{rest:path}" = { record = true, accept = ["unseen"] }
 record.tables = ["public.*"]
 """
-
-
-def free_port():
-    """Below those that the system gives to connections, since it stays free while a site restarts."""
-    while True:
-        with (
-            suppress(OSError),
-            socket.create_server(("127.0.0.1", random.SystemRandom().randrange(20_000, 32_000))) as probe,
-        ):
-            return probe.getsockname()[1]
 
 
 def _once(stamp, sources, *commands):

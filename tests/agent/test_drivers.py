@@ -9,11 +9,11 @@ from urllib.parse import urlencode
 import psycopg
 import pytest
 
-from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, free_port, install, node, recorded
+from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, install, node, recorded
 from tests.reader.rig import fetch
 from tests.topologies import PgBouncer, self_signed, standby_of
 from tests.waiting import eventually
-from unstale.demo.servers import Postgres
+from unstale.demo.servers import Postgres, free_port
 
 OWNED = ["pg", "pg-callbacks", "pg-one-client", "pg-cursor", "drizzle", "knex", "kysely"]
 SHARED = ["postgres", "postgres-3", "postgres-unprepared", "prisma"]  # charged to every render in flight

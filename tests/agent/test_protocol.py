@@ -12,10 +12,11 @@ from unittest.mock import patch
 import aiohttp
 import pytest
 
-from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, SECRET, free_port, node, recorded, release
+from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, SECRET, node, recorded, release
 from tests.reader.rig import BROWSER, fetch
 from tests.waiting import eventually
 from unstale.config import parse_map
+from unstale.demo.servers import free_port
 from unstale.errors import MapError
 from unstale.proxy import Forwarder
 from unstale.proxy.agent import LogCutter, ask
