@@ -120,3 +120,13 @@ def test_a_route_keeps_its_id_until_its_own_definition_or_the_shared_reads_chang
     assert first_id(MAP) == first_id(MAP + '[routes."/more"]\nreads = []')
     assert first_id(MAP) != first_id(MAP.replace("title", "body"))
     assert first_id(MAP) != first_id('reads = ["menu"]' + MAP)
+
+
+@pytest.mark.parametrize("key", ["ignore_cookies", "ignore_query"])
+def test_a_list_of_names_to_ignore_replaces_the_default_unless_it_holds_three_dots(key):
+    def names(line):
+        return getattr(parse_map(f"{line}\n{MAP}"), key)
+
+    assert "_ga" in names("")
+    assert names(f'{key} = ["ours"]') == ("ours",)
+    assert names(f'{key} = ["...", "ours"]') == names(f'{key} = ["…", "ours"]') == (*names(""), "ours")

@@ -21,6 +21,7 @@ from unstale.errors import MapError
 from unstale.tags import digest
 
 MAX_BYTES = 4_000_000
+DEFAULTS = "..."  # in a list of names to ignore, it stands for our own
 CLICK_IDS = (
     *("utm_*", "gclid", "gclsrc", "gad_source", "gbraid", "wbraid", "dclid", "srsltid", "_ga", "_gl"),
     *("fbclid", "msclkid", "twclid", "ttclid", "igshid", "yclid", "mc_cid", "mc_eid"),
@@ -56,8 +57,8 @@ class _MapKeys(msgspec.Struct):
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
-    ignore_cookies: tuple[str, ...] = IGNORED_COOKIES
-    ignore_query: tuple[str, ...] = CLICK_IDS
+    ignore_cookies: tuple[str, ...] = (DEFAULTS,)
+    ignore_query: tuple[str, ...] = (DEFAULTS,)
     ignore_headers: tuple[str, ...] = ()
     trusted_proxies: tuple[str, ...] = ()
     replicas: tuple[str, ...] = ()
@@ -86,6 +87,8 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
         if len(text) > MAX_BYTES:
             raise ValueError(f"the map is longer than {MAX_BYTES:,} characters")
         keys = _convert(_parse_toml(text), _MapKeys)
+        keys.ignore_cookies = _with_defaults(keys.ignore_cookies, IGNORED_COOKIES)
+        keys.ignore_query = _with_defaults(keys.ignore_query, CLICK_IDS)
         if not re.fullmatch(r"[a-z0-9_]{0,30}", keys.namespace):
             raise ValueError("namespace takes up to 30 lower-case letters, digits and underscores")
         if not keys.routes:
@@ -126,6 +129,11 @@ def _parse_toml(text: str) -> dict[str, Any]:
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
         name = "" if found.isascii() else unicodedata.name(found, ascii(found))
         raise ValueError(f"{error}: found a {name.lower()}" if name else error) from None
+
+
+def _with_defaults(names: tuple[str, ...], defaults: tuple[str, ...]) -> tuple[str, ...]:
+    # Editors turn three dots into one character.
+    return tuple(found for name in names for found in (defaults if name in (DEFAULTS, "…") else [name]))
 
 
 def _routes(keys: _MapKeys, record: Record) -> tuple[Route, ...]:
