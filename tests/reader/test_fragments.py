@@ -4,6 +4,7 @@ import pytest
 
 from tests.harness import patient
 from tests.reader.rig import page
+from tests.reader.visits import told
 from unstale.demo.servers import free_port
 from unstale.errors import MapError
 from unstale.fragments import Fragments
@@ -65,3 +66,12 @@ def test_without_redis_a_fragment_is_rendered(rig):
     fragments = Fragments(config=rig.config, redis_url=f"redis://127.0.0.1:{free_port()}")
     assert fragments.get_or_render("/posts/a", lambda: "rendered") == "rendered"
     assert not fragments.wait_until_fresh()
+
+
+def test_a_fragment_that_picks_a_text_by_chance_is_reported(rig, fragments, clock, notices):
+    texts = iter("ABAAB")  # stored; checked; rendered again, and equal by chance, twice; found out
+
+    assert fragments.get_or_render("/posts/a", texts.__next__) == "A"
+    clock.skip(rig.config.short_life + 1)
+    assert fragments.get_or_render("/posts/a", texts.__next__) == "B"
+    assert told(notices, "unsteady")

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from unstale.errors import MapError
 from unstale.reader import metrics
-from unstale.reader.exchange import Exchange
+from unstale.reader.exchange import Exchange, Outcome
 from unstale.reader.flow import MapSource, Reader
 from unstale.reader.key import FRAGMENT_HOST, Variant
 from unstale.reader.links import LoopLinks
@@ -54,9 +54,10 @@ class Fragments:
             return render() if found is None else found
         text = drive(found)
         with suppress(Exception):  # the caller has their text, whatever comes of an inquiry
-            if inquiry := run(_inquiry(found)):
+            inquiry = run(_inquiry(found))
+            while isinstance(inquiry, Exchange):
                 drive(inquiry)
-                run(inquiry.after())
+                inquiry = run(inquiry.after())
         return text
 
     async def aget_or_render(
@@ -78,9 +79,10 @@ class Fragments:
             return await render() if found is None else found
         text = await drive(found)
         with suppress(Exception):
-            if inquiry := await run(_inquiry(found)):
+            inquiry = await run(_inquiry(found))
+            while isinstance(inquiry, Exchange):
                 await drive(inquiry)
-                await run(inquiry.after())
+                inquiry = await run(inquiry.after())
         return text
 
     def wait_until_fresh(self, seconds: float = 5) -> bool:
@@ -127,10 +129,9 @@ def _collect(exchange: Exchange, text: str) -> Operation[None]:
         )
 
 
-def _inquiry(exchange: Exchange) -> Operation[Exchange | None]:
-    """A fragment has no traits to try, so one more render is all that a check can lead to."""
-    following = (yield from exchange.after()) if isinstance(exchange, PageCheck) else None
-    return following if isinstance(following, Exchange) else None
+def _inquiry(exchange: Exchange) -> Operation[Outcome]:
+    """Only a check leads to more renders. After a miss the caller has their text, stored or not."""
+    return (yield from exchange.after()) if isinstance(exchange, PageCheck) else None
 
 
 def _fresh(seconds: float) -> Operation[bool]:
