@@ -1,8 +1,10 @@
 from collections import defaultdict
 
 import pytest
+from click.testing import CliRunner
 
 from unstale import capture
+from unstale.cli import main
 from unstale.compiler import compile_query, watches
 from unstale.rules import RuleSet, lookups
 from unstale.tags import ID_LENGTH, page_tags
@@ -103,3 +105,14 @@ def tracking(shared):
         return {table: " | ".join(ways) for table, ways in found.items()}
 
     return tracking
+
+
+@pytest.fixture
+def check(shared, tmp_path):
+    def check(text, *options):
+        (path := tmp_path / "unstale.toml").write_text(text)
+        return CliRunner().invoke(
+            main, ["check", "--config", path, *options], env={"DATABASE_URL": shared.info.dsn}
+        )
+
+    return check

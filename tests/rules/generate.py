@@ -235,6 +235,9 @@ class Queries:
         columns = {
             column: f"{first if self.chance(70) else self.pick(aliases)}.{column}" for column in COLUMNS
         }
+        if self.chance(15):
+            other = f" union all select * from {self.pick(TABLES)}" * self.chance(30)
+            return f"select {first}.* {rows}{other}"
         shape = self.pick(["plain", "plain", "distinct", "group", "limit", "over", "union"])
         tail, distinct = "", ""
         if shape != "plain":  # of 'a' and 'A', either may be the one that is kept

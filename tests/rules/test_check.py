@@ -1,10 +1,5 @@
 import json
 
-import pytest
-from click.testing import CliRunner
-
-from unstale.cli import main
-
 SCHEMA = 'create table "a""<b>" (day date)'
 MAP = """
 origin = "http://127.0.0.1:1"
@@ -18,17 +13,6 @@ reads = [
   "select body from comments where body ~ :slug",
 ]
 """
-
-
-@pytest.fixture
-def check(shared, tmp_path):
-    def check(text, *options):
-        (path := tmp_path / "unstale.toml").write_text(text)
-        return CliRunner().invoke(
-            main, ["check", "--config", path, *options], env={"DATABASE_URL": shared.info.dsn}
-        )
-
-    return check
 
 
 def test_check_shows_how_each_table_is_tracked_and_why_not_better(check):

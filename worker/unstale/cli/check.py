@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
 import click
 from rich.cells import cell_len, set_cell_size
@@ -10,12 +11,13 @@ from rich.text import Text
 
 from unstale import capture
 from unstale.cli.common import console, json_option, map_option, print_json
-from unstale.compiler import CompiledQuery, Rule, compile_map
+from unstale.compiler import CompiledQuery, Rule, compile_map, placed_queries
 from unstale.config import Map, Route, database_url
 from unstale.errors import MapError
 from unstale.postgres import Catalog
 from unstale.postgres.quoting import identifier
-from unstale.query import resolve_ignore
+from unstale.query import pasted, resolve_ignore
+from unstale.query.tokens import select_tokens
 
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 
@@ -70,6 +72,7 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
                 report.errors += str(found).splitlines()
             else:
                 report.routes.append(route_report(route, found))
+                _note_pasted_values(report, config, route, found)
         for entry in resolve_ignore(catalog, config.record.ignore).unmatched:
             report.warnings.append(f'[record] ignore: "{entry}" names no table or column')
     if as_json:
@@ -132,6 +135,15 @@ def mermaid(routes: Sequence[RouteReport]) -> Iterator[str]:
         yield f"  r{number}[{_label(route.route)}]"
         for name, tracking in dict.fromkeys((table.table, table.tracking) for table in _tables(route)):
             yield f"  {nodes[name]} -->|{_label(tracking)}| r{number}"
+
+
+def _note_pasted_values(report: MapReport, config: Map, route: Route, found: Sequence[CompiledQuery]) -> None:
+    """Only `check` judges these. A worker must not refuse a map today that it took yesterday."""
+    unused = [name for name in route.params if not any(name in query.params for query in found)]
+    for place, sql in placed_queries(config, route).items():
+        tokens = select_tokens(pasted.statement_of(sql))
+        report.errors += [f"{place}: {fault}" for fault in pasted.frozen_times(tokens, datetime.now(UTC))]
+        report.warnings += [f"{place}: {doubt}" for doubt in pasted.sample_values(tokens, unused)]
 
 
 def _table_report(rule: Rule) -> TableReport:

@@ -7,7 +7,7 @@ SQL. `notes` explains a rule for `unstale check`, and `watch` says what the trig
 as `fields`.
 """
 
-from unstale.compiler.compile import compile_map, compile_query
+from unstale.compiler.compile import compile_map, compile_query, placed_queries
 from unstale.compiler.rule import CompiledQuery, Rule
 from unstale.compiler.watch import Watch, merge_watches, watches
 
@@ -18,5 +18,6 @@ __all__ = [
     "compile_map",
     "compile_query",
     "merge_watches",
+    "placed_queries",
     "watches",
 ]

@@ -13,6 +13,7 @@ from unstale.errors import MapError
 from unstale.postgres import Catalog
 from unstale.query.errors import QueryError, UnknownName, Unreadable, suggest
 from unstale.query.ignore import Ignore
+from unstale.query.pasted import Placeholders, refuse_placeholders, statement_of
 from unstale.query.references import References
 from unstale.query.resolver import Resolver
 from unstale.query.tokens import Token, render, select_tokens
@@ -42,7 +43,8 @@ def compile_query(
     An `untrusted` query is never sent to Postgres, even to be checked, so the parser must be able to read it.
     """
     catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
-    tokens = select_tokens(sql)
+    tokens = select_tokens(statement_of(sql))
+    refuse_placeholders(tokens)
     if not untrusted:
         _validate(catalog, tokens)
     references = References(catalog, accept)
@@ -91,6 +93,8 @@ def compile_map(
             except QueryError as error:
                 known[sql, route.accept] = error
         query = known[sql, route.accept]
+        if isinstance(query, Placeholders):
+            return QueryError(query.advice(route.params))
         for name in query.params if isinstance(query, CompiledQuery) else ():
             if name not in route.params:
                 hint = f". Put {{{name}}} in its path, or give it query = {{ {name} = … }}"
@@ -99,19 +103,20 @@ def compile_map(
 
     routes: dict[Route, tuple[CompiledQuery, ...] | MapError] = {}
     for route in config.routes:
-        results = {
-            f"{kind} {number}": compiled(sql, route)
-            for kind, reads in (("shared query", config.reads), ("query", route.reads))
-            for number, sql in enumerate(reads, 1)
-        }
-        errors = [
-            f'{config.source}: route "{route.pattern}", {place}: {result}'
-            for place, result in results.items()
-            if isinstance(result, QueryError)
-        ]
+        results = {place: compiled(sql, route) for place, sql in placed_queries(config, route).items()}
+        errors = [f"{place}: {result}" for place, result in results.items() if isinstance(result, QueryError)]
         queries = tuple(result for result in results.values() if isinstance(result, CompiledQuery))
         routes[route] = MapError("\n".join(errors)) if errors else queries
     return routes
+
+
+def placed_queries(config: Map, route: Route) -> dict[str, str]:
+    """The SQL that a route reads, by the words that lead a message about it."""
+    return {
+        f'{config.source}: route "{route.pattern}", {kind} {number}': sql
+        for kind, reads in (("shared query", config.reads), ("query", route.reads))
+        for number, sql in enumerate(reads, 1)
+    }
 
 
 def _validate(catalog: Catalog, tokens: Sequence[Token]) -> None:

@@ -24,6 +24,7 @@ from unstale.query.tree import (
     Subquery,
     column_of,
     is_plain,
+    read_later_columns,
     replace,
     walk,
 )
@@ -42,7 +43,15 @@ class Relevance:
         self._used: set[Expr] = set()
         self._wanted: dict[Sub, list[Expr]] = {}
         self._node(query, ())
-        for position, output in enumerate(_columns(query)):
+        self._use_all(query, unused)
+
+    def _use_all(self, query: Subquery, unused: Set[int] = frozenset()) -> None:
+        if isinstance(query, SetOp):
+            for arm in query.arms:
+                self._use_all(arm)
+            return
+        read_later_columns(query)
+        for position, output in enumerate(query.outputs):
             # Only a plain column can be passed over: any other expression might add rows, or raise an error.
             if position not in unused or query.open or not column_of(output):
                 self._use(output)
@@ -74,7 +83,8 @@ class Relevance:
             case SetOp():
                 for arm in node.arms:
                     self._node(arm, _inward(conditions, node, arm))
-                    self._use(*_columns(arm))
+                if not node.appends:
+                    self._use_all(node)
                 self._use(*node.others)
 
     def _implied(self, terms: Sequence[Expr]) -> list[Expr]:
@@ -101,9 +111,12 @@ class Relevance:
                     self.params.add(name)
                 case Out(Select() as query, index):
                     self._use(*(query.outputs if query.open else [query.outputs[index]]))
+                case Out(SetOp(appends=True) as query, index):
+                    self._use(*(Out(arm, index) for arm in query.arms))
                 case Sub(query, use):
                     self._node(query, self._wanted.get(expr, ()))
-                    self._use(*(() if use == "exists" else _columns(query)))
+                    if use != "exists":
+                        self._use_all(query)
                 case Const("string", text) if moment := NOW_WORD.fullmatch(text):
                     self.references.refuse(moment[1].lower(), USES_TIME)
                 case Op("now", _, spelling):
@@ -148,10 +161,6 @@ def _inward(conditions: Sequence[Expr], query: Subquery, inner: Subquery) -> lis
         return query.outputs[expr.index] if isinstance(query, Select) else Out(inner, expr.index)
 
     return [replace(condition, swap) for condition in conditions]
-
-
-def _columns(query: Subquery) -> list[Expr]:
-    return query.outputs if isinstance(query, Select) else []
 
 
 def _words(expr: Expr) -> list[Expr]:

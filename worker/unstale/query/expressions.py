@@ -10,10 +10,11 @@ from sqlglot import exp
 
 from unstale.postgres import Catalog
 from unstale.query.errors import Unreadable
+from unstale.query.pasted import CLOCK_READING
 from unstale.query.references import CLOCK_CALLS
 from unstale.query.scope import Scope, name_of
 from unstale.query.syntax import PARAM_MARK, output_name, unwrap
-from unstale.query.tree import Const, Expr, Op, Param, Sub, Subquery
+from unstale.query.tree import Const, Expr, Op, Param, Source, Sub, Subquery
 
 MAX_PARTS = 20_000
 
@@ -70,6 +71,8 @@ class Expressions:
             case exp.Identifier():  # a field, a window or a collation, unless it is a misread column
                 columns = [column for names in scope.levels() for column in names.columns]
                 return Op("", tuple(column for name, column in columns if name == name_of(node)))
+            case exp.Literal() if CLOCK_READING.fullmatch(node.name):
+                return Op("")  # as a filter, a pasted present would hide every later row
             case exp.Literal() if node.is_string:
                 return Const("string", node.name)
             case exp.Literal() if re.fullmatch(_NUMBER, node.name):
@@ -201,7 +204,7 @@ def _column(node: exp.Column, scope: Scope) -> Expr:
     if table:
         if schema := node.args.get("db"):
             source = scope.item(name_of(table)).source
-            if not source or source.relation.schema != name_of(schema):
+            if not isinstance(source, Source) or source.relation.schema != name_of(schema):
                 raise Unreadable("a column that names its schema")
         return scope.qualified(name_of(table), name)
     return scope.column(name)

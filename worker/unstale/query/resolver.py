@@ -32,6 +32,7 @@ from unstale.query.tree import (
     Subquery,
     members,
     owner,
+    read_later_columns,
     terms,
 )
 
@@ -79,7 +80,9 @@ class Resolver:
             raise Unreadable(f"a {node.key} in place of a query")
         bounds = [self.read(node.args[key], scope) for key in ("limit", "offset") if node.args.get(key)]
         is_open = any(arm.open or len(arm.names) != len(arms[0].names) for arm in arms)
-        return SetOp(arms[0].names, arms, bounds, is_barrier=bool(bounds) or is_open, open=is_open)
+        is_barrier = bool(bounds) or is_open
+        compares = not isinstance(node, exp.Union) or node.args.get("distinct") or node.args.get("order")
+        return SetOp(arms[0].names, arms, bounds, is_barrier, is_open, appends=not (compares or is_barrier))
 
     def _select(self, node: exp.Select, outer: Scope) -> Select:
         expect(
@@ -111,8 +114,6 @@ class Resolver:
         return select
 
     def _outputs(self, item: exp.Expr, scope: Scope, select: Select) -> Columns:
-        # EXISTS (SELECT * …) shows no column, so columns that are added later do not matter to it.
-        shown = not (item.parent and isinstance(item.parent.parent, exp.Exists))
         if isinstance(item, exp.Star):
             items, columns = scope.names.items, scope.names.columns
         elif isinstance(item, exp.Column) and isinstance(item.this, exp.Star):
@@ -121,10 +122,8 @@ class Resolver:
         else:
             select.open |= isinstance(item, exp.Dot) and item.is_star
             return [(output_name(item), self.read(item.unalias(), scope))]
-        for found in items:
-            select.open |= found.open
-            if shown:
-                found.star()
+        select.open |= any(found.open for found in items)
+        select.starred += [found.source for found in items if found.source]
         return columns
 
     def _grouping(self, node: exp.Select, scope: Scope, select: Select) -> None:
@@ -149,6 +148,7 @@ class Resolver:
         multiplies = any(f.returns_set for f in called) or any(isinstance(n, exp.Unnest) for n in inner)
         if multiplies or select.open or (distinct and not on):
             select.others += select.outputs
+            read_later_columns(select)
         select.grouped = bool(group or having or distinct)
         select.cross_row |= bool(on) or any(isinstance(part, exp.Window) for part in inner)
         # Postgres allows no plain column beside an aggregate, so a plain column proves there is no aggregate.
@@ -303,7 +303,7 @@ def _is_join(node: exp.Expr) -> bool:
 
 def _derived(name: str, query: Subquery) -> tuple[Node, FromItem]:
     return query, FromItem(
-        name, [(n, Out(query, index)) for index, n in enumerate(query.names)], open=query.open
+        name, [(n, Out(query, index)) for index, n in enumerate(query.names)], query, query.open
     )
 
 

@@ -7,7 +7,7 @@ from sqlglot import exp
 
 from unstale.query.errors import UnknownName, Unreadable, suggest
 from unstale.query.tokens import fold_name
-from unstale.query.tree import Expr, Op, Source, Subquery
+from unstale.query.tree import Expr, Op, Source, Subquery, read_later_columns
 
 Columns = Sequence[tuple[str, Expr]]
 
@@ -24,12 +24,11 @@ class FromItem:
 
     alias: str
     columns: Columns
-    source: Source | None = None
+    source: Source | Subquery | None = None
     open: bool = False  # it may have more columns, whose names are not known
 
     def star(self) -> Columns:
-        if self.source:
-            self.source.reads_all = True
+        read_later_columns(self.source)
         return self.columns
 
 
@@ -109,7 +108,9 @@ def pick(columns: Columns, name: str) -> Expr | None:
 
 
 def _missing(name: str, items: Sequence[FromItem]) -> UnknownName:
-    tables = dict.fromkeys(found.source.relation.short if found.source else found.alias for found in items)
+    tables = dict.fromkeys(
+        found.source.relation.short if isinstance(found.source, Source) else found.alias for found in items
+    )
     known = [column for found in items for column, _ in found.columns]
     place = f" in {' or '.join(tables)}" if tables else ""
     return UnknownName(name, f'column "{name}" does not exist{place}{suggest(name, known)}')

@@ -90,11 +90,6 @@ def select_tokens(sql: str) -> list[Token]:
         raise QueryError(
             "it is not a SELECT. `reads` takes the queries that a page reads with, or table names"
         )
-    for _, token, after in neighbours(tokens):
-        placeholder = token.text.endswith("%") and after.text == "s" and not after.spaced
-        if token.kind == "position" or (placeholder and (token.spaced or token.text != "%")):
-            found = "%s" if placeholder else token.text
-            raise QueryError(f"{found} has no name. Write a parameter as :name, after the route's {{name}}")
     return tokens
 
 

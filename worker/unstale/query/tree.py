@@ -114,6 +114,7 @@ class Select:
     cross_row: bool = False  # a row's result depends on other rows: OVER, DISTINCT ON, ROLLUP
     one_to_one: bool = False  # each row that passes WHERE gives one row, before any LIMIT
     open: bool = False  # it has more columns than `names`, from a function's star
+    starred: list["Node"] = field(default_factory=list)  # what each `*` among its outputs stands for
 
     @property
     def is_barrier(self) -> bool:
@@ -128,6 +129,7 @@ class SetOp:
     others: list["Expr"] = field(default_factory=list)
     is_barrier: bool = False
     open: bool = False
+    appends: bool = False  # a plain UNION ALL, in which no column decides which rows there are
 
 
 Expr = Ref | Out | Param | Const | Op | Sub
@@ -209,6 +211,16 @@ def members(node: Node) -> Iterator[Node]:
         yield from members(node.right)
     else:
         yield node
+
+
+def read_later_columns(node: Node | None) -> None:
+    """Notes that its whole row is read, so that a column which a table gains later matters too."""
+    match node:
+        case Source():
+            node.reads_all = True
+        case Select(starred=parts) | SetOp(arms=parts):
+            for part in parts:
+                read_later_columns(part)
 
 
 def owner(expr: Expr) -> Node | None:
