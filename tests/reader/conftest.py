@@ -5,7 +5,7 @@ from contextlib import ExitStack
 import pytest
 
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
-from unstale.reader import exchange, inquiry, lookup, spot_check
+from unstale.reader import exchange, inquiry, lookup, metrics, spot_check
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,9 @@ def servers():
 
 
 @pytest.fixture
-def make_rig(servers, redis_url, caplog):
+def make_rig(servers, redis_url, caplog, monkeypatch):
+    # Tests count Redis's commands and keys, so a reader reports its counts only when it is told to.
+    monkeypatch.setattr(metrics.Tally, "_report_soon", lambda _: None)
     with ExitStack() as cleanup:
         yield lambda kind, redis_url=redis_url: Rig(kind, servers, redis_url, cleanup)
     # A task that fails unseen shows nowhere else.

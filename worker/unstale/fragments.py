@@ -10,7 +10,6 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from unstale.errors import MapError
-from unstale.reader import metrics
 from unstale.reader.exchange import Exchange, Outcome
 from unstale.reader.flow import MapSource, Reader
 from unstale.reader.key import FRAGMENT_HOST, Variant
@@ -98,7 +97,7 @@ class Fragments:
         if isinstance(target, Refusal):
             if target.reason == Reason.NO_ROUTE:
                 raise MapError(f"{reader.config.source}: no route matches the fragment {path!r}")
-            metrics.count(None, "bypass", target.reason)
+            reader.context.tally.count("bypass", None, FRAGMENT_HOST, target)
             return None
         if is_recording():
             # The page around it could outlive a cached fragment that is about to be dropped, and
@@ -113,7 +112,7 @@ class Fragments:
         )
         found = yield from reader.lookup.answer(visitor)
         if isinstance(found, Refusal):
-            metrics.count(target.route, "bypass", found.reason)
+            reader.context.tally.count("bypass", target, FRAGMENT_HOST, found)
         if isinstance(found, Reply):
             return found.body.decode(errors="surrogatepass")
         return found if isinstance(found, Exchange) else None
@@ -124,9 +123,7 @@ def _collect(exchange: Exchange, text: str) -> Operation[None]:
     if not (yield from exchange.feed(text.encode(errors="surrogatepass"), False)) and isinstance(
         exchange, Miss
     ):
-        metrics.count(
-            exchange.render.key.target.route, "miss", exchange.refusal.reason if exchange.refusal else ""
-        )
+        exchange.count(exchange.refusal)
 
 
 def _inquiry(exchange: Exchange) -> Operation[Outcome]:

@@ -6,19 +6,22 @@ from collections.abc import Sequence
 from unstale.config import Map, Route
 from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.leases import Keeper
+from unstale.reader.metrics import Tally
 from unstale.reader.render import Render
 from unstale.reasons import Reason, Refusal
 from unstale.recording import Recording, install
 from unstale.recording.reported import AgentRecording
 from unstale.store import inbox
+from unstale.store.link import Link
 from unstale.store.operation import Operation
 
 REPEAT_SECONDS = 60
 
 
 class Context:
-    def __init__(self, config: Map, keeper: Keeper, *, proxied: bool) -> None:
-        self.config, self.keeper, self._proxied = config, keeper, proxied
+    def __init__(self, config: Map, link: Link, *, proxied: bool) -> None:
+        self.config, self._proxied = config, proxied
+        self.keeper, self.tally = Keeper(link), Tally(link)
         self._told: dict[tuple[Route, Reason], float] = {}
         # Under the proxy: the release that the site's agent reports, or why there is no agent.
         self.agent: str | Refusal = Refusal(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")

@@ -34,6 +34,11 @@ _PASSING = (Reason.ERROR, Reason.LEARNING, Reason.OVERTAKEN)
 Outcome = Union[Reply, Refusal, Report, "Exchange", None]
 
 
+def next_due(since: float, checked: float, short_life: float) -> float:
+    """When a page that has been the same from `since` until `checked` needs its next spot check."""
+    return max(since + GROWTH * (checked - since), checked + short_life)
+
+
 class Exchange:
     """A driver calls `begin`, then `feed` for each part of the body, and `end` however the site stops.
 
@@ -98,6 +103,10 @@ class Exchange:
         yield from ()
         return None
 
+    def count(self, refusal: Refusal | None) -> None:
+        """The visitor is answered from this exchange."""
+        self._context.tally.count("miss", self._key.target, self._key.address.host, refusal)
+
     def _conclude(self) -> Operation[None]:
         """Runs once, as soon as the render has ended."""
         yield from ()
@@ -110,13 +119,13 @@ class Exchange:
         if self._concluded or not self.render.ended:
             return
         self._concluded, self.refusal = True, self.render.refusal
+        self._context.tally.note_site_names(self.render.headers, self.render.names_used)
         try:
             yield from self._conclude()
         except Unavailable as error:
             self.refusal = self.refusal or Refusal(Reason.UNAVAILABLE, str(error))
-            if self._lease:  # Redis may only be full
-                with suppress(Unavailable):
-                    yield from pages.release(self._lease)
+            with suppress(Unavailable):  # Redis may only be full
+                yield from self._release()
         finally:
             if self.render.recording:
                 self.render.recording.stop()
@@ -127,11 +136,15 @@ class Exchange:
         if self._lease and not self._concluded:
             self._context.keeper.keep(self._lease, seconds)
 
-    def _give_up(self, lease: Lease, refusal: Refusal) -> Operation[None]:
+    def _release(self) -> Operation[None]:
+        if self._lease:
+            yield from pages.release(self._lease)
+
+    def _give_up(self, refusal: Refusal) -> Operation[None]:
         self.refusal = refusal
-        if refusal.seconds:
-            return pages.mark_unstorable(lease, refusal.encode(), refusal.seconds)
-        return pages.release(lease)
+        if self._lease and refusal.seconds:
+            return pages.mark_unstorable(self._lease, refusal.encode(), refusal.seconds)
+        return self._release()
 
 
 class KeyedRender(Exchange):
@@ -153,7 +166,7 @@ class KeyedRender(Exchange):
                 yield from amend(self._key, lambda history: history.forget(self._key))
             # A worker's next attempt must not be turned away by its last.
             again = self._unread and found.reason == Reason.ERROR
-            yield from self._give_up(lease, found._replace(seconds=0) if again else found)
+            yield from self._give_up(found._replace(seconds=0) if again else found)
         elif page:
             # First, so that whoever finds the page also finds whom it suits.
             self.history = yield from amend(self._key, lambda history: history.settle(self._key, page))
@@ -182,8 +195,8 @@ class KeyedRender(Exchange):
         """The longest that the response itself lets the page be kept."""
         route, render = self._key.target.route, self.render
         cap = math.inf if route.sets_ttl else max(lifetime(route, render.binding_headers), 0.001)
-        text = ascii(render.headers).encode() + render.body
-        if "unseen" not in route.accept and _SIGNED_URL.search(text):
+        texts: tuple[bytes | bytearray, ...] = ascii(render.headers).encode(), render.body
+        if "unseen" not in route.accept and any(map(_SIGNED_URL.search, texts)):
             cap = min(cap, self._context.config.short_life)
             yield from leave_doubt(self._key.address, Refusal(Reason.SIGNED_URL), cap)
         return cap

@@ -10,12 +10,10 @@ from msgspec.structs import replace
 
 from unstale import config as settings
 from unstale.config import Map
-from unstale.reader import metrics
 from unstale.reader.context import Context
 from unstale.reader.exchange import OrderedRender, Outcome
 from unstale.reader.forwarded import locate
 from unstale.reader.key import Variant, make_key, stored_key
-from unstale.reader.leases import Keeper
 from unstale.reader.lookup import Lookup
 from unstale.reader.messages import Edits, Headers, Request, field
 from unstale.reader.orders import ORDER_HEADER, Order, Report, verify
@@ -44,7 +42,7 @@ class Reader:
         self.redis_url = redis_url or settings.redis_url()
         self.link = Link(self.redis_url, self.config.name)
         self.release = release
-        self.context = Context(self.config, Keeper(self.link), proxied=proxied)
+        self.context = Context(self.config, self.link, proxied=proxied)
         self.lookup, self._proxied = Lookup(self.context), proxied
         self._parse = lru_cache(maxsize=4096)(partial(parse_target, self.config, proxied=proxied))
         self._warned: set[str] = set()
@@ -111,9 +109,10 @@ class Reader:
 
     def passed(self, request: Request, refusal: Refusal) -> Edits:
         """Counts a request that goes to the site, and says what of ours is to be taken out of it."""
-        target = self.target(request.target)
-        metrics.count(target.route if isinstance(target, Target) else None, "bypass", refusal.reason)
-        # These can keep a whole site uncached, and `explain` cannot see them from outside.
+        target, site = self.target(request.target), locate(self.config, request)
+        host = "" if isinstance(site, Refusal) else site[1]
+        self.context.tally.count("bypass", target if isinstance(target, Target) else None, host, refusal)
+        # These can keep a whole site uncached.
         if (
             refusal.reason in (Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.HEADER)
             and refusal.reason not in self._warned
@@ -132,6 +131,7 @@ class Reader:
 
     def drop_written(self, request: Request, status: int, headers: Headers) -> Operation[None]:
         """RFC 9111, section 4.4. The worker would drop them too, but perhaps after the next GET."""
+        self.context.tally.note_site_names(headers)  # such as the cookie that a sign-in sets
         site = locate(self.config, request)
         if not 200 <= status < 400 or isinstance(site, Refusal):
             return

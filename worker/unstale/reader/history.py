@@ -14,6 +14,7 @@ from unstale.reader.response import MAX_VARY_LENGTH
 from unstale.reader.visitor import Joined, Kind
 from unstale.store import history as stored
 from unstale.store.operation import Operation
+from unstale.store.pages import Page
 from unstale.tags import digest
 
 MAX_SIGHTINGS = 16
@@ -85,6 +86,15 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         variant = _variant_token(key.variant)
         waiting = tuple(seen for seen in self.sightings if seen.variant != variant)
         return replace(self, cleared=self.cleared.replace(variant, ""), sightings=waiting)
+
+
+class Cached(NamedTuple):
+    """What Redis holds for a visitor's key."""
+
+    key: Key
+    history: History
+    stored: Page | None
+    page: StoredPage | None
 
 
 @lru_cache(maxsize=1024)

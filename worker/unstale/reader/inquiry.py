@@ -16,7 +16,7 @@ from msgspec.structs import replace
 
 from unstale.reader.context import Context
 from unstale.reader.difference import pieces, staleness
-from unstale.reader.exchange import GROWTH, Exchange, KeyedRender, Outcome
+from unstale.reader.exchange import Exchange, KeyedRender, Outcome, next_due
 from unstale.reader.history import History, amend
 from unstale.reader.key import Key
 from unstale.reader.page import Digests, StoredPage
@@ -87,7 +87,9 @@ class Inquiry(KeyedRender):
         if not page.is_like(self._dispute.page.digests):
             return since, due
         since = self._dispute.stored.since
-        return since, max(due, since + GROWTH * (self._began - since) if self._only_reordered() else due)
+        if self._only_reordered():
+            due = max(due, next_due(since, self._began, self._context.config.short_life))
+        return since, due
 
     def _only_reordered(self) -> bool:
         return self._dispute.page.is_like(self._dispute.sent)

@@ -1,12 +1,10 @@
 """Decides what one visitor gets: a stored page, a render from the key, or the site's own answer."""
 
 import time
-from typing import NamedTuple
 
-from unstale.reader import metrics
 from unstale.reader.context import Context
 from unstale.reader.exchange import Outcome
-from unstale.reader.history import History, decode_history, kind_token
+from unstale.reader.history import Cached, decode_history, kind_token
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS, Patience
 from unstale.reader.messages import Reply, cache_status
@@ -21,15 +19,6 @@ from unstale.store.pages import Denial, Lease, Page
 
 MAX_REMEMBERED = 20_000
 _DUE = "due"  # the name of the check that all kinds of visitor share
-
-
-class Cached(NamedTuple):
-    """What Redis holds for a visitor's key."""
-
-    key: Key
-    history: History
-    stored: Page | None
-    page: StoredPage | None
 
 
 class Lookup:
@@ -52,13 +41,13 @@ class Lookup:
                     elif time.time() >= stored.due:
                         check = _DUE
                     else:
-                        return (yield from _hit(visitor, key, stored, page))
+                        return (yield from _hit(self._context, visitor, key, stored, page))
                 patience = patience or Patience()
                 found = yield from self._lease(visitor, cached, check, patience)
                 if not isinstance(found, Denial):
                     return found
                 if found.reason == "busy" and check == _DUE and stored and page:
-                    return (yield from _hit(visitor, key, stored, page))
+                    return (yield from _hit(self._context, visitor, key, stored, page))
                 if found.reason not in ("busy", "stored") or (
                     found.reason == "stored" and not patience.left()
                 ):
@@ -95,7 +84,7 @@ class Lookup:
     def _lease(
         self, visitor: Visitor, cached: Cached, check: str, patience: Patience
     ) -> Operation[Outcome | Denial]:
-        key, history, stored, page = cached
+        key, history, _, page = cached
         plain = visitor.key(history.joined)
         keyed = (
             not (page or visitor.waited)
@@ -109,7 +98,7 @@ class Lookup:
             key.address, exclusive=waits, check=check or None, asked=patience.asked
         )
         if isinstance(lease, Page):
-            return (yield from _share(visitor, cached, decode_page(lease.content)))
+            return (yield from _share(self._context, visitor, cached, decode_page(lease.content)))
         if not isinstance(lease, Lease):
             return lease
         if (
@@ -121,10 +110,8 @@ class Lookup:
             return Denial("stored")
         self._context.keeper.keep(lease, MAX_RENDER_SECONDS)  # at once: preparing a render may take a while
         if keyed:
-            return Miss(self._context, key, lease, visitor, history, self.answer)
-        if stored and page:
-            return PageCheck(self._context, key, lease, visitor, history, stored, page)
-        return FirstCheck(self._context, key, lease, visitor)
+            return Miss(self._context, cached, lease, visitor, self.answer)
+        return (PageCheck if page else FirstCheck)(self._context, cached, lease, visitor)
 
 
 def _state(cached: Cached | Refusal, visitor: Visitor) -> object:
@@ -145,16 +132,20 @@ def _obstacle(visitor: Visitor, cached: Cached) -> Refusal | None:
     return Refusal(Reason.REDIRECT) if page and visitor.loses_parameters(page.status) else None
 
 
-def _hit(visitor: Visitor, key: Key, stored: Page, page: StoredPage) -> Operation[Reply | Refusal]:
+def _hit(
+    context: Context, visitor: Visitor, key: Key, stored: Page, page: StoredPage
+) -> Operation[Reply | Refusal]:
     if stored.unread:
         yield from pages.mark_read(key.address)
     if not (reply := serve(page, visitor.request, "unstale; hit")):
         return Refusal(Reason.CSRF, "this process cannot make a token")
-    metrics.count(key.target.route, "hit")
+    context.tally.hit(key.target.route)
     return reply
 
 
-def _share(visitor: Visitor, cached: Cached, page: StoredPage) -> Operation[Reply | Refusal]:
+def _share(
+    context: Context, visitor: Visitor, cached: Cached, page: StoredPage
+) -> Operation[Reply | Refusal]:
     """The page changes too often to be stored, but this render of it began after the visitor had asked."""
     key, history, overtaken = cached.key, cached.history, Refusal(Reason.OVERTAKEN)
     if not page_suits(visitor, key, history, page):
@@ -162,5 +153,5 @@ def _share(visitor: Visitor, cached: Cached, page: StoredPage) -> Operation[Repl
     label = cache_status(overtaken, "miss")[1]
     if not (reply := page_suits(visitor, key, history, page) and serve(page, visitor.request, label)):
         return overtaken
-    metrics.count(key.target.route, "miss", overtaken.reason)
+    context.tally.count("miss", key.target, key.address.host, overtaken)
     return reply

@@ -1,26 +1,148 @@
-"""Readers count in prometheus-client's default registry, which the site exposes as it likes."""
+"""Each request is counted once, in the process. A timer passes the counts on, so that no request waits.
 
-from functools import cache
+They go to Redis, and to prometheus-client's default registry, which the site exposes as it likes. Only that
+can tell of a reader that has lost Redis.
+"""
+
+import re
+import threading
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+from weakref import WeakSet
 
 from unstale.config import Route
+from unstale.reader.messages import Headers
+from unstale.reader.response import NO_NAME, cookie_name
+from unstale.reader.target import Target
+from unstale.reasons import Reason, Refusal
+from unstale.recording.python.recorder import recording_to
+from unstale.store import traffic
+from unstale.store.link import Link
+from unstale.store.operation import Unavailable
+from unstale.store.traffic import ABOUT_VISITOR, Met, Series
 
-try:
-    from prometheus_client import Counter
-except ImportError:  # a site that exposes metrics has it
-    _REQUESTS = None
-else:
-    _REQUESTS = Counter(
+REPORT_SECONDS = 1.0  # between two reports
+FIRST_REPORT_SECONDS = 0.1  # after a quiet spell, so that someone who tries a page can ask about it at once
+MAX_PENDING = 200  # names in one report, and likewise URLs
+
+# The detail of these is a name, or a few of them, and never a visitor's value.
+_NAMED = frozenset(
+    {Reason.COOKIE, Reason.HEADER, Reason.IDENTITY, Reason.SECRET_IN_URL, Reason.SPOT_CHECK}
+    | {Reason.SET_COOKIE, Reason.VARY, Reason.STATUS, Reason.WRITES, Reason.FORGOTTEN}
+)
+# These say nothing about the next GET of the URL.
+_NOT_REMEMBERED = frozenset(
+    {Reason.METHOD, Reason.HEAD, Reason.RANGE, Reason.PRECONDITION, Reason.UPGRADE, Reason.REQUEST_BODY}
+    | {Reason.BUSY, Reason.STORED, Reason.UNCONFIRMED}
+)
+# Anything else is likely to be a piece of a value that held a semicolon.
+_COOKIE_NAME = re.compile(r"[\w!#$%&'*+.^`|~:@\[\]-]+", re.ASCII)
+
+Counts = Counter[tuple[Route | None, str, str]]  # by route, result and reason
+
+
+class Tally:
+    """One reader's counts. Safe to share between threads."""
+
+    def __init__(self, link: Link) -> None:
+        self._link, self._lock, self._next_report = link, threading.RLock(), 0.0
+        # It only grows, so that counting needs no lock. The two below say how much of it has been passed on.
+        self._counts = defaultdict[tuple[Route | None, str, str], int](int)
+        self._reported, self._exposed = Counts(), Counts()
+        self._named = Counter[Series]()
+        self._refusals: dict[tuple[str, bool], Met | None] = {}
+        self._site_names: set[str] = set()
+        _tallies.add(self)
+
+    def hit(self, route: Route) -> None:
+        self._counts[route, "hit", ""] += 1
+        if time.monotonic() > self._next_report:
+            self._report_soon()
+
+    def count(self, result: str, target: Target | None, host: str, refusal: Refusal | None) -> None:
+        """A "miss" or a "bypass". With no refusal, the page was stored."""
+        route = target.route if target else None
+        self._counts[route, result, refusal.reason if refusal else ""] += 1
+        if refusal and refusal.reason is Reason.COOKIE and not _COOKIE_NAME.fullmatch(refusal.detail):
+            refusal = Refusal(Reason.COOKIE, NO_NAME)
+        with self._lock:
+            if refusal and refusal.detail and refusal.reason in _NAMED:
+                name = refusal.detail[: traffic.MAX_NAME]
+                series = Series(route.tag if route else "", result, refusal.reason, name)
+                if series in self._named or len(self._named) < MAX_PENDING:
+                    self._named[series] += 1
+            if target and len(self._refusals) < MAX_PENDING:
+                if not refusal or refusal.reason is Reason.SPOT_CHECK:
+                    self._refusals[target.text, False] = None
+                elif refusal.reason not in _NOT_REMEMBERED:
+                    about = target.text, refusal.reason in ABOUT_VISITOR
+                    self._refusals[about] = Met(refusal, host, time.time())
+        if time.monotonic() > self._next_report:
+            self._report_soon()
+
+    def note_site_names(self, response: Headers, looked_up: Iterable[str] = ()) -> None:
+        """The cookies that a response sets, and the cookies and headers that its render looked up."""
+        names = {*looked_up, *(cookie_name(value) for name, value in response if name == "set-cookie")}
+        with self._lock:
+            if len(self._site_names) < MAX_PENDING:
+                self._site_names |= names
+        if names and time.monotonic() > self._next_report:
+            self._report_soon()
+
+    def report(self) -> None:
+        self.expose()
+        with self._lock:
+            counts, self._named = self._named, Counter()
+            refusals, self._refusals = self._refusals, {}
+            site_names, self._site_names = self._site_names, set()
+            new = self._take_new(self._reported)
+        for (route, result, reason), count in new.items():
+            counts[Series(route.tag if route else "", result, reason)] += count
+        try:
+            self._link.run(traffic.report(counts, refusals, site_names))
+        except Unavailable:
+            with self._lock:
+                self._reported.subtract(new)  # so that an outage shows once it is over
+
+    def expose(self) -> None:
+        with self._lock:
+            new = self._take_new(self._exposed)
+        for (route, result, reason), count in new.items() if _REQUESTS else ():
+            _REQUESTS.labels(route.pattern.text if route else "", result, reason).inc(count)
+
+    def _take_new(self, passed_on: Counts) -> Counts:
+        new = Counts(self._counts.copy()) - passed_on
+        passed_on.update(new)
+        return new
+
+    def _report_soon(self) -> None:
+        """By the clock, and with a new thread each time, since a fork would leave a lasting one behind."""
+        now = time.monotonic()
+        self._next_report = max(now + FIRST_REPORT_SECONDS, self._next_report + REPORT_SECONDS)
+        timer = threading.Timer(self._next_report - now, self.report)
+        timer.name, timer.daemon = "unstale-tally", True
+        # It is no part of a render. If no thread can be started, the visitor still gets their page.
+        with recording_to(None), suppress(RuntimeError):
+            timer.start()
+
+
+_tallies = WeakSet[Tally]()
+_REQUESTS: Any = None
+
+with suppress(ImportError):  # a site that exposes metrics has it
+    import prometheus_client
+
+    class _Requests(prometheus_client.Counter):
+        def collect(self) -> Iterable[prometheus_client.Metric]:
+            for tally in list(_tallies):
+                tally.expose()
+            return super().collect()
+
+    _REQUESTS = _Requests(
         "unstale_reader_requests",
         "Requests by route pattern, result (hit, miss or bypass) and the reason for not storing.",
         ("route", "result", "reason"),
     )
-
-
-def count(route: Route | None, result: str, reason: str = "") -> None:
-    if _REQUESTS:
-        _series(_REQUESTS, route, result, reason).inc()
-
-
-@cache
-def _series(counter: "Counter", route: Route | None, result: str, reason: str) -> "Counter":
-    return counter.labels(route.pattern.text if route else "", result, reason)

@@ -4,10 +4,9 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from unstale.reader import metrics
 from unstale.reader.context import Context
 from unstale.reader.exchange import KeyedRender, Outcome
-from unstale.reader.history import History, amend
+from unstale.reader.history import Cached, History, amend
 from unstale.reader.key import Key
 from unstale.reader.messages import Reply, cache_status, field
 from unstale.reader.page import StoredPage, serve, shared_headers
@@ -57,14 +56,13 @@ class Miss(KeyedRender):
     def __init__(
         self,
         context: Context,
-        key: Key,
+        cached: Cached,
         lease: Lease,
         visitor: Visitor,
-        history: History,
         look_again: Callable[[Visitor], Operation[Outcome]],
     ) -> None:
-        super().__init__(context, context.render(key), lease)
-        self._visitor, self._history, self._look_again = visitor, history, look_again
+        super().__init__(context, context.render(cached.key), lease)
+        self._visitor, self._history, self._look_again = visitor, cached.history, look_again
 
     @property
     def discarded(self) -> bool:
@@ -104,7 +102,7 @@ class Miss(KeyedRender):
             label = cache_status(refusal, "miss")[1] if refusal else "unstale; fwd=miss; stored"
             reply = serve(render.page, request, label)
         if reply:
-            metrics.count(route, "miss", refusal.reason if refusal else "")
+            self.count(refusal)
         return reply
 
     def _shows_outage(self) -> bool:

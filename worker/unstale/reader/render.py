@@ -11,7 +11,7 @@ from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
 from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
-from unstale.reader.response import ERROR_SKIP_SECONDS, judge
+from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.python import csrf
@@ -72,6 +72,12 @@ class Render:
     def cookies_read(self) -> tuple[str, ...] | None:
         read = self.recording.log.cookies if self.recording else None
         return None if read is None or len(ascii(read)) > MAX_NAMES else tuple(sorted(read))
+
+    @property
+    def names_used(self) -> set[str]:
+        """The cookies and headers that the site is known to have looked up, or to vary on."""
+        log = self.recording.log if self.recording else None
+        return {*(self.cookies_read or ()), *((log and log.headers) or ()), *varies_on(self.headers)}
 
     @property
     def tokens(self) -> list[str]:

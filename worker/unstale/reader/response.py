@@ -12,6 +12,7 @@ from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 
 ERROR_SKIP_SECONDS = 1.0
 MAX_VARY_LENGTH = 500
+NO_NAME = "(no name)"
 STATUSES = (200, 301, 308, 404, 410)
 
 _STREAM = re.compile(r"text/event-stream|multipart/x-mixed-replace", re.I)
@@ -27,7 +28,7 @@ def judge(route: Route, status: int, headers: Headers) -> Refusal | None:
         return Refusal(Reason.STATUS, str(status), SKIP_SECONDS)
     for name, value in headers:
         if name in ("set-cookie", "set-cookie2"):
-            return Refusal(Reason.SET_COOKIE, value.partition("=")[0][:100], SKIP_SECONDS)
+            return Refusal(Reason.SET_COOKIE, cookie_name(value), SKIP_SECONDS)
         if name.startswith("content-security-policy") and "'nonce-" in value.lower():
             return Refusal(Reason.NONCE, "", SKIP_SECONDS)
         if name == "content-type" and _STREAM.search(value):
@@ -40,6 +41,11 @@ def judge(route: Route, status: int, headers: Headers) -> Refusal | None:
     if len(vary) > MAX_VARY or len(ascii(vary)) > MAX_VARY_LENGTH or not NEVER_KEYED.isdisjoint(vary):
         return Refusal(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
     return None
+
+
+def cookie_name(set_cookie: str) -> str:
+    name, equals, _ = set_cookie.partition(";")[0].partition("=")
+    return name.strip()[:100] if equals else NO_NAME  # it is all value
 
 
 def forbids_sharing(headers: Headers) -> str:

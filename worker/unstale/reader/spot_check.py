@@ -5,12 +5,10 @@ All that is kept of it is a digest, to compare with a render from the key.
 
 from msgspec.structs import replace
 
-from unstale.reader import metrics
 from unstale.reader.context import Context
-from unstale.reader.exchange import GROWTH, Exchange, Outcome
-from unstale.reader.history import MAX_SIGHTINGS, History, amend, kind_token
+from unstale.reader.exchange import Exchange, Outcome, next_due
+from unstale.reader.history import MAX_SIGHTINGS, Cached, History, amend, kind_token
 from unstale.reader.inquiry import Dispute, Inquiry
-from unstale.reader.key import Key
 from unstale.reader.messages import Edits, Reply, cache_status, field
 from unstale.reader.page import StoredPage, accepts_gzip
 from unstale.reader.response import forbids_sharing, without_lifetimes
@@ -18,19 +16,20 @@ from unstale.reader.visitor import ADDRESS, Visitor
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
-from unstale.store.pages import Lease, Page
+from unstale.store.pages import Lease
 
 SYNC_SECONDS = 1.0
 MANY_CHECKS = 25  # of one URL, all in vain, before `status` speaks of it
+NEW_URL, NEW_KIND, DUE = "(new URL)", "(new kind of visitor)", "(due)"
 
 
 class SpotCheck(Exchange):
-    _stored = "miss"  # what Cache-Status says that the cache had
+    _lease: Lease
 
-    def __init__(self, context: Context, key: Key, lease: Lease, visitor: Visitor) -> None:
+    def __init__(self, context: Context, cached: Cached, lease: Lease, visitor: Visitor) -> None:
         gzip = accepts_gzip(visitor.request)
-        super().__init__(context, context.render(key, own=True, gzip=gzip), lease)
-        self._visitor, self._held = visitor, lease
+        super().__init__(context, context.render(cached.key, own=True, gzip=gzip), lease)
+        self._cached, self._visitor = cached, visitor
         # A 304, or an encoding that we cannot undo, would leave nothing to compare. A header that is named
         # in Connection would not reach the site, and would seem to make no difference.
         edits: Edits = dict.fromkeys(("if-none-match", "if-modified-since", "connection", "unstale-order"))
@@ -38,11 +37,23 @@ class SpotCheck(Exchange):
 
     def _reply(self, body: bytes | bytearray) -> Reply:
         render, headers = self.render, self.render.headers
-        why = self.refusal or Refusal(Reason.SPOT_CHECK)
+        why = self.refusal or Refusal(Reason.SPOT_CHECK, self._cause())
         if not (render.refusal or forbids_sharing(headers)) and why.reason != Reason.COOKIE:
             headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
-        metrics.count(self._key.target.route, "miss", why.reason)
-        return Reply(render.status, [*headers, cache_status(why, self._stored)], bytes(body))
+        self.count(why)
+        label = cache_status(why, "stale" if self._cached.page else "miss")
+        return Reply(render.status, [*headers, label], bytes(body))
+
+    def _cause(self) -> str:
+        """For `status`. It names the headers or parameters that made the key a new one, if any did."""
+        key, history, stored, _ = self._cached
+        if stored:
+            return DUE if self._began >= stored.due else NEW_KIND
+        if key.variant.headers and (history.cleared or history.sightings):
+            return ", ".join(name for name, _ in key.variant.headers)
+        pairs = (pair.partition("=") for pair in key.target.text.partition("?")[2].split("&"))
+        names = (name for name, equals, _ in pairs if equals and name not in key.target.route.query)
+        return next((f"?{name}" for name in names), NEW_URL)
 
     def _is_personal(self) -> bool:
         """Whether the site found a cookie of the visitor's, so that the response says nothing of the page."""
@@ -55,10 +66,10 @@ class FirstCheck(SpotCheck):
     """With no page stored. Only if the response could have been stored is the key ever rendered."""
 
     def _conclude(self) -> Operation[None]:
-        render, lease, page = self.render, self._held, self.render.page
+        render, lease, page = self.render, self._lease, self.render.page
         if self._is_personal():
             yield from amend(self._key, lambda history: replace(history, cookies=render.cookies_read))
-            return (yield from pages.release(lease))
+            return (yield from self._release())
         found = (
             (yield from render.recording.dependencies(lease)) if page and render.recording else self.refusal
         )
@@ -66,10 +77,10 @@ class FirstCheck(SpotCheck):
             found = Refusal(Reason.ADDRESS, "it copies the address, and writes", SKIP_SECONDS)
         # The worker has the new statements by now, so the next render can be stored.
         if isinstance(found, Refusal) and found.reason != Reason.LEARNING:
-            return (yield from self._give_up(lease, found))
+            return (yield from self._give_up(found))
         assert page
         history = yield from amend(self._key, lambda history: self._sight(history.learn(page), page))
-        yield from pages.release(lease)
+        yield from self._release()
         if len({seen.variant for seen in history.sightings}) == MAX_SIGHTINGS:
             names = [name for name, _ in self._key.variant.headers]
             yield from self._context.remind(self._key.target.route, Reason.TOO_MANY_VARIANTS, names)
@@ -91,20 +102,12 @@ class FirstCheck(SpotCheck):
 class PageCheck(SpotCheck):
     """Of a stored page that is due, or that has not met this kind of visitor."""
 
-    _stored = "stale"
     at_key_url = True  # or a page that repeats its URL would differ by a click id, an escape or its scheme
 
-    def __init__(
-        self,
-        context: Context,
-        key: Key,
-        lease: Lease,
-        visitor: Visitor,
-        history: History,
-        stored: Page,
-        page: StoredPage,
-    ) -> None:
-        super().__init__(context, key, lease, visitor)
+    def __init__(self, context: Context, cached: Cached, lease: Lease, visitor: Visitor) -> None:
+        super().__init__(context, cached, lease, visitor)
+        _, history, stored, page = cached
+        assert stored and page
         kind = visitor.kind(history.joined, page.traits, page.status)
         self._dispute = Dispute(visitor, kind, history, stored, page)
         self._replacing: Lease | None = None
@@ -116,9 +119,9 @@ class PageCheck(SpotCheck):
     def _conclude(self) -> Operation[None]:
         render, dispute = self.render, self._dispute
         if render.refusal and render.refusal.reason == Reason.ERROR:
-            return (yield from self._give_up(self._held, render.refusal))
+            return (yield from self._give_up(render.refusal))
         if self._is_personal() or render.tells_nothing or self._renews_a_cookie():
-            return (yield from pages.release(self._held))
+            return (yield from self._release())
         due, dispute.sent = self._began >= dispute.stored.due, render.digests
         if not dispute.page.is_like(dispute.sent):
             yield from amend(self._key, lambda history: history.sight(self._key, dispute.kind, dispute.sent))
@@ -126,14 +129,11 @@ class PageCheck(SpotCheck):
         else:
             yield from self._agree(due)
             if due and dispute.page.etag == dispute.sent.etag:
-                since = dispute.stored.since
-                due_next = max(
-                    since + GROWTH * (self._began - since), self._began + self._context.config.short_life
-                )
+                due_next = next_due(dispute.stored.since, self._began, self._context.config.short_life)
                 yield from pages.extend(self._key.address, dispute.stored, due_next)
             elif due:  # the order may be the stream's, or that of a list whose rows have changed
                 yield from self._take_down(explain=False)
-        return (yield from pages.release(self._held))
+        return (yield from self._release())
 
     def _renews_a_cookie(self) -> bool:
         """As Django does for a malformed CSRF cookie. That is about this visitor, and not the page."""

@@ -1,0 +1,30 @@
+-- Adds one reader's report to what traffic.py describes. Visitors choose names and URLs, so each key is cut to a size.
+local totals, names, new_totals, new_names, refusals, site_names = unpack(KEYS, 7)
+local report, seconds = cjson.decode(ARGV[1]), ARGV[2]
+if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
+local TRAFFIC_SHARE = 1 / 64
+local DAY, room = 86400, number('limit') * TRAFFIC_SHARE
+
+-- How many entries to keep, if each has `bytes` of the room.
+local function fitting(bytes, most)
+  return math.max(16, math.min(most, math.floor(room / bytes)))
+end
+
+local function keep_highest(key, command, scores, most, life)
+  if not next(scores) then return end
+  for member, score in pairs(scores) do redis.call(command, key, score, member) end
+  redis.call('ZREMRANGEBYRANK', key, 0, -most - 1)
+  redis.call('EXPIRE', key, life)
+end
+
+for _, key in ipairs({totals, new_totals}) do keep_highest(key, 'ZINCRBY', report.totals, 10000, seconds) end
+for _, key in ipairs({names, new_names}) do keep_highest(key, 'ZINCRBY', report.names, fitting(4000, 100), seconds) end
+keep_highest(site_names, 'ZADD', report.site_names, fitting(1000, 500), 30 * DAY)
+
+if not next(report.refusals) then return end
+for field, refusal in pairs(report.refusals) do
+  if refusal == '' then redis.call('HDEL', refusals, field) else redis.call('HSET', refusals, field, refusal) end
+end
+local excess = redis.call('HLEN', refusals) - fitting(1000, 5000)
+if excess > 0 then redis.call('HDEL', refusals, unpack(redis.call('HRANDFIELD', refusals, excess))) end
+redis.call('EXPIRE', refusals, DAY)

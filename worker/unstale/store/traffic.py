@@ -1,0 +1,134 @@
+"""What readers have met, added up over all of them, for `status`, `explain` and the worker's metrics.
+
+- Counts of requests: one set for each quarter of an hour, and one that workers empty into their metrics.
+- The last refusal of each URL, under a digest, since a URL may be a secret.
+- The names of the cookies and headers that the site uses, which no one must be advised to ignore.
+
+It has a share of max_memory to itself, so it never pushes a page out. Losing it costs only these answers.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from typing import NamedTuple
+
+import msgspec
+
+from unstale.reasons import Reason, Refusal
+from unstale.store.inbox import printable
+from unstale.store.keys import Shard
+from unstale.store.operation import SHARDS, Call, Operation
+from unstale.store.scripts import script
+from unstale.tags import digest
+
+PERIOD_SECONDS = 900
+PERIODS = 4  # that are kept, the present one included
+MAX_NAME = 64
+MAX_DETAIL = 240
+
+# These tell of one visitor. They are kept apart, or an editor's visit would hide what is wrong with the page.
+ABOUT_VISITOR = frozenset(
+    {Reason.COOKIE, Reason.AUTHORIZATION, Reason.HEADER, Reason.VARIANT_TOO_LONG}
+    | {Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.BAD_HOST}
+)
+
+
+class Series(NamedTuple):
+    """Requests that fared alike. Those with a name are also counted in the series without it."""
+
+    route: str  # its tag, or "" for none
+    result: str  # hit, miss or bypass
+    reason: str = ""
+    name: str = ""  # of the cookie or header behind the reason
+
+
+class Met(NamedTuple):
+    """A refusal that a reader met."""
+
+    refusal: Refusal
+    host: str  # "" if the request did not make it clear
+    time: float
+
+
+# By a URL's target, and whether it is ABOUT_VISITOR. None says that the last one no longer holds.
+Refusals = Mapping[tuple[str, bool], Met | None]
+
+
+def report(counts: Mapping[Series, int], refusals: Refusals, site_names: Iterable[str]) -> Operation[None]:
+    shard = (yield SHARDS)[0]
+    totals, names = Counter[str](), Counter[str]()
+    for series, count in counts.items():
+        (names if series.name else totals)[" ".join(series._replace(name=short_name(series.name)))] += count
+    found = {
+        "totals": totals,
+        "names": names,
+        "refusals": {_field(*about): _encode(met) if met else "" for about, met in refusals.items()},
+        "site_names": dict.fromkeys(map(short_name, site_names), int(time.time())),
+    }
+    counted = (*_count_keys(shard, _period()), *_count_keys(shard, "new"))
+    keys = (*counted, shard.key("refusals"), shard.key("site-names"))
+    yield script("tally", shard, msgspec.json.encode(found), PERIODS * PERIOD_SECONDS, keys=keys)
+
+
+def recent_counts() -> Operation[Counter[Series]]:
+    """Those of about the last hour."""
+    shard, counts = (yield SHARDS)[0], Counter[Series]()
+    for back in range(PERIODS):
+        for key in _count_keys(shard, _period() - back):
+            counts.update(dict(_decode_counts((yield Call(("ZRANGE", key, 0, -1, "WITHSCORES"))))))
+    return counts
+
+
+def take_new_counts() -> Operation[dict[Series, int]]:
+    """Each request is given to one caller only, so the metrics of all workers add up."""
+    counts: dict[Series, int] = {}
+    for key in _count_keys((yield SHARDS)[0], "new"):
+        counts.update(_decode_counts((yield Call(("ZPOPMAX", key, 10_000)))))
+    return counts
+
+
+def last_refusals(target: str) -> Operation[list[Met]]:
+    """That about the page, and then that about a visitor, where there are such."""
+    key, found = (yield SHARDS)[0].key("refusals"), []
+    for encoded in (yield Call(("HMGET", key, _field(target, False), _field(target, True)))):
+        with suppress(ValueError):  # none, or a reason that only a later release knows
+            moment, host, refusal = (encoded or b"").decode().split(" ", 2)
+            found.append(Met(Refusal.decode(refusal), host, float(moment)))
+    return found
+
+
+def site_names() -> Operation[set[str]]:
+    """Of cookies that the site has set or looked up, and of headers that it has looked up or varied on."""
+    names = yield Call(("ZRANGE", (yield SHARDS)[0].key("site-names"), 0, -1))
+    return {name.decode(errors="replace") for name in names}
+
+
+def short_name(name: str) -> str:
+    return _clip(name, MAX_NAME)
+
+
+def _clip(text: str, size: int) -> str:
+    """Printable, and at most that many bytes."""
+    return printable(text[:size]).encode()[:size].decode(errors="ignore")
+
+
+def _period() -> int:
+    return int(time.time() / PERIOD_SECONDS)
+
+
+def _count_keys(shard: Shard, period: int | str) -> tuple[str, str]:
+    return shard.key(f"requests:{period}"), shard.key(f"names:{period}")
+
+
+def _field(target: str, about_visitor: bool) -> str:
+    return digest(f"{about_visitor} {target}", 12)
+
+
+def _encode(met: Met) -> str:
+    return f"{met.time:.1f} {met.host[:100]} {_clip(met.refusal.encode(), MAX_DETAIL)}"
+
+
+def _decode_counts(reply: list[bytes]) -> Iterator[tuple[Series, int]]:
+    for member, score in zip(reply[::2], reply[1::2], strict=True):
+        yield Series(*member.decode().split(" ", 3)), int(score)
