@@ -1,6 +1,7 @@
 """With no UNSTALE_RELEASE, a deploy is told by the platform's commit, or else by the site's files."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -150,3 +151,9 @@ print(find_release())
     assert found("a") == found("b")
     write(tmp_path / "b", {"skin/base.html": "new"})
     assert found("a") != found("b")
+
+
+def test_the_node_agent_knows_the_same_commit_variables():
+    agent = (Path(__file__).parents[1] / "sdk/node/lib/release.js").read_text()
+    (listed,) = re.findall(r"COMMIT_VARIABLES = \[(.*?)\]", agent, re.DOTALL)
+    assert tuple(re.findall(r"\w+", listed)) == release.COMMIT_VARIABLES

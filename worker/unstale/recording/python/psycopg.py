@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any
 
 from unstale.recording.python.other_drivers import is_postgres
-from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.recorder import Recorder, guarded
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.values import TIME_TYPES
-from unstale.recording.python.wrapping import around, before, guarded
+from unstale.recording.python.wrapping import around, before
 from unstale.recording.source import PROBE
 from unstale.recording.statements import Style
 

@@ -4,10 +4,10 @@ from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.other_drivers import is_postgres
-from unstale.recording.python.recorder import Recorder, running
+from unstale.recording.python.recorder import Recorder, guarded, running
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.values import TIME_TYPES
-from unstale.recording.python.wrapping import before, guarded
+from unstale.recording.python.wrapping import before
 from unstale.recording.source import PROBE
 
 

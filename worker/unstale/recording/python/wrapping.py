@@ -12,8 +12,6 @@ from typing import Any
 
 from unstale.recording.python.recorder import guarded, running
 
-__all__ = ["after_await", "around", "before", "guarded", "preceded", "replace"]
-
 
 def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
     def blocking(*args: Any, **kwargs: Any) -> Any:
