@@ -62,7 +62,7 @@ class Prometheus(Server):
         return answer["data"]
 
     def query(self, expression):
-        for variable, value in {"$job": "unstale", "$readers": "site", "$__rate_interval": "5m"}.items():
+        for variable, value in {"$job": "unstale", "$__rate_interval": "5m"}.items():
             expression = expression.replace(variable, value)
         return self.ask("query", query=expression)["result"]
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import psycopg
 
 from unstale import capture
+from unstale.cli.hit_rates import HitRate, hit_rate
 from unstale.config import Map
 from unstale.daemon.checkpoint import Checkpoint, read_checkpoint
 from unstale.daemon.chores import ANSWER_SECONDS, REDIS_FULL
@@ -19,7 +20,7 @@ from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reasons import Reason
-from unstale.store import inbox, queue, survey
+from unstale.store import inbox, queue, survey, traffic
 from unstale.store.keys import FORMAT, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
@@ -46,6 +47,7 @@ class RouteStatus:
     problem: str | None = None
     forgotten: list[str] = field(default_factory=list)  # what its renders read, and its map does not
     notices: list[NoticeStatus] = field(default_factory=list)
+    last_hour: HitRate = field(default_factory=HitRate)
 
 
 @dataclass
@@ -66,6 +68,7 @@ class Status:
     shapes: int = 0
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
+    unrouted: HitRate = field(default_factory=HitRate)  # the last hour's requests that had no route
     drops: list[tuple[str, int]] = field(default_factory=list)  # the most first
 
 
@@ -166,6 +169,7 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
             f" {FORMAT}. Install the same release of unstale-reader in the site"
         )
 
+    _read_traffic(found, config, link)
     counts = link.run(survey.count_pages(config.routes))
     plans = link.run(fetch_plans(link.perform(SHARDS)[0], [plan_id(route.id) for route in config.routes]))
     for route, plan in zip(config.routes, plans, strict=True):
@@ -173,6 +177,16 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
         entry.pages = counts[route]
         if joined and not plan and not entry.problem:
             entry.problem = "not cached: the worker has another map. Restart `unstale run` with this one"
+
+
+def _read_traffic(found: Status, config: Map, link: Link) -> None:
+    by_route, site_names = dict[str, dict[traffic.Series, int]](), link.run(traffic.site_names())
+    for series, count in link.run(traffic.recent_counts()).items():
+        by_route.setdefault(series.route, {})[series] = count
+    for route in config.routes:
+        counts = by_route.get(route.tag, {})
+        found.routes[route.pattern.text].last_hour = hit_rate(config, route, counts, site_names)
+    found.unrouted = hit_rate(config, None, by_route.get("", {}), site_names)
 
 
 def _worker_joins(checkpoint: Checkpoint, link: Link) -> bool:

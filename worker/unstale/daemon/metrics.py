@@ -1,12 +1,21 @@
-"""The worker's metrics. Labels hold only routes, tables and fixed words, so their number is bounded."""
+"""The worker's metrics. Labels hold routes, tables and fixed words, and at most MAX_NAMES from visitors."""
+
+import time
+from collections.abc import Iterable, Mapping
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
+from unstale.config import Route
+from unstale.store.traffic import Series
+
+MAX_NAMES = 100
+NAME_SECONDS = 3600  # for which a name keeps its place after its last request
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 300)
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, routes: Iterable[Route] = ()) -> None:
+        self._patterns = {"": ""} | {route.tag: route.pattern.text for route in routes}
         self.registry = registry = CollectorRegistry()
         ProcessCollector(registry=registry)
 
@@ -16,6 +25,13 @@ class Metrics:
         def gauge(name: str, meaning: str, *labels: str) -> Gauge:
             return Gauge(name, meaning, labels, namespace="unstale", registry=registry)
 
+        self._requests = counter(
+            "requests", "Requests that all readers have reported.", "route", "result", "reason"
+        )
+        self._by_name = counter(
+            "requests_by_name", "Those that a cookie or header sent to the site.", "route", "reason", "name"
+        )
+        self._names: dict[tuple[str, str, str], tuple[int, float]] = {}  # each one's count, and its last time
         self.leader = gauge("leader", "1 if this worker leads, 0 if not.")
         self.ready = gauge("ready", "1 if /readyz answers 200.")
         self.confirmed = gauge(
@@ -50,3 +66,29 @@ class Metrics:
         self.widenings = counter("widenings", "Times that a rule dropped all its pages.", "table", "cause")
         self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")
         self.reconnects = counter("reconnects", "Times that a task failed and started over.", "task")
+
+    def count_requests(self, counts: Mapping[Series, int]) -> None:
+        for labels, (_, seen) in list(self._names.items()):
+            if seen < time.monotonic() - NAME_SECONDS:
+                self._forget_name(labels)
+        for (route, result, reason, name), count in counts.items():
+            pattern = self._patterns.get(route, "(removed)")
+            if name:
+                self._count_name((pattern, reason, name), count)
+            else:
+                self._requests.labels(pattern, result, reason).inc(count)
+
+    def _count_name(self, labels: tuple[str, str, str], count: int) -> None:
+        """A new name must outdo the rarest, or made-up ones would fill Prometheus with short series."""
+        names = self._names
+        if labels not in names and len(names) >= MAX_NAMES:
+            rarest = min(names, key=names.__getitem__)
+            if names[rarest][0] >= count:
+                return
+            self._forget_name(rarest)
+        names[labels] = count + (names[labels][0] if labels in names else 0), time.monotonic()
+        self._by_name.labels(*labels).inc(count)
+
+    def _forget_name(self, labels: tuple[str, str, str]) -> None:
+        del self._names[labels]
+        self._by_name.remove(*labels)

@@ -76,7 +76,7 @@ class Tally:
                     self._named[series] += 1
             if target and len(self._refusals) < MAX_PENDING:
                 if not refusal or refusal.reason is Reason.SPOT_CHECK:
-                    self._refusals[target.text, False] = None
+                    self._refusals[target.text, False] = self._refusals[target.text, True] = None
                 elif refusal.reason not in _NOT_REMEMBERED:
                     about = target.text, refusal.reason in ABOUT_VISITOR
                     self._refusals[about] = Met(refusal, host, time.time())
