@@ -5,6 +5,9 @@ import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+from rich.text import Text
+
+from unstale.cli.common import console
 from unstale.config import Map, Route
 from unstale.config.cookies import IGNORED_COOKIES
 from unstale.reader.headers import TRAITS
@@ -17,8 +20,8 @@ from unstale.store.traffic import MAX_NAME
 # Visitors choose names. One with a wildcard in it, or one that was cut short, must not reach a map.
 _PLAIN_NAME = re.compile(rf"\w[\w.-]{{0,{MAX_NAME - 2}}}", re.ASCII)
 _PERSONAL = re.compile(
-    r"sess|sid|auth|token|jwt|[cx]srf|log+(ed|in|on)|sign.?in|user|member|account|customer|identity|remember"
-    r"|admin|pass|secret|saml|oidc|sso|cart|basket|preview|bypass|^_*(host|secure)-|^_?[stu]?u?id$|^_[tu]$",
+    r"sess|auth|token|jwt|[cx]srf|log+(ed|in|on)|sign.?in|user|member|account|customer|identity|remember|admin"
+    r"|secret|saml|oidc|cart|basket|preview|(sid|sso|pass|key)(?![a-z])|^__(host|secure)-|^_*(u?id|[stu])$",
     re.I,
 )
 _PREFERENCE = re.compile(r"theme|lang|locale|currency|consent|scheme|dark|time.?zone", re.I)
@@ -52,9 +55,19 @@ def advise(config: Map, route: Route | None, refusal: Refusal, site_names: Colle
     return Advice(printable(str(refusal)), reason.advice or None)
 
 
+def show_advice(found: Advice, indent: str = "  ") -> None:
+    """What follows its meaning."""
+    if found.advice:
+        console.print(f"{indent}{found.advice}{':' if found.line else '.'}")
+    if found.line:
+        console.print(Text(f"{indent}    {found.line}", "cyan"))
+
+
 def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:
     if _PERSONAL.search(name):
-        meaning = f"The cookie {name} looks like a session's, so its holders rightly get the site's own answer"
+        meaning = (
+            f"The cookie {name} looks like a session's, so its holders rightly get the site's own answer"
+        )
         return Advice(meaning, "To see the cache as others do, use a private window")
     if name in route.vary_cookies:
         return Advice(f"The cookie {name} came twice, or before the route had it in vary_cookies")
@@ -71,12 +84,13 @@ def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:
         )
     if wildcards(config.ignore_cookies).fullmatch(name):
         return Advice(f"The cookie {name} was not ignored then", "It is now, by readers that have this map")
-    ignored = [pattern for pattern in config.ignore_cookies if pattern not in IGNORED_COOKIES]
-    has_defaults = set(config.ignore_cookies) >= set(IGNORED_COOKIES)
+    ignored = list(config.ignore_cookies)
+    if set(ignored) >= set(IGNORED_COOKIES):
+        ignored = ["...", *(pattern for pattern in ignored if pattern not in IGNORED_COOKIES)]
     return Advice(
         f"Nothing shows whether the page depends on the cookie {name}",
         "If only scripts use it, and it signs no one in, put this at the top of the map",
-        f"ignore_cookies = {_toml(['...', *ignored, name] if has_defaults else [*config.ignore_cookies, name])}",
+        f"ignore_cookies = {_toml([*ignored, name])}",
     )
 
 

@@ -33,6 +33,15 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value, order="deterministic")))
 
 
+def span(seconds: float | None) -> str:
+    seconds = seconds or 0
+    if seconds < 1:
+        return f"{seconds * 1000:.3g} ms" if seconds < 0.1 else f"{seconds:.1f} s"
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:,.0f} h"
+
+
 def listen_option(default: str, help: str) -> Callable[[Command], Command]:
     """Passes a host and a port as `listen`."""
 

@@ -3,8 +3,7 @@
 import asyncio
 import time
 from contextlib import closing
-from dataclasses import replace
-from datetime import timedelta
+from dataclasses import dataclass, replace
 from urllib.parse import urlsplit
 
 import click
@@ -13,8 +12,9 @@ import psycopg
 from rich.text import Text
 
 from unstale import capture
+from unstale.cli.advice import Advice, advise, show_advice
 from unstale.cli.check import RouteReport, route_report, show_route
-from unstale.cli.common import console, json_option, map_option, print_json
+from unstale.cli.common import console, json_option, map_option, print_json, span
 from unstale.cli.urls import read_url
 from unstale.compiler import compile_map
 from unstale.config import Map, Route, database_url, redis_url
@@ -25,17 +25,23 @@ from unstale.reader.flow import Reader
 from unstale.reader.history import History, decode_history
 from unstale.reader.key import Key, make_key, stored_key
 from unstale.reader.messages import Request
+from unstale.reader.orders import Report
 from unstale.reader.page import StoredPage, decode_page
 from unstale.reader.target import Target
+from unstale.reader.visitor import Names, Visitor
 from unstale.reasons import Reason, Refusal
 from unstale.release import named_release
 from unstale.store import history as histories
-from unstale.store import pages, survey
+from unstale.store import pages, survey, traffic
+from unstale.store.inbox import printable
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
 from unstale.store.operation import Operation
 from unstale.store.plans import read_doubt
+from unstale.store.traffic import ABOUT_VISITOR
 from unstale.tags import digest
+
+VISITOR_SECONDS = 3600  # for which one visitor's refusal is worth telling
 
 
 class Copy(msgspec.Struct):
@@ -47,16 +53,27 @@ class Copy(msgspec.Struct):
     seconds_left: int
 
 
+@dataclass(kw_only=True)
+class Obstacle(Advice):
+    reason: Reason
+    seconds_ago: float | None = None  # when a reader met it. None if it was found just now
+
+
 class Explanation(msgspec.Struct):
     url: str
     route: str | None = None
     params: dict[str, str] = {}
     cached: bool = False
     copies: list[Copy] = []
+    other_sites: list[str] = []  # URLs of its copies under another scheme or host
     reason: str | None = None  # why not, if the next request would not be stored either
     short_lived: str | None = None  # why it is kept for less than the route's ttl
     meaning: str | None = None
     advice: str | None = None
+    line: str | None = None
+    met_seconds_ago: float | None = None  # if `reason` is one that a reader met
+    also_met: list[Obstacle] = []  # by other requests for it
+    unjudged_cookie: str | None = None  # only a render can show whether the page looks it up
     depends_on: RouteReport | None = None
     depends_on_error: str | None = None
 
@@ -67,10 +84,10 @@ class Explanation(msgspec.Struct):
 @click.option("--header", "-H", "headers", multiple=True, metavar="'NAME: VALUE'", help="Of the request.")
 @json_option
 def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> None:
-    """Say whether a page is cached, why not, and what it depends on.
+    """Say whether a page is cached, why not, what last dropped it, and what it depends on.
 
-    URL may be a bare path, for any host. A page that is not cached is rendered at `origin`, to
-    look at the response. Nothing is stored.
+    URL may be a bare path, for any host. If a page is not cached and no reader has met a reason, it is
+    rendered at `origin`, where the map has one, to look at the response. Nothing is stored.
     """
     request, reader = read_url(config, url), Reader(config, None, named_release())
     for header in headers:
@@ -80,82 +97,142 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
         request.headers[name.strip().lower()] = value.strip().encode(errors="replace").decode("latin-1")
     target, found = reader.target(request.target), Explanation(request.target)
     if isinstance(target, Refusal):
-        refusal: Refusal | None = target
+        _give_reason(found, Obstacle(**vars(advise(config, None, target, ())), reason=target.reason))
     else:
         found.route, found.params = target.route.pattern.text, dict(target.params)
-        with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
-            refusal = _look(reader, link, target, request, found)
-            doubt = link.run(read_doubt(Address(target.route, "", target.text)))
-        if doubt and not refusal:
-            found.short_lived, found.meaning = doubt.reason, str(doubt)
-            found.advice = doubt.reason.advice or None
-        found.cached = bool(found.copies) and not refusal
         try:
             found.depends_on = _tracking(config, target.route)
         except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
             found.depends_on_error = describe(error)
-    if refusal:
-        found.reason, found.meaning = refusal.reason, str(refusal)
-        found.advice = refusal.reason.advice or None
+        with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
+            _Investigation(reader, link, target, request, found).run(own_headers=bool(headers))
     if as_json:
         print_json(found)
     else:
         _print(found)
 
 
-def _look(reader: Reader, link: Link, target: Target, request: Request, found: Explanation) -> Refusal | None:
-    """Fills in the copies, and returns what stands between this request and a hit."""
-    history, cookies = History(), None
-    for key, page in link.run(_copies(reader, target, request)):
-        history = decode_history(link.run(histories.read(key.address)), None)
-        # A site finds its own release, so with none of ours, the one that last used the URL counts.
-        if reader.release == key.variant.release or (
-            not reader.release and history.releases[-1:] in ((), (digest(key.variant.release),))
-        ):
-            left, cookies = round(link.run(survey.seconds_left(key.address))), page.cookies
-            found.copies.append(
-                Copy(key.url, key.variant.release, dict(key.variant.headers), page.status, page.time, left)
-            )
-    request.headers.setdefault("host", urlsplit(reader.config.origin or "//localhost").netloc)
-    if isinstance(visitor := reader.visitor(request), Refusal):
-        return visitor
-    if isinstance(plain := visitor.key({}), Refusal):
-        return plain
-    if not found.copies and (encoded := link.run(histories.read(plain.address))):
-        history = decode_history(encoded, None)
-        cookies = history.cookies
-    if cookie := visitor.cookie_among(cookies):
-        return Refusal(Reason.COOKIE, cookie)
-    if history.barred_until > time.time():
-        return Refusal(Reason.REQUEST_MATTERS)
-    if found.copies:
+class _Investigation:
+    """Fills in what Redis, and if need be the site, can tell of one request."""
+
+    def __init__(
+        self, reader: Reader, link: Link, target: Target, request: Request, found: Explanation
+    ) -> None:
+        self._reader, self._run, self._target, self._request, self._found = (
+            reader,
+            link.run,
+            target,
+            request,
+            found,
+        )
+        self._host = request.headers.get("host", "")
+        self._address = Address(target.route, self._host, target.text)
+        self._site_names = link.run(traffic.site_names())
+
+    def run(self, *, own_headers: bool) -> None:
+        found, page, history = self._found, *self._find_copies()
+        met = [
+            self._obstacle(met.refusal, max(0, time.time() - met.time))
+            for met in self._run(traffic.last_refusals(self._target.text))
+            if not self._host or met.host in ("", self._host)
+        ]
+        met = [o for o in met if o.reason not in ABOUT_VISITOR or (o.seconds_ago or 0) < VISITOR_SECONDS]
+        # What another visitor's headers met is no answer to a question about these.
+        last = next((o for o in met if not (own_headers and o.reason in ABOUT_VISITOR)), None)
+        obstacle = self._first_obstacle(page, history, last)
+        found.cached = bool(found.copies) and not obstacle
+        found.also_met = [
+            o for o in met if not obstacle or (o.reason, o.meaning) != (obstacle.reason, obstacle.meaning)
+        ]
+        if obstacle:
+            _give_reason(found, obstacle)
+        elif doubt := self._run(read_doubt(self._address)):
+            found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
+            found.advice = doubt.reason.advice or None
+
+    def _find_copies(self) -> tuple[StoredPage | None, History | None]:
+        """Lists them, and returns one of them, and the URL's history."""
+        release, request, some_page, history = self._reader.release, self._request, None, None
+        for key, page in self._run(_copies(self._reader.config, self._target)):
+            if self._host and (request.scheme, self._host) != (key.variant.scheme, key.address.host):
+                self._found.other_sites = sorted({*self._found.other_sites, key.url})
+                continue
+            history = decode_history(self._run(histories.read(key.address)), None)
+            # A site finds its own release, so with none of ours, the one that last used the URL counts.
+            if release == key.variant.release or (
+                not release and history.releases[-1:] in ((), (digest(key.variant.release),))
+            ):
+                left, some_page = round(self._run(survey.seconds_left(key.address))), page
+                self._found.copies.append(
+                    Copy(
+                        key.url, key.variant.release, dict(key.variant.headers), page.status, page.time, left
+                    )
+                )
+        return some_page, history
+
+    def _first_obstacle(
+        self, page: StoredPage | None, history: History | None, last_met: Obstacle | None
+    ) -> Obstacle | None:
+        """What stands between this request and a hit, in the order in which a reader would come to it."""
+        config = self._reader.config
+        self._request.headers.setdefault("host", urlsplit(config.origin or "//localhost").netloc)
+        if isinstance(visitor := self._reader.visitor(self._request), Refusal):
+            return self._obstacle(visitor)
+        if isinstance(plain := visitor.key({}), Refusal):
+            return self._obstacle(plain)
+        if not history and (encoded := self._run(histories.read(plain.address))):
+            history = decode_history(encoded, None)
+        if (known := page or history) and (cookie := self._cookie(visitor, known.cookies)):
+            return cookie
+        if history and history.barred_until > time.time():
+            return self._obstacle(Refusal(Reason.REQUEST_MATTERS))
+        if page:
+            return None
+        lease = self._run(pages.lease(plain.address, exclusive=False))  # which holds nothing
+        if isinstance(lease, pages.Denial) and lease.reason != "stored":
+            return self._obstacle(lease.refusal)
+        if last_met:
+            return last_met
+        report = asyncio.run(_probe(config, plain)) if config.origin else None
+        if report and report.refusal:
+            return self._obstacle(report.refusal)
+        if report and report.page:
+            return self._cookie(visitor, report.page.cookies)
+        if not history:
+            self._found.unjudged_cookie = printable(visitor.unknown_cookie) or None
         return None
-    lease = link.run(pages.lease(plain.address, exclusive=False))  # which holds nothing
-    if isinstance(lease, pages.Denial):
-        return None if lease.reason == "stored" else lease.refusal
-    return asyncio.run(_probe(reader.config, plain)) if reader.config.origin else None
+
+    def _cookie(self, visitor: Visitor, looked_up: Names) -> Obstacle | None:
+        self._site_names.update(looked_up or ())
+        name = visitor.cookie_among(looked_up)
+        return self._obstacle(Refusal(Reason.COOKIE, name)) if name else None
+
+    def _obstacle(self, refusal: Refusal, seconds_ago: float | None = None) -> Obstacle:
+        advice = advise(self._reader.config, self._target.route, refusal, self._site_names)
+        return Obstacle(**vars(advice), reason=refusal.reason, seconds_ago=seconds_ago)
 
 
-def _copies(reader: Reader, target: Target, request: Request) -> Operation[list[tuple[Key, StoredPage]]]:
-    """Those on the request's site, if it names one."""
-    copies, site = [], (request.scheme, request.headers.get("host"))
+def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
+    found.reason, found.met_seconds_ago = obstacle.reason, obstacle.seconds_ago
+    found.meaning, found.advice, found.line = obstacle.meaning, obstacle.advice, obstacle.line
+
+
+def _copies(config: Map, target: Target) -> Operation[list[tuple[Key, StoredPage]]]:
+    copies = []
     for name in (yield from survey.list_copies(Address(target.route, "", target.text))):
         page = yield from pages.get(Address(target.route, *split_name(name)))
-        key = stored_key(reader.config, name, page.request) if page else None
-        if page and key and (site[1] is None or site == (key.variant.scheme, key.address.host)):
+        if page and (key := stored_key(config, name, page.request)):
             copies.append((key, decode_page(page.content)))
     return copies
 
 
-async def _probe(config: Map, key: Key) -> Refusal | None:
+async def _probe(config: Map, key: Key) -> Report:
     async with Origin(config, redis_url()) as origin:
-        refusal = (await origin.fresh(key)).refusal
-        if refusal and refusal.reason == Reason.NO_MIDDLEWARE:
-            as_proxy = make_key(
-                key.target, key.address.host, msgspec.structs.replace(key.variant, proxied=True)
-            )
-            refusal = (await origin.fresh(as_proxy)).refusal
-        return refusal
+        report = await origin.fresh(key)
+        if report.refusal and report.refusal.reason == Reason.NO_MIDDLEWARE:
+            as_proxy = msgspec.structs.replace(key.variant, proxied=True)
+            return await origin.fresh(make_key(key.target, key.address.host, as_proxy))
+        return report
 
 
 def _tracking(config: Map, route: Route) -> RouteReport:
@@ -170,17 +247,32 @@ def _print(found: Explanation) -> None:
     state = Text("is cached", "green") if found.cached else Text("is not cached", "yellow")
     console.print(Text.assemble((found.url, "bold"), " ", state))
     if found.reason:
-        console.print(f"  {found.meaning}." + (f"\n  {found.advice}." if found.advice else ""))
+        when = (
+            "" if found.met_seconds_ago is None else f" A reader met this {span(found.met_seconds_ago)} ago."
+        )
+        console.print(f"  {found.meaning}.{when}")
     elif found.short_lived:
-        console.print(f"  It is kept only briefly. {found.meaning}.\n  {found.advice}.")
+        console.print(f"  It is kept only briefly. {found.meaning}.")
     elif not found.cached:
-        console.print("  No one has asked for it since it was last dropped. Nothing seen here keeps it out.")
+        console.print(
+            "  No reader has lately met a reason not to store it. A URL is stored on its second request."
+        )
+    show_advice(Advice("", found.advice, found.line))
+    if found.unjudged_cookie:
+        console.print(
+            f"  The cookie {found.unjudged_cookie} will matter only if the page's render looks it up."
+        )
     for copy in found.copies if found.cached else ():
         variant = {"release": copy.release} | copy.headers
         notes = "".join(f", {name} {value!r}" for name, value in variant.items() if value)
         console.print(
-            f"  {copy.url}   status {copy.status}, {timedelta(seconds=copy.seconds_left)} left{notes}"
+            printable(f"  {copy.url}   status {copy.status}, {span(copy.seconds_left)} left{notes}")
         )
+    if found.other_sites and not found.copies:
+        console.print(f"  It is cached under another scheme or host: {', '.join(found.other_sites[:3])}")
+    for met in found.also_met:
+        console.print(f"\nA request for it went to the site {span(met.seconds_ago)} ago\n  {met.meaning}.")
+        show_advice(met)
     if found.depends_on:
         console.print()
         show_route(found.depends_on)

@@ -10,7 +10,7 @@ from unstale.reasons import Reason, Refusal
 from unstale.store.traffic import Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
-RENDERED = "miss"  # stands for the reason of a request whose page was rendered and stored
+_RENDERED = "The page was new, or had been dropped or had expired, so it was rendered and stored"
 _KNOWN = frozenset(Reason)
 
 
@@ -53,8 +53,8 @@ def hit_rate(
             if reason in _KNOWN:
                 advice = advise(config, route, Refusal(Reason(reason), name), site_names)
             else:
-                advice = Advice("A later release knows this reason" if reason else "It was rendered and stored")
-            reasons.append(Trips(**vars(advice), reason=reason or RENDERED, name=name or None, requests=count))
+                advice = Advice("A later release knows this reason" if reason else _RENDERED)
+            reasons.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))
     requests = hits + totals.total()
     reasons.sort(key=lambda trips: (-trips.requests, trips.reason, trips.name or ""))
     return HitRate(requests, hits, hits / requests if requests else None, reasons)

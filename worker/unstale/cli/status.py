@@ -1,4 +1,4 @@
-"""`unstale status`: is it healthy, and if not, what do I run?"""
+"""`unstale status`: is it healthy, what is the hit rate, and what do I do about either?"""
 
 import sys
 
@@ -6,21 +6,25 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from unstale.cli.common import console, json_option, map_option, print_json
+from unstale.cli.advice import show_advice
+from unstale.cli.common import console, json_option, map_option, print_json, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
+from unstale.cli.hit_rates import Trips
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.notices import LISTS
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.reasons import Reason
 
 ROWS = 10  # of each list, so that it all fits on one screen
+REASONS = 3  # in a route's row
+NO_ROUTE = "(no route)"
 
 
 @click.command()
 @map_option
 @json_option
 def status(config: Map, as_json: bool) -> None:
-    """Show the worker, lag, backlog, memory, drift and pages per route.
+    """Show health, each route's hit rate and what lowers it, and what drops the most pages.
 
     Exits with 1 if something needs attention.
     """
@@ -36,19 +40,91 @@ def show(found: Status) -> None:
     console.print(Text("Healthy", "bold green") if found.healthy else Text("Needs attention", "bold red"))
     for problem in found.problems[:ROWS]:
         console.print(Text(f"  {problem}", "red"))
+    if found.serving is not None:
+        _show_routes(found)
+        _show_reasons(found)
+    _show_notices(found)
+    _show_drops(found)
+    _show_facts(found)
 
+
+def _show_routes(found: Status) -> None:
+    routes = sorted(
+        found.routes.items(),
+        key=lambda item: (not item[1].problem, -item[1].last_hour.requests, -(item[1].pages or 0)),
+    )
+    rows = [
+        (
+            name,
+            "not cached" if route.problem and not route.pages else f"{route.pages or 0:,}",
+            route.last_hour,
+        )
+        for name, route in routes
+    ]
+    if found.unrouted.requests:
+        rows.insert(ROWS - 1, (NO_ROUTE, "", found.unrouted))
+    requests, hits = sum(rate.requests for *_, rate in rows), sum(rate.hits for *_, rate in rows)
+    total = f"{_share(hits, requests)} of {requests:,} requests were hits"
+    console.print(f"\nIn the last hour, {total if requests else 'no reader has reported a request'}.")
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("Route", overflow="fold")
+    for heading in ("Pages", "Requests", "Hits"):
+        table.add_column(heading, justify="right")
+    table.add_column("Went to the site for", overflow="fold")
+    for name, pages, rate in rows[:ROWS]:
+        reasons = (
+            f"{_share(trips.requests, rate.requests)} {_label(trips)}" for trips in rate.reasons[:REASONS]
+        )
+        cells = (name, pages, f"{rate.requests:,}", _share(rate.hits, rate.requests), "\n".join(reasons))
+        table.add_row(*map(Text, cells))
+    console.print()
+    console.print(table)
+    _show_rest(len(rows) - ROWS)
+
+
+def _show_reasons(found: Status) -> None:
+    """Each once, however many routes have it: the commonest, and those that a line in the map would end."""
+    alike: dict[tuple[str, str | None], list[Trips]] = {}
+    for rate in (*(route.last_hour for route in found.routes.values()), found.unrouted):
+        for place, trips in enumerate(rate.reasons):
+            if place < REASONS or (trips.line and trips.requests >= rate.requests / 100):
+                alike.setdefault((_label(trips), trips.line), []).append(trips)
+    groups = sorted(alike.values(), key=lambda group: -sum(trips.requests for trips in group))
+    shown = [trips for place, (trips, *_) in enumerate(groups) if place < ROWS // 2 or trips.line]
+    if shown:
+        console.print()
+    for trips in shown[:ROWS]:
+        console.print(Text(_label(trips), "yellow"))
+        console.print(f"  {trips.meaning}.")
+        show_advice(trips)
+
+
+def _show_notices(found: Status) -> None:
+    notices = [(pattern, notice) for pattern, route in found.routes.items() for notice in route.notices]
+    notices.sort(key=lambda pair: (pair[1].reason is not Reason.MISSED_INPUT, pair[1].seconds_ago))
+    for pattern, notice in notices[:ROWS]:
+        _show_notice(pattern, notice)
+    _show_rest(len(notices) - ROWS)
+
+
+def _show_drops(found: Status) -> None:
+    for cause, pages in found.drops[: ROWS // 2]:
+        console.print(f"{cause} {pages}")
+
+
+def _show_facts(found: Status) -> None:
     facts = Table.grid(padding=(0, 3))
     facts.add_column(style="dim")
     if found.backlog_rows is not None:
         polling = f"; polls, because {found.polling}" if found.polling else ""
         facts.add_row("Worker", Text(found.worker + polling if found.worker else "none"))
-        waiting = f"{found.backlog_rows:,} change(s), the oldest from {_span(found.backlog_age_seconds)} ago"
+        waiting = f"{found.backlog_rows:,} change(s), the oldest from {span(found.backlog_age_seconds)} ago"
         facts.add_row("Backlog", waiting if found.backlog_rows else "empty")
         if found.lag_seconds is not None:
-            facts.add_row("Lag", f"{_span(found.lag_seconds)} in the last batch")
+            facts.add_row("Lag", f"{span(found.lag_seconds)} in the last batch")
     if found.serving is not None:
         age = found.confirmed_seconds_ago
-        confirmed = "never confirmed" if age is None else f"confirmed {_span(age)} ago"
+        confirmed = "never confirmed" if age is None else f"confirmed {span(age)} ago"
         facts.add_row("Cache", f"{'serving' if found.serving else 'readers go to the site'}; {confirmed}")
     if found.memory_limit_bytes:
         memory = f"{_size(found.memory_used_bytes or 0)} of {_size(found.memory_limit_bytes)} (max_memory)"
@@ -62,30 +138,9 @@ def show(found: Status) -> None:
         console.print()
         console.print(facts)
 
-    if found.serving is not None:
-        routes = sorted(found.routes.items(), key=lambda item: (not item[1].problem, -(item[1].pages or 0)))
-        _list(
-            "Route",
-            "Pages",
-            [
-                (name, "not cached" if r.problem and not r.pages else f"{r.pages or 0:,}")
-                for name, r in routes
-            ],
-        )
-    notices = [(pattern, notice) for pattern, route in found.routes.items() for notice in route.notices]
-    notices.sort(key=lambda pair: (pair[1].reason is not Reason.MISSED_INPUT, pair[1].seconds_ago))
-    for pattern, notice in notices[:ROWS]:
-        _show_notice(pattern, notice)
-    if len(notices) > ROWS:
-        console.print(Text(f"\nand {len(notices) - ROWS:,} more, in --json", "dim"))
-    if found.drops:
-        _list(
-            "Changes to", "Pages dropped", [(cause, f"{pages:,}") for cause, pages in found.drops], ROWS // 2
-        )
-
 
 def _show_notice(pattern: str, notice: NoticeStatus) -> None:
-    when = f"{notice.count:,} time(s), last {_span(notice.seconds_ago)} ago"
+    when = f"{notice.count:,} time(s), last {span(notice.seconds_ago)} ago"
     console.print(Text.assemble("\n", (f"{pattern}: {notice.reason}", "yellow"), (f", {when}", "dim")))
     console.print(f"  {notice.meaning}")
     for line in [", ".join(notice.details)] if notice.reason in LISTS else notice.details:
@@ -93,24 +148,20 @@ def _show_notice(pattern: str, notice: NoticeStatus) -> None:
     console.print(f"  {notice.advice}")
 
 
-def _list(name: str, figure: str, rows: list[tuple[str, str]], most: int = ROWS) -> None:
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column(name, overflow="fold")
-    table.add_column(figure, justify="right")
-    for row in rows[:most]:
-        table.add_row(*map(Text, row))
-    if len(rows) > most:
-        table.add_row(f"and {len(rows) - most:,} more, in --json", style="dim")
-    console.print()
-    console.print(table)
+def _show_rest(count: int) -> None:
+    if count > 0:
+        console.print(Text(f"and {count:,} more, in --json", "dim"))
+
+
+def _label(trips: Trips) -> str:
+    return f"{trips.reason} {trips.name}" if trips.name else trips.reason
+
+
+def _share(part: int, whole: int) -> str:
+    if not whole:
+        return ""
+    return "<1%" if 0 < part / whole < 0.01 else ">99%" if 0.99 < part / whole < 1 else f"{part / whole:.0%}"
 
 
 def _size(size: int) -> str:
     return f"{size / 2**10:,.0f} kB" if size < 2**20 else f"{size / 2**20:,.1f} MB"
-
-
-def _span(seconds: float | None) -> str:
-    seconds = seconds or 0
-    if seconds < 1:
-        return f"{seconds * 1000:.3g} ms" if seconds < 0.1 else f"{seconds:.1f} s"
-    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"

@@ -1,0 +1,207 @@
+"""`explain` and `status` tell what readers have met: why a page is not cached, and why a hit rate is low."""
+
+import json
+import tomllib
+
+import pytest
+import redis
+from click.testing import CliRunner
+
+from tests.harness import HOST
+from tests.reader.rig import BROWSER, page
+from unstale.cli import main
+from unstale.config import parse_map
+from unstale.demo.servers import free_port
+from unstale.reader.flow import Reader
+from unstale.reasons import Reason, Refusal
+from unstale.store import traffic
+from unstale.store.link import Link
+from unstale.store.operation import SHARDS
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """Runs a command once the reader has reported, by default with no `origin`. Postgres is down."""
+
+    def ask(rig, *arguments, origin=False):
+        rig.settle()
+        tally(rig).report()
+        path = tmp_path / "unstale.toml"
+        lines = [line for line in rig.map_text.splitlines()[1:] if "on_change" not in line]
+        path.write_text(rig.map_text if origin else "\n".join(lines))
+        env = {"REDIS_URL": rig.redis_url, "DATABASE_URL": f"postgresql://127.0.0.1:{free_port()}/none"}
+        output = CliRunner().invoke(
+            main, [*arguments, "--config", str(path)], env=env, catch_exceptions=False
+        )
+        return json.loads(output.stdout) if "--json" in arguments else output.stdout
+
+    return ask
+
+
+def tally(rig):
+    return rig.front.app._reader.context.tally
+
+
+def reasons(status, route="/posts/{slug}"):
+    return {(r["reason"], r["name"]): r for r in status["routes"][route]["last_hour"]["reasons"]}
+
+
+@pytest.mark.parametrize("origin", [False, True])
+def test_explain_gives_the_reason_that_readers_last_met(rig, ask, origin):
+    # A render from the key has no Referer, so it would find nothing wrong.
+    rig.site.respond = lambda seen: page(set_cookie="visit=hunter2") if "referer" in seen.headers else page()
+    rig.get("/posts/a?utm_source=x", referer="https://example.com/", host="shop.test", **BROWSER)
+    found = ask(rig, "explain", "/posts/a", "--json", origin=origin)
+    assert (found["cached"], found["reason"]) == (False, "set-cookie")
+    assert ask(rig, "explain", "/posts/a", origin=origin).startswith(
+        "/posts/a is not cached\n  The response sets a cookie (visit). A reader met this "
+    )
+    assert ask(rig, "explain", "http://other.test/posts/a", "--json")["reason"] is None
+
+
+def test_an_editors_visit_does_not_hide_what_is_wrong_with_the_page(rig, ask):
+    rig.site.respond = lambda _: page(cache_control="private")
+    rig.get("/posts/a")
+    rig.get("/posts/a", authorization="Bearer hunter2")
+    found = ask(rig, "explain", "/posts/a", "--json")
+    assert (found["reason"], [met["reason"] for met in found["also_met"]]) == (
+        "cache-control",
+        ["authorization"],
+    )
+
+
+def test_a_reason_is_forgotten_once_the_page_can_be_stored(rig, ask):
+    rig.get("/posts/a", x_api_key="hunter2")
+    assert ask(rig, "explain", "/posts/a", "--json")["reason"] == "header"
+    assert ask(rig, "explain", "/posts/a", "--json", "-H", "Accept: */*")["reason"] is None
+    rig.get("/posts/a")
+    assert ask(rig, "explain", "/posts/a", "--json")["reason"] is None
+
+
+def test_explain_says_why_a_visitor_missed_a_page_that_is_cached(rig, ask):
+    rig.warm("/posts/a")
+    rig.get("/posts/a", cookie="_ga=1; sessionid=hunter2")
+    output = ask(rig, "explain", "/posts/a")
+    assert output.startswith("/posts/a is cached")
+    assert "went to the site" in output
+    assert "sessionid looks like a session's" in output
+    assert "under another scheme or host: http://site.test/" in ask(rig, "explain", f"https://{HOST}/posts/a")
+
+
+def test_a_cookie_is_not_blamed_before_a_render_has_shown_that_it_matters(make_rig, ask):
+    rig = make_rig("wsgi")
+    found = ask(rig, "explain", "/recorded/new", "--json", "-H", "Cookie: widget=1")
+    assert (found["reason"], found["unjudged_cookie"]) == (None, "widget")
+    # With no agent, the proxy has no render log.
+    rig = make_rig("proxy")
+    assert (
+        ask(rig, "explain", "/posts/new", "--json", "-H", "Cookie: widget=1", origin=True)["reason"]
+        == "cookie"
+    )
+
+
+def test_status_gives_each_routes_hit_rate_and_reasons(rig, ask):
+    for _ in range(7):
+        rig.get("/posts/a", **BROWSER)
+    for _ in range(3):
+        rig.get("/posts/a", x_api_key="hunter2")
+    rig.get("/elsewhere")
+    found = ask(rig, "status", "--json")
+    rate = found["routes"]["/posts/{slug}"]["last_hour"]
+    assert (rate["requests"], rate["hits"], rate["hit_rate"]) == (10, 5, 0.5)
+    assert [(*key, r["requests"], r["line"]) for key, r in reasons(found).items()] == [
+        ("header", "x-api-key", 3, None),
+        ("miss", None, 1, None),
+        ("spot-check", "(new URL)", 1, None),
+    ]
+    assert found["unrouted"]["requests"] == 1
+    rows = [line.split() for line in ask(rig, "status").splitlines()]
+    assert ["/posts/{slug}", "1", "10", "50%", "30%", "header", "x-api-key"] in rows
+
+
+def test_the_counts_of_all_readers_add_up_and_outlast_an_outage(make_rig, ask, monkeypatch):
+    rig = make_rig("wsgi")
+    rig.get("/posts/a")
+    with monkeypatch.context() as patch:
+        patch.setattr(tally(rig), "_link", Link(f"redis://127.0.0.1:{free_port()}", "unstale"))
+        tally(rig).report()
+    tally(rig).report()
+    rig.restart()
+    rig.get("/posts/a")
+    assert ask(rig, "status", "--json")["routes"]["/posts/{slug}"]["last_hour"]["requests"] == 2
+
+
+def test_the_lines_that_status_gives_mend_the_hit_rate(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.restart(settings := 'ignore_cookies = ["...", "ours"]', publish=True)
+    rig.warm("/posts/a")
+    rig.get("/posts/a", cookie="_ga=1; ours=1; widget=1")
+    rig.get("/posts/a", x_edge_hop="1")
+    lines = [r["line"] for r in reasons(ask(rig, "status", "--json")).values() if r["line"]]
+    assert lines == [settings.replace('"]', '", "widget"]'), 'ignore_headers = ["x-edge-hop"]']
+    assert all(line in ask(rig, "status") for line in lines)
+    rig.restart("\n".join(lines), publish=True)
+    rig.warm("/posts/a")
+    assert rig.get("/posts/a", cookie="_ga=1; ours=1; widget=2", x_edge_hop="2").cache == "hit"
+
+
+def test_no_one_is_advised_to_ignore_what_the_site_uses(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda seen: page(set_cookie="who=1") if seen.method == "POST" else page(vary="X-Shop")
+    rig.get("/login", "POST")
+    rig.warm("/posts/a")
+    cookies = ("who", "PHPSESSID", "connect.sid", "*", "x" * 100)
+    for name in cookies:
+        rig.get("/posts/a", cookie=f"{name}=1")
+    for header in ("x_shop", "hx_request"):
+        rig.get("/posts/a", **{header: "1"})
+    found = reasons(ask(rig, "status", "--json"))
+    assert {name for _, name in found} >= {"x-shop", "hx-request", *(name[:64] for name in cookies)}
+    assert [r["line"] for r in found.values() if r["line"]] == []
+
+
+def test_a_preference_that_the_site_reads_may_join_the_key(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda _: page(set_cookie="lang=he")
+    rig.get("/language", "POST")
+    rig.get("/themed/a", cookie="lang=he")
+    line = reasons(ask(rig, "status", "--json"), "/themed/{slug}")["cookie", "lang"]["line"]
+    assert tomllib.loads(line) == {"vary_cookies": ["theme", "lang"]}
+
+
+def test_only_names_reach_redis_and_they_stay_text(make_rig, ask, redis_url):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda _: page(set_cookie="hunter2; Path=/")
+    rig.get("/posts/a")
+    for cookie in ("widget=hunter2", '_ga={"a"; "hunter2"=1}', "\x9b2J=1"):
+        rig.get("/posts/hunter2", cookie=cookie)
+    rig.get("/posts/b?%1B[2Jtoken=hunter2")
+    output = ask(rig, "status") + ask(rig, "explain", "/posts/b?%1B[2Jtoken=1")
+    assert "\\x1b[2Jtoken" in output
+    assert output.replace("\n", "").isprintable()
+    with redis.Redis.from_url(redis_url) as client:
+        client.config_set("rdbcompression", "no")
+        stored = b"".join(client.dump(key) for key in client.scan_iter())
+    assert (b"widget" in stored, b"hunter2" in stored) == (True, False)
+
+
+def test_junk_stays_within_its_share_and_the_commonest_name_stays_in_sight(make_rig, redis_url):
+    rig, limit = make_rig("wsgi"), 8 * 2**20
+    rig.warm("/posts/a")
+    reader = Reader(parse_map(rig.map_text), rig.redis_url, "")
+    junk = reader.context.tally
+    with redis.Redis.from_url(redis_url) as client:
+        client.hset(rig.link.perform(SHARDS)[0].state, "limit", limit)
+        before = set(client.keys())
+        for number in range(5000):
+            target = reader.target(f"/posts/{number}{'x' * 500}")
+            junk.count("bypass", target, "h" * 250, Refusal(Reason.COOKIE, f"{number}{'x' * 500}"))
+            if number % 50 == 0:
+                junk.count("bypass", target, HOST, Refusal(Reason.COOKIE, "widget"))
+            if number % 100 == 0:
+                junk.report()
+        used = sum(client.memory_usage(key, samples=0) for key in set(client.keys()) - before)
+    assert 0 < used < limit / 64
+    named = [(count, series.name) for series, count in rig.link.run(traffic.recent_counts()).items()]
+    assert max(pair for pair in named if pair[1]) == (99, "widget")
+    assert rig.get("/posts/a").cache == "hit"
