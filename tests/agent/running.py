@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -92,6 +93,22 @@ def node(arguments, port, *, agent=PACKAGE / "register.js", cwd=SITES, **env):
     ours = {"PORT": str(port), "NODE_ENV": "production", "UNSTALE_AGENT_SECRET": SECRET}
     ours["NODE_OPTIONS"] = f'--no-deprecation --require "{agent}"' if agent else ""
     return serving(["node", *arguments], port, os.environ | QUIET | ours | env, cwd)
+
+
+@contextmanager
+def chromium(port):
+    """Yields a function that takes one step: "visitor", "tour", or any method of Playwright's pages."""
+    assert shutil.which("chromium"), "these tests need Chromium: apt-get install chromium"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(["node", "browse.js", str(port)], cwd=SITES, **pipes) as process:
+
+        def browser(*step):
+            print(json.dumps(step), file=process.stdin, flush=True)
+            seen = json.loads(process.stdout.readline())
+            assert seen["errors"] == []
+            return seen.get("result")
+
+        yield browser
 
 
 def recorded(port, target, **headers):

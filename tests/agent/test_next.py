@@ -1,16 +1,12 @@
 """A Next.js blog in a production build, with no SQL in its map."""
 
-import json
-import shutil
-import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import psycopg
 import pytest
 
-from tests.agent.running import NEXT, RECORDED, SITES, build, recorded
+from tests.agent.running import NEXT, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
 from unstale.reader.unordered import unordered_pieces
@@ -43,25 +39,14 @@ def blog(behind_proxy, monkeypatch):
     return start
 
 
-@contextmanager
-def chromium(port):
-    """Yields a function that takes a new visitor through some pages."""
-    assert shutil.which("chromium"), "these tests need Chromium: apt-get install chromium"
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen(["node", "browse.js", str(port)], cwd=SITES, **pipes) as process:
-
-        def visit(start, *clicks):
-            print(json.dumps({"start": start, "clicks": clicks}), file=process.stdin, flush=True)
-            seen = json.loads(process.stdout.readline())
-            assert seen["errors"] == []
-            return seen
-
-        yield visit
+def visit(browser, start, *clicks):
+    browser("visitor")
+    return browser("tour", start, clicks)
 
 
-def all_hits(visit, *steps):
+def all_hits(browser, *steps):
     for _ in range(8):
-        seen = visit(*steps)
+        seen = visit(browser, *steps)
         if all(response["cache"] == "unstale; hit" for response in seen["responses"]):
             return seen
     raise AssertionError(seen["responses"])
@@ -110,8 +95,8 @@ def test_a_query_that_a_deploy_adds_is_tracked_from_its_first_render(blog):
 def test_pages_navigation_and_prefetches_all_hit_in_chromium(blog, driver):
     site = blog(driver)
     tour = "/", ["/posts/post-1", "a[href='/authors/1']"], ["/authors/1", "h2"]
-    with chromium(site.port) as visit:
-        seen = all_hits(visit, *tour)
+    with chromium(site.port) as browser:
+        seen = all_hits(browser, *tour)
         assert {response["kind"] for response in seen["responses"]} == {"document", "prefetch", "fetch"}
         assert [r["path"] for r in seen["responses"] if r["kind"] == "document"] == ["/"]
         assert [text.split() for text in seen["texts"][1:]] == [["Title", "1", "Ann"], ["Ann"]]
@@ -119,11 +104,11 @@ def test_pages_navigation_and_prefetches_all_hit_in_chromium(blog, driver):
         site.write(
             "update authors set name = 'Anna' where id = 1; update posts set title = 'New' where id = 1"
         )
-        texts = visit(*tour)["texts"]
+        texts = visit(browser, *tour)["texts"]
         assert [text.split()[:2] for text in texts] == [["New", "Title"], ["New", "Anna"], ["Anna"]]
 
         if driver == "pg":
-            seen = all_hits(visit, "/old/post-1", ["/old/post-2", "h1:text('Title 2')"])
+            seen = all_hits(browser, "/old/post-1", ["/old/post-2", "h1:text('Title 2')"])
             assert [r["kind"] for r in seen["responses"]] == ["document", "fetch"]
 
 

@@ -42,7 +42,10 @@ class Demo:
             eventually(lambda path=path: self.hit(path))
 
     def hit(self, path):
-        return self.get(path).headers["cache-status"].startswith("unstale; hit")
+        status = self.get(path).headers["cache-status"]
+        if "fwd=stale" in status:  # it was there, and due for a spot check
+            status = self.get(path).headers["cache-status"]
+        return status.startswith("unstale; hit")
 
     def shell(self, line):
         """Runs a line as if it were pasted after the printed `export`."""

@@ -87,10 +87,10 @@ def welcome(url: str, running: Demo) -> None:
     for words, line in (
         ("Open the blog. A new page is slow twice, and then comes from the cache:", Text(url, "bold cyan")),
         (
-            "Edit a post there, or paste this into another terminal and load it again:",
+            "Each page lists what it depends on. Try a write there, or paste this into another terminal:",
             Text(f'{psql} {running.database_url} -c "{UPDATE}"', "cyan"),
         ),
-        ("To point `unstale status`, `check` or `explain` at the demo:", Text(f"export {exports}", "dim")),
+        ("To point `unstale status` or `unstale explain /` at the demo:", Text(f"export {exports}", "dim")),
     ):
         console.print(Text.assemble("\n", words, "\n  ", line))
     console.print("\nChanges appear below, with the cached pages that they drop. Ctrl-C stops.\n")

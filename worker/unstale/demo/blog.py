@@ -1,139 +1,183 @@
-"""A small blog as a plain ASGI app. It never tells the cache what has changed."""
+"""A small blog as a plain ASGI app. It never tells the cache what it reads, or what has changed."""
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import parse_qsl
 
 import psycopg
 from psycopg.rows import dict_row
 
 from unstale.asgi import Receive, Scope, Send
-from unstale.config import Map, Route
-from unstale.demo import pages
+from unstale.demo import forms, pages
+from unstale.demo.forms import BlogError, Form
 from unstale.demo.pages import Page, Row
 
+Database = psycopg.AsyncConnection[Row]
+
 SLOW_SECONDS = 0.4  # stands in for the templates and queries of a real site
-MAX_FORM_BYTES = 100_000
-HEADERS = [
-    (b"content-type", b"text/html; charset=utf-8"),
-    (
-        b"content-security-policy",
-        b"default-src 'none'; style-src 'unsafe-inline'; img-src data:; frame-ancestors 'none'",
-    ),
-]
-_FORM_PATH = re.compile(r"/posts/([^/]+)/(edit|comments|approve)")
-
-
-class FormError(Exception):
-    def __init__(self, status: int, message: str) -> None:
-        self.status, self.message = status, message
+# A draft has no time, and a scheduled post's has not come. Every query of posts starts from here.
+PUBLISHED = "posts p join authors a on a.id = p.author_id where p.published_at <= now()"
+BYLINE = "p.slug, p.title, p.published_at, a.name as author, a.slug as author_slug"
+LIST = f"select {BYLINE}, p.summary from {PUBLISHED}"
 
 
 @dataclass(frozen=True)
 class Blog:
-    config: Map
     database_url: str
     wait_until_fresh: Callable[[], Awaitable[object]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        status, headers, body = 200, HEADERS, ""
+        path = scope["path"].split("/")[1:]
+        status, headers = 200, [(b"content-type", b"text/html; charset=utf-8")]
+        form: Form = {}
+        settings: list[Row] = []
         try:
-            if scope["method"] == "POST":
-                location = await self._write(scope["path"], await read_form(scope, receive))
-                # The worker needs a few milliseconds, and the browser could be back sooner.
-                await self.wait_until_fresh()
-                status, headers = 303, [(b"location", location.encode())]
-            elif scope["method"] in ("GET", "HEAD"):
-                body = await self._document(await self._read(scope["path"]))
-            else:
-                raise FormError(501, "This blog takes only GET, HEAD and POST")
-        except FormError as refused:
-            status, body = refused.status, await self._document(pages.error(refused.message))
+            if scope["method"] not in ("GET", "HEAD", "POST"):
+                raise BlogError(501, "This blog takes only GET, HEAD and POST")
+            if posted := scope["method"] == "POST":
+                form = await forms.read_form(scope, receive)
+            async with connect(self.database_url) as db:
+                settings = await rows(db, "select name, motto from settings")
+                answer = await (write(db, path, form) if posted else read(db, path))
+        except BlogError as error:
+            status, answer = error.status, refusal(path, form, error)
+        if isinstance(answer, str):
+            # The worker needs a few milliseconds, and the browser could be back sooner.
+            await self.wait_until_fresh()
+            status, headers, body = 303, [(b"location", answer.encode())], ""
+        else:
+            body = pages.document(settings, answer)
         await send({"type": "http.response.start", "status": status, "headers": headers})
         await send({"type": "http.response.body", "body": body.encode()})
 
-    async def _read(self, path: str) -> Page:
-        if found := self.config.match(path):
-            return await self._render(*found)
-        post, action = await self._find_post(path)
-        if action == "edit":
-            return pages.editor(post)
-        waiting = "select id, name, body from comments where post_id = :id and not approved order by id"
-        return pages.waiting(post, await self._run(waiting, id=post["id"]))
 
-    async def _render(self, route: Route, params: dict[str, str]) -> Page:
-        """A real site pastes its queries into the map. This one runs them from there."""
-        await asyncio.sleep(SLOW_SECONDS)
-        match route.pattern.text, [await self._run(sql, **params) for sql in route.reads]:
-            case "/", [posts]:
-                return pages.index(posts)
-            case "/posts/{slug}", [[post], comments]:
-                return pages.post(post, comments)
-            case "/authors/{slug}", [[author], posts]:
-                return pages.author(author, posts)
-        raise FormError(404, "No such page")
-
-    async def _write(self, path: str, form: dict[str, str]) -> str:
-        """Returns where the visitor goes next."""
-        post, action = await self._find_post(path)
-        url = pages.post_url(post["slug"])
-        if action == "comments":
-            insert = "insert into comments (post_id, name, body) values (:post, :name, :body)"
-            await self._run(insert, post=post["id"], **_fields(form, "name", "body"))
-            return f"{url}/comments"
-        if action == "edit":
-            update = "update posts set title = :title, body = :body where id = :post"
-            await self._run(update, post=post["id"], **_fields(form, "title", "body"))
-        else:
-            update = "update comments set approved = true where id = :id and post_id = :post"
-            await self._run(update, post=post["id"], **_fields(form, "id"))
-        return url
-
-    async def _find_post(self, path: str) -> tuple[Row, str]:
-        if found := _FORM_PATH.fullmatch(path):
-            for post in await self._run("select * from posts where slug = :slug", slug=found[1]):
-                return post, found[2]
-        raise FormError(404, "No such page")
-
-    async def _document(self, page: Page) -> str:
-        return pages.document(await self._run(self.config.reads[0]), page)
-
-    async def _run(self, sql: str, **params: Any) -> list[Row]:
-        async with await psycopg.AsyncConnection.connect(self.database_url, row_factory=dict_row) as conn:
-            try:
-                cursor = await conn.execute(re.sub(r":(\w+)", r"%(\1)s", sql), params)
-            except psycopg.DataError:
-                raise FormError(400, "The database cannot take that value") from None
-            return await cursor.fetchall() if cursor.description else []
+async def read(db: Database, path: list[str]) -> Page:
+    match path:
+        case ["posts", slug, "edit"]:
+            return pages.editor(slug, opened(await find_post(db, slug)))
+        case ["posts", slug, "comments"]:
+            return pages.waiting(await find_post(db, slug), await comments(db, slug, "not c.approved"))
+    await asyncio.sleep(SLOW_SECONDS)
+    match path:
+        case [""]:
+            return await index(db, 1)
+        case ["page", number] if re.fullmatch("[1-9][0-9]{0,8}", number):
+            return await index(db, int(number))
+        case ["posts", slug]:
+            return pages.post(await find_post(db, slug), await comments(db, slug, "c.approved"))
+        case ["authors", slug]:
+            author = one(await rows(db, "select name, bio from authors where slug = %s", slug))
+            posts = await rows(db, f"{LIST} and a.slug = %s order by p.published_at desc", slug)
+            return pages.author(author, posts)
+    raise BlogError(404, "No such page")
 
 
-async def read_form(scope: Scope, receive: Receive) -> dict[str, str]:
-    if _is_cross_site(dict(scope["headers"])):
-        raise FormError(403, "Forms must be sent from this blog")
-    body, more = b"", True
-    while more:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise FormError(400, "The form was cut short")
-        body, more = body + message.get("body", b""), message.get("more_body", False)
-        if len(body) > MAX_FORM_BYTES:
-            raise FormError(413, f"The form is longer than {MAX_FORM_BYTES:,} bytes")
-    return dict(parse_qsl(body.decode(errors="replace")))
+async def write(db: Database, path: list[str], form: Form) -> str:
+    """Returns where the visitor goes next."""
+    match path:
+        case ["posts", slug, "edit"]:
+            await edit(db, slug, form)
+        case ["posts", slug, "comments"]:
+            name, body = forms.check(form, forms.COMMENT).values()
+            # A double click sends the same ticket and text twice. Two visitors never hold the same ticket.
+            receipt = forms.digest(form["ticket"], name, body) if "ticket" in form else None
+            insert = """insert into comments (post_id, name, body, receipt) values (%s, %s, %s, %s)
+                        on conflict (receipt) do nothing"""
+            await rows(db, insert, (await find_post(db, slug))["id"], name, body, receipt)
+            return f"{pages.post_url(slug)}/comments"
+        case ["posts", slug, "approve"]:
+            update = "update comments set approved = true where id = %s and post_id = %s"
+            await rows(db, update, form.get("id"), (await find_post(db, slug))["id"])
+        case ["posts", slug, "try"] if change := pages.EXPERIMENTS.get(form.get("column", "")):
+            await rows(db, f"update posts set {change} where id = %s", (await find_post(db, slug))["id"])
+            if re.fullmatch(r"/(\w[!-~]*)?", back := form.get("back", ""), re.ASCII):  # on this site
+                return f"{back}#written"
+        case _:
+            raise BlogError(404, "No such page")
+    return pages.post_url(slug)
 
 
-def _is_cross_site(headers: dict[bytes, bytes]) -> bool:
-    """A client that sends neither header is no browser, so no other site can steer it."""
-    if site := headers.get(b"sec-fetch-site"):
-        return site != b"same-origin"
-    return b"origin" in headers and headers[b"origin"].partition(b"://")[2] != headers.get(b"host")
+def refusal(path: list[str], form: Form, error: BlogError) -> Page:
+    """Whatever went wrong, what the visitor typed comes back in its form."""
+    match path:
+        case ["posts", slug, "edit"] if form:
+            return pages.editor(slug, form, error)
+        case ["posts", slug, "comments"] if form:
+            return pages.unsent_comment(slug, form, error)
+    return pages.error(error)
 
 
-def _fields(form: dict[str, str], *names: str) -> dict[str, str]:
-    # Browsers send CRLF, which would make an untouched text count as changed.
-    fields = {name: form.get(name, "").replace("\r\n", "\n").strip() for name in names}
-    if empty := [name for name, value in fields.items() if not value]:
-        raise FormError(400, f"The {empty[0]} is empty")
-    return fields
+async def index(db: Database, number: int) -> Page:
+    latest = f"{LIST} order by p.published_at desc, p.id limit {pages.PER_PAGE}"
+    if number == 1:
+        return pages.index(await rows(db, latest), number)
+    return pages.index(await rows(db, f"{latest} offset %s", (number - 1) * pages.PER_PAGE), number)
+
+
+async def find_post(db: Database, slug: str, lock: str = "") -> Row:
+    return one(await rows(db, f"select p.id, {BYLINE}, p.body from {PUBLISHED} and p.slug = %s {lock}", slug))
+
+
+async def comments(db: Database, slug: str, which: str) -> list[Row]:
+    query = f"""select c.id, c.name, c.body from comments c join posts p on p.id = c.post_id
+                where p.slug = %s and {which} order by c.id"""
+    return await rows(db, query, slug)
+
+
+def opened(post: Row) -> Form:
+    """The editor's fields, each with a digest by which a later save can tell that it has changed."""
+    fields = {name: forms.as_typed(name, post[name]) for name in forms.EDITOR}
+    return fields | {f"{name}_was": forms.digest(text) for name, text in fields.items()}
+
+
+async def edit(db: Database, slug: str, form: Form) -> None:
+    """If someone else has changed the post, it saves nothing, and brings `form` up to date."""
+    typed = forms.check(form, forms.EDITOR)
+    post = await find_post(db, slug, "for update of p")
+    now, clashes = opened(post), []
+    for name, label in forms.EDITOR.items():
+        was = f"{name}_was"
+        if typed[name] != now[name] and form.get(was, now[was]) != now[was]:
+            clashes.append(f"“{label}”")
+            # A field that the visitor left alone takes the new text. Otherwise that is shown beside theirs.
+            form[name if forms.digest(typed[name]) == form[was] else f"{name}_now"] = now[name]
+        form[was] = now[was]
+    if clashes:
+        message = f"Someone changed {' and '.join(clashes)} after you opened this editor"
+        raise BlogError(
+            409, message, "Nothing was saved. Their change and yours are below: check them, and save."
+        )
+    title, body = (post[name] if text == now[name] else text for name, text in typed.items())
+    await rows(db, "update posts set title = %s, body = %s where id = %s", title, body, post["id"])
+
+
+@asynccontextmanager
+async def connect(url: str) -> AsyncIterator[Database]:
+    """One transaction, which commits if the block raises nothing."""
+    try:
+        async with await psycopg.AsyncConnection.connect(url, row_factory=dict_row, connect_timeout=5) as db:
+            yield db
+    except psycopg.DataError:
+        raise BlogError(400, "The database cannot take that value") from None
+    except psycopg.OperationalError:
+        advice = "Start Postgres, and try again. Under “unstale demo”, press Ctrl-C and run it anew."
+        raise BlogError(503, "The blog cannot reach Postgres", advice) from None
+    except psycopg.Error as error:
+        advice = (
+            f"It says: {error.diag.message_primary}. Undo your change to the tables, or restart the demo."
+        )
+        raise BlogError(500, "Postgres refused the blog's SQL", advice) from None
+
+
+async def rows(db: Database, sql: str, *values: Any) -> list[Row]:
+    cursor = await db.execute(sql, values)
+    return await cursor.fetchall() if cursor.description else []
+
+
+def one(found: list[Row]) -> Row:
+    if not found:
+        raise BlogError(404, "No such page")
+    return found[0]

@@ -30,7 +30,8 @@ create table comments (
   post_id int not null references posts on delete cascade,
   name text not null,
   body text not null,
-  approved boolean not null default false
+  approved boolean not null default false,
+  receipt text unique -- the same for each copy of a form that is sent twice
 );
 create index on comments (post_id);
 

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 from unstale.config import Route
 from unstale.store.inbox import clock
-from unstale.store.keys import FORMAT, Address, Shard
+from unstale.store.keys import FORMAT, Address, Shard, split_name
 from unstale.store.operation import SHARDS, Call, Operation, Unavailable
+from unstale.store.plans import Plan, ShapePlan, decode_plan
 from unstale.store.scripts import PAGES_PER_CALL, script
+from unstale.tags import Tag
 
 
 class Freshness(NamedTuple):
@@ -91,6 +93,25 @@ def list_copies(address: Address) -> Operation[list[str]]:
         more, cursor = yield from _list(shard, address.tag, cursor)
         names += more
     return names
+
+
+def is_tagged(address: Address, tag: Tag) -> Operation[bool]:
+    """Whether a copy of the target is indexed under the tag. For a wide tag it may walk many pages."""
+    shard, cursor = address.shard((yield SHARDS)), ""
+    while True:
+        names, cursor = yield from _list(shard, tag, cursor)
+        if (found := any(split_name(name)[1] == address.target for name in names)) or not cursor:
+            return found
+
+
+def shape_plans(address: Address) -> Operation[list[ShapePlan]]:
+    """Those of all the recorded statements that the address's shard knows."""
+    state, cursor = address.shard((yield SHARDS)).state, None
+    plans: list[Plan] = []
+    while cursor != 0:
+        cursor, found = yield Call(("HSCAN", state, cursor or 0, "MATCH", f"plan:{FORMAT}*", "COUNT", 200))
+        plans += map(decode_plan, found.values())
+    return [plan for plan in plans if isinstance(plan, ShapePlan)]
 
 
 def seconds_left(address: Address) -> Operation[float]:
