@@ -19,11 +19,12 @@ from unstale import asgi, wsgi
 from unstale.config import parse_map
 from unstale.proxy import Forwarder, Proxy
 from unstale.store import inbox, survey
+from unstale.store.drops import Cause
 from unstale.store.keys import Address, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Call, Unavailable
 from unstale.store.plans import RoutePlan
-from unstale.store.session import Session
+from unstale.store.session import Outdated, Session
 from unstale.tags import Part, Recipe, tag
 
 RULE = "bySlug"
@@ -279,7 +280,8 @@ class Rig:
         """Returns the names of the pages that went."""
         with self._worker_lock:
             self.site.version += 1
-            return [page.name for step in self.session.invalidate([tag(RULE, [slug])]) for page in step]
+            outdated = Outdated.of(Cause("update", "public.posts"), RULE, [tag(RULE, [slug])])
+            return [name for step in self.session.invalidate([outdated]) for name in step.names]
 
     def listen(self):
         """Answers `sync` from now on. Returns a list that gains the readers' notices."""

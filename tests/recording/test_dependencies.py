@@ -1,6 +1,8 @@
 import redis
 
 from tests.recording.conftest import MAP
+from tests.store.cache import indexed
+from unstale.store.operation import SHARDS
 
 
 def test_a_new_statement_is_stored_from_its_second_render(site):
@@ -53,7 +55,7 @@ def test_a_page_with_thousands_of_reads_widens(site, conn):
         conn.execute("select title from posts where id = %s", [-n]) and n for n in range(1000, -4, -1)
     ]
     site.warm("/all")
-    assert redis.Redis.from_url(site.redis_url).zcard("unstale:{0}#index") == 1
+    assert len(indexed(redis.Redis.from_url(site.redis_url), *site.link.perform(SHARDS))) < 25
     site.write("update posts set title = '' where id = 3")
     assert not site.cached("/all")
 

@@ -385,4 +385,31 @@ def test_a_batch_costs_one_statement_and_a_rule_on_own_columns_none(conn, two_lo
 
 def test_a_hit_names_the_columns_that_mattered(track):
     [hit] = track(POST).hits("update posts set title = 'x', body = 'y' where id = 1")
-    assert hit.columns == {"title"}
+    assert hit.edit == ("update", {"title"})
+
+
+def test_each_edit_of_a_batch_is_blamed_for_its_own_pages(track):
+    page = track("select a.name, a.email from posts p join authors a on a.id = p.author_id where p.id = :id")
+    hits = page.hits(
+        "update authors set name = 'x' where id = 1; update authors set email = 'x' where id = 2;"
+        " delete from posts where id = 3; insert into posts (id, author_id) values (31, 3)"
+    )
+    assert {(hit.edit.kind, *hit.edit.columns): page.dropped_by([hit], id=[1, 2, 3, 31]) for hit in hits} == {
+        ("update", "name"): [2],
+        ("update", "email"): [1],
+        ("delete",): [3],
+        ("insert",): [31],
+    }
+
+
+def test_edits_that_are_too_many_to_tell_apart_still_drop_their_pages(track, monkeypatch):
+    monkeypatch.setattr(ruleset, "MAX_EDITS", 2)
+    page = track("select title, body, slug from posts where id = :id")
+    hits = page.hits(
+        "update posts set title = 'x' where id < 3; update posts set body = 'x' where id = 3;"
+        " update posts set slug = 'x' where id = 4"
+    )
+    assert [(hit.edit, page.dropped_by([hit], id=range(9))) for hit in hits] == [
+        (("update", {"title"}), [1, 2]),
+        (("change", set()), [3, 4]),
+    ]

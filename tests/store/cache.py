@@ -4,13 +4,14 @@ import redis
 
 from unstale.config import parse_map
 from unstale.store import pages
+from unstale.store.drops import Cause
 from unstale.store.keys import Address, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import RoutePlan
-from unstale.store.scripts import PAGE_ID_LENGTH
-from unstale.store.session import Session, sweep
-from unstale.tags import TAG_LENGTH
+from unstale.store.scripts import FIELD_LENGTH
+from unstale.store.session import Outdated, Session, sweep
+from unstale.tags import ID_LENGTH, TAG_LENGTH
 
 POSTS, WARM = parse_map(
     """
@@ -20,7 +21,8 @@ POSTS, WARM = parse_map(
     """
 ).routes
 PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
-ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
+ENTRY = TAG_LENGTH - ID_LENGTH + FIELD_LENGTH
+UPDATE = Cause("update", "public.posts", ("title",))
 ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
 
 
@@ -31,12 +33,18 @@ def post(number, host="site", variant="", route=POSTS):
 def indexed(client, shard):
     """The tag of every entry, after checking that each is in the chunk where a search will look."""
     tags, previous = [], b""
-    for chunk in client.zrange(shard.index, 0, -1):
-        bound, *entries = (chunk[at : at + ENTRY] for at in range(0, len(chunk), ENTRY))
+    for chunk in client.zrange(shard.index, 0, -2):
+        rule = chunk[:ID_LENGTH]
+        bound, *entries = (rule + chunk[at : at + ENTRY] for at in range(ID_LENGTH, len(chunk), ENTRY))
         assert all(previous < entry <= bound for entry in entries)
         tags += (entry[:TAG_LENGTH].decode() for entry in entries)
         previous = bound
     return sorted(tags)
+
+
+def outdated(*tags, cause=UPDATE):
+    rules = dict.fromkeys(tag[:ID_LENGTH] for tag in tags)
+    return [Outdated.of(cause, rule, [tag for tag in tags if tag.startswith(rule)]) for rule in rules]
 
 
 class Cache:
@@ -59,8 +67,9 @@ class Cache:
     def publish(self, plans):
         list(self.session.publish(plans))
 
-    def invalidate(self, *tags):
-        return [page.name for dropped in self.session.invalidate(tags) for page in dropped]
+    def invalidate(self, *tags, cause=UPDATE):
+        steps = self.session.invalidate(outdated(*tags, cause=cause))
+        return [name for dropped in steps for name in dropped.names]
 
     def see_replicas(self, runs="first run", seconds_ago=-600):
         """They have replayed everything. By default the look also counts for the renders to come."""
@@ -81,6 +90,12 @@ class Cache:
 
     def has(self, address):
         return self.get(address) is not None
+
+    def forget_invalidations(self):
+        """As if minutes had passed."""
+        for _ in range(2):
+            self.redis.hset(self.shard.state, "seen_since", 0)
+            self.sweep()
 
     def sweep(self):
         cursor, cleared = self.run(sweep(self.shard, b""))

@@ -74,7 +74,8 @@ def test_a_recorded_list_is_not_dropped_by_a_row_that_it_no_longer_shows(deploy,
         site.sync()
         eventually(lambda: site.hit("/list"))
     with redis.Redis.from_url(site.redis_url) as client:
-        assert len(indexed(client, *site.link.perform(SHARDS))) == 7  # its URL, `shown` and five items
+        # Its URL, `shown` and five items.
+        eventually(lambda: len(indexed(client, *site.link.perform(SHARDS))) == 7)
     site.write("update items set name = 'new' where id < 40")
     assert site.cached("/list")
     site.write("update items set name = 'new' where id = 40")

@@ -4,7 +4,7 @@ from random import Random
 
 import pytest
 
-from tests.store.cache import ONE, POSTS, TWO, Cache, indexed, post
+from tests.store.cache import ONE, POSTS, TWO, Cache, indexed, outdated, post
 from tests.waiting import eventually
 from unstale.store import pages, survey
 from unstale.store.purge import purge_address
@@ -16,8 +16,28 @@ def test_a_list_that_is_rendered_again_keeps_only_its_present_tags(cache):
         rows = [tag("ruleAA", [str(row)]) for row in range(first, first + 6)]
         cache.invalidate(rows[0])
         cache.put(post(1), *rows)
-    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, *rows])
     assert cache.invalidate(tag("ruleAA", ["38"])) == []
+    cache.sweep()
+    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, *rows])
+
+
+def test_the_dead_entries_of_a_page_do_not_pile_up_although_nothing_sweeps(cache):
+    for _ in range(300):
+        cache.invalidate(ONE)
+        cache.put(post(1), ONE)
+    assert indexed(cache.redis, cache.shard).count(ONE) < 60
+
+
+def test_many_tags_at_once_drop_exactly_their_pages(cache):
+    tags = [tag(rule, [str(number)]) for rule in ("ruleAA", "ruleAB") for number in range(400)]
+    # Some tags have no page, and one has more than a chunk or a call can hold.
+    carried = [*Random(0).choices(tags, k=600), *[tags[7]] * 250]
+    for number, one in enumerate(carried):
+        cache.put(post(number), one)
+    changed = {tags[7], *Random(1).sample(tags, 600)}
+    expected = [post(number).name for number, one in enumerate(carried) if one in changed]
+    assert sorted(cache.invalidate(*changed)) == sorted(expected)
+    assert len(cache.redis.keys("*site/posts*")) == len(carried) - len(expected)
 
 
 @pytest.mark.parametrize("how", ["expired", "evicted", "overwritten"])
@@ -28,8 +48,9 @@ def test_a_tag_of_an_earlier_page_does_not_drop_the_next(cache, how):
         cache.redis.delete(cache.shard.pages + post(1).name)
     eventually(lambda: how == "overwritten" or not cache.has(post(1)))
     assert cache.store(second, TWO)
-    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, TWO])
     assert cache.invalidate(ONE) == []
+    cache.sweep()
+    assert indexed(cache.redis, cache.shard) == sorted([post(1).tag, TWO])
     assert cache.invalidate(TWO) == ["site/posts/1"]
 
 
@@ -42,6 +63,8 @@ def test_a_tag_of_the_wrong_length_is_refused_before_it_can_shift_the_others(cac
 def test_the_index_agrees_with_a_plain_dictionary(cache, seed):
     random, model, empty = Random(seed), {}, cache.run(survey.memory()).used
 
+    evicted = set()  # these count as dropped, until the sweeper has passed
+
     def some_tag():
         return tag(random.choice(["ruleAA", "ruleAB", "-_rule"]), [str(int(random.paretovariate(0.4)))])
 
@@ -52,26 +75,29 @@ def test_the_index_agrees_with_a_plain_dictionary(cache, seed):
             cache.redis.delete(cache.shard.pages + address.name)
             model[address.name] = {address.tag, *(some_tag() for _ in range(random.randrange(8)))}
             cache.put(address, *model[address.name])
+            evicted.discard(address.name)
         elif action < 0.85:
             cache.redis.delete(cache.shard.pages + address.name)
             model.pop(address.name, None)
+            evicted.add(address.name)
         elif action < 0.9:
             copies = [name for name, tags in model.items() if address.tag in tags]
-            assert cache.run(purge_address(address)) == len(copies)
+            assert 0 <= cache.run(purge_address(address)) - len(copies) <= len(evicted)
             model = {name: tags for name, tags in model.items() if name not in copies}
         elif step % 500 > 400:  # in bursts, so that the index both grows and shrinks
             changed = some_tag()[: random.choice([6, 12, 12, 12, 12])]
             found = [name for name, tags in model.items() if any(t.startswith(changed) for t in tags)]
-            assert sorted(cache.invalidate(changed)) == sorted(found)
+            assert sorted(set(cache.invalidate(changed)) - evicted) == sorted(found)
             model = {name: tags for name, tags in model.items() if name not in found}
         if step % 250 == 249:
             cache.sweep()
+            evicted.clear()
             assert indexed(cache.redis, cache.shard) == sorted(t for tags in model.values() for t in tags)
             assert cache.run(survey.count_pages([POSTS])) == {POSTS: len(model)}
 
     cache.invalidate(POSTS.tag)
-    cache.redis.zremrangebyscore(cache.shard.seen, 0, "(inf")
-    cache.sweep()
+    cache.forget_invalidations()
+    cache.redis.hdel(cache.shard.state, "journal_bytes")
     assert (indexed(cache.redis, cache.shard), cache.run(survey.memory()).used) == ([], empty)
 
 
@@ -94,7 +120,7 @@ def test_no_page_escapes_an_invalidation_that_stores_evictions_and_flushes_inter
         store_some(700)
         before, calls = served(), 0
         assert 300 < len(before) < 700  # so some were evicted
-        for _ in cache.session.invalidate(["ruleAA"]):
+        for _ in cache.session.invalidate(outdated("ruleAA")):
             calls += 1
             store_some(40)
             cache.redis.hdel(cache.shard.state, "draining")

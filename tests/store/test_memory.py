@@ -65,6 +65,7 @@ FLOODS = {
         50,
         lambda cache, n: cache.invalidate(*(tag("ruleAA", [f"{n} {k}"]) for k in range(200))),
     ),
+    "drops": (600, lambda cache, n: (cache.put(post(f"{n}{LONG}"), ONE), cache.invalidate(ONE))),
     "shared renders": (100, share_a_render),
     "flushed pages": (100, flush_a_page),
 }
@@ -76,7 +77,7 @@ def test_nothing_that_we_remember_outgrows_the_limit(redis_url, kind):
     for number in range(count):
         add(cache, number)
     memory = cache.run(survey.memory())
-    assert LIMIT / 20 < memory.used <= memory.limit == LIMIT
+    assert LIMIT / 40 < memory.used <= memory.limit == LIMIT
     assert really_used(cache) < 1.05 * LIMIT
 
 
@@ -122,7 +123,7 @@ def test_a_finished_render_gives_its_bytes_back(cache):
     assert 1000 < before - cache.run(survey.memory()).used < 1500
 
 
-@pytest.mark.parametrize("key", ["state", "records"])
+@pytest.mark.parametrize("key", ["state", "records", "histories"])
 def test_what_lost_records_told_of_is_found_and_deleted(cache, key):
     for number in range(300):
         visit(cache, post(number), 10, times=2)
@@ -134,6 +135,15 @@ def test_what_lost_records_told_of_is_found_and_deleted(cache, key):
     assert len(cache.redis.keys("unstale:{0}[:@]*")) == 2
     assert all(cache.run(pages.look_up(post("new"))))
     assert cache.redis.exists("unstale_other:{0}:site/posts/1")
+
+
+def test_histories_that_redis_evicted_give_their_bytes_back(cache):
+    empty = cache.run(survey.memory()).used
+    for number in range(300):
+        cache.run(history.swap(post(number), None, bytes(30)))
+    cache.redis.delete(*cache.redis.keys("unstale:{0}@*"))
+    cache.sweep()
+    assert cache.run(survey.memory()).used == empty
 
 
 def test_the_default_is_a_quarter_of_maxmemory_or_256_mb():

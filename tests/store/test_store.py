@@ -3,7 +3,7 @@ import signal
 
 import pytest
 
-from tests.store.cache import ONE, OTHER_RULE, PLANS, POSTS, TWO, WARM, Cache, post
+from tests.store.cache import ONE, OTHER_RULE, PLANS, POSTS, TWO, WARM, Cache, outdated, post
 from tests.waiting import eventually
 from unstale.demo.servers import Redis
 from unstale.store import inbox, pages, queue, survey
@@ -42,9 +42,9 @@ def test_a_wide_fan_out_goes_in_bounded_calls(cache):
     for number in range(2 * PAGES_PER_CALL + 1):
         cache.put(post(number), ONE)
     cache.put(post("last"), TWO)
-    steps = [len(step) for step in cache.session.invalidate([ONE, TWO])]
+    steps = [len(step.names) for step in cache.session.invalidate(outdated(ONE, TWO))]
     assert sum(steps) == 2 * PAGES_PER_CALL + 2
-    assert max(steps) < 1.2 * PAGES_PER_CALL
+    assert max(steps) < 1.3 * PAGES_PER_CALL
 
 
 @pytest.mark.parametrize(
@@ -74,13 +74,21 @@ def test_a_change_to_something_else_does_not_refuse_a_render(cache):
 
 
 def test_a_render_that_outlives_the_memory_of_invalidations_is_not_stored(cache):
-    seen = cache.shard.seen
-    cache.redis.hset(cache.shard.state, mapping={"floor": 1, "stamp": 5, f"since:{plan_id(POSTS.id)}": 1})
     lease = cache.lease(post(1))
-    cache.redis.zadd(seen, {ONE: 6})  # an invalidation in 1970
-    cache.sweep()
-    assert cache.redis.zscore(seen, ONE) is None
+    cache.invalidate(ONE)
+    cache.forget_invalidations()
+    assert not any(cache.redis.hexists(key, ONE) for key in (cache.shard.seen, cache.shard.seen_before))
     assert not cache.store(lease, ONE)
+    cache.put(post(1), ONE)
+
+
+def test_an_invalidation_is_still_remembered_once_its_generation_has_aged(cache):
+    leases = [cache.lease(post(number)) for number in range(2)]
+    cache.invalidate(ONE)
+    cache.redis.hset(cache.shard.state, "seen_since", 0)
+    cache.sweep()
+    assert not cache.store(leases[0], ONE)
+    assert cache.store(leases[1], TWO)
 
 
 def test_one_reader_renders_at_a_time(cache):
@@ -132,7 +140,9 @@ def test_another_database_is_a_flush(cache):
     assert not cache.has(post(1))
 
 
-@pytest.mark.parametrize("key", ["state", "index", "invalidated", "records"])
+@pytest.mark.parametrize(
+    "key", ["state", "index", "invalidated", "invalidated-before", "records", "histories"]
+)
 def test_an_evicted_key_is_a_flush(cache, key):
     cache.put(post(1), ONE)
     cache.redis.delete(cache.shard.key(key))

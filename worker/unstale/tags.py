@@ -95,6 +95,14 @@ def tag(rule: str, values: Sequence[str]) -> Tag:
     return rule + digest("\0".join(values))
 
 
+def make_tags(rule: str, rows: Iterable[Sequence[str]]) -> list[Tag]:
+    """The `tag` of each row of values, in half the time."""
+    texts = ["\0".join(values).encode("utf-8", "surrogatepass") for values in rows]
+    hashes = b"".join([blake2b(text, digest_size=ID_LENGTH).digest() for text in texts])
+    letters = urlsafe_b64encode(hashes).decode()
+    return [rule + letters[at : at + ID_LENGTH] for at in range(0, len(letters), ID_LENGTH * 4 // 3)]
+
+
 def any_tag(rule: str) -> Tag:
     """For pages whose values are not known. The worker adds it to every hit of the rule."""
     return rule + "*" * (TAG_LENGTH - ID_LENGTH)
@@ -117,6 +125,8 @@ def page_tags(recipes: Iterable[Recipe], params: Mapping[str, object]) -> set[Ta
 def canonical(kind: Kind, text: str) -> str | None:
     """The one spelling of a value, or None if only Postgres could tell it."""
     match kind:
+        case "int" if text.isdigit() and text.isascii() and text[0] != "0" and len(text) < 100:  # most keys
+            return text + "."
         case "text" | "prefix":
             return text
         case "int" | "numeric":

@@ -77,7 +77,7 @@ class Auditor:
             if not current or current.content != cached.content:
                 outcome, details = "changed", []
         if outcome == "stale":
-            await self._run(purge_address(address, render_again=True))
+            await self._run(purge_address(address, "check", render_again=True))
             await self._run(doubt_route(key, cached, self._config.short_life))
         return Finding(key.url, address.route.pattern.text, outcome, details)
 

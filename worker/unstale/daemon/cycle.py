@@ -7,7 +7,7 @@ applied at least once, and there is no cursor that a late commit could fall behi
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from datetime import datetime
 from threading import Event
@@ -29,10 +29,11 @@ from unstale.postgres.templates import render
 from unstale.reasons import Reason
 from unstale.rules import Hit
 from unstale.rules.change import Changes
+from unstale.store.drops import Cause
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import ReadsPlan, ShapePlan
-from unstale.store.session import Dropped, Position, Session
+from unstale.store.session import Dropped, Outdated, Position, Session
 
 log = logging.getLogger("unstale")
 
@@ -215,24 +216,24 @@ class Cycle:
             self._apply({}, hits)
 
     def _apply(self, changes: Changes, hits: list[Hit]) -> None:
-        # In the index's own order, which Redis walks faster.
-        tags = sorted({tag for hit in hits for tag in hit.tags})
-        causes: Counter[str] = Counter()
+        outdated = [Outdated.of(_cause(hit), hit.rule.id, hit.tags) for hit in hits]
         names: list[str] = []
         for session in self.sessions:
-            for dropped in session.invalidate(tags):
+            for dropped in session.invalidate(outdated):
                 self._count(dropped)
-                causes.update(page.cause for page in dropped)
                 if self._observer:
-                    names += (page.name for page in dropped)
+                    names += dropped.names
         for hit in hits:
-            if pages := causes.pop(hit.rule.id, 0):
-                self.report.count_drops(hit.rule.table, hit.columns, pages)
             if hit.widened:
                 self._metrics.widenings.labels(hit.rule.table, hit.widened).inc()
         if self._observer:
             self._observer(changes, names)
 
-    def _count(self, dropped: Iterable[Dropped]) -> None:
-        for route, pages in Counter(page.route for page in dropped).items():
-            self._metrics.dropped.labels(self._patterns.get(route, "(removed)")).inc(pages)
+    def _count(self, dropped: Dropped) -> None:
+        for route, pages in dropped.counts:
+            self._metrics.dropped.labels(self._patterns.get(route.decode(), "(removed)")).inc(pages)
+
+
+def _cause(hit: Hit) -> Cause:
+    rule, (kind, columns) = hit.rule, hit.edit
+    return Cause(kind, rule.table, tuple(sorted(columns)), rule.id, rule.describe(), hit.widened or "")

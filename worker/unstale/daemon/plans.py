@@ -37,9 +37,9 @@ def plan_route(route: Route, queries: tuple[CompiledQuery, ...] | MapError, snap
         known = reads.get(table, ())
         reads[table] = None if known is None or columns is None else tuple(sorted({*known, *columns}))
     recipes = tuple(dict.fromkeys(recipe for query in queries for recipe in query.recipes))
-    return Planned(
-        RoutePlan((route.tag,), _basis(queries, snapshot), recipes, reads, snapshot.database), queries
-    )
+    rules = {query.sql: tuple(rule.id for rule in query.rules) for query in queries}
+    plan = RoutePlan((route.tag,), _basis(queries, snapshot), recipes, reads, snapshot.database, rules)
+    return Planned(plan, queries)
 
 
 def plan_shape(

@@ -144,4 +144,6 @@ class Reader:
         with suppress(Unavailable):
             for target in map(self.target, targets):
                 if isinstance(target, Target):
-                    yield from purge_address(Address(target.route, site[1], target.text), render_again=True)
+                    yield from purge_address(
+                        Address(target.route, site[1], target.text), "request", render_again=True
+                    )

@@ -186,5 +186,5 @@ def _join(key: Key, dispute: Dispute, names: list[str]) -> Operation[Outcome]:
 
 def _bar(key: Key) -> Operation[Outcome]:
     yield from amend(key, lambda history: replace(history, barred_until=time.time() + BARRED_SECONDS))
-    yield from purge_address(key.address)  # or one lucky check, after the hour, would give it a long life
+    yield from purge_address(key.address, "check")  # or one lucky check later would give it a long life
     return None

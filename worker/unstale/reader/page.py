@@ -13,6 +13,7 @@ from typing import NamedTuple
 import msgspec
 
 from unstale.config import Route
+from unstale.reader.common_headers import in_full, shortened
 from unstale.reader.messages import Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.response import varies_on, without_lifetimes
 from unstale.reader.unordered import unordered_pieces
@@ -37,7 +38,7 @@ class Digests(NamedTuple):
     unordered: str = ""
 
 
-class StoredPage(msgspec.Struct, array_like=True, gc=False):
+class StoredPage(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     status: int
     headers: Headers
     vary: tuple[str, ...]  # request headers that a key must hold for this page to answer it
@@ -65,10 +66,16 @@ class StoredPage(msgspec.Struct, array_like=True, gc=False):
         return self.etag == other.etag or self.unordered == other.unordered != ""
 
     def encode(self) -> bytes:
-        return msgspec.msgpack.encode(self)
+        return msgspec.msgpack.encode(msgspec.structs.replace(self, headers=shortened(self.headers)))
 
 
-decode_page = msgspec.msgpack.Decoder(StoredPage).decode
+_decode = msgspec.msgpack.Decoder(StoredPage).decode
+
+
+def decode_page(encoded: bytes | memoryview) -> StoredPage:
+    page = _decode(encoded)
+    page.headers = in_full(page.headers)
+    return page
 
 
 class _Inflated:

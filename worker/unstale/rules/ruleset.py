@@ -1,11 +1,12 @@
 """From changes, and from the passing of time, to tags."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from itertools import islice
+from typing import Any, Literal, NamedTuple
 
 import psycopg
 
@@ -15,17 +16,28 @@ from unstale.compiler.rule import Rule
 from unstale.postgres.quoting import identifier, literal
 from unstale.rules.change import Change, Changes, Row
 from unstale.rules.lookups import Lookups, Values
-from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, tag
+from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, make_tags
 
 MAX_TAGS = 100_000  # from one batch. Once they are used up, a rule widens...
 FEW_TAGS = 50  # ...unless it has no more than this
+MAX_EDITS = 6  # that one rule tells apart in one batch. Each repeats its lookup
+
+
+class Edit(NamedTuple):
+    """What was done to some rows. "change" is anything that the log does not tell apart."""
+
+    kind: Literal["update", "insert", "delete", "change", "clock"]
+    columns: frozenset[str] = frozenset()
+
+
+Edits = dict[Edit, list[Row]]  # with the rows as they were, and as they are
 
 
 @dataclass(frozen=True)
 class Hit:
     rule: Rule
     tags: set[Tag]
-    columns: frozenset[str] = frozenset()  # the updated columns that mattered
+    edit: Edit  # with only the columns that matter to the rule
     # Why `tags` is the rule's wide tag: "bulk", "timeout", "error", "uncaptured" or "value".
     widened: str | None = None
 
@@ -44,14 +56,14 @@ class _Index:
         else:
             self._others.append(rule)
 
-    def find(self, changes: Sequence[Change] | None) -> Iterator[Rule]:
-        """At least those that the changes matter to."""
+    def find(self, edits: Edits | None) -> Iterator[Rule]:
+        """At least those that the edits matter to."""
         yield from self._others
         for field, by_value in self._by_field.items():
             values: Iterable[str | None] = by_value
-            if changes is not None:
+            if edits is not None:
                 with suppress(KeyError):  # not captured, so it may be any value
-                    values = {row[field] for old, new, _ in changes for row in (old, new) if row is not None}
+                    values = {row[field] for rows in edits.values() for row in rows}
             for value in values:
                 yield from by_value.get(value, ())
 
@@ -68,7 +80,10 @@ class RuleSet:
         self._lookups, self._ticks = Lookups(), Lookups()
 
     def apply(self, conn: psycopg.Connection[Any], changes: Changes) -> list[Hit]:
-        work = {rule: rows for table, rows in changes.items() for rule in self._by_table[table].find(rows)}
+        work: dict[Rule, Edits | None] = {}
+        for table, found in changes.items():
+            edits = None if found is None else _edits(found)
+            work |= dict.fromkeys(self._by_table[table].find(edits), edits)
         return self._evaluate(conn, ((rule, work[rule]) for rule in self._lookups.in_turn(work)))
 
     def tick(self, conn: psycopg.Connection[Any], since: datetime) -> list[Hit]:
@@ -79,73 +94,101 @@ class RuleSet:
         )
         failed: list[Hit] = []
 
-        def due() -> Iterator[tuple[Rule, list[Change]]]:
+        def due() -> Iterator[tuple[Rule, Edits]]:
             for rule, rows in self._ticks.run(conn, statements):
+                edit = Edit("clock", frozenset(rule.notes.clock))
                 if isinstance(rows, str):
-                    failed.append(_wide(rule, rows))
+                    failed.append(Hit(rule, {rule.id}, edit, rows))
                 else:
-                    yield (
-                        rule,
-                        [Change(None, dict(zip(rule.captured, row, strict=True)), None) for row in rows],
-                    )
+                    yield rule, {edit: [dict(zip(rule.captured, row, strict=True)) for row in rows]}
 
         return self._evaluate(conn, due()) + failed
 
     def _evaluate(
-        self, conn: psycopg.Connection[Any], work: Iterable[tuple[Rule, Sequence[Change] | None]]
+        self, conn: psycopg.Connection[Any], work: Iterable[tuple[Rule, Edits | None]]
     ) -> list[Hit]:
         """Takes one rule at a time, so that memory does not grow with their number."""
         hits: list[Hit] = []
-        updated: dict[Rule, frozenset[str]] = {}
+        looked_up: dict[Rule, list[Edit]] = {}
         room = MAX_TAGS
 
-        def add(rule: Rule, found: Iterable[Values] | str) -> None:
+        def widen(rule: Rule, edits: Collection[Edit], why: str) -> None:
+            hits.append(Hit(rule, {rule.id}, _merged(edits), why))
+
+        def add(rule: Rule, found: Mapping[Edit, Collection[Values]]) -> None:
             nonlocal room
-            tags = found if isinstance(found, str) else _tags(rule, found, max(room, FEW_TAGS))
-            if isinstance(tags, str):
-                hits.append(_wide(rule, tags, updated.get(rule, frozenset())))
-            elif tags:
-                hits.append(Hit(rule, tags, updated[rule]))
-                room -= len(tags)
+            exact, left = [], max(room, FEW_TAGS)
+            for edit, values in found.items():
+                if isinstance(tags := _tags(rule, values, left), str):
+                    return widen(rule, found, tags)
+                exact += [Hit(rule, tags, edit)] if tags else []
+                left -= len(tags)
+            hits.extend(exact)
+            room -= sum(len(hit.tags) for hit in exact)
+            return None
 
         def statements() -> Iterator[tuple[Rule, str]]:
             """Deals with the rules that need no lookup on the way."""
-            for rule, changes in work:
-                if changes is None:
-                    add(rule, "bulk")
+            for rule, edits in work:
+                if edits is None:
+                    widen(rule, (), "bulk")
                     continue
-                rows, updated[rule] = _relevant(rule, changes)
+                edits = _relevant(rule, edits)
                 try:
-                    inputs = _inputs(rule, rows)
+                    inputs = {edit: found for edit, rows in edits.items() if (found := _inputs(rule, rows))}
                 except KeyError:  # logged by a trigger older than the rule
-                    add(rule, "uncaptured")
+                    widen(rule, edits, "uncaptured")
                     continue
                 if inputs and rule.lookup:
-                    yield rule, _statement(rule, inputs)
+                    looked_up[rule] = list(inputs)
+                    yield rule, _statement(rule, list(inputs.values()))
                 else:
                     add(rule, inputs)
 
         for rule, found in self._lookups.run(conn, statements()):
-            add(rule, found)
+            if isinstance(found, str):
+                widen(rule, looked_up[rule], found)
+            else:
+                add(rule, _by_edit(looked_up[rule], found))
             del found  # before the next lookup's rows arrive
         return hits
 
 
-def _relevant(rule: Rule, changes: Sequence[Change]) -> tuple[list[Row], frozenset[str]]:
-    """The old and new rows of the changes that touch what the rule reads, and the columns touched."""
-    touched = {
-        changed: changed - rule.ignored if rule.columns is None else changed & rule.columns
-        for changed in {change.changed for change in changes}
-        if changed is not None
-    }
-    rows = [
-        row
-        for old, new, changed in changes
-        if changed is None or touched[changed]
-        for row in (old, new)
-        if row is not None
-    ]
-    return rows, frozenset().union(*touched.values())
+def _edits(changes: Sequence[Change]) -> Edits:
+    groups: defaultdict[tuple[bool, bool, frozenset[str] | None], list[Row]] = defaultdict(list)
+    for old, new, changed in changes:
+        rows = groups[old is None, new is None, changed]
+        if old is not None:
+            rows.append(old)
+        if new is not None and new is not old:
+            rows.append(new)
+    edits: Edits = {}
+    for (inserted, deleted, changed), rows in groups.items():
+        unknown = Edit("insert" if inserted else "delete" if deleted else "change")
+        edits.setdefault(unknown if changed is None else Edit("update", changed), []).extend(rows)
+    return edits
+
+
+def _relevant(rule: Rule, edits: Edits) -> Edits:
+    """Those that touch what the rule reads, each with only the columns that it reads."""
+    found: Edits = {}
+    for edit, rows in edits.items():
+        if edit.kind == "update":
+            read = edit.columns - rule.ignored if rule.columns is None else edit.columns & rule.columns
+            if not read:
+                continue
+            edit = Edit("update", read)
+        found.setdefault(edit, []).extend(rows)
+    if len(found) > MAX_EDITS:
+        rarest = sorted(found, key=lambda edit: -len(found[edit]))[MAX_EDITS - 1 :]
+        rows = [row for edit in rarest for row in found.pop(edit)]
+        found.setdefault(_merged(rarest), []).extend(rows)
+    return found
+
+
+def _merged(edits: Collection[Edit]) -> Edit:
+    """It names no column, rather than one that may have dropped nothing."""
+    return next(iter(edits)) if len(edits) == 1 else Edit("change")
 
 
 def _inputs(rule: Rule, rows: list[Row]) -> set[tuple[str | None, ...]]:
@@ -156,7 +199,23 @@ def _inputs(rule: Rule, rows: list[Row]) -> set[tuple[str | None, ...]]:
     return set(zip(*([row[field] for row in rows] for field, _ in rule.inputs), strict=True))
 
 
-def _statement(rule: Rule, inputs: Collection[Values]) -> str:
+def _statement(rule: Rule, inputs: Sequence[Collection[Values]]) -> str:
+    """Given the inputs of several edits, it adds to each row the number of the edit that found it."""
+    if len(inputs) == 1:
+        return _lookup(rule, inputs[0])
+    return " union all ".join(
+        f"""select array_append(found::text[] collate "C", '{n}') from ({_lookup(rule, some)}) one(found)"""
+        for n, some in enumerate(inputs)
+    )
+
+
+def _by_edit(edits: Sequence[Edit], rows: list[Values]) -> dict[Edit, list[Values]]:
+    if len(edits) == 1:
+        return {edits[0]: rows}
+    return {edit: [row[:-1] for row in rows if row[-1] == str(number)] for number, edit in enumerate(edits)}
+
+
+def _lookup(rule: Rule, inputs: Collection[Values]) -> str:
     arrays = ", ".join(f"{literal(list(values))}::text[]" for values in zip(*inputs, strict=True))
     names = ", ".join(f"v{n}" for n in range(len(rule.inputs)))
     typed = ", ".join(
@@ -189,12 +248,9 @@ def _tags(rule: Rule, found: Iterable[Values], limit: int) -> set[Tag] | str:
             for start in {value[at][:length] for length in PREFIX_LENGTHS}
         )
     tags = {any_tag(rule.id)} if rule.kinds else set()
-    for value in values:
-        tags.add(tag(rule.id, value))
+    pending = iter(values)  # steps and prefixes multiply them, so they are made a few at a time
+    while some := list(islice(pending, 1000)):
+        tags.update(make_tags(rule.id, some))
         if len(tags) > limit:
             return "bulk"
     return tags
-
-
-def _wide(rule: Rule, cause: str, columns: frozenset[str] = frozenset()) -> Hit:
-    return Hit(rule, {rule.id}, columns, cause)

@@ -5,7 +5,7 @@ Invariants:
 - A page is served only while it carries the shard's token and its route's token, and `live` exists.
 - Each invalidation and new plan gets a stamp, a number that only grows, and a lease notes the latest.
   A page is stored only if none of its tags or plans has a later one.
-- Every page has one record, which holds its tags. The index leads from a tag to records, so a tag of a
+- Every page has one record, which holds its name. The index leads from a tag to records, so a tag of a
   page that is gone finds nothing.
 - Only the worker creates a shard's state. A script that finds part of it missing ends all serving,
   and the worker flushes.

@@ -14,7 +14,8 @@ from unstale.tags import Tag, digest
 # and workers of different formats then share nothing but the `reader:<format>` fields of the state.
 FORMAT = 3
 CLUSTER_SHARDS = 16
-MAX_COUNTED = 1000
+MAX_COUNTED = 500
+HISTORY_LENGTH = 14  # of a history's name
 
 
 class Shard:
@@ -28,12 +29,16 @@ class Shard:
         self.pages = f"{self.name}:"
         self.state = self.key("state")  # plans, tokens and counters
         self.index = self.key("index")  # from tags to pages: see index.lua
-        self.seen = self.key("invalidated")  # recent invalidations, to refuse the renders that they overtook
+        # Recent invalidations, to refuse the renders that they overtook: see past.lua
+        self.seen, self.seen_before = self.key("invalidated"), self.key("invalidated-before")
+        # The size and use of each key: see records.lua
+        self.records, self.histories = self.key("records"), self.key("histories")
         self.live = self.key("confirmed")  # the shard's token, until max_staleness has passed
         self.queue = self.key("queue")  # pages to render again
-        self.records = self.key("records")  # the size and use of each key: see records.lua
+        self.journal = self.key("drops")  # what dropped which pages: see drops.py
         # In the order that prelude.lua reads them.
-        self.keys = (self.state, self.index, self.seen, self.live, self.queue, self.records)
+        lasting = (self.state, self.index, self.seen, self.seen_before, self.records, self.histories)
+        self.keys = (*lasting, self.live, self.queue, self.journal)
         # Format 1 needs its token here to serve a page, and deletes the key whenever it finds no `#seen`.
         # So what we write here stops such a reader, and its disappearance shows that one is running.
         self.tripwire = self.key("live")
@@ -100,7 +105,7 @@ class Address:
     @cached_property
     def history(self) -> str:
         """The key of the URL's history, without the shard's name. It is short, since every URL has one."""
-        return "@" + digest(self.host + self.target, 13)
+        return "@" + digest(self.host + self.target, HISTORY_LENGTH - 1)
 
     def shard(self, shards: tuple[Shard, ...]) -> Shard:
         return shards[crc32(self.target.encode()) % len(shards)]

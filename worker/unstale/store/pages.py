@@ -10,6 +10,7 @@ from zlib import crc32
 
 from unstale.config import Route
 from unstale.reasons import Reason, Refusal
+from unstale.store.drops import Cause
 from unstale.store.inbox import Hurry, clock, post
 from unstale.store.keys import Address, Shard, plan_id
 from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Unavailable
@@ -142,7 +143,8 @@ def lease(
     keys = (shard.pages + address.name, *locks, shard.route_key(id), *_crowd_keys(shard, address))
     group, release = _group(address)
     copies = (address.tag.encode() + group, release)
-    arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, replacing.id if replacing else "", asked)
+    replaced = (replacing.id, Cause("check").encode()) if replacing else ("", "")
+    arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, *replaced, asked)
     outcome, *rest = yield script("lease", shard, *arguments, *shard.take_uses(), keys=keys)
     if outcome == b"full":
         raise Unavailable(NO_ROOM)

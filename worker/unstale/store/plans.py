@@ -34,6 +34,7 @@ class RoutePlan(_Tagged, frozen=True):
     # The columns that its queries cover, by table. None is all of them.
     reads: dict[str, tuple[str, ...] | None] = {}
     database: Database | None = None  # where the worker looks, and so where the site must
+    rules: dict[str, tuple[str, ...]] = {}  # their ids by query, to say which query dropped a page
 
 
 class ShapePlan(_Tagged, frozen=True, kw_only=True):
@@ -71,6 +72,19 @@ def fetch_plans(shard: Shard, ids: Sequence[str]) -> Operation[list[Plan | None]
     return [decode_plan(encoded) if encoded else None for encoded in found]
 
 
+def all_plans(shard: Shard) -> Operation[dict[str, Plan]]:
+    return {id: _read_plan(encoded) for id, encoded in (yield from state_fields(shard, "plan:")).items()}
+
+
+def state_fields(shard: Shard, prefix: str) -> Operation[dict[str, bytes]]:
+    """The fields whose names start so, by the rest of their names."""
+    fields, cursor = {}, None
+    while cursor != 0:
+        cursor, found = yield Call(("HSCAN", shard.state, cursor or 0, "MATCH", f"{prefix}*", "COUNT", 200))
+        fields |= {name.decode().removeprefix(prefix): value for name, value in found.items()}
+    return fields
+
+
 def followed_replicas(shard: Shard) -> Operation[list[str]]:
     """When each of the map's replicas started, which tells it from one that the map does not name."""
     runs = yield Call(("HGET", shard.state, "runs"))
@@ -86,6 +100,14 @@ def leave_doubt(address: Address, doubt: Refusal, seconds: float) -> Operation[N
 def read_doubt(address: Address) -> Operation[Refusal | None]:
     found = yield Call(("GET", _doubt_key(address.shard((yield SHARDS)), address)))
     return Refusal.decode(found.decode(errors="replace")) if found else None
+
+
+def _read_plan(encoded: bytes) -> Plan:
+    try:
+        return decode_plan(encoded)
+    except msgspec.DecodeError:
+        # Of another format, so its pages went with the flush. It is only here to be removed.
+        return RoutePlan()
 
 
 def _doubt_key(shard: Shard, address: Address) -> str:

@@ -5,7 +5,7 @@ from hashlib import sha1
 from importlib.resources import files
 from struct import Struct
 
-from unstale.store.keys import FORMAT, Shard
+from unstale.store.keys import FORMAT, HISTORY_LENGTH, Shard
 from unstale.store.operation import Argument, Call
 from unstale.tags import ID_LENGTH, TAG_LENGTH
 
@@ -13,6 +13,7 @@ TOKEN_LENGTH = 8
 # A page's id is random, but for its start: that is the same for a URL's copies in one release, which
 # the index so keeps side by side.
 PAGE_ID_LENGTH, GROUP_LENGTH = 8, 2
+FIELD_LENGTH = 6  # as much of a page's id as names its record
 PAGES_PER_CALL = 200  # keeps every script near a millisecond
 MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
 MAX_VARIANTS = 64
@@ -24,6 +25,7 @@ HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s{PAGE_ID_LENGTH}sddBH")
 
 _CONSTANTS = {
     "FORMAT": FORMAT,
+    "OWN_KEYS": len(Shard("", 0).keys) + 1,  # the first of a script's keys that is not the shard's
     "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddBH'",
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
@@ -33,28 +35,37 @@ _CONSTANTS = {
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,
     "TOKEN_LENGTH": TOKEN_LENGTH,
-    "PAGE_ID_LENGTH": PAGE_ID_LENGTH,
+    "FIELD_LENGTH": FIELD_LENGTH,
+    "HISTORY_LENGTH": HISTORY_LENGTH,
     "GROUP_LENGTH": GROUP_LENGTH,
     "PAGES_PER_CALL": PAGES_PER_CALL,
     "MAX_UNREAD": MAX_UNREAD,
     "MAX_VARIANTS": MAX_VARIANTS,
-    "MAX_LEASE": 120_000_000,  # microseconds for which an invalidation is remembered
-    "MAX_REMEMBERED": 200_000,
+    "MAX_LEASE": 120_000_000,  # microseconds for which an invalidation is remembered, at the least
+    "MAX_REMEMBERED": 200_000,  # in each of two generations
     "MAX_INBOX": 1000,
     "SHARED_MILLISECONDS": 2000,  # for which an overtaken render is left for those who waited
     "DEFAULT_MEMORY": DEFAULT_MEMORY,
     "MIN_ROOM": 256 * 1024,  # with less than this left for a shard, Redis counts as full
-    # The parts of the limit that remembered invalidations and the render queue may take.
+    # The parts of the limit that remembered invalidations, the journal of drops, readers' counts and the
+    # render queue may take.
     "SEEN_SHARE": 1 / 16,
+    "JOURNAL_SHARE": 1 / 32,
+    "TRAFFIC_SHARE": 1 / 64,
     "QUEUE_SHARE": 1 / 8,
-    # Redis's own bytes: for a key with its expiry and record, a sorted set's member, and an invalidation.
-    "KEY_OVERHEAD": 160,
+    # Redis's own bytes: for a key, an entry in a hash table, a sorted set's member, a list's, a long string,
+    # and an invalidation.
+    "KEY_OVERHEAD": 60,
+    "ENTRY_OVERHEAD": 44,
     "MEMBER_OVERHEAD": 110,
-    "SEEN_SIZE": 126,
+    "LIST_OVERHEAD": 16,
+    "STRING_OVERHEAD": 10,
+    "SEEN_SIZE": 76,
 }
 # A full Redis refuses these before they start. All others must work however full it is.
-_NEED_MEMORY = ("lease", "store", "swap", "note", "probe")
+_NEED_MEMORY = ("lease", "store", "swap", "note", "tally", "probe")
 _NEED_RECORDS = ("lease", "store", "swap", "note", "hold", "invalidate", "sweep", "list", "confirm", "usage")
+_NEED_PAST = ("lease", "invalidate", "sweep", "open")
 
 
 def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] = ()) -> Call:
@@ -66,6 +77,7 @@ def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] 
 def _load(name: str) -> tuple[str, str]:
     source = "#!lua\n" if name in _NEED_MEMORY else "#!lua flags=allow-oom\n"
     source += "".join(f"local {constant} = {value}\n" for constant, value in _CONSTANTS.items())
-    for part in "prelude", *(("index", "records") if name in _NEED_RECORDS else ()), name:
+    records = ("chunks", "index", "records", "room") * (name in _NEED_RECORDS)
+    for part in "prelude", *records, *("past",) * (name in _NEED_PAST), name:
         source += (files(__package__) / "lua" / f"{part}.lua").read_text("utf-8")
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

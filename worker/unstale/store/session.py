@@ -1,22 +1,25 @@
 """What the leading worker does to a shard: open it, publish plans, invalidate, confirm."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from secrets import token_urlsafe
 from typing import Any, NamedTuple
 
 import msgspec
 
+from unstale.store.drops import Cause
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Shard
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Argument, Call, Operation, Unavailable
-from unstale.store.plans import Plan, RefusedPlan, RoutePlan, ShapePlan, decode_plan
+from unstale.store.plans import Plan, RefusedPlan, RoutePlan, ShapePlan, all_plans, state_fields
 from unstale.store.scripts import PAGES_PER_CALL, TOKEN_LENGTH, script
 from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
 
 # The session and counter that Postgres keeps between batches.
 Position = tuple[str, int]
+_DIGEST_LENGTH = TAG_LENGTH - ID_LENGTH
 
 
 class Refused(Unavailable):
@@ -24,9 +27,27 @@ class Refused(Unavailable):
 
 
 class Dropped(NamedTuple):
-    route: Tag  # the route's wide tag
-    cause: Tag  # the wide tag that it was found under
-    name: str
+    """The pages that one call to Redis deleted."""
+
+    joined_names: bytes = b""
+    counts: Sequence[tuple[bytes, int]] = ()  # each of some pages of one route, with the route's wide tag
+
+    @property
+    def names(self) -> list[str]:
+        return self.joined_names.decode().split()
+
+
+class Outdated(NamedTuple):
+    """Some tags of one rule, in the form that invalidate.lua takes."""
+
+    cause: bytes
+    rule: str
+    digests: str  # the rest of each tag, in order. With none, it is the rule's wide tag
+
+    @classmethod
+    def of(cls, cause: Cause, rule: str, tags: Iterable[Tag] = ()) -> "Outdated":
+        digests = sorted([tag[ID_LENGTH:] for tag in tags])
+        return cls(cause.encode(), rule, "" if "" in digests[:1] else "".join(digests))
 
 
 class Session:
@@ -52,7 +73,8 @@ class Session:
         cause = link.perform(script("open", shard, *arguments, int(replicas), keys=keys))
         # Why the shard was flushed, if it was: "new", "lost", "database", "replica" or "behind".
         self.flushed: str | None = cause and cause.decode()
-        self._read_plans()
+        self.plans = link.run(all_plans(shard))
+        self._suspended = self.plans.keys() - link.run(state_fields(shard, "since:")).keys()
 
     @property
     def position(self) -> Position:
@@ -61,31 +83,31 @@ class Session:
     def now(self) -> int:
         return self._link.run(clock(self.shard))
 
-    def invalidate(self, tags: Sequence[Tag]) -> Iterator[list[Dropped]]:
+    def invalidate(self, outdated: Iterable[Outdated]) -> Iterator[Dropped]:
         """Yields after each call to Redis, so that the caller can show that it is alive."""
-        done, cursor = 0, b""
-        while done < len(tags):
-            some = tags[done : done + PAGES_PER_CALL]
-            finished, cursor, entries = self._call("invalidate", 1, "", cursor, *some)
-            done += finished
-            yield [_dropped(entry.decode()) for entry in entries]
+        for groups in _in_calls(outdated):
+            cursor = b""
+            while groups:
+                finished, cursor, *dropped = self._call("invalidate", 1, "", cursor, *chain(*groups))
+                groups = _without_first(groups, finished)
+                yield Dropped(*dropped)
 
     def confirm(self, noted: int, max_staleness: float | None) -> None:
         milliseconds = "" if max_staleness is None else int(max_staleness * 1000)
         self._call("confirm", noted, milliseconds, *self._memory, keys=(self.shard.tripwire,))
 
-    def publish(self, plans: Mapping[str, Plan]) -> Iterator[list[Dropped]]:
+    def publish(self, plans: Mapping[str, Plan]) -> Iterator[Dropped]:
         """Makes these the shard's only plans. The pages of a plan that changes or goes are dropped."""
         outdated = [id for id, plan in self.plans.items() if id in self._suspended or plans.get(id) != plan]
         for id in outdated:
             self._call("suspend", id, keys=(self.shard.route_key(id),))
-        yield from self.invalidate(self._tags_to_find(outdated))
+        yield from self.invalidate(Outdated.of(Cause("plan"), wide) for wide in self._tags_to_find(outdated))
         for id in [*outdated, *(plans.keys() - self.plans.keys())]:
             plan = plans.get(id)
             encoded = msgspec.json.encode(plan) if plan else ""
             token = _token() if plan and not isinstance(plan, RefusedPlan) else ""
             self._call("publish", id, encoded, token, keys=(self.shard.route_key(id),))
-            yield []
+            yield Dropped()
         self.plans, self._suspended = dict(plans), set()
 
     def expire(self, ids: Sequence[str], idle_seconds: float) -> None:
@@ -118,19 +140,6 @@ class Session:
         self._counter = reply[0]
         return list(reply[1:])
 
-    def _read_plans(self) -> None:
-        fields: dict[bytes, bytes] = {}
-        cursor = None
-        while cursor != 0:
-            cursor, found = self._link.perform(Call(("HSCAN", self.shard.state, cursor or 0, "COUNT", 200)))
-            fields |= found
-        self.plans = {
-            name.removeprefix(b"plan:").decode(): _read_plan(encoded)
-            for name, encoded in fields.items()
-            if name.startswith(b"plan:")
-        }
-        self._suspended = {id for id in self.plans if f"since:{id}".encode() not in fields}
-
 
 def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
     """Returns the next cursor, which is empty after a whole pass, and how much was cleared away."""
@@ -138,16 +147,30 @@ def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
     return cursor, cleared
 
 
-def _dropped(entry: str) -> Dropped:
-    return Dropped(entry[:ID_LENGTH], entry[ID_LENGTH:TAG_LENGTH], entry[ID_LENGTH + TAG_LENGTH :])
+def _in_calls(outdated: Iterable[Outdated]) -> Iterator[list[Outdated]]:
+    """Splits and gathers the groups, so that each list has PAGES_PER_CALL tags at most."""
+    groups, room, step = list[Outdated](), PAGES_PER_CALL, PAGES_PER_CALL * _DIGEST_LENGTH
+    for cause, rule, digests in outdated:
+        for start in range(0, len(digests) or 1, step):
+            group = Outdated(cause, rule, digests[start : start + step])
+            if _count_tags(group) > room:
+                yield groups
+                groups, room = [], PAGES_PER_CALL
+            groups.append(group)
+            room -= _count_tags(group)
+    yield groups
 
 
-def _read_plan(encoded: bytes) -> Plan:
-    try:
-        return decode_plan(encoded)
-    except msgspec.DecodeError:
-        # Of another format, so its pages went with the flush. It is only here to be removed.
-        return RoutePlan()
+def _without_first(groups: list[Outdated], tags: int) -> list[Outdated]:
+    for number, group in enumerate(groups):
+        if tags < _count_tags(group):
+            return [group._replace(digests=group.digests[tags * _DIGEST_LENGTH :]), *groups[number + 1 :]]
+        tags -= _count_tags(group)
+    return []
+
+
+def _count_tags(group: Outdated) -> int:
+    return len(group.digests) // _DIGEST_LENGTH or 1
 
 
 def _token() -> str:

@@ -9,7 +9,7 @@ else
   redis.call('SET', live, token, 'PXAT', math.floor(noted / 1000) + milliseconds)
 end
 redis.call('HSET', state, 'confirmed', noted)
-if not redis.call('SET', KEYS[7], '!', 'GET') then redis.call('HSET', state, 'reader:1', now()) end
+if not redis.call('SET', KEYS[OWN_KEYS], '!', 'GET') then redis.call('HSET', state, 'reader:1', now()) end
 
 -- Asking first keeps a denial out of the ACL log.
 local function ask(...)

@@ -1,5 +1,5 @@
 -- Sets when a page is next due for a spot check, if that very page is still there.
-local page = KEYS[7]
+local page = KEYS[OWN_KEYS]
 local plan_id, id, due = unpack(ARGV)
 local stored = header(page)
 if stored.id ~= id or stored.token ~= redis.call('HGET', state, 'token') then return 0 end

@@ -1,5 +1,5 @@
 -- Renews a lease's lock, frees it, or leaves in its place the reason why the page cannot be stored.
-local lock = KEYS[7]
+local lock = KEYS[OWN_KEYS]
 local holder, value, milliseconds = unpack(ARGV)
 
 if redis.call('GET', lock) ~= holder then return end

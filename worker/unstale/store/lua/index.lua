@@ -1,135 +1,80 @@
--- The index finds pages by tag. An entry is a tag followed by a page's id.
+-- The index finds pages by tag. It is made of chunks: a heading is a rule's id, and an entry is the rest of a tag,
+-- followed by the field of a page's record.
 --
--- A member of a sorted set costs five times an entry's own length, so each member is a chunk of entries.
--- A chunk starts with its bound. It holds, in any order, the entries that sort after the bound of the
--- chunk before it, up to its own. The last chunk's bound sorts after everything.
---
--- Taking entries out is slow, so an invalidation leaves that for later: members that start with GONE
--- hold the ids and tags of pages that are gone. An id is never used again, so its entries find nothing.
-local ENTRY = TAG_LENGTH + PAGE_ID_LENGTH
-local FULL_CHUNK, THIN_CHUNK = 25 * ENTRY, 6 * ENTRY
-local GONE, AFTER_GONE, GONE_PAGE = '\0', '\1', '>c' .. PAGE_ID_LENGTH .. 'I4c0'
+-- Taking entries out is slow, and a page's tags are written nowhere else. So a page that goes leaves its entries
+-- behind, where they find no record. The state counts these dead entries, and `tidy` goes round to remove them.
+local DIGEST_LENGTH = TAG_LENGTH - ID_LENGTH
+local ENTRY = DIGEST_LENGTH + FIELD_LENGTH
+local INDEX = {key = index, heading = ID_LENGTH, width = ENTRY, bytes = 'index_bytes'}
 
--- The state counts the index's bytes.
-local grown = 0
-local function count_growth()
-  if grown ~= 0 then redis.call('HINCRBY', state, 'index_bytes', grown) end
-  grown = 0
-end
-
-local function add_member(member)
-  grown = grown + member_size(member) * redis.call('ZADD', index, '0', member)
-end
-
-local function remove_member(member)
-  grown = grown - member_size(member) * redis.call('ZREM', index, member)
-end
-
-local function chunk_from(start)
-  return redis.call('ZRANGEBYLEX', index, '[' .. start, '+', 'LIMIT', '0', '1')[1]
-end
-
--- Sorts after every member that starts with this bound, and before the next bound.
-local function after(chunk)
-  return chunk:sub(1, ENTRY) .. '\255'
-end
-
--- The position of the next entry that starts with `prefix`.
-local function find(chunk, prefix, at)
-  while at <= #chunk do
-    at = chunk:find(prefix, at, true)
-    if not at or (at - 1) % ENTRY == 0 then return at end
-    at = at - (at - 1) % ENTRY + ENTRY
+-- Returns the chunk without its dead entries, and how many those were.
+local function without_dead(chunk)
+  local entries, fields, kept = entries_of(INDEX, chunk), {}, {}
+  if #entries == 0 then return chunk, 0 end
+  for i, entry in ipairs(entries) do fields[i] = entry:sub(DIGEST_LENGTH + 1) end
+  for i, record in ipairs(redis.call('HMGET', records, unpack(fields))) do
+    if record then kept[#kept + 1] = entries[i] end
   end
+  return head_of(INDEX, chunk) .. table.concat(kept), #entries - #kept
 end
 
--- Lua's own `<` follows the server's locale, and the sorted set does not.
-local function precedes(a, b)
-  for i = 1, ENTRY do
-    local x, y = a:byte(i), b:byte(i)
-    if x ~= y then return x < y end
-  end
-  return false
+local function count_entries(added, dead_removed)
+  redis.call('HINCRBY', state, 'entries', added - dead_removed)
+  if dead_removed > 0 then redis.call('HSET', state, 'dead', math.max(number('dead') - dead_removed, 0)) end
+  count_growth(INDEX)
 end
 
-local function add_chunk(chunk)
-  if #chunk <= FULL_CHUNK then return add_member(chunk) end
-  local entries = {}
-  for at = ENTRY + 1, #chunk, ENTRY do entries[#entries + 1] = chunk:sub(at, at + ENTRY - 1) end
-  table.sort(entries, precedes)
-  local half = math.floor(#entries / 2)
-  add_member(entries[half] .. table.concat(entries, '', 1, half))
-  add_member(chunk:sub(1, ENTRY) .. table.concat(entries, '', half + 1))
-end
-
-local function add_entries(id, tags)
+-- The page's record must be there already. A chunk sheds its dead entries before it is split, so those of a page
+-- that is rendered again and again do not pile up under its tags.
+local function add_entries(field, tags)
+  local removed, any_dead = 0, number('dead') > 0
   for at = 1, #tags, TAG_LENGTH do
-    local entry = tags:sub(at, at + TAG_LENGTH - 1) .. id
-    local chunk = chunk_from(entry)
-    add_chunk(chunk .. entry)
-    remove_member(chunk)
+    local whole = tags:sub(at, at + TAG_LENGTH - 1) .. field
+    local chunk = chunk_for(INDEX, whole)
+    local new, dead = chunk .. whole:sub(ID_LENGTH + 1), 0
+    if any_dead and #new + STRING_OVERHEAD > FULL_CHUNK then new, dead = without_dead(new) end
+    replace_chunk(INDEX, chunk, new)
+    removed = removed + dead
   end
-  count_growth()
+  count_entries(#tags / TAG_LENGTH, removed)
 end
 
-local function remove_entry(entry)
-  local chunk = chunk_from(entry)
-  local at = find(chunk, entry, ENTRY + 1)
-  if not at then return end
-  local rest = chunk:sub(1, at - 1) .. chunk:sub(at + ENTRY)
-  local following = #rest <= THIN_CHUNK and chunk_from(after(chunk))
-  if following then
-    remove_member(following)
-    rest = following .. rest:sub(ENTRY + 1)
-  end
-  add_chunk(rest)
-  remove_member(chunk)
-end
-
--- `pages` are records, each with its id as `field`.
-local function remove_later(pages)
-  local member = GONE
-  for i, page in ipairs(pages) do
-    member = member .. struct.pack(GONE_PAGE, page.field, #page.tags, page.tags)
-    if i == #pages or #member >= FULL_CHUNK then
-      add_member(member)
-      member = GONE
+-- Goes on through the index for a few chunks, and returns how many dead entries it removed.
+local function tidy()
+  local start, removed = redis.call('HGET', state, 'tidied') or '', 0
+  for _ = 1, 16 do
+    local chunk = chunk_from(INDEX, start)
+    if chunk == END then
+      start = ''
+      break
     end
+    local new, dead = without_dead(chunk)
+    replace_chunk(INDEX, chunk, new)
+    start, removed = after(INDEX, chunk), removed + dead
   end
-  count_growth()
+  redis.call('HSET', state, 'tidied', start)
+  count_entries(0, removed)
+  return removed
 end
 
--- Takes out about `budget` entries of pages that are gone, and returns how many it took.
-local function tidy(budget)
-  local taken = 0
-  while taken < budget do
-    local member, next_page = chunk_from(GONE), 2
-    if member:sub(1, 1) ~= GONE then break end
-    while next_page <= #member do
-      local id, tags
-      id, tags, next_page = struct.unpack(GONE_PAGE, member, next_page)
-      for at = 1, #tags, TAG_LENGTH do remove_entry(tags:sub(at, at + TAG_LENGTH - 1) .. id) end
-      taken = taken + #tags / TAG_LENGTH
-    end
-    remove_member(member)
+-- Appends to `fields` those of the entries whose heading is `rule`, or any if that is '', and that start with
+-- `prefix`. It stops once there are `most` or a few more, and then returns a cursor if there may be others.
+--
+-- It also returns the chunk where it ended. Give that back as `near` for a later prefix under the same rule: no
+-- chunk before it has such an entry, so if this one has, that saves a call.
+local function search(rule, prefix, cursor, near, fields, most)
+  local chunk, at = near, near and find(INDEX, near, prefix)
+  local whole = rule .. prefix
+  if not at then
+    chunk = chunk_from(INDEX, cursor or whole)
+    if chunk == END or chunk:sub(1, #rule) ~= rule then return nil end
+    at = find(INDEX, chunk, prefix)
   end
-  count_growth()
-  return taken
-end
-
--- Appends to `found` the entries that start with `prefix`, until it holds `most` or a few more.
--- Returns a cursor if there may be others. The first cursor is ''.
-local function search(prefix, cursor, found, most)
-  local start = cursor ~= '' and cursor or prefix ~= '' and prefix or AFTER_GONE
-  while true do
-    local chunk = chunk_from(start)
-    local at = find(chunk, prefix, ENTRY + 1)
-    while at do
-      found[#found + 1] = chunk:sub(at, at + ENTRY - 1)
-      at = find(chunk, prefix, at + ENTRY)
-    end
-    if chunk:sub(1, #prefix) ~= prefix or chunk:byte(1) == 255 then return nil end
-    start = after(chunk)
-    if #found >= most then return start end
+  while at do
+    fields[#fields + 1] = chunk:sub(at + DIGEST_LENGTH, at + ENTRY - 1)
+    at = find(INDEX, chunk, prefix, at)
   end
+  if chunk:sub(1, #whole) ~= whole then return nil, chunk end
+  if #fields >= most then return after(INDEX, chunk) end
+  return search(rule, prefix, after(INDEX, chunk), nil, fields, most)
 end

@@ -1,7 +1,9 @@
 -- Deletes the pages under some tags, until its budget is spent. With `only`, just those whose names start so.
--- Returns the counter, how many tags it finished, the cursor within the next one, and for each page its
--- route's tag, the tag that found it, and its name.
-local session, counter, requeue, only, cursor = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4], ARGV[5]
+--
+-- The tags come in groups of three arguments: a cause, a rule's id, and the rest of each tag, in order and with
+-- nothing between them. A group with no such digests is one wide tag. Returns the counter, how many tags it
+-- finished, the cursor within the next one, the pages' names, and each route's tag with its number of pages.
+local session, counter, requeue, only, cursor = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4], ARGV[5] ~= '' and ARGV[5]
 local FIRST = 6
 
 -- A purge has no session, and leaves the counter alone: moving it could hide a restore from the worker.
@@ -9,54 +11,54 @@ if session ~= '' then
   counter = advance()
   if not counter then return nil end
 elseif not intact() then
-  return {0, #ARGV - FIRST + 1, '', {}}
+  return {0, 1, '', '', {}}
 end
+local stamp = next_stamp()
 
-local stamp, limit = next_stamp(), tonumber(redis.call('HGET', state, 'limit')) or math.huge
-local finished, entries, remembered = 0, {}, {}
--- Formatting a number is the dearest part of a call, so it is done once.
-local score = string.format('%d', stamp)
-for i = FIRST, #ARGV do
-  remembered[#remembered + 1] = score
-  remembered[#remembered + 1] = ARGV[i]
-  cursor = search(ARGV[i], cursor, entries, PAGES_PER_CALL) or ''
-  if cursor ~= '' then break end
-  finished = finished + 1
-  if #entries >= PAGES_PER_CALL then break end
-end
-redis.call('ZADD', seen, unpack(remembered))
-
-local queued
-local function render_again(page)
-  local stored = header(page.key)
-  queued = queued or number('queue_bytes')
-  if not stored.id or stored.unread >= MAX_UNREAD or queued > limit * QUEUE_SHARE then return end
-  local request = redis.call('GETRANGE', page.key, HEADER_LENGTH, HEADER_LENGTH + stored.request_length - 1)
-  local job = page.name .. ' ' .. stored.unread .. ' ' .. request
+local queued, queue_limit
+local function render_again(name)
+  local page = shard .. ':' .. name
+  local stored = header(page)
+  queued, queue_limit = queued or number('queue_bytes'), queue_limit or share(QUEUE_SHARE)
+  if not stored.id or stored.unread >= MAX_UNREAD or queued > queue_limit then return end
+  local request = redis.call('GETRANGE', page, HEADER_LENGTH, HEADER_LENGTH + stored.request_length - 1)
+  local job = name .. ' ' .. stored.unread .. ' ' .. request
   -- The delay grows while no one reads the page, so a burst of edits costs few renders.
   local due = stamp + (2 ^ stored.unread - 1) * 100000
   queued = queued + member_size(job) * redis.call('ZADD', queue, 'LT', due, job)
 end
 
-local gone, dropped = {}, {}
-for _, page in ipairs(pages_of(entries)) do
-  if only == '' or page.name:sub(1, #only) == only then
-    if requeue and page.renders then render_again(page) end
-    gone[#gone + 1] = page
-    if redis.call('UNLINK', page.key) == 1 then
-      dropped[#dropped + 1] = page.tags:sub(1, ID_LENGTH) .. page.entry:sub(1, TAG_LENGTH) .. page.name
-    end
+local function named_so(fields)
+  local wanted = {}
+  for _, page in ipairs(pages_of(fields)) do
+    if page.name:sub(1, #only) == only then wanted[#wanted + 1] = page.field end
   end
+  return wanted
 end
-forget(gone)
-if #gone >= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', now()) end
-if queued then redis.call('HSET', state, 'queue_bytes', queued) end
 
--- Past their share the oldest are forgotten early, and leases from before them can no longer store.
-local most = math.min(math.floor(limit * SEEN_SHARE / SEEN_SIZE), MAX_REMEMBERED)
-local excess = redis.call('ZCARD', seen) - math.max(most, PAGES_PER_CALL)
-if excess > 0 then
-  redis.call('HSET', state, 'floor', redis.call('ZRANGE', seen, excess - 1, excess - 1, 'WITHSCORES')[2])
-  redis.call('ZREMRANGEBYRANK', seen, 0, excess - 1)
+local budget, finished, remembered, packed_stamp = PAGES_PER_CALL, 0, {}, struct.pack('>d', stamp)
+local dropped, by_route = {}, {}
+for group = FIRST, #ARGV, 3 do
+  local cause, rule, digests, fields, near = ARGV[group], ARGV[group + 1], ARGV[group + 2], {}, nil
+  for at = 1, math.max(#digests, 1), DIGEST_LENGTH do
+    local digest = digests:sub(at, at + DIGEST_LENGTH - 1)
+    remembered[2 * finished + 1], remembered[2 * finished + 2] = rule .. digest, packed_stamp
+    cursor, near = search(rule, digest, cursor, near, fields, budget)
+    if cursor then break end
+    finished = finished + 1
+    if #fields >= budget then break end
+  end
+  local names, routes = delete_pages(only == '' and fields or named_so(fields), requeue and render_again)
+  if #names > 0 then
+    dropped[#dropped + 1] = table.concat(names, ' ')
+    note_drop(cause, dropped[#dropped])
+    for route, pages in pairs(routes) do by_route[#by_route + 1] = {route, pages} end
+  end
+  budget = budget - #fields - (#names > 0 and 10 or 0) -- a group's own calls cost as much as ten pages
+  if budget <= 0 then break end
 end
-return {tonumber(counter), finished, cursor, dropped}
+redis.call('HSET', seen, unpack(remembered))
+if seen_is_full() then age_seen() end
+if budget <= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', stamp) end
+if queued then redis.call('HSET', state, 'queue_bytes', queued) end
+return {tonumber(counter), finished, cursor or '', table.concat(dropped, ' '), by_route}

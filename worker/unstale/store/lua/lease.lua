@@ -1,14 +1,18 @@
 -- Grants the right to render a page and store it, or says why not. A spot check has a lock of its own.
-local page, lock, page_lock, route, waiting, shared = unpack(KEYS, 7)
-local id, holder, milliseconds, group, release, replacing, asked = unpack(ARGV, 1, 7)
+local page, lock, page_lock, route, waiting, shared = unpack(KEYS, OWN_KEYS)
+local id, holder, milliseconds, group, release, replacing, cause, asked = unpack(ARGV, 1, 8)
 
-if not intact() then return {'unconfirmed'} end
-count_uses(8)
 local token, route_token, plan, stamp, replayed, limit =
   unpack(redis.call('HMGET', state, 'token', 'token:' .. id, 'plan:' .. id, 'stamp', 'replayed', 'limit'))
-if redis.call('GET', live) ~= token then return {'unconfirmed'} end
-if not plan then redis.call('HSET', state, 'reader:' .. FORMAT, now()) end -- for `status`
-if not route_token then return {plan and 'untracked' or 'unknown-route', plan} end
+local confirmed = token and redis.call('GET', live) == token
+-- This comes first, since a shard of another format would seem to have lost keys.
+if confirmed and not plan then
+  redis.call('HSET', state, 'reader:' .. FORMAT, now()) -- for `status`
+  return {'unknown-route'}
+end
+if not (intact() and confirmed) then return {'unconfirmed'} end
+count_uses(9)
+if not route_token then return {'untracked', plan} end
 if limit == '0' then return {'full'} end
 
 -- Hits read this copy. Writing it here also brings it back after an eviction.
@@ -45,7 +49,8 @@ local stored, denial = header(page), nil
 local served = stored.token == token and stored.route_token == route_token
 if replacing ~= '' then
   if not served or stored.id ~= replacing then return {'stored'} end
-  delete({read_record(replacing, redis.call('HGET', records, replacing))})
+  local names = delete_pages({stored.field})
+  if names[1] then note_drop(cause, names[1]) end
 elseif lock ~= page_lock then
   denial = locked(page_lock) or locked(lock)
 else

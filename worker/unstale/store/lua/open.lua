@@ -22,25 +22,27 @@ end
 
 if cause then
   -- Flushed pages keep their records, so they count towards the limit until the sweeper has deleted them.
-  if format ~= tostring(FORMAT) or redis.call('EXISTS', records) == 0 then
-    redis.call('UNLINK', records, queue, unpack(KEYS, 8))
+  if format ~= tostring(FORMAT) or redis.call('EXISTS', records, histories) < 2 then
+    redis.call('UNLINK', records, histories, queue, journal, unpack(KEYS, OWN_KEYS + 1))
     redis.call('HSET', records, '', '')
-    redis.call('HSET', state, 'bytes', 0, 'queue_bytes', 0, 'strays', 0)
+    redis.call('ZADD', histories, 0, END)
+    redis.call('HSET', state, 'bytes', 0, 'histories_bytes', 0, 'queue_bytes', 0, 'journal_bytes', 0, 'strays', 0)
   end
   for _, field in ipairs(redis.call('HKEYS', state)) do
     if field:find('^pages:') then redis.call('HDEL', state, field) end
   end
   redis.call('HINCRBY', state, 'flushes', 1)
-  redis.call('UNLINK', live, seen, index)
-  redis.call('SET', KEYS[7], '!')
-  -- Each starts with a member that stays: the index with its last chunk.
-  local last = string.rep('\255', TAG_LENGTH + PAGE_ID_LENGTH)
-  redis.call('ZADD', index, 0, last)
-  redis.call('ZADD', seen, '+inf', last)
-  redis.call('HSET', state, 'index_bytes', member_size(last))
+  redis.call('UNLINK', live, seen, seen_before, index)
+  redis.call('SET', KEYS[OWN_KEYS], '!')
+  -- Each starts with a member that stays.
+  redis.call('ZADD', index, 0, END)
+  redis.call('HSET', seen, END, '')
+  redis.call('HSET', seen_before, END, '')
+  redis.call('HSET', state, 'index_bytes', 0, 'entries', 0, 'dead', 0, 'seen_since', now())
   redis.call('HSET', state, 'token', token, 'secret', secret, 'identity', identity, 'floor', next_stamp())
   redis.call('HSET', state, 'replayed', 0, 'looked', now())
   redis.call('HDEL', state, 'runs')
+  if cause ~= 'new' then note_drop(cmsgpack.pack({'flush', '', {}, '', '', cause}), '') end -- a Cause: see drops.py
 end
 if replicas ~= '1' then redis.call('HDEL', state, 'replayed', 'looked', 'runs') end
 redis.call('HSET', state, 'session', session, 'counter', 0, 'opened_from', position)

@@ -1,6 +1,7 @@
 -- Prepended to every script. keys.py says what each key holds.
-local state, index, seen, live, queue, records = KEYS[1], KEYS[2], KEYS[3], KEYS[4], KEYS[5], KEYS[6]
+local state, index, seen, seen_before, records, histories, live, queue, journal = unpack(KEYS)
 local shard = state:match('^.-}')
+local END = '\255' -- sorts after every tag
 
 local function now()
   local time = redis.call('TIME')
@@ -10,7 +11,7 @@ end
 -- Without its index a page could never be invalidated, so any loss ends all serving. None of these
 -- keys is ever empty, so a missing one was evicted or deleted.
 local function intact()
-  if redis.call('EXISTS', state, index, seen, records) == 4 then return true end
+  if redis.call('EXISTS', state, index, seen, seen_before, records, histories) == 6 then return true end
   redis.call('DEL', live)
   return false
 end
@@ -41,7 +42,10 @@ local function header(page)
   local text = redis.call('GETRANGE', page, '0', HEADER_END)
   if #text < HEADER_LENGTH then return {} end
   local token, route_token, _, id, _, _, unread, length = struct.unpack(HEADER, text)
-  return {token = token, route_token = route_token, id = id, unread = unread, request_length = length}
+  return {
+    token = token, route_token = route_token, id = id, field = id:sub(1, FIELD_LENGTH), unread = unread,
+    request_length = length,
+  }
 end
 
 -- How often the route's pages were made due. A page that carries another count is due.
@@ -51,7 +55,7 @@ end
 
 -- What Redis's allocator takes for a string: it rounds up, to one of four sizes in each doubling.
 local function allocated(length)
-  length = length + (length < 256 and 4 or 10)
+  length = length + (length < 256 and 4 or STRING_OVERHEAD)
   local _, bits = math.frexp(length - 1)
   local step = math.max(16, 2 ^ (bits - 3))
   return math.ceil(length / step) * step

@@ -1,5 +1,5 @@
 -- Makes all of a route's pages due for a spot check.
-local route, id = KEYS[7], ARGV[1]
+local route, id = KEYS[OWN_KEYS], ARGV[1]
 local route_token = redis.call('HGET', state, 'token:' .. id)
 if not route_token then return end
 redis.call('HINCRBY', state, 'recalls:' .. id, 1)

@@ -1,19 +1,23 @@
 -- All that we keep about a URL has a record of its size and its use, so that we can stay within max_memory.
 --
--- A page's record is under its id, and adds its name and tags: the page itself may expire or be evicted
--- before they are needed. Any other key's record is under the key's name, without the shard's.
-local USE, PAGE_RECORD = '>dI4', '>dI4HBHc0'
-local USE_LENGTH = 12
-local SAMPLE, MAX_SAMPLES = 64, 200
+-- A page's record is a field of `records`, named by the start of the page's id. It adds the count of flushes, the
+-- number of its tags, whether to render it again, its route's tag and its name: the page itself may expire or be
+-- evicted before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL
+-- has a history, so the records of those are packed in chunks, under the heading '@'.
+local USE, USE_LENGTH = '>I4I4', 8
+local PAGE_RECORD, PAGE_RECORD_LENGTH = '>I4I4HI3Bc' .. ID_LENGTH, 14 + ID_LENGTH
+local HISTORIES = {key = histories, heading = 1, width = HISTORY_LENGTH - 1 + USE_LENGTH, bytes = 'histories_bytes'}
 
 -- `heat` is the logarithm of the number of uses, each of which fades by half in an hour, plus the hour.
 -- Two heats can so be compared, whenever they were written.
+local DOUBLING = 2048 -- the heat of an hour, or of twice the uses
+
 local function heat_of(uses)
-  return now() / 3.6e9 + math.log(uses) / math.log(2)
+  return DOUBLING * math.log(uses) / math.log(2)
 end
 
-local function uses_of(heat, single)
-  return 2 ^ math.min(heat - single, 60)
+local function heat_now()
+  return DOUBLING * now() / 3.6e9
 end
 
 local flushes
@@ -22,22 +26,48 @@ local function flush_count()
   return flushes
 end
 
--- `tags` is set for a page, unless it is from before the last flush and so not in the index.
+local function is_history(field)
+  return #field == HISTORY_LENGTH and field:sub(1, 1) == '@'
+end
+
+-- Gives a record the value that `change` makes of its present one. No record is nil, for both.
+local function amend(field, change)
+  if not is_history(field) then
+    local old = redis.call('HGET', records, field) or nil
+    local new = change(old)
+    if new == old then return end
+    return new and redis.call('HSET', records, field, new) or redis.call('HDEL', records, field)
+  end
+  local chunk, name = chunk_for(HISTORIES, field), field:sub(2)
+  local at = find(HISTORIES, chunk, name)
+  local new = change(at and chunk:sub(at + #name, at + HISTORIES.width - 1))
+  at = at or #chunk + 1
+  replace_chunk(HISTORIES, chunk, chunk:sub(1, at - 1) .. (new and name .. new or '') .. chunk:sub(at + HISTORIES.width))
+  count_growth(HISTORIES)
+end
+
+-- `name` is set for a page, and `flushed` if that is from before the last flush and so not in the index.
 local function read_record(field, value)
-  if not value or #value < USE_LENGTH then return nil end
-  if #value == USE_LENGTH then
+  if not value or value == '' then return nil end
+  if #value < PAGE_RECORD_LENGTH then
     local heat, size = struct.unpack(USE, value)
     return {field = field, key = shard .. field, heat = heat, size = size}
   end
-  local heat, size, flush, renders, name, at = struct.unpack(PAGE_RECORD, value)
-  local flushed = flush ~= flush_count()
-  return {
-    field = field, key = shard .. ':' .. name, heat = flushed and 0 or heat, size = size,
-    name = name, renders = renders == 1, flushed = flushed, tags = not flushed and value:sub(at),
-  }
+  local heat, size, flush, _, _, _, at = struct.unpack(PAGE_RECORD, value)
+  local name, flushed = value:sub(at), flush ~= flush_count()
+  return {field = field, key = shard .. ':' .. name, heat = flushed and 0 or heat, size = size, name = name, flushed = flushed}
 end
 
-local function read_records(fields_and_values)
+local function record_of(field)
+  local found
+  amend(field, function(value)
+    found = read_record(field, value)
+    return value
+  end)
+  return found
+end
+
+local function records_in(fields_and_values)
   local found = {}
   for i = 1, #fields_and_values, 2 do
     found[#found + 1] = read_record(fields_and_values[i], fields_and_values[i + 1])
@@ -45,110 +75,81 @@ local function read_records(fields_and_values)
   return found
 end
 
--- The records of the pages that some entries of the index lead to, each once, with its entry.
-local function pages_of(entries)
-  local ids, pages, taken = {}, {}, {}
-  for i, entry in ipairs(entries) do ids[i] = entry:sub(TAG_LENGTH + 1) end
-  for i, value in ipairs(#ids > 0 and redis.call('HMGET', records, unpack(ids)) or {}) do
-    local page = not taken[ids[i]] and read_record(ids[i], value)
-    if page then page.entry, taken[ids[i]], pages[#pages + 1] = entries[i], true, page end
+local function add_histories(found, chunk)
+  for _, entry in ipairs(entries_of(HISTORIES, chunk)) do
+    found[#found + 1] = read_record('@' .. entry:sub(1, HISTORY_LENGTH - 1), entry:sub(HISTORY_LENGTH))
+  end
+  return found
+end
+
+-- The records of the pages that some entries of the index lead to, each once.
+local function pages_of(fields)
+  local pages, taken = {}, {}
+  for i, value in ipairs(#fields > 0 and redis.call('HMGET', records, unpack(fields)) or {}) do
+    if not taken[fields[i]] then taken[fields[i]], pages[#pages + 1] = true, read_record(fields[i], value) end
   end
   return pages
 end
 
--- `group` is the start of an entry that all copies of a URL in one release share.
+-- `group` is the address's tag and the start of a page's id, which all copies of a URL in one release share.
 local function copies_of(group)
-  local entries = {}
-  search(group, '', entries, 4000)
-  return pages_of(entries)
+  local fields = {}
+  search(group:sub(1, ID_LENGTH), group:sub(ID_LENGTH + 1), nil, nil, fields, 4000)
+  return pages_of(fields)
 end
 
--- Removes the records of keys that are gone.
-local function forget(gone)
-  if #gone == 0 then return end
-  local fields, freed, routes, indexed = {}, 0, {}, {}
-  for i, record in ipairs(gone) do
-    fields[i], freed = record.field, freed + record.size
-    if record.tags then
-      local route = record.tags:sub(1, ID_LENGTH) -- its first tag is its address's
-      routes[route], indexed[#indexed + 1] = (routes[route] or 0) + 1, record
+-- Deletes pages and their records. `before_going` is called with the name of each that is to be rendered again.
+-- Returns their names, and how many each route had. A drain spends its time here, so it makes no table for a page.
+local function delete_pages(fields, before_going)
+  local gone, names, keys, taken, routes, freed, dead = {}, {}, {}, {}, {}, 0, 0
+  if #fields == 0 then return names, routes end
+  local values, prefix, present, unpack_record = redis.call('HMGET', records, unpack(fields)), shard .. ':', flush_count(), struct.unpack
+  for i = 1, #fields do
+    local field, value = fields[i], values[i]
+    if value and not taken[field] then
+      local _, size, flush, tags, renders, route, at = unpack_record(PAGE_RECORD, value)
+      local name = value:sub(at)
+      taken[field], gone[#gone + 1], freed = true, field, freed + size
+      if flush == present then
+        if renders == 1 and before_going then before_going(name) end
+        names[#names + 1], keys[#keys + 1], routes[route], dead = name, prefix .. name, (routes[route] or 0) + 1, dead + tags
+      elseif header(prefix .. name).field == field then -- or else its name has passed to a new page
+        keys[#keys + 1] = prefix .. name
+      end
     end
   end
-  remove_later(indexed)
-  redis.call('HDEL', records, unpack(fields))
-  redis.call('HINCRBY', state, 'bytes', -freed)
-  for route, pages in pairs(routes) do redis.call('HINCRBY', state, 'pages:' .. route, -pages) end
+  if #keys > 0 then redis.call('UNLINK', unpack(keys)) end
+  if #gone > 0 then
+    redis.call('HDEL', records, unpack(gone))
+    redis.call('HINCRBY', state, 'bytes', -freed)
+    redis.call('HINCRBY', state, 'dead', dead)
+    for route, pages in pairs(routes) do redis.call('HINCRBY', state, 'pages:' .. route, -pages) end
+  end
+  return names, routes
 end
 
 local function delete(unwanted)
+  local pages = {}
   for _, record in ipairs(unwanted) do
-    -- A flushed page's name may have passed to a new one.
-    if not record.flushed or header(record.key).id == record.field then redis.call('UNLINK', record.key) end
-  end
-  forget(unwanted)
-end
-
--- The bytes in use and the limit, both without the share that is set aside to remember invalidations.
-local function usage()
-  local held = redis.call('HMGET', state, 'bytes', 'index_bytes', 'queue_bytes', 'limit')
-  return (held[1] or 0) + (held[2] or 0) + (held[3] or 0), (tonumber(held[4]) or math.huge) * (1 - SEEN_SHARE)
-end
-
--- Drops the least used of random samples, but never `spared`, until `size` more bytes fit.
--- Returns whether they do, and how much it cleared away.
-local function make_room(size, spared, samples)
-  local margin, cleared = 0.3, 0
-  for _ = 1, samples or MAX_SAMPLES do
-    local used, limit = usage()
-    local excess = used + size - limit
-    if excess <= 0 or size > limit / 2 then return excess <= 0 and size <= limit / 2, cleared end
-    local tidied = tidy(PAGES_PER_CALL)
-    if tidied == 0 then
-      local sample, coldest = read_records(redis.call('HRANDFIELD', records, SAMPLE, 'WITHVALUES')), {}
-      table.sort(sample, function(a, b) return a.heat < b.heat end)
-      for _, record in ipairs(sample) do
-        if excess <= 0 or coldest[1] and record.heat > coldest[1].heat + margin then break end
-        if record.field ~= spared then coldest[#coldest + 1], excess = record, excess - record.size end
-      end
-      if #coldest == 0 then break end
-      delete(coldest)
-      -- A few cold crumbs must not keep a large page out.
-      if #coldest < SAMPLE / 8 then margin = margin + 0.05 end
-      cleared = cleared + #coldest
+    if record.name then
+      pages[#pages + 1] = record.field
+    else
+      redis.call('UNLINK', record.key)
+      amend(record.field, function() end)
+      redis.call('HINCRBY', state, 'bytes', -record.size)
     end
-    cleared = cleared + tidied
   end
-  return false, cleared
+  delete_pages(pages)
 end
 
-local function size_of(key, value, field_length, record_length)
-  local record = allocated(field_length) + allocated(record_length)
-  return KEY_OVERHEAD + allocated(#key) + allocated(#value) + record
-end
-
--- Sets a key that is not a page, if there is room. Further arguments are those of SET.
-local function keep(key, value, ...)
-  local field = key:sub(#shard + 1)
-  local size = size_of(key, value, #field, USE_LENGTH)
-  local old = read_record(field, redis.call('HGET', records, field)) or {heat = heat_of(1), size = 0}
-  if not make_room(math.max(size - old.size, 0), field) then return false end
-  redis.call('HSET', records, field, struct.pack(USE, old.heat, size))
-  redis.call('HINCRBY', state, 'bytes', size - old.size)
-  redis.call('SET', key, value, ...)
-  return true
-end
-
--- The arguments from `first` on are pairs of a record's field and the uses that a reader has counted.
+-- The arguments from `first` on are pairs of a page's id, or a history's name, and the uses that a reader has counted.
 local function count_uses(first)
-  if first > #ARGV then return end
-  local fields, changed, single = {}, {}, heat_of(1)
-  for i = first, #ARGV, 2 do fields[#fields + 1] = ARGV[i] end
-  for n, value in ipairs(redis.call('HMGET', records, unpack(fields))) do
-    if value then
-      local uses = uses_of(struct.unpack('>d', value), single) + ARGV[first + 2 * n - 1]
-      changed[#changed + 1] = fields[n]
-      changed[#changed + 1] = struct.pack('>d', single + math.log(uses) / math.log(2)) .. value:sub(9)
-    end
+  local single = first <= #ARGV and heat_now()
+  for i = first, #ARGV, 2 do
+    amend(is_history(ARGV[i]) and ARGV[i] or ARGV[i]:sub(1, FIELD_LENGTH), function(value)
+      if not value then return nil end
+      local uses = 2 ^ math.min((struct.unpack('>I4', value) - single) / DOUBLING, 60) + ARGV[i + 1]
+      return struct.pack('>I4', single + heat_of(uses) + 0.5) .. value:sub(5)
+    end)
   end
-  if #changed > 0 then redis.call('HSET', records, unpack(changed)) end
 end

@@ -1,9 +1,10 @@
 -- Stores a page, unless something that it depends on changed after its lease began.
 -- Returns 1 if it did, 0 if the page was overtaken, and -1 if there is no room.
-local page, lock, history, waiting, shared = unpack(KEYS, 7)
+local page, lock, history, waiting, shared = unpack(KEYS, OWN_KEYS)
 local holder, stamp, granted, name, value, milliseconds, renders, tags = unpack(ARGV, 1, 8)
 local FIRST_PLAN = 9 -- the route's, and then those of recorded statements
 local page_token, _, _, id = struct.unpack(HEADER, value)
+local field = id:sub(1, FIELD_LENGTH)
 stamp = tonumber(stamp)
 
 if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
@@ -17,16 +18,19 @@ for i = FIRST_PLAN, #ARGV do
   if not active or tonumber(since) > stamp then return 0 end
 end
 -- The call was sent again after its reply was lost.
-if redis.call('HEXISTS', records, id) == 1 then return header(page).id == id and 1 or 0 end
+if redis.call('HEXISTS', records, field) == 1 then return header(page).id == id and 1 or 0 end
 
-local function changed(tag)
-  return tonumber(redis.call('ZSCORE', seen, tag) or 0) > stamp
+local function changed(...)
+  for _, generation in ipairs({seen, seen_before}) do
+    for _, last in ipairs(redis.call('HMGET', generation, ...)) do
+      if last and struct.unpack('>d', last) > stamp then return true end
+    end
+  end
 end
 
 local overtaken = tonumber(floor) > stamp or changed('')
 for at = 1, #tags, TAG_LENGTH do
-  local tag = tags:sub(at, at + TAG_LENGTH - 1)
-  overtaken = overtaken or changed(tag) or changed(tag:sub(1, ID_LENGTH))
+  overtaken = overtaken or changed(tags:sub(at, at + TAG_LENGTH - 1), tags:sub(at, at + ID_LENGTH - 1))
 end
 if overtaken then
   if redis.call('EXISTS', waiting) == 1 then
@@ -42,14 +46,12 @@ local others = 0
 for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
   if copy.name == name then delete({copy}) else others = others + 1 end
 end
-local count = #tags / TAG_LENGTH
-tidy(2 * count) -- faster than pages can go
 
 -- A URL that was popular before a change still is. Its copies share what its history has earned.
-local single, history_field = heat_of(1), history:sub(#shard + 1)
-local past = read_record(history_field, redis.call('HGET', records, history_field))
-local heat = past and math.max(single, past.heat - math.log(1 + others) / math.log(2)) or single
-local size = size_of(page, value, #id, USE_LENGTH + 5 + #name + #tags)
+local count, history_field = #tags / TAG_LENGTH, history:sub(#shard + 1)
+local past = record_of(history_field)
+local heat = math.max(heat_now(), past and past.heat - heat_of(1 + others) or 0)
+local size = size_of(page, value, field, PAGE_RECORD_LENGTH + #name)
 if not make_room(size + count * 2 * ENTRY + MEMBER_OVERHEAD, history_field) then return -1 end
 
 local expires = now() + milliseconds * 1000
@@ -57,11 +59,11 @@ for i = FIRST_PLAN, #ARGV do
   if number('needed:' .. ARGV[i]) < expires then redis.call('HSET', state, 'needed:' .. ARGV[i], expires) end
 end
 -- Scripts do not roll back, so the page comes last.
-local record = struct.pack(PAGE_RECORD, heat, size, flush_count(), renders, #name, name)
-redis.call('HSET', records, id, record .. tags)
+local route = tags:sub(1, ID_LENGTH) -- its first tag is its address's
+redis.call('HSET', records, field, struct.pack(PAGE_RECORD, heat, size, flush_count(), count, renders, route) .. name)
 redis.call('HINCRBY', state, 'bytes', size)
-redis.call('HINCRBY', state, 'pages:' .. tags:sub(1, ID_LENGTH), 1)
-add_entries(id, tags)
+redis.call('HINCRBY', state, 'pages:' .. route, 1)
+add_entries(field, tags)
 redis.call('SET', page, value, 'PX', milliseconds)
 redis.call('SETRANGE', page, RECALLS_OFFSET, recalls(ARGV[FIRST_PLAN]))
 return 1

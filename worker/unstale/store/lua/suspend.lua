@@ -5,5 +5,5 @@ if not counter then return nil end
 
 redis.call('HDEL', state, 'token:' .. id, 'since:' .. id)
 redis.call('HINCRBY', state, 'suspensions', 1)
-redis.call('DEL', KEYS[7])
+redis.call('DEL', KEYS[OWN_KEYS])
 return {counter}

@@ -1,5 +1,5 @@
 -- Replaces a URL's history if it is still the old one. Returns 1 if it did, 0 if not, -1 for no room.
-local history = KEYS[7]
+local history = KEYS[OWN_KEYS]
 local existed, old, new = unpack(ARGV, 1, 3)
 if not intact() then return -1 end
 count_uses(4)

@@ -1,20 +1,14 @@
--- One step of housekeeping. Returns where to go on in the records, and how much it cleared away.
+-- One step of housekeeping. Returns where to go on, and how much it cleared away.
 local cursor = ARGV[1] == '' and '0' or ARGV[1]
 if not intact() then return {'', 0} end
 -- Dropping pages comes first, while there are many to drop.
 if math.abs(now() - number('draining')) < 100000 then return {cursor, 0} end
-local cleared = 0
 
--- Forgets old invalidations. `floor` is the newest forgotten one: a lease from before it cannot store.
-local old = redis.call('ZRANGEBYSCORE', seen, 0, now() - MAX_LEASE, 'WITHSCORES', 'LIMIT', 0, 1000)
-if #old > 0 then
-  redis.call('HSET', state, 'floor', old[#old])
-  cleared = redis.call('ZREMRANGEBYRANK', seen, 0, #old / 2 - 1)
-end
+if math.abs(now() - number('seen_since')) > MAX_LEASE then age_seen() end
 if redis.call('EXISTS', queue) == 0 then redis.call('HDEL', state, 'queue_bytes') end
 
 -- A step that has found much to do ends there, to keep it short, and asks for the next one soon.
-cleared = cleared + tidy(PAGES_PER_CALL)
+local cleared = trim_journal() + (number('dead') > 0 and tidy() or 0)
 if cleared >= PAGES_PER_CALL / 2 then return {ARGV[1], cleared} end
 local _, evicted = make_room(0, nil, 4)
 if evicted > 0 then return {ARGV[1], PAGES_PER_CALL} end
@@ -25,17 +19,28 @@ if strays then
   local step = redis.pcall('SCAN', strays, 'MATCH', shard .. '[:@]*', 'COUNT', 500, 'TYPE', 'string')
   for _, key in ipairs(step[2] or {}) do
     local field = key:sub(#shard + 1)
-    if field:sub(1, 1) == ':' then field = header(key).id or 'none' end
-    if redis.call('HEXISTS', records, field) == 0 then cleared = cleared + redis.call('UNLINK', key) end
+    if field:sub(1, 1) == ':' then field = header(key).field or 'none' end
+    if not record_of(field) then cleared = cleared + redis.call('UNLINK', key) end
   end
   strays = step[1] ~= '0' and step[1]
   if strays then redis.call('HSET', state, 'strays', strays) else redis.call('HDEL', state, 'strays') end
 end
 
+-- A pass goes through `records`, and then through the histories' chunks.
+local found = {}
+if tonumber(cursor) then
+  local step = redis.call('HSCAN', records, cursor, 'COUNT', PAGES_PER_CALL)
+  found, cursor = records_in(step[2]), step[1] == '0' and '@' or step[1]
+end
+while cursor:sub(1, 1) == '@' and #found < PAGES_PER_CALL do
+  local chunk = chunk_from(HISTORIES, cursor)
+  found, cursor = add_histories(found, chunk), chunk ~= END and after(HISTORIES, chunk) or ''
+end
+
 -- What was flushed, has expired, or was evicted by Redis. EXISTS does not count as a use for eviction.
-local step, gone = redis.call('HSCAN', records, cursor, 'COUNT', PAGES_PER_CALL), {}
-for _, record in ipairs(read_records(step[2])) do
+local gone = {}
+for _, record in ipairs(found) do
   if record.flushed or redis.call('EXISTS', record.key) == 0 then gone[#gone + 1] = record end
 end
 delete(gone)
-return {(step[1] ~= '0' or strays) and step[1] or '', cleared + #gone}
+return {cursor == '' and (strays or number('dead') > 0) and '0' or cursor, cleared + #gone}

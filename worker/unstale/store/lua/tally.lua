@@ -1,8 +1,7 @@
 -- Adds one reader's report to what traffic.py describes. Visitors choose names and URLs, so each key is cut to a size.
-local totals, names, new_totals, new_names, refusals, site_names = unpack(KEYS, 7)
+local totals, names, new_totals, new_names, refusals, site_names = unpack(KEYS, OWN_KEYS)
 local report, seconds = cjson.decode(ARGV[1]), ARGV[2]
 if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
-local TRAFFIC_SHARE = 1 / 64
 local DAY, room = 86400, number('limit') * TRAFFIC_SHARE
 
 -- How many entries to keep, if each has `bytes` of the room.

@@ -1,4 +1,5 @@
 -- Returns the bytes that the shard uses, its limit (-1 until a worker sets one), and whether that was
 -- set without knowing maxmemory.
-local used = usage() + redis.call('ZCARD', seen) * SEEN_SIZE
+local remembered = redis.call('EXISTS', seen_before) == 1 and redis.call('HLEN', seen) + redis.call('HLEN', seen_before) or 0
+local used = usage() + remembered * SEEN_SIZE + number('journal_bytes')
 return {used, tonumber(redis.call('HGET', state, 'limit')) or -1, number('guessed')}

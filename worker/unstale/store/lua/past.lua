@@ -1,0 +1,38 @@
+-- What a shard remembers of its past, each within a share of the limit.
+
+local function share(part)
+  return (tonumber(redis.call('HGET', state, 'limit')) or DEFAULT_MEMORY) * part
+end
+
+-- `seen` holds the stamps of recent invalidations by tag, and `seen_before` the generation before. Each also has a field
+-- that stays. This forgets the older generation: `floor` is then its last stamp, and a lease from before that cannot store.
+local function age_seen()
+  local floor = math.max(number('floor'), number('seen_before_until'))
+  redis.call('HSET', state, 'floor', floor, 'seen_before_until', number('stamp'), 'seen_since', now())
+  redis.call('UNLINK', seen_before)
+  redis.call('RENAME', seen, seen_before)
+  redis.call('HSET', seen, END, '')
+end
+
+local function seen_is_full()
+  return redis.call('HLEN', seen) > math.min(share(SEEN_SHARE) / SEEN_SIZE / 2, MAX_REMEMBERED)
+end
+
+-- Returns how many of the journal's oldest entries it removed.
+local function trim_journal()
+  local bytes, most, removed = number('journal_bytes'), share(JOURNAL_SHARE), 0
+  while bytes > most and removed < PAGES_PER_CALL do
+    local oldest = redis.call('RPOP', journal)
+    bytes, removed = oldest and bytes - #oldest - LIST_OVERHEAD or 0, removed + 1
+  end
+  if removed > 0 then redis.call('HSET', state, 'journal_bytes', bytes) end
+  return removed
+end
+
+-- Adds to the journal, which drops.py reads. `names` are those of the pages, with spaces between them.
+local function note_drop(cause, names)
+  local entry = struct.pack('>dI4', now(), #cause) .. cause .. names
+  if redis.call('LPUSH', journal, entry) == 1 then redis.call('HDEL', state, 'journal_bytes') end
+  redis.call('HINCRBY', state, 'journal_bytes', #entry + LIST_OVERHEAD)
+  trim_journal()
+end
