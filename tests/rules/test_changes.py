@@ -394,8 +394,10 @@ def test_each_edit_of_a_batch_is_blamed_for_its_own_pages(track):
         "update authors set name = 'x' where id = 1; update authors set email = 'x' where id = 2;"
         " delete from posts where id = 3; insert into posts (id, author_id) values (31, 3)"
     )
-    assert {(hit.edit.kind, *hit.edit.columns): page.dropped_by([hit], id=[1, 2, 3, 31]) for hit in hits} == {
-        ("update", "name"): [2],
+    assert {
+        (hit.edit.kind, *hit.edit.columns): page.dropped_by([hit], id=[1, 3, 16, 31]) for hit in hits
+    } == {
+        ("update", "name"): [16],
         ("update", "email"): [1],
         ("delete",): [3],
         ("insert",): [31],

@@ -66,6 +66,8 @@ def test_the_worker_names_the_table_the_columns_and_the_statement(deploy):
     assert drop.statements == route.reads[:1]
     assert site.link.run(last_drop(Address(route, HOST, B))) is None
 
-    site.write("insert into unstale.log (at, relation) values (now(), 'public.posts')")  # as a bulk write does
+    site.write(
+        "insert into unstale.log (at, relation) values (now(), 'public.posts')"
+    )  # as a bulk write does
     cause = site.link.run(last_drop(Address(route, HOST, B))).cause
     assert (cause.kind, cause.table, cause.detail) == ("change", "public.posts", "bulk")

@@ -9,7 +9,7 @@ from unstale import capture
 from unstale.capture.schema import damage
 from unstale.daemon.health import Health
 from unstale.daemon.metrics import Metrics
-from unstale.store import survey
+from unstale.store import survey, traffic
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.scripts import PAGES_PER_CALL
@@ -66,6 +66,7 @@ def check_redis(link: Link, metrics: Metrics, health: Health, stop: Event) -> No
             if memory.full and not was_full:
                 log.warning("%s", REDIS_FULL)
             was_full = memory.full
+            metrics.count_requests(link.run(traffic.take_new_counts()))
             health.passed("redis", time.monotonic() + ANSWER_SECONDS)
             stop.wait(CHECK_SECONDS)
 

@@ -44,7 +44,7 @@ class Worker:
     def __init__(
         self, config: Map, database_url: str, redis_url: str, observer: Observer | None = None
     ) -> None:
-        self.metrics = Metrics()
+        self.metrics = Metrics(config.routes)
         self.metrics.ready.set_function(lambda: self.readiness()[0])
         self._config, self._database_url, self._redis_url = config, database_url, redis_url
         self._replicas = replica_urls(config.replicas)

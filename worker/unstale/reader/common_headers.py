@@ -1,4 +1,4 @@
-"""Headers that a great many pages have. A stored page holds each as a letter, under a name that no header has."""
+"""Headers that a great many pages have. A stored page holds each as a letter, with an empty name."""
 
 from unstale.reader.messages import Headers
 

@@ -143,7 +143,7 @@ def lease(
     keys = (shard.pages + address.name, *locks, shard.route_key(id), *_crowd_keys(shard, address))
     group, release = _group(address)
     copies = (address.tag.encode() + group, release)
-    replaced = (replacing.id, Cause("check").encode()) if replacing else ("", "")
+    replaced = (replacing.id, Cause("check").encode()) if replacing else (b"", b"")
     arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, *replaced, asked)
     outcome, *rest = yield script("lease", shard, *arguments, *shard.take_uses(), keys=keys)
     if outcome == b"full":

@@ -78,7 +78,7 @@ def all_plans(shard: Shard) -> Operation[dict[str, Plan]]:
 
 def state_fields(shard: Shard, prefix: str) -> Operation[dict[str, bytes]]:
     """The fields whose names start so, by the rest of their names."""
-    fields, cursor = {}, None
+    fields, cursor = dict[str, bytes](), None
     while cursor != 0:
         cursor, found = yield Call(("HSCAN", shard.state, cursor or 0, "MATCH", f"{prefix}*", "COUNT", 200))
         fields |= {name.decode().removeprefix(prefix): value for name, value in found.items()}

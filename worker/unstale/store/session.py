@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
 from secrets import token_urlsafe
 from typing import Any, NamedTuple
 
@@ -88,7 +87,8 @@ class Session:
         for groups in _in_calls(outdated):
             cursor = b""
             while groups:
-                finished, cursor, *dropped = self._call("invalidate", 1, "", cursor, *chain(*groups))
+                arguments: list[Any] = [part for group in groups for part in group]
+                finished, cursor, *dropped = self._call("invalidate", 1, "", cursor, *arguments)
                 groups = _without_first(groups, finished)
                 yield Dropped(*dropped)
 

@@ -7,7 +7,7 @@ from unstale.config import Route
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Address, Shard, split_name
 from unstale.store.operation import SHARDS, Call, Operation, Unavailable
-from unstale.store.plans import Plan, ShapePlan, decode_plan
+from unstale.store.plans import ShapePlan, all_plans
 from unstale.store.scripts import PAGES_PER_CALL, script
 from unstale.tags import Tag
 
@@ -106,12 +106,8 @@ def is_tagged(address: Address, tag: Tag) -> Operation[bool]:
 
 def shape_plans(address: Address) -> Operation[list[ShapePlan]]:
     """Those of all the recorded statements that the address's shard knows."""
-    state, cursor = address.shard((yield SHARDS)).state, None
-    plans: list[Plan] = []
-    while cursor != 0:
-        cursor, found = yield Call(("HSCAN", state, cursor or 0, "MATCH", f"plan:{FORMAT}*", "COUNT", 200))
-        plans += map(decode_plan, found.values())
-    return [plan for plan in plans if isinstance(plan, ShapePlan)]
+    plans = yield from all_plans(address.shard((yield SHARDS)))
+    return [plan for plan in plans.values() if isinstance(plan, ShapePlan)]
 
 
 def seconds_left(address: Address) -> Operation[float]:
