@@ -1,4 +1,5 @@
 import json
+import re
 
 import redis
 
@@ -15,8 +16,27 @@ def test_status_counts_pages_and_ranks_what_drops_them(deploy):
     found = json.loads(site.command("status", "--json").stdout)
     assert (found["healthy"], found["backlog_rows"]) == (True, 0)
     assert [route["pages"] for route in found["routes"].values()] == [0, 1, 0]
-    assert found["drops"] == [["public.posts.title", 2], ["public.settings.motto", 1]]
+    assert [(drop["table"], drop["columns"], drop["pages"]) for drop in found["drops"]] == [
+        ("public.posts", ["title"], 2),
+        ("public.settings", ["motto"], 1),
+    ]
     assert site.command("status").stdout.startswith("Healthy")
+
+
+def test_the_column_that_emptied_the_site_is_blamed_and_not_those_that_changed_with_it(deploy):
+    site = deploy(
+        "create table posts (id int primary key, title text, body text, menu text);"
+        "insert into posts select n, 't', 'b', 'm' from generate_series(1, 4) n",
+        'routes."/{id}".reads = ["select title, body from posts where id = :id", "select menu from posts"]',
+    )
+    site.warm("/1", "/2", "/3", "/4")
+    site.write("update posts set title = 'new', body = 'hunter2', menu = 'new' where id = 1")
+    status, explain = site.command("status").stdout, site.command("explain", "/3").stdout
+    assert re.search(r"last hour\n +[34]  by an update of posts \(menu\)\n", status)
+    assert re.search(r"\nLast dropped .* ago, by an update of posts \(menu\)\n", explain)
+    for output in (status, explain):
+        assert "Read by   select menu from posts\n" in output
+        assert "hunter2" not in output
 
 
 def test_status_says_what_to_run(deploy):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import psycopg
 
 from unstale import capture
+from unstale.cli.drops import DropReport, drop_report
 from unstale.cli.hit_rates import HitRate, hit_rate
 from unstale.config import Map
 from unstale.daemon.checkpoint import Checkpoint, read_checkpoint
@@ -21,6 +22,7 @@ from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reasons import Reason
 from unstale.store import inbox, queue, survey, traffic
+from unstale.store.drops import most_dropping
 from unstale.store.keys import FORMAT, plan_id
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
@@ -69,7 +71,7 @@ class Status:
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
     unrouted: HitRate = field(default_factory=HitRate)  # the last hour's requests that had no route
-    drops: list[tuple[str, int]] = field(default_factory=list)  # the most first
+    drops: list[DropReport] = field(default_factory=list)  # in the last hour, the most pages first
 
 
 def diagnose(config: Map, database_url: str, redis_url: str) -> Status:
@@ -127,12 +129,6 @@ def _read_report(found: Status, config: Map, report: WorkerReport) -> None:
         found.problems.append(
             f"The site has run {MAX_SHAPES:,} different statements. Pages that run others are not cached"
         )
-    drops = [
-        (f"{table}.{column}" if column else f"{table} (whole rows)", pages)
-        for table, columns in report.drops.items()
-        for column, pages in columns.items()
-    ]
-    found.drops = sorted(drops, key=lambda drop: -drop[1])
     by_id = {route.id: found.routes[route.pattern.text] for route in config.routes}
     for noticed in recent(report.notices):
         if not (entry := by_id.get(noticed.route)):
@@ -170,6 +166,7 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
         )
 
     _read_traffic(found, config, link)
+    found.drops = [drop_report(drop) for drop in link.run(most_dropping(config.routes))]
     counts = link.run(survey.count_pages(config.routes))
     plans = link.run(fetch_plans(link.perform(SHARDS)[0], [plan_id(route.id) for route in config.routes]))
     for route, plan in zip(config.routes, plans, strict=True):

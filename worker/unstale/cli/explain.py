@@ -15,6 +15,7 @@ from unstale import capture
 from unstale.cli.advice import Advice, advise, show_advice
 from unstale.cli.check import RouteReport, route_report, show_route
 from unstale.cli.common import console, json_option, map_option, print_json, span
+from unstale.cli.drops import DropReport, drop_report, show_source
 from unstale.cli.urls import read_url
 from unstale.compiler import compile_map
 from unstale.config import Map, Route, database_url, redis_url
@@ -33,6 +34,7 @@ from unstale.reasons import Reason, Refusal
 from unstale.release import named_release
 from unstale.store import history as histories
 from unstale.store import pages, survey, traffic
+from unstale.store.drops import last_drop
 from unstale.store.inbox import printable
 from unstale.store.keys import Address, split_name
 from unstale.store.link import Link
@@ -74,6 +76,7 @@ class Explanation(msgspec.Struct):
     met_seconds_ago: float | None = None  # if `reason` is one that a reader met
     also_met: list[Obstacle] = []  # by other requests for it
     unjudged_cookie: str | None = None  # only a render can show whether the page looks it up
+    last_drop: DropReport | None = None
     depends_on: RouteReport | None = None
     depends_on_error: str | None = None
 
@@ -131,14 +134,17 @@ class _Investigation:
 
     def run(self, *, own_headers: bool) -> None:
         found, page, history = self._found, *self._find_copies()
-        met = [
-            self._obstacle(met.refusal, max(0, time.time() - met.time))
-            for met in self._run(traffic.last_refusals(self._target.text))
-            if not self._host or met.host in ("", self._host)
-        ]
-        met = [o for o in met if o.reason not in ABOUT_VISITOR or (o.seconds_ago or 0) < VISITOR_SECONDS]
-        # What another visitor's headers met is no answer to a question about these.
-        last = next((o for o in met if not (own_headers and o.reason in ABOUT_VISITOR)), None)
+        if drop := self._run(last_drop(self._address)):
+            found.last_drop = drop_report(drop)
+        met, last = [], None
+        for refusal, host, moment in self._run(traffic.last_refusals(self._target.text)):
+            ago, about_visitor = max(0, time.time() - moment), refusal.reason in ABOUT_VISITOR
+            if (self._host and host not in ("", self._host)) or (about_visitor and ago > VISITOR_SECONDS):
+                continue
+            met.append(self._obstacle(refusal, ago))
+            # One visitor's headers are no answer to a question about others, nor the cause of a later drop.
+            if not (about_visitor and (own_headers or (drop and drop.time > moment))):
+                last = last or met[-1]
         obstacle = self._first_obstacle(page, history, last)
         found.cached = bool(found.copies) and not obstacle
         found.also_met = [
@@ -244,6 +250,7 @@ def _tracking(config: Map, route: Route) -> RouteReport:
 
 
 def _print(found: Explanation) -> None:
+    drop = found.last_drop
     state = Text("is cached", "green") if found.cached else Text("is not cached", "yellow")
     console.print(Text.assemble((found.url, "bold"), " ", state))
     if found.reason:
@@ -253,6 +260,8 @@ def _print(found: Explanation) -> None:
         console.print(f"  {found.meaning}.{when}")
     elif found.short_lived:
         console.print(f"  It is kept only briefly. {found.meaning}.")
+    elif not found.cached and drop and drop.pages:
+        console.print("  It has not been stored since it was last dropped. The next request should store it.")
     elif not found.cached:
         console.print(
             "  No reader has lately met a reason not to store it. A URL is stored on its second request."
@@ -270,6 +279,11 @@ def _print(found: Explanation) -> None:
         )
     if found.other_sites and not found.copies:
         console.print(f"  It is cached under another scheme or host: {', '.join(found.other_sites[:3])}")
+    if drop:
+        # The journal cannot tell whether the page was there at a flush.
+        dropped = "Last dropped" if drop.pages else "If it was cached then, it was dropped"
+        console.print(f"\n{dropped} {span(drop.seconds_ago)} ago, by {drop.meaning}")
+        show_source(drop)
     for met in found.also_met:
         console.print(f"\nA request for it went to the site {span(met.seconds_ago)} ago\n  {met.meaning}.")
         show_advice(met)

@@ -9,6 +9,7 @@ from rich.text import Text
 from unstale.cli.advice import show_advice
 from unstale.cli.common import console, json_option, map_option, print_json, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
+from unstale.cli.drops import show_source
 from unstale.cli.hit_rates import Trips
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.notices import LISTS
@@ -17,6 +18,7 @@ from unstale.reasons import Reason
 
 ROWS = 10  # of each list, so that it all fits on one screen
 REASONS = 3  # in a route's row
+DROPS = 3
 NO_ROUTE = "(no route)"
 
 
@@ -108,8 +110,12 @@ def _show_notices(found: Status) -> None:
 
 
 def _show_drops(found: Status) -> None:
-    for cause, pages in found.drops[: ROWS // 2]:
-        console.print(f"{cause} {pages}")
+    if found.drops:
+        console.print("\nPages dropped in the last hour")
+    for drop in found.drops[:DROPS]:
+        console.print(f"{drop.pages:>7,}  by {drop.meaning}")
+        show_source(drop, " " * 9)
+    _show_rest(len(found.drops) - DROPS)
 
 
 def _show_facts(found: Status) -> None:

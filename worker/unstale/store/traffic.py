@@ -9,7 +9,7 @@ It has a share of max_memory to itself, so it never pushes a page out. Losing it
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -73,19 +73,12 @@ def report(counts: Mapping[Series, int], refusals: Refusals, site_names: Iterabl
 
 def recent_counts() -> Operation[Counter[Series]]:
     """Those of about the last hour."""
-    shard, counts = (yield SHARDS)[0], Counter[Series]()
-    for back in range(PERIODS):
-        for key in _count_keys(shard, _period() - back):
-            counts.update(dict(_decode_counts((yield Call(("ZRANGE", key, 0, -1, "WITHSCORES"))))))
-    return counts
+    return _read_counts([_period() - back for back in range(PERIODS)], take=False)
 
 
-def take_new_counts() -> Operation[dict[Series, int]]:
+def take_new_counts() -> Operation[Counter[Series]]:
     """Each request is given to one caller only, so the metrics of all workers add up."""
-    counts: dict[Series, int] = {}
-    for key in _count_keys((yield SHARDS)[0], "new"):
-        counts.update(_decode_counts((yield Call(("ZPOPMAX", key, 10_000)))))
-    return counts
+    return _read_counts(["new"], take=True)
 
 
 def last_refusals(target: str) -> Operation[list[Met]]:
@@ -129,6 +122,10 @@ def _encode(met: Met) -> str:
     return f"{met.time:.1f} {met.host[:100]} {_clip(met.refusal.encode(), MAX_DETAIL)}"
 
 
-def _decode_counts(reply: list[bytes]) -> Iterator[tuple[Series, int]]:
-    for member, score in zip(reply[::2], reply[1::2], strict=True):
-        yield Series(*member.decode().split(" ", 3)), int(score)
+def _read_counts(periods: Iterable[int | str], *, take: bool) -> Operation[Counter[Series]]:
+    shard, counts = (yield SHARDS)[0], Counter[Series]()
+    keys = tuple(key for period in periods for key in _count_keys(shard, period))
+    for found in (yield script("counts", shard, len(keys), int(take), keys=keys)):
+        for member, score in zip(found[::2], found[1::2], strict=True):
+            counts[Series(*member.decode().split(" ", 3))] += int(score)
+    return counts
