@@ -107,6 +107,8 @@ def test_a_returning_visitor_keeps_their_cookie_so_an_open_form_still_works(djan
     assert responses[-1].cache == "hit"
     assert {csrf_cookie(response).value for response in responses} == {secret}
     assert all(django.accepts(*tokens(response), secret) for response in responses)
+    masked = django.get("/form", cookie=f"csrftoken={tokens(responses[-1])[0]}")  # as before Django 4.1
+    assert (masked.cache, csrf_cookie(masked).value) == ("hit", secret)
     mended = django.get("/form", cookie="csrftoken=<b>")
     assert mended.cache == "hit"
     assert django.accepts(*tokens(mended), csrf_cookie(mended).value)

@@ -6,9 +6,12 @@ tokens that its own render was issued, so an author of content cannot write a ho
 
 import re
 import sys
+import time
 from base64 import b64encode
 from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
+from secrets import token_bytes
+from string import ascii_letters, digits
 from typing import Any
 
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
@@ -21,6 +24,14 @@ from unstale.recording.python.wrapping import around
 Headers = list[tuple[str, str]]  # names in lower case
 
 _MODULE = "django.middleware.csrf"
+_LENGTH, _ALPHABET = 32, (ascii_letters + digits).encode()  # of a secret, and of a mask
+_COOKIE_SETTINGS = [
+    f"CSRF_COOKIE_{name}" for name in ("AGE", "DOMAIN", "PATH", "SECURE", "HTTPONLY", "SAMESITE")
+]
+_WELL_FORMED = re.compile(r"(?:[a-zA-Z0-9]{32}){1,2}")
+# From a character to its place in the alphabet, and from any byte back to a character.
+_PLACES, _CHARACTERS = bytes.maketrans(_ALPHABET, bytes(range(len(_ALPHABET)))), (_ALPHABET * 5)[:256]
+_UNEVEN = bytes(range(4 * len(_ALPHABET), 256))  # these would make the first characters likelier
 # A token that stands alone, in text in lower case. Its opening quote may be escaped for a script or a URL.
 # A digest in hex is none, and nor is a stretch of base64.
 _TOKEN = rb"(?:(?<![\w+/-])|(?<=\\u002[27])|(?<=%2[27]|%3d))(?![0-9a-f]{64})[a-z0-9]{64}(?![\w+/-])"
@@ -72,8 +83,10 @@ def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Hea
         return _refusal("CSRF_USE_SESSIONS is on")
     if [_attributes(value) for _, value in cookies] != [_attributes(usual[1][0][1])]:
         return _refusal("the CSRF cookie is not set as the settings say")
-    secret = re.split("[=;]", cookies[0][1])[1]
-    if any(sys.modules[_MODULE]._unmask_cipher_token(token.decode()) != secret for token in shown):
+    secret, unmask = _secret(cookies), sys.modules[_MODULE]._unmask_cipher_token
+    if unmask(usual[0].decode()) != _secret(usual[1]):
+        return _refusal("this version of Django masks its tokens in another way")
+    if any(unmask(token.decode()) != secret for token in shown):
         return _refusal("the secret changed during the render")
     if any(trace in rest for text in (secret.encode(), *shown) for trace in _traces(text)):
         return _refusal("a token or the secret is in a header, or in the page in another form")
@@ -83,24 +96,43 @@ def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Hea
 
 
 def issue(cookie_header: str) -> tuple[bytes, Headers] | None:
-    """A token for the visitor who sent this, and the Set-Cookie that Django would send with it."""
+    """A token for the visitor who sent this, and the Set-Cookie that Django would send with it.
+
+    Django's own code for this takes several times as long as the rest of a hit.
+    """
     if not _can_issue():
         return None
-    http = sys.modules["django.http"]
-    request = http.HttpRequest()
-    request.COOKIES = http.parse_cookie(cookie_header)
-    with recording_to(None):
-        response = _token_view()(request)
-    cookie = response.cookies[django_setting("CSRF_COOKIE_NAME")]
-    return response.content, [("set-cookie", cookie.OutputString())]
+    name = django_setting("CSRF_COOKIE_NAME")
+    attributes = _usual_attributes(name, int(time.time()), *map(django_setting, _COOKIE_SETTINGS))
+    secret = sys.modules["django.http"].parse_cookie(cookie_header).get(name, "")
+    if not _WELL_FORMED.fullmatch(secret):
+        secret = _random_text().decode()
+    elif len(secret) > _LENGTH:  # before Django 4.1, the cookie was masked too
+        secret = sys.modules[_MODULE]._unmask_cipher_token(secret)
+    mask = _random_text()
+    # Adds them place by place: no sum is large enough to carry into the next byte.
+    sums = int.from_bytes(mask.translate(_PLACES)) + int.from_bytes(secret.encode().translate(_PLACES))
+    return mask + sums.to_bytes(_LENGTH).translate(_CHARACTERS), [
+        ("set-cookie", f"{name}={secret};{attributes}")
+    ]
 
 
-@cache
-def _token_view() -> Any:
+@lru_cache(maxsize=1)
+def _usual_attributes(name: str, *_time_and_settings: object) -> str:
+    """The cookie's, from Django itself. Its date of expiry moves each second."""
     csrf, http = sys.modules[_MODULE], sys.modules["django.http"]
-    return csrf.CsrfViewMiddleware(
+    view = csrf.CsrfViewMiddleware(
         lambda request: http.HttpResponse(csrf.get_token(request).encode(), content_type="text/plain")
     )
+    with recording_to(None):
+        return str(view(http.HttpRequest()).cookies[name].OutputString()).partition(";")[2]
+
+
+def _random_text() -> bytes:
+    text = b""
+    while len(text) < _LENGTH:
+        text += token_bytes(2 * _LENGTH).translate(_CHARACTERS, _UNEVEN)
+    return text[:_LENGTH]
 
 
 def _can_issue() -> bool:
@@ -109,6 +141,10 @@ def _can_issue() -> bool:
         and sys.modules["django.conf"].settings.configured
         and not django_setting("CSRF_USE_SESSIONS")
     )
+
+
+def _secret(cookies: Headers) -> str:
+    return re.split("[=;]", cookies[0][1])[1]
 
 
 def _attributes(set_cookie: str) -> list[str]:
