@@ -1,29 +1,48 @@
 """What a hit costs in the site's own process, with no HTTP server around it."""
 
 import asyncio
+import gzip
 import time
 from functools import partial
 from io import BytesIO
+from itertools import cycle
 from random import Random
+from uuid import UUID
 
 import psycopg
 import redis.asyncio
 
 from benchmarks.figures import Table
-from benchmarks.ours import HOST, HTML, Unstale
+from benchmarks.lab import execute, wait_for
+from benchmarks.ours import HOST, HTML, POST, Unstale
 from unstale import asgi, wsgi
 
 BODY = Random(0).randbytes(15_000).hex().encode()
 # We would store it compressed, and so move fewer bytes than the rivals do.
 HEADERS = [*HTML, ("cache-control", "no-transform")]
+# Chrome's, on following a link.
 BROWSER = {
     "host": HOST,
-    "user-agent": "Mozilla/5.0 (X11; Linux x86_64; rv:128.0) Gecko/20100101 Firefox/128.0",
-    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
-    "accept-language": "en-GB,en;q=0.5",
-    "accept-encoding": "gzip, deflate, br",
     "connection": "keep-alive",
+    "sec-ch-ua": '"Google Chrome";v="141", "Not?A_Brand";v="8", "Chromium";v="141"',
+    "sec-ch-ua-mobile": "?0",
+    "sec-ch-ua-platform": '"Windows"',
+    "upgrade-insecure-requests": "1",
+    "user-agent": "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko) "
+    "Chrome/141.0.0.0 Safari/537.36",
+    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,"
+    "*/*;q=0.8,application/signed-exchange;v=b3;q=0.7",
+    "sec-fetch-site": "same-origin",
+    "sec-fetch-mode": "navigate",
+    "sec-fetch-user": "?1",
+    "sec-fetch-dest": "document",
+    "referer": f"http://{HOST}/",
+    "accept-encoding": "gzip, deflate, br, zstd",
+    "accept-language": "en-GB,en-US;q=0.9,en;q=0.8",
+    "priority": "u=0, i",
 }
+VISITORS = 5000  # more than anything in a reader remembers
+FORMS = '[routes."/forms/{id:int}"]\nrecord = true\n'
 _ENVIRON = {
     "REQUEST_METHOD": "GET",
     "SCRIPT_NAME": "",
@@ -44,12 +63,26 @@ _SCOPE = {
     "raw_path": b"/posts/2",
     "query_string": b"",
     "client": ("127.0.0.1", 1),
-    "headers": asgi.encode_headers(list(BROWSER.items())),
 }
+_SCOPE_HEADERS = asgi.encode_headers(list(BROWSER.items()))
 
 
-def get(app, path="/posts/1", **environ):
-    result = app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path, **environ}, lambda *_: None)
+def cookies(visitor):
+    """Those of a consent banner and of analytics, with this visitor's own values."""
+    random = Random(visitor)
+    client, consent = (
+        f"{random.getrandbits(30)}.17{random.getrandbits(26)}",
+        UUID(int=random.getrandbits(128)),
+    )
+    return (
+        f"OptanonAlertBoxClosed=2025-10-01T09:30:00.000Z; OptanonConsent=isGpcEnabled=0&version=202409.1.0"
+        f"&consentId={consent}&interactionCount=1&groups=C0001%3A1%2CC0002%3A1%2CC0004%3A1; "
+        f"_ga=GA1.1.{client}; _ga_X1Y2Z3=GS2.1.s{client}$o3$g1$j60$l0$h0; _fbp=fb.1.{client}"
+    )
+
+
+def get(app, path="/posts/1", start_response=lambda *_: None, **environ):
+    result = app({**_ENVIRON, "PATH_INFO": path, "RAW_URI": path, **environ}, start_response)
     body = b"".join(result)
     if hasattr(result, "close"):
         result.close()
@@ -57,7 +90,11 @@ def get(app, path="/posts/1", **environ):
 
 
 def middleware(lab):
-    blog, renders, requests = Unstale(lab, lab.database(1000)), [], lab.size(2000)
+    from benchmarks.django_sites import make_sites
+
+    blog, renders, requests = Unstale(lab, lab.database(1000), POST + FORMS), [], lab.size(2000)
+    cache_page, form_site = make_sites(blog.url, blog.redis.url, BODY)
+    jars = cycle([cookies(visitor) for visitor in range(VISITORS)])
     conn = lab.enter_context(psycopg.connect(blog.url, autocommit=True))
     runner = lab.enter_context(asyncio.Runner())
     async_redis = redis.asyncio.from_url(blog.redis.url)
@@ -82,8 +119,11 @@ def middleware(lab):
         async def send(message):
             sent.append(message)
 
-        await asgi_app(dict(_SCOPE), None, send)
+        await asgi_app({**_SCOPE, "headers": [*_SCOPE_HEADERS, (b"cookie", next(jars).encode())]}, None, send)
         return sent[-1]["body"]
+
+    def wsgi_get(app):
+        return get(app, HTTP_COOKIE=next(jars))
 
     def keyed_on_read(query):
         key = repr(conn.execute(query, prepare=True).fetchall())
@@ -105,11 +145,11 @@ def middleware(lab):
 
     stamps = "select id, updated_at from posts"
     requests_by = {
-        "unstale, WSGI": partial(get, wsgi.CacheMiddleware(wsgi_site, **settings)),
+        "unstale, WSGI": partial(wsgi_get, wsgi.CacheMiddleware(wsgi_site, **settings)),
         "bare GET": partial(blog.redis.get, "page"),
         "key on read, one post": partial(keyed_on_read, f"{stamps} where id = 1"),
         "key on read, latest ten": partial(keyed_on_read, f"{stamps} order by published_at desc limit 10"),
-        "cache_page": partial(get, _django(blog.redis.url, renders)),
+        "cache_page": partial(wsgi_get, cache_page),
     }
     contenders = {name: partial(blocking, request) for name, request in requests_by.items()} | {
         "unstale, ASGI": lambda: runner.run(awaiting(asgi_get)),
@@ -122,8 +162,8 @@ def middleware(lab):
         samples = lab.rounds(7, contenders)
     yield (
         Table("Microseconds for a 30 kB hit", samples)
-        .ratio("unstale, WSGI", "bare GET", most=1.5)
-        .ratio("unstale, ASGI", "bare GET, asyncio", most=1.5)
+        .ratio("unstale, WSGI", "bare GET", most=1.25)
+        .ratio("unstale, ASGI", "bare GET, asyncio", most=1.25)
         .ratio("unstale, WSGI", "key on read, one post", most=1)
         .ratio("unstale, WSGI", "key on read, latest ten", most=1)
         .ratio("unstale, WSGI", "cache_page", most=1)
@@ -133,24 +173,51 @@ def middleware(lab):
     blog.redis.config_resetstat()
     contenders["unstale, WSGI"]()
     contenders["unstale, ASGI"]()
-    commands = blog.redis.info()["total_commands_processed"] - 1
-    counts = {"Redis commands": [commands / requests / 2], "renders": [len(renders)]}
-    yield Table("For each of our hits", counts).limit("Redis commands", most=1).limit("renders", most=0)
+    trips = blog.redis.info()["total_reads_processed"] - 1
+    counts = {"round trips to Redis": [trips / requests / 2], "renders": [len(renders)]}
+    # Beside the hits, each reader reports its counts once a second.
+    yield (
+        Table("For each of our hits", counts)
+        .limit("round trips to Redis", most=1.01)
+        .limit("renders", most=0)
+    )
+    yield _form(lab, blog, form_site, wsgi.CacheMiddleware(form_site, **settings))
 
 
-def _django(redis_url, renders):
-    """With no middleware at all, which is to its advantage."""
-    from django.conf import settings
-    from django.core.wsgi import get_wsgi_application
-    from django.http import HttpResponse
-    from django.urls import path
-    from django.views.decorators.cache import cache_page
+def _form(lab, blog, site, cached):
+    """Every other visitor has a CSRF cookie already."""
+    random = Random(0)
+    words = [random.randbytes(random.randint(1, 4)).hex() for _ in range(2000)]
+    text = "\n\n".join(" ".join(random.choices(words, k=100)) for _ in range(15))
+    execute(
+        blog.url,
+        f"update posts set body = '{text}' where id = 1",
+        "insert into comments (post_id, body) select 1, repeat('Good. ', n) from generate_series(1, 10) n",
+    )
+    jars = cycle(
+        [cookies(n) + f"; csrftoken={random.randbytes(16).hex()}" * (n % 2) for n in range(VISITORS)]
+    )
 
-    def post(_request, id):
-        renders.append(1)
-        return HttpResponse(BODY)
+    def is_hit():
+        headers = {}
+        get(cached, "/forms/1", lambda _, given, *__: headers.update(given), HTTP_COOKIE=next(jars))
+        return headers["cache-status"] == "unstale; hit"
 
-    cache = {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": redis_url}
-    settings.configure(ALLOWED_HOSTS=[HOST], CACHES={"default": cache})
-    settings.ROOT_URLCONF = (path("posts/<int:id>", cache_page(3600)(post)),)
-    return get_wsgi_application()
+    def timed(app, requests, decode):
+        began = time.perf_counter()
+        for _ in range(requests):
+            body = get(app, "/forms/1", HTTP_COOKIE=next(jars))
+        took = time.perf_counter() - began
+        assert b"csrfmiddlewaretoken" in decode(body)
+        return took / requests * 1e6
+
+    contenders = {
+        "unstale": partial(timed, cached, lab.size(2000), gzip.decompress),
+        "render": partial(timed, site, lab.size(100), bytes),
+    }
+    with blog.running():
+        wait_for(is_hit)
+        lab.rounds(1, contenders)
+        samples = lab.rounds(7, contenders)
+    title = f"Microseconds for a {len(get(site, '/forms/1')) / 1000:.0f} kB Django page with a CSRF token"
+    return Table(title, samples).ratio("unstale", "render", most=0.05)

@@ -6,18 +6,25 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
 
 from benchmarks.figures import Table
-from benchmarks.hits import BODY, BROWSER, HEADERS
+from benchmarks.hits import BODY, BROWSER, HEADERS, VISITORS, cookies
 from benchmarks.lab import cpu_seconds, fetch, find, output, wait_for
 from benchmarks.ours import POST, UNSTALE, Unstale
 from unstale.demo.servers import free_port
 
 PAGES = 100
-# Many pages in turn: one alone would flatter whatever remembers the last request.
-WRK_SCRIPT = f"""
-local requests, turn = {{}}, 0
-function init() for id = 1, {PAGES} do requests[id] = wrk.format(nil, "/posts/" .. id) end end
-function request() turn = turn % {PAGES} + 1 return requests[turn] end
-"""
+# Many pages and visitors in turn: one alone would flatter whatever remembers the last request.
+WRK_SCRIPT = """
+local jars, requests, turn = {%s}, {}, 0
+function init()
+  for n, jar in ipairs(jars) do
+    wrk.headers["cookie"] = jar
+    requests[n] = wrk.format(nil, "/posts/" .. n %% PAGES + 1)
+  end
+end
+function request() turn = turn %% #requests + 1 return requests[turn] end
+""".replace("PAGES", str(PAGES))
+# Varnish's built-in rules would pass every request that has a cookie.
+VCL = 'vcl 4.1; backend site { .host = "127.0.0.1"; .port = "%d"; } sub vcl_recv { unset req.http.cookie; }'
 
 
 class Origin(BaseHTTPRequestHandler):
@@ -46,9 +53,10 @@ def per_core(lab):
     ours, theirs = (f"127.0.0.1:{free_port()}" for _ in range(2))
     proxy = lab.enter_context(lab.process(*UNSTALE, "proxy", "--listen", ours, env=blog.env))
     options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{lab.folder}/varnish"
-    varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-b", backend))
+    (vcl := lab.folder / "site.vcl").write_text(VCL % origin.server_port)
+    varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-f", vcl))
     script = lab.folder / "wrk.lua"
-    script.write_text(WRK_SCRIPT)
+    script.write_text(WRK_SCRIPT % ",".join(f'"{cookies(visitor)}"' for visitor in range(VISITORS)))
     browser = {name: value for name, value in BROWSER.items() if name != "host"}
     headers = [f"-H{name}: {value}" for name, value in browser.items()]
 
@@ -67,5 +75,5 @@ def per_core(lab):
         "Varnish": partial(measure, theirs, varnish.pid),
     }
     yield Table("30 kB hits through a proxy for a second of CPU", lab.rounds(5, contenders)).ratio(
-        "unstale", "Varnish", least=0.25
+        "unstale", "Varnish", least=0.35
     )
