@@ -68,16 +68,6 @@ def test_a_lease_is_kept_while_its_render_is_being_prepared(make_rig, pool, monk
     assert sorted(response.cache for response in pool.map(rig.get, ["/posts/a"] * 2)) == ["hit", "miss"]
 
 
-def test_a_hit_is_one_command(rig, redis_url):
-    rig.site.respond = lambda _: page(vary="Accept-Language, Cookie")
-    rig.warm("/posts/a", accept_language="he")
-    with redis.Redis.from_url(redis_url) as client:
-        client.config_resetstat()
-        assert rig.get("/posts/a", accept_language="he").cache == "hit"
-        counts = {name: stats["calls"] for name, stats in client.info("commandstats").items()}
-    assert counts == {"cmdstat_config|resetstat": 1, "cmdstat_mget": 1}
-
-
 def test_a_render_that_was_overtaken_reaches_its_visitor_but_is_not_stored(rig):
     def respond(_):
         rig.change("a")

@@ -30,6 +30,7 @@ class Origin:
 
     async def __aexit__(self, *_: object) -> None:
         await self._forwarder.__aexit__()
+        await self._proxy.close()
         await self.link.close()
 
     async def fresh(self, key: Key) -> Report:

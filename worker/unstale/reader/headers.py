@@ -100,6 +100,7 @@ PRESUMED = frozenset(TRAITS.keys() - HINTS)  # what a page may have read, if tha
 class Roles(NamedTuple):
     keyed: tuple[str, ...]
     traits: tuple[str, ...]
+    classed: tuple[str, ...]  # the traits for which another value may stand
 
 
 @lru_cache(maxsize=512)
@@ -121,7 +122,8 @@ def roles(config: Map, route: Route, names: tuple[str, ...]) -> Roles | Refusal:
             return Refusal(Reason.HEADER, name)
         elif name not in NEVER_KEYED and not _INERT.fullmatch(name):
             keyed.append(name)
-    return Roles(tuple(keyed), tuple(name for name in TRAITS if name in traits))
+    ordered = tuple(name for name in TRAITS if name in traits)
+    return Roles(tuple(keyed), ordered, tuple(name for name in ordered if TRAITS[name] is not str))
 
 
 def is_usual_accept(accept: str) -> bool:

@@ -1,7 +1,7 @@
 """An asynchronous link belongs to one event loop, and a reader may meet many."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
 
 from unstale.store.link import AsyncLink
 
@@ -9,7 +9,7 @@ from unstale.store.link import AsyncLink
 class LoopLinks:
     def __init__(self, url: str, prefix: str) -> None:
         self._url, self._prefix = url, prefix
-        self._links: dict[asyncio.AbstractEventLoop, tuple[AsyncLink, object]] = {}
+        self._links: dict[asyncio.AbstractEventLoop, tuple[AsyncLink, AsyncGenerator[None, None]]] = {}
 
     async def current(self) -> AsyncLink:
         loop = asyncio.get_running_loop()
@@ -23,8 +23,13 @@ class LoopLinks:
             await anext(closer)
         return self._links[loop][0]
 
+    async def close(self) -> None:
+        """For a reader that ends before its loop does."""
+        if found := self._links.pop(asyncio.get_running_loop(), None):
+            await found[1].aclose()
 
-async def _close_with_the_loop(link: AsyncLink) -> AsyncIterator[None]:
+
+async def _close_with_the_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
     """A loop closes its unfinished generators as it ends, which is the only notice that it gives."""
     try:
         yield

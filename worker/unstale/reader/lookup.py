@@ -10,6 +10,7 @@ from unstale.reader.leases import MAX_RENDER_SECONDS, Patience
 from unstale.reader.messages import Reply, cache_status
 from unstale.reader.miss import Miss, give_up_comparing, page_suits
 from unstale.reader.page import StoredPage, decode_page, serve
+from unstale.reader.recent import Recent
 from unstale.reader.spot_check import FirstCheck, PageCheck
 from unstale.reader.visitor import Joined, Visitor
 from unstale.reasons import Reason, Refusal
@@ -18,14 +19,17 @@ from unstale.store.operation import Operation, Unavailable
 from unstale.store.pages import Denial, Lease, Page
 
 MAX_REMEMBERED = 20_000
+MAX_HOT_BYTES = 16 * 2**20
+_KEY_BYTES = 4000  # about what a hot page's key and headers take as objects
 _DUE = "due"  # the name of the check that all kinds of visitor share
 
 
 class Lookup:
     def __init__(self, context: Context) -> None:
         self._context = context
-        # What was last in each URL's key, so that a hit takes one command. A wrong guess costs another.
+        # What was last in each URL's key, so that a hit takes one round trip. A wrong guess costs another.
         self._guesses: dict[str, Joined] = {}
+        self._hot = Recent[Cached](MAX_HOT_BYTES)
 
     def answer(self, visitor: Visitor) -> Operation[Outcome]:
         patience = None
@@ -62,12 +66,14 @@ class Lookup:
 
     def _find(self, visitor: Visitor) -> Operation[Cached | Refusal]:
         url = visitor.target.text
-        joined, varied = self._guesses.get(url, {}), dict[str, bool]()
+        joined = self._guesses.get(url, {})
+        varied: dict[str, bool] = {}
         key = visitor.key(joined)
         while not isinstance(key, Refusal):
-            stored, encoded = yield from pages.look_up(key.address)
-            history = decode_history(encoded, key.variant.release)
-            page = decode_page(stored.content) if stored else None
+            cached = self._hot.get(key.address.name)
+            if not (cached and cached.stored and (yield from pages.is_unchanged(key.address, cached.stored))):
+                cached = yield from self._fetch(key)
+            history, page = cached.history, cached.page
             if page and page.vary:  # in case the history is lost
                 varied |= dict.fromkeys(page.vary, True)
             if (wanted := {**history.in_key(), **varied}) != joined:
@@ -77,9 +83,19 @@ class Lookup:
                 guessed, key = key, visitor.key(joined)
                 if isinstance(key, Refusal) or key.variant != guessed.variant:
                     continue
-            return Cached(key, history, stored, page)
+            return cached if cached.key is key else cached._replace(key=key)
         self._guesses.pop(url, None)
         return key
+
+    def _fetch(self, key: Key) -> Operation[Cached]:
+        self._hot.drop(key.address.name)
+        stored, encoded = yield from pages.look_up(key.address)
+        history = decode_history(encoded, key.variant.release)
+        if not stored:
+            return Cached(key, history, None, None)
+        size = len(stored.content) + 2 * len(encoded or b"") + _KEY_BYTES
+        cached = Cached(key, history, stored._replace(content=memoryview(b"")), decode_page(stored.content))
+        return self._hot.put(key.address.name, cached, size)
 
     def _lease(
         self, visitor: Visitor, cached: Cached, check: str, patience: Patience

@@ -7,14 +7,16 @@ from base64 import urlsafe_b64encode
 from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
 
 from unstale.config import Route
 from unstale.reader.common_headers import in_full, shortened
+from unstale.reader.form import Form
 from unstale.reader.messages import Headers, Reply, Request, end_to_end, field, members
+from unstale.reader.recent import Recent
 from unstale.reader.response import varies_on, without_lifetimes
 from unstale.reader.unordered import unordered_pieces
 from unstale.recording.python import csrf
@@ -24,7 +26,7 @@ GZIP = 31  # zlib's name for the format
 COMPARED_HEADERS = ("location", "content-type", "content-language")
 
 _MIN_COMPRESSED = 500
-_MAX_INFLATED = 8_000_000
+_MAX_DERIVED_BYTES = 8 * 2**20
 _COMPRESSIBLE = re.compile(r"text/|[/+](json|xml|javascript)\b")
 _OURS = frozenset({"age", "cache-status", "content-length", "date", "etag", "vary"})
 _ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding"})
@@ -78,25 +80,9 @@ def decode_page(encoded: bytes | memoryview) -> StoredPage:
     return page
 
 
-class _Inflated:
-    """Bodies lately unzipped for clients that take no gzip, which costs more than the rest of a hit."""
-
-    def __init__(self) -> None:
-        self._by_etag: dict[str, bytes] = {}
-        self._size = 0
-
-    def body(self, page: StoredPage) -> bytes:
-        if not page.gzipped:
-            return page.content
-        if (body := self._by_etag.get(page.etag)) is None:
-            if self._size > _MAX_INFLATED:
-                self._by_etag, self._size = {}, 0
-            body = self._by_etag[page.etag] = page.body
-            self._size += len(body)
-        return body
-
-
-_inflated = _Inflated()
+# By ETag. To unzip a body, or zip a form's, costs more than the rest of a hit.
+_bodies = Recent[bytes](_MAX_DERIVED_BYTES)
+_forms = Recent[Form](_MAX_DERIVED_BYTES)
 
 
 def shared_headers(
@@ -144,16 +130,16 @@ def serve(page: StoredPage, request: Request, cache_status: str) -> Reply | None
     if page.holes is not None:
         if not (issued := csrf.issue(request.headers.get("cookie", ""))):
             return None
-        whole, (token, cookies) = _inflated.body(page), issued
-        body = token.join(whole[start:end] for start, end in pairwise((0, *page.holes, None)))
-        body = zlib.compress(body, 1, GZIP) if gzip else body
+        form, (token, cookies) = _forms.get(page.etag), issued
+        form = form or _forms.put(page.etag, made := Form(page.body, page.holes), made.size)
+        body = form.zipped(token) if gzip else form.filled(token)
         ours += cookies
     else:
         ours.append(("etag", _etag(page)))
         held = request.headers.get("if-none-match")
         if held and page.status == 200 and (page.etag in held or held == "*"):
             return Reply(304, [header for header in page.headers if header[0] not in _ABOUT_BODY] + ours, b"")
-        body = page.content if gzip else _inflated.body(page)
+        body = page.content if gzip or not page.gzipped else _unzipped(page)
     if gzip:
         ours.append(("content-encoding", "gzip"))
     ours.append(("content-length", str(len(body))))
@@ -167,6 +153,10 @@ def site_etags(header: str) -> str:
 
 def accepts_gzip(request: Request) -> bool:
     return _accepts_gzip(request.headers.get("accept-encoding", "")[:200])
+
+
+def _unzipped(page: StoredPage) -> bytes:
+    return _bodies.get(page.etag) or _bodies.put(page.etag, body := page.body, len(body))
 
 
 def _etag(page: StoredPage) -> str:

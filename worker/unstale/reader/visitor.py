@@ -1,5 +1,6 @@
 """A request as the cache sees it: what goes in its key, what kind of visitor sent it, and their cookies."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,6 +9,7 @@ from unstale.config import Map, Route
 from unstale.reader.headers import PRESUMED, TRAITS, is_usual_accept, roles
 from unstale.reader.key import MAX_VARIED_BYTES, MAX_VARY, NEVER_KEYED, Key, Variant, make_key
 from unstale.reader.messages import Request
+from unstale.reader.response import NO_NAME
 from unstale.reader.target import Target, wildcards
 from unstale.reasons import Reason, Refusal
 
@@ -19,6 +21,7 @@ Names = Collection[str] | None
 Kind = dict[str, str]
 
 ADDRESS = "(address)"  # a part of a kind that no key can hold
+_COOKIE_START = re.compile(r"([^=;]*=?)[^;]*;?")  # up to its value
 
 
 @dataclass(slots=True)
@@ -75,7 +78,10 @@ class Visitor:
         """A cookie of the visitor's that a render would have found, if there is one."""
         if read is None:
             return self.unknown_cookie
-        return next((name for name in read if name in self.cookies), "")
+        for name in read:
+            if name in self.cookies:
+                return name or NO_NAME
+        return ""
 
 
 def read_visitor(
@@ -90,35 +96,43 @@ def read_visitor(
         return Refusal(Reason.REQUEST_BODY)
     if "text/event-stream" in headers.get("accept", ""):
         return Refusal(Reason.STREAM)
-    keyed = {name: headers[name] for name in names.keyed}
-    traits = {name: TRAITS[name](headers[name]) for name in names.traits}
+    keyed = {name: headers[name] for name in names.keyed} if names.keyed else {}
+    traits = {name: headers[name] for name in names.traits}
+    for name in names.classed:
+        traits[name] = TRAITS[name](traits[name])
     if "accept" in traits and not is_usual_accept(headers["accept"]):
         del traits["accept"]
         keyed["accept"] = headers["accept"]
-    visitor = Visitor(request, target, host, variant, keyed, traits)
-    if "cookie" in headers and (refusal := _read_cookies(config, target.route, headers["cookie"], visitor)):
-        return refusal
-    return visitor
+    if not (jar := headers.get("cookie")):
+        return Visitor(request, target, host, variant, keyed, traits)
+    if target.route.vary_cookies:
+        if isinstance(varied := _varied_cookies(target.route, jar), Refusal):
+            return varied
+        keyed |= {"cookie": varied} if varied else {}
+    cookies, unknown = _other_cookies(config, target.route, tuple(_COOKIE_START.findall(jar)))
+    return Visitor(request, target, host, variant, keyed, traits, cookies, unknown)
 
 
-def _read_cookies(config: Map, route: Route, header: str, visitor: Visitor) -> Refusal | None:
-    varied, others = {}, set()
+def _varied_cookies(route: Route, header: str) -> str | Refusal:
+    varied = {}
     for cookie in header.split(";"):
         name, _, value = cookie.strip(" \t").partition("=")
         if name in varied:
             return Refusal(Reason.COOKIE, name)
         if name in route.vary_cookies:
             varied[name] = value
-        elif name or value:
-            others.add(name.strip())
-    if varied:
-        visitor.keyed["cookie"] = "; ".join(f"{name}={varied[name]}" for name in sorted(varied))
-    visitor.cookies = others
-    visitor.unknown_cookie = _unknown(config, frozenset(others))
-    return None
+    return "; ".join(f"{name}={varied[name]}" for name in sorted(varied))
 
 
 @lru_cache(maxsize=1024)
-def _unknown(config: Map, names: frozenset[str]) -> str:
+def _other_cookies(config: Map, route: Route, starts: tuple[str, ...]) -> tuple[frozenset[str], str]:
+    """Their names, and one that is not ignored. Visitors differ in their cookies' values, seldom in these."""
+    names = set()
+    for start in starts:
+        name, equals, _ = start.strip(" \t").partition("=")
+        if (name or equals) and name not in route.vary_cookies:
+            # With no "=", some sites read it as a name, and others as the value of a cookie with none.
+            names |= {name.strip()} if equals else {name.strip(), ""}
     ignored = wildcards(config.ignore_cookies)
-    return min((name or "(no name)" for name in names if not ignored.fullmatch(name)), default="")
+    unknown = min((name or NO_NAME for name in names if not ignored.fullmatch(name)), default="")
+    return frozenset(names), unknown

@@ -4,10 +4,14 @@ For one command, redis-py spends more time on its pool, retries and statistics t
 A spare connection that the server has closed meanwhile is found out by using it, and replaced.
 """
 
+import asyncio
 import os
+from collections.abc import Sequence
 from typing import Any
 
 from redis import exceptions
+
+from unstale.store.operation import Command
 
 try:
     from hiredis import pack_command
@@ -15,9 +19,11 @@ except ImportError:
     pack_command = None  # type: ignore[assignment]
 
 
-def _packed(connection: Any, command: tuple[Any, ...]) -> Any:
+def _packed(connection: Any, commands: Sequence[Command]) -> Any:
     """redis-py goes through the arguments in Python, even where it has hiredis."""
-    return connection.pack_command(*command) if pack_command is None else [pack_command(command)]
+    if pack_command is None:
+        return connection.pack_commands(commands)
+    return [b"".join(map(pack_command, commands))]  # type: ignore[arg-type]
 
 
 class Direct:
@@ -28,20 +34,28 @@ class Direct:
         self.spare: list[Any] = []
 
     def execute_command(self, *command: Any) -> Any:
+        return self._parsed(command, self.execute_all((command,))[0])
+
+    def execute_all(self, commands: Sequence[Command]) -> Any:
+        """In one round trip. The replies are as Redis gives them."""
         connection, used = self._take()
         try:
-            connection.send_packed_command(_packed(connection, command))
-            reply = self._client.parse_response(connection, command[0])
+            connection.send_packed_command(_packed(connection, commands), check_health=False)
+            replies = [connection.read_response() for _ in commands]
         except BaseException as error:
-            if used and isinstance(error, exceptions.ResponseError):
+            if used and len(commands) == 1 and isinstance(error, exceptions.ResponseError):
                 self.spare.append(connection)
                 raise
-            connection.disconnect()  # its reply may still come, or its login have been refused
+            connection.disconnect()  # a reply may still come, or its login have been refused
             if used and isinstance(error, exceptions.ConnectionError):
-                return self.execute_command(*command)
+                return self.execute_all(commands)
             raise
         self.spare.append(connection)
-        return reply
+        return replies
+
+    def _parsed(self, command: Command, reply: Any) -> Any:
+        parse = self._client.response_callbacks.get(command[0])
+        return parse(reply) if parse else reply
 
     def _take(self) -> tuple[Any, bool]:
         if self._pid != os.getpid():  # the spare ones are the parent process's
@@ -54,17 +68,27 @@ class Direct:
 
 class AsyncDirect(Direct):
     async def execute_command(self, *command: Any) -> Any:
+        return self._parsed(command, (await self.execute_all((command,)))[0])
+
+    async def execute_all(self, commands: Sequence[Command]) -> Any:
         connection, used = self._take()
         try:
-            await connection.send_packed_command(_packed(connection, command))
-            reply = await self._client.parse_response(connection, command[0])
+            if not used:
+                await connection.connect()
+                # redis-py would start a task to time each write, and a timer for each reply.
+                connection.socket_timeout = None
+            async with asyncio.timeout(self._pool.connection_kwargs["socket_timeout"]):
+                await connection.send_packed_command(_packed(connection, commands), check_health=False)
+                replies = [await connection.read_response() for _ in commands]
         except BaseException as error:
-            if used and isinstance(error, exceptions.ResponseError):
+            if used and len(commands) == 1 and isinstance(error, exceptions.ResponseError):
                 self.spare.append(connection)
                 raise
             await connection.disconnect(nowait=True)
             if used and isinstance(error, exceptions.ConnectionError):
-                return await self.execute_command(*command)
+                return await self.execute_all(commands)
+            if isinstance(error, TimeoutError):
+                raise exceptions.TimeoutError("Timeout waiting for the reply") from None
             raise
         self.spare.append(connection)
-        return reply
+        return replies

@@ -1,64 +1,68 @@
-"""Lets the hits that arrive in one turn of the event loop share an MGET."""
+"""Lets the reads that arrive in one turn of the event loop share a round trip."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from typing import Any
 
-from unstale.store.operation import Argument, Call, Unavailable
+from unstale.store.operation import Read, Unavailable, Values
 
-MAX_GATHERED = 32
+MAX_GATHERED = 64
 
-Values = dict[Argument, bytes | None]
-Waiter = tuple[tuple[Argument, ...], asyncio.Future[list[Any]]]
+Answer = Callable[[Values | BaseException], None]
 
 
 class Gatherer:
-    """An MGET is sent only after all who share it have asked, so no one gets an older value than alone."""
+    """Reads are sent only after all who share them have asked, so no one gets an older value than alone."""
 
-    def __init__(self, send: Callable[[Call], Awaitable[Any]]) -> None:
+    def __init__(self, send: Callable[[Sequence[Read]], Awaitable[list[Values]]]) -> None:
         self._send = send
         self._alone = False
-        self._gathering: dict[str, list[Waiter]] = {}  # by hash tag, as a Cluster demands
-        self._tasks: set[asyncio.Task[Values]] = set()
+        self._gathering: dict[str, dict[Read, list[Answer]]] = {}  # by shard, as a Cluster demands
+        self._tasks: set[asyncio.Task[list[Values]]] = set()
 
-    async def read(self, call: Call) -> Any:
+    async def read(self, read: Read) -> Values:
         # With no other read under way, there is probably no one to wait for.
         if not (self._alone or self._tasks):
             self._alone = True
             try:
-                return await self._send(call)
+                return (await self._send((read,)))[0]
             finally:
                 self._alone = False
+        future: asyncio.Future[Values] = asyncio.get_running_loop().create_future()
+        self.add(read, partial(_settle, future))
+        return await future
 
-        keys, loop = call.command[1:], asyncio.get_running_loop()
-        shard = str(keys[0]).partition("}")[0]
-        waiters = self._gathering.get(shard)
-        if waiters is None or len(waiters) == MAX_GATHERED:
-            waiters = self._gathering[shard] = []
-            self._tasks.add(task := loop.create_task(self._fetch(shard, waiters)))
-            task.add_done_callback(partial(self._answer, shard, waiters))
-        waiters.append((keys, answer := loop.create_future()))
-        return await answer
+    def add(self, read: Read, answer: Answer) -> None:
+        """`answer` is called later, and must not raise."""
+        batch = self._gathering.get(read.shard)
+        if batch is None or len(batch) == MAX_GATHERED:
+            batch = self._gathering[read.shard] = {}
+            self._tasks.add(task := asyncio.create_task(self._fetch(read.shard, batch)))
+            task.add_done_callback(partial(self._answer, read.shard, batch))
+        batch.setdefault(read, []).append(answer)
 
-    async def _fetch(self, shard: str, waiters: list[Waiter]) -> Values:
+    async def _fetch(self, shard: str, batch: dict[Read, list[Answer]]) -> list[Values]:
         await asyncio.sleep(0)  # a loop may start its tasks eagerly
-        self._admit_no_more(shard, waiters)
-        wanted = list({key for keys, _ in waiters for key in keys})
-        return dict(zip(wanted, await self._send(Call(("MGET", *wanted))), strict=True))
+        self._admit_no_more(shard, batch)
+        return await self._send(list(batch))
 
-    def _answer(self, shard: str, waiters: list[Waiter], task: asyncio.Task[Values]) -> None:
+    def _answer(self, shard: str, batch: dict[Read, list[Answer]], task: asyncio.Task[list[Values]]) -> None:
         self._tasks.remove(task)
-        self._admit_no_more(shard, waiters)
+        self._admit_no_more(shard, batch)
         error = Unavailable("Redis: the read was cancelled") if task.cancelled() else task.exception()
-        for keys, answer in waiters:
-            if answer.cancelled():
-                continue
-            if error:
-                answer.set_exception(error)
-            else:
-                answer.set_result([task.result()[key] for key in keys])
+        for number, answers in enumerate(batch.values()):
+            for answer in answers:
+                answer(error or task.result()[number])
 
-    def _admit_no_more(self, shard: str, waiters: list[Waiter]) -> None:
-        if self._gathering.get(shard) is waiters:
+    def _admit_no_more(self, shard: str, batch: dict[Read, list[Answer]]) -> None:
+        if self._gathering.get(shard) is batch:
             del self._gathering[shard]
+
+
+def _settle(future: asyncio.Future[Values], reply: Values | BaseException) -> None:
+    if future.cancelled():
+        return
+    if isinstance(reply, BaseException):
+        future.set_exception(reply)
+    else:
+        future.set_result(reply)

@@ -3,8 +3,9 @@
 import asyncio
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, cast
 
 import redis
@@ -15,7 +16,18 @@ from unstale.store.clients import Clients, closers, is_cluster
 from unstale.store.direct import AsyncDirect, Direct
 from unstale.store.gather import Gatherer
 from unstale.store.keys import Shard, make_shards
-from unstale.store.operation import Call, Operation, Pause, T, Unavailable
+from unstale.store.operation import (
+    SHARDS,
+    Call,
+    Command,
+    Operation,
+    Pause,
+    Read,
+    Step,
+    T,
+    Unavailable,
+    Values,
+)
 
 READER_TIMEOUT = 0.3
 READER_COOLDOWN = 1.0
@@ -91,7 +103,7 @@ class Link(_BaseLink):
             step = next(operation)
             while True:
                 try:
-                    reply = self.perform(step)
+                    reply = (step is SHARDS and self._shards) or self.perform(step)
                 except Unavailable as error:
                     step = operation.throw(error)
                 else:
@@ -104,6 +116,8 @@ class Link(_BaseLink):
             return time.sleep(step.seconds)
         if not self._shards:
             self._connect()
+        if isinstance(step, Read):
+            return self._read(step)
         return self._call(step) if isinstance(step, Call) else self._shards
 
     def close(self) -> None:
@@ -116,6 +130,13 @@ class Link(_BaseLink):
                 return self._sender.execute_command(*call.command)
             except NoScriptError:
                 return self._sender.execute_command("EVAL", call.source, *call.command[2:])
+
+    def _read(self, read: Read) -> Any:
+        with self._breaker:
+            if read.enough and isinstance(self._sender, Direct):
+                values, start = self._sender.execute_all((("MGET", *read.keys), _start_of(read)))
+                return [*values, start]
+            return self._sender.execute_command("MGET", *read.keys, read.large)
 
     def _connect(self) -> None:
         with self._connecting, self._breaker:
@@ -134,14 +155,14 @@ class AsyncLink(_BaseLink):
 
     def _prepare(self) -> None:
         self._connecting, self._calls = asyncio.Lock(), asyncio.Semaphore(CONCURRENT_CALLS)
-        self._gatherer = Gatherer(self._call)
+        self._gatherer = Gatherer(self._read)
 
     async def run(self, operation: Operation[T]) -> T:
         try:
             step = next(operation)
             while True:
                 try:
-                    reply = await self.perform(step)
+                    reply = (step is SHARDS and self._shards) or await self.perform(step)
                 except Unavailable as error:
                     step = operation.throw(error)
                 else:
@@ -149,14 +170,37 @@ class AsyncLink(_BaseLink):
         except StopIteration as finished:
             return cast(T, finished.value)
 
+    def begin(
+        self, operation: Operation[T], finish: Callable[[T], None], go_on: Callable[[Operation[T]], None]
+    ) -> None:
+        """Runs an operation while it only reads, without the cost of a task. Neither function may raise.
+
+        `finish` gets its result. Or else `go_on` gets what is left of it, to run or to drop.
+        """
+
+        def advance(reply: object) -> None:
+            try:
+                step = operation.throw(reply) if isinstance(reply, BaseException) else operation.send(reply)
+                while step is SHARDS and self._shards:
+                    step = operation.send(self._shards)
+            except StopIteration as finished:
+                return finish(finished.value)
+            except Exception as error:
+                return go_on(_failed(error))
+            if isinstance(step, Read):
+                return self._gatherer.add(step, advance)
+            return go_on(_resumed(operation, step))
+
+        advance(None)
+
     async def perform(self, step: object) -> Any:
         if isinstance(step, Pause):
             return await asyncio.sleep(step.seconds)
         if not self._shards:
             await self._connect()
-        if not isinstance(step, Call):
-            return self._shards
-        return await (self._gatherer.read(step) if step.command[0] == "MGET" else self._call(step))
+        if isinstance(step, Read):
+            return await self._gatherer.read(step)
+        return await self._call(step) if isinstance(step, Call) else self._shards
 
     async def close(self) -> None:
         for close in self._closers():
@@ -167,20 +211,41 @@ class AsyncLink(_BaseLink):
         async with self._calls:
             with self._breaker:
                 try:
-                    return await self._execute(call.command)
+                    return await self._execute(*call.command)
                 except NoScriptError:
-                    return await self._execute(("EVAL", call.source, *call.command[2:]))
+                    return await self._execute("EVAL", call.source, *call.command[2:])
 
-    async def _execute(self, command: tuple[object, ...]) -> Any:
+    async def _read(self, reads: Sequence[Read]) -> list[Values]:
+        direct = isinstance(self._sender, Direct)
+        starts = [_start_of(read) for read in reads if direct and read.enough]
+        keys = {key: None for read in reads for key in read.keys}
+        keys |= {read.large: None for read in reads if not (direct and read.enough)}
+        async with self._calls:
+            with self._breaker:
+                if starts:
+                    commands = ("MGET", *keys), *starts
+                    values, *cut = await self._patiently(partial(self._sender.execute_all, commands))
+                else:
+                    values, cut = await self._execute("MGET", *keys), []
+        found, started = dict(zip(keys, values, strict=True)).__getitem__, iter(cut)
+        return [
+            [*map(found, read.keys), next(started) if direct and read.enough else found(read.large)]
+            for read in reads
+        ]
+
+    def _execute(self, *command: object) -> Awaitable[Any]:
+        return self._patiently(partial(self._sender.execute_command, *command))
+
+    async def _patiently(self, send: Callable[[], Awaitable[Any]]) -> Any:
         began = time.monotonic()
         try:
-            return await self._sender.execute_command(*command)
+            return await send()
         except redis.TimeoutError:
             # A time-out that fires late was held up by a blocked event loop, and so was the
             # reply. That says nothing about Redis.
             if time.monotonic() - began < 1.2 * self._clients.timeout:
                 raise
-        return await self._sender.execute_command(*command)
+        return await send()
 
     async def _connect(self) -> None:
         async with self._connecting:
@@ -189,7 +254,31 @@ class AsyncLink(_BaseLink):
                     await self.close()
                     client = self._clients.single(redis.asyncio)
                     self._sender = client if self._clients.master else AsyncDirect(client)
-                    if cluster := is_cluster(await self._execute(("HELLO",))):
+                    if cluster := is_cluster(await self._execute("HELLO")):
                         await self.close()
                         self._sender = self._clients.cluster(redis.asyncio)
                     self._connected(cluster)
+
+
+def _start_of(read: Read) -> Command:
+    """Sent only on our own connections: redis-py's pipelines cost more than they would save."""
+    return "GETRANGE", read.large, "0", str(read.enough - 1)
+
+
+def _resumed(operation: Operation[T], step: Step) -> Operation[T]:
+    """An operation that has yielded this step, as one that has yet to."""
+    try:
+        while True:
+            try:
+                reply = yield step
+            except Unavailable as error:
+                step = operation.throw(error)
+            else:
+                step = operation.send(reply)
+    except StopIteration as finished:
+        return cast(T, finished.value)
+
+
+def _failed(error: Exception) -> Operation[Any]:
+    yield from ()
+    raise error

@@ -8,13 +8,27 @@ from unstale.errors import Problem
 
 T = TypeVar("T")
 Argument = str | bytes | int | float
+Command = tuple[Argument, ...]
+Values = list[bytes | None]
 
 
 class Call(NamedTuple):
     """A Redis command. It is answered with the reply."""
 
-    command: tuple[Argument, ...]
+    command: Command
     source: str | None = None  # of the script, for a server that does not have it yet
+
+
+class Read(NamedTuple):
+    """Answered with the values of some keys, and then that of a large one. Visitors may share a read.
+
+    With `enough`, the large value may be cut to that many bytes, and read just after the others.
+    """
+
+    shard: str
+    keys: tuple[str, ...]
+    large: str
+    enough: int = 0
 
 
 class Pause(NamedTuple):
@@ -26,7 +40,8 @@ class Shards:
 
 
 SHARDS = Shards()
-Operation = Generator[Call | Pause | Shards, Any, T]
+Step = Call | Read | Pause | Shards
+Operation = Generator[Step, Any, T]
 
 
 NO_ROOM = "Redis has no room: it is full, or the page is larger than half of what max_memory allows"

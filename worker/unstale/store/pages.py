@@ -13,7 +13,7 @@ from unstale.reasons import Reason, Refusal
 from unstale.store.drops import Cause
 from unstale.store.inbox import Hurry, clock, post
 from unstale.store.keys import Address, Shard, plan_id
-from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Unavailable
+from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Read, Unavailable, Values
 from unstale.store.plans import RefusedPlan, RoutePlan, decode_plan
 from unstale.store.scripts import GROUP_LENGTH, HEADER, PAGE_ID_LENGTH, TOKEN_LENGTH, script
 from unstale.tags import TAG_LENGTH, Tag, digest
@@ -31,6 +31,8 @@ class Page(NamedTuple):
     id: bytes  # no other page has it, not even the next one at this address
     since: float  # as given to `store`
     due: float  # as given to `store` or `extend`, or 0 after `make_due`
+    # From `look_up`: a small read, and what it gives until the page, its tokens or its history change.
+    proof: tuple[Read, Values] | None = None
 
 
 class Found(NamedTuple):
@@ -76,14 +78,33 @@ def look_up(address: Address) -> Operation[Found]:
     shard = address.shard((yield SHARDS))
     if shard.lost is not None:
         yield from _regain(shard)
-    *stored, history = yield Call(("MGET", *_keys(shard, address), shard.name + address.history))
+    large, *tokens = _keys(shard, address)
+    read = Read(shard.name, (*tokens, shard.name + address.history), large)
+    token, route, history, value = yield read
     if shard.lost is not None:
         raise Unavailable(_REGAINING)
-    if page := _served(*stored):
+    if page := _served(value, token, route):
         shard.count_use(page.id)
+        proof = read._replace(enough=HEADER.size), [token, route, history, value[: HEADER.size]]
+        page = page._replace(proof=proof)
     if history is not None:
         shard.count_use(address.history)
     return Found(page, history)
+
+
+def is_unchanged(address: Address, page: Page) -> Operation[bool]:
+    """Whether `look_up` would find again just what it found with this page, whose body is not read.
+
+    The page is read last. It was there before and is there still, so it was there when the tokens were.
+    """
+    assert page.proof
+    shard, (read, values) = address.shard((yield SHARDS)), page.proof
+    if shard.lost is not None or (yield read) != values or shard.lost is not None:
+        return False
+    shard.count_use(page.id)
+    if values[2] is not None:
+        shard.count_use(address.history)
+    return True
 
 
 def get(address: Address) -> Operation[Page | None]:
