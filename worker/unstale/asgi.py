@@ -54,14 +54,18 @@ class CacheMiddleware:
             if scope["type"] == "lifespan":
                 self._lifespan_state = scope.get("state", {})
             return await self.app(scope, receive, send)
+        return await self._answer(scope, receive, send)
+
+    async def _answer(
+        self, scope: Scope, receive: Receive, send: Send, begun: Operation[Outcome] | None = None
+    ) -> None:
         request = read_request(scope)
         request.identity = self._identity(scope)
-        outcome = await self._follow(self._reader.look_up(request), scope, receive, send)
+        outcome = await self._follow(begun or self._reader.look_up(request), scope, receive, send)
         if isinstance(outcome, Refusal):
             await self._pass(request, outcome, scope, receive, send)
         elif outcome:
             await send_reply(outcome.reply() if isinstance(outcome, Report) else outcome, send)
-        return None
 
     async def carry_out(self, order: Order) -> Report:
         """Renders a page for this process itself, with no visitor."""

@@ -48,14 +48,17 @@ class Greeter:
         self._is_urgent = False
 
     async def release(self) -> str | Refusal:
-        """A busy proxy asks in the background. One that was idle waits: it may have missed a deploy."""
-        age = time.monotonic() - self._greeted
-        if age > GREET_SECONDS and not self._greeting:
-            self._greeting, self._is_urgent = asyncio.create_task(self._greet()), age > 2 * GREET_SECONDS
-        if self._greeting and self._is_urgent:
+        if self.known_release() is None and self._greeting:
             await asyncio.wait([self._greeting], timeout=GREET_SECONDS)
             self._is_urgent = False
         return self._found
+
+    def known_release(self) -> str | Refusal | None:
+        """A busy proxy asks in the background. One that was idle must wait: it may have missed a deploy."""
+        age = time.monotonic() - self._greeted
+        if age > GREET_SECONDS and not self._greeting:
+            self._greeting, self._is_urgent = asyncio.create_task(self._greet()), age > 2 * GREET_SECONDS
+        return None if self._greeting and self._is_urgent else self._found
 
     async def close(self) -> None:
         if self._greeting:

@@ -1,45 +1,78 @@
 """The ASGI reader, with what it must check when visitors reach it directly."""
 
-import re
+from collections.abc import Callable
 from contextlib import suppress
 
 from unstale.asgi import CacheMiddleware, Receive, Scope, Send
 from unstale.config import Map
 from unstale.proxy.client import SITE_ERRORS
 from unstale.proxy.forwarder import Forwarder
+from unstale.proxy.plain import FORWARDING, read_plain
 from unstale.proxy.responses import refuse, refuse_for_site
+from unstale.reader.exchange import Outcome
 from unstale.reader.forwarded import is_trusted
 from unstale.reader.orders import Order, Report
+from unstale.store.link import AsyncLink
+from unstale.store.operation import Operation
 
-# A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
-_FORWARDING = re.compile(rb"forwarded|x[-_]forwarded.*|(x[-_]real|(x|true)[-_]client|client)[-_]ip")
+BEGUN = "unstale.begun"  # in a scope: what is left of a look-up that `Proxy.begin` started
 
 
 class Proxy(CacheMiddleware):
+    """Belongs to one event loop, as its forwarder does."""
+
     proxied = True
 
     def __init__(self, forwarder: Forwarder, config: Map, redis_url: str) -> None:
         super().__init__(forwarder, config=config, redis_url=redis_url)
         self._config, self._via, self._forwarder = config, forwarder.via.encode(), forwarder
+        self._link: AsyncLink | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if (b"via", self._via) in scope["headers"]:
             await refuse(508, "The map's `origin` leads back to the proxy.", scope, send)
             return
         if not is_trusted(self._config, (scope.get("client") or ("",))[0]):
-            scope["headers"] = [header for header in scope["headers"] if not _FORWARDING.fullmatch(header[0])]
-        await self._find_agent()
+            scope["headers"] = [
+                h for h in scope["headers"] if not FORWARDING.fullmatch(h[0].decode("latin-1"))
+            ]
+        self._link = await self._links.current()
+        if not (begun := scope.pop(BEGUN, None)):
+            await self._find_agent()
         try:
-            await super().__call__(scope, receive, send)
+            await (
+                self._answer(scope, receive, send, begun) if begun else super().__call__(scope, receive, send)
+            )
         except SITE_ERRORS as error:
             # The reader may have held the response back. If not, the server refuses a second one, and
             # breaks the connection, which is how the visitor learns that the first is not whole.
             with suppress(RuntimeError):
                 await refuse_for_site(error, scope, send)
 
+    def begin(
+        self,
+        head: bytes,
+        client: str,
+        finish: Callable[[Outcome], None],
+        go_on: Callable[[Operation[Outcome]], None],
+    ) -> bool:
+        """Looks up a plain GET with no task, as `AsyncLink.begin` does. False if it is left to ASGI."""
+        request = read_plain(head, client, is_trusted(self._config, client))
+        if not (request and self._link) or request.headers.get("via") == self._forwarder.via:
+            return False
+        if greeter := self._forwarder.greeter:
+            if (release := greeter.known_release()) is None:
+                return False
+            self._reader.context.agent = release
+        self._link.begin(self._reader.look_up(request), finish, go_on)
+        return True
+
     async def carry_out(self, order: Order) -> Report:
         await self._find_agent()
         return await super().carry_out(order)
+
+    async def close(self) -> None:
+        await self._links.close()
 
     async def _find_agent(self) -> None:
         if greeter := self._forwarder.greeter:

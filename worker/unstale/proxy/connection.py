@@ -33,6 +33,8 @@ class VisitorConnection(HttpToolsProtocol):
         self._timeouts, self._tick = timeouts, min(timeouts.visitor, timeouts.idle) / _TICKS
         self._state = _Input.BETWEEN_REQUESTS
         self._head = b""  # the start of one, until the rest comes
+        self._kept = b""  # a whole one, which a subclass keeps from the parser until more data comes
+        self._is_used = False  # for a request
         self._framing = 0  # bytes since the last of the body: the parser keeps trailers, however long
         self._uploaded = self._unsent = 0
         self._waited_to_read = self._waited_to_write = 0.0
@@ -52,24 +54,37 @@ class VisitorConnection(HttpToolsProtocol):
 
     def data_received(self, data: bytes) -> None:
         while data and self._state is not _Input.STOPPED:
-            data = self._take_head(data) if self._state is _Input.BETWEEN_REQUESTS else self._take_more(data)
+            if self._kept:
+                self._catch_up()
+            elif self._state is _Input.BETWEEN_REQUESTS:
+                data = self._take_head(data)
+            else:
+                data = self._take_more(data)
 
     def _take_head(self, data: bytes) -> bytes:
         """Gives the parser a head once it is whole, and returns what follows it."""
         if self._head:
             data, self._head = self._head + data, b""
-        elif (data := data.lstrip(b"\r\n")) and self.cycle:
+        elif (data := data.lstrip(b"\r\n")) and self._is_used:
             self._waited_to_read = 0
         head, whole, rest = data.partition(b"\r\n\r\n")
         if len(head) + len(whole) > MAX_HEAD_BYTES or head.count(b"\r\n") > MAX_HEADERS + (not whole):
             self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
         elif whole:
-            super().data_received(_for_parser(head) + whole)
+            self._is_used = True
+            self._take_request(head)
         elif b"\n\n" in head or (head and not head[:1].isalpha()):  # it is not HTTP, and may never end
             self._refuse(HTTPStatus.BAD_REQUEST)
         else:
             self._head = head
         return rest
+
+    def _take_request(self, head: bytes) -> None:
+        super().data_received(_for_parser(head) + b"\r\n\r\n")
+
+    def _catch_up(self) -> None:
+        head, self._kept = self._kept, b""
+        VisitorConnection._take_request(self, head)
 
     def _take_more(self, data: bytes) -> bytes:
         part = data[: MAX_HEAD_BYTES - self._framing]
@@ -123,14 +138,14 @@ class VisitorConnection(HttpToolsProtocol):
         elif self._visitors_turn():
             self._waited_to_read += self._tick
             begun = self._head or self._state is not _Input.BETWEEN_REQUESTS
-            seconds = self._timeouts.idle if self.cycle and not begun else self._timeouts.visitor
+            seconds = self._timeouts.idle if self._is_used and not begun else self._timeouts.visitor
             if self._waited_to_read > seconds:
                 if begun:
                     self._refuse(HTTPStatus.REQUEST_TIMEOUT)
                 self.transport.close()
 
     def _visitors_turn(self) -> bool:
-        if self._state is _Input.STOPPED or self.transport.is_closing():
+        if self._state is _Input.STOPPED or self._kept or self.transport.is_closing():
             return False
         if self._state is _Input.IN_BODY:
             return not (self.flow.read_paused or self.pipeline or self.cycle.waiting_for_100_continue)

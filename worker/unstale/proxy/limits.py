@@ -8,6 +8,7 @@ MAX_PIPELINED = 32  # requests that wait on one connection for their turn
 MAX_WEBSOCKET_MESSAGE_BYTES = 16 * 1024 * 1024
 MIN_UPLOAD_BYTES = 4096  # in each `Timeouts.visitor`, so that a trickle cannot hold one of the site's workers
 CONNECT_SECONDS = 5
+SHUTDOWN_SECONDS = 10  # for requests in flight
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,9 +12,9 @@ from typing import Any
 import uvicorn
 
 from unstale.proxy.app import Proxy
-from unstale.proxy.connection import VisitorConnection
 from unstale.proxy.forwarder import Forwarder
-from unstale.proxy.limits import MAX_WEBSOCKET_MESSAGE_BYTES, Timeouts
+from unstale.proxy.limits import MAX_WEBSOCKET_MESSAGE_BYTES, SHUTDOWN_SECONDS, Timeouts
+from unstale.proxy.shortcut import ShortcutConnection
 
 # Accepted sockets inherit these, where the system has them.
 _TCP_OPTIONS = {
@@ -44,7 +44,7 @@ def serve(proxy: Proxy, forwarder: Forwarder, listener: socket.socket, timeouts:
     with suppress(ValueError):  # macOS names a limit that it does not allow
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
-    connection: Any = partial(VisitorConnection, timeouts)
+    connection: Any = partial(ShortcutConnection, proxy, timeouts)
     settings = uvicorn.Config(
         proxy,
         interface="asgi3",
@@ -58,7 +58,7 @@ def serve(proxy: Proxy, forwarder: Forwarder, listener: socket.socket, timeouts:
         access_log=False,
         log_config=None,
         log_level="warning",
-        timeout_graceful_shutdown=10,
+        timeout_graceful_shutdown=SHUTDOWN_SECONDS,
     )
     server = uvicorn.Server(settings)
     for stop in (signal.SIGINT, signal.SIGTERM):

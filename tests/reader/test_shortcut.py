@@ -1,0 +1,182 @@
+"""A hit that the proxy's connection answers itself is the one that ASGI would have given."""
+
+import asyncio
+import re
+import socket
+from http.client import HTTPResponse
+
+import pytest
+import redis
+import uvicorn
+from uvicorn.server import ServerState
+
+from tests.harness import HOST
+from tests.reader.rig import page
+from tests.waiting import eventually
+from unstale.proxy.limits import Timeouts
+from unstale.proxy.plain import read_plain, response_head
+from unstale.proxy.shortcut import ShortcutConnection
+
+
+class Front:
+    """The proxy's own connections, on the rig's loop. It notes the requests that reach ASGI."""
+
+    def __init__(self, rig, idle=600):
+        self.asgi, self.state, proxy = [], ServerState(), rig.front.app
+
+        async def app(scope, receive, send):
+            self.asgi.append(scope["path"])
+            await proxy(scope, receive, send)
+
+        def connection():
+            return ShortcutConnection(proxy, Timeouts(600, 600, idle), **uvicorns)
+
+        async def start():
+            return await asyncio.get_running_loop().create_server(connection, "127.0.0.1", 0)
+
+        config = uvicorn.Config(app, lifespan="off", proxy_headers=False, log_config=None, ws="none")
+        uvicorns = {"config": config, "server_state": self.state, "app_state": {}}
+        self.state.default_headers = [(b"date", b"today")]
+        self.rig, self.server = rig, rig.front.run(start())
+        self.visitor = socket.create_connection(self.server.sockets[0].getsockname(), timeout=60)
+
+    def call(self, function):
+        async def on_the_loop():
+            return function()
+
+        return self.rig.front.run(on_the_loop())
+
+    def is_looking_up(self):
+        return any(connection._kept for connection in self.state.connections)
+
+    def send(self, target, *fields):
+        lines = [f"GET {target} HTTP/1.1", f"Host: {HOST}", *fields, "", ""]
+        self.visitor.sendall("\r\n".join(lines).encode("latin-1"))
+
+    def get(self, target, *fields):
+        self.send(target, *fields)
+        with HTTPResponse(self.visitor) as response:
+            response.begin()
+            headers = sorted(header for header in response.getheaders() if header[0] != "age")
+            return response.status, headers, response.read()
+
+    def until_closed(self):
+        return b"".join(iter(lambda: self.visitor.recv(1 << 20), b""))
+
+
+@pytest.fixture
+def rig(make_rig):
+    rig = make_rig("proxy")
+    for slug in "ab":
+        rig.warm(f"/posts/{slug}")
+    return rig
+
+
+@pytest.fixture
+def front(rig, request):
+    front = Front(rig, *getattr(request, "param", ()))
+    yield front
+    front.visitor.close()
+    front.call(front.server.close)
+    eventually(lambda: not front.state.connections)
+
+
+@pytest.fixture
+def paused(redis_server):
+    """Holds Redis's replies back for a moment."""
+    with redis.Redis.from_url(redis_server.url()) as client:
+        yield lambda: client.client_pause(700)
+
+
+@pytest.mark.parametrize("field", ["accept-encoding: gzip", "If-None-Match:\t* ", "cookie: _ga=\xe9"])
+def test_a_hit_is_the_same_either_way(rig, front, field):
+    rig.site.respond = lambda _: page("long " * 500, x_name="Jos\xe9")
+    rig.warm("/posts/%C3%A9?q=1")
+    direct = front.get("/posts/%c3%a9?q=1", field)
+    assert ("cache-status", "unstale; hit") in direct[1] and not front.asgi
+    assert front.get("/posts/%c3%a9?q=1", field, "content-length: 0") == direct
+    assert front.asgi
+
+
+def test_all_else_reaches_the_site_once_and_the_connection_goes_on(rig, front):
+    rig.site.seen.clear()
+    rig.change("a")
+    asked = [("/posts/a",), ("/posts/a",), ("/posts/b", "cookie: session=1"), ("/account",), ("/posts/b",)]
+    bodies = [front.get(*request)[2].decode() for request in asked]
+    assert bodies == ["/posts/a v2", "/posts/a v2", "/posts/b v2", "/account v2", "/posts/b v1"]
+    assert [seen.path for seen in rig.site.seen] == front.asgi == ["/posts/a", "/posts/b", "/account"]
+
+
+def test_a_request_sent_during_a_look_up_is_answered_after_it(front, paused):
+    paused()
+    front.send("/posts/a")
+    eventually(lambda: front.call(front.is_looking_up) or front.visitor.recv(1, socket.MSG_PEEK))
+    front.send("/posts/b")
+    front.send("/posts/a", "connection: close")
+    assert re.findall(rb"/posts/(.) v1", front.until_closed()) == [b"a", b"b", b"a"]
+
+
+def test_a_request_that_is_being_looked_up_outlives_a_shutdown(front, paused):
+    def stop():
+        return front.is_looking_up() and [connection.shutdown() for connection in front.state.connections]
+
+    paused()
+    front.send("/posts/a")
+    eventually(lambda: front.call(stop))
+    assert front.until_closed().count(b"/posts/a v1") == 1
+
+
+@pytest.mark.parametrize("front", [[1]], indirect=True)
+def test_a_connection_is_idle_after_a_hit(front):
+    assert front.get("/posts/a")[0] == 200
+    assert front.until_closed() == b""
+
+
+def test_a_visitor_who_reads_nothing_is_not_sent_ever_more(rig, front):
+    rig.site.respond = lambda _: page("a" * 1_900_000, content_type="image/png")
+    rig.warm("/posts/large")
+    for _ in range(20):
+        front.send("/posts/large")
+        eventually(lambda: not front.call(front.is_looking_up))
+        rig.get("/posts/a")
+    [connection] = front.state.connections
+    assert 0 < front.call(connection.transport.get_write_buffer_size) < 4_000_000
+
+
+@pytest.mark.parametrize(
+    "head",
+    [
+        *(
+            f"GET / HTTP/1.1\r\n{line}"
+            for line in ("a: 1\r\nA: 2", "a : 1", "a: 1\r\n b", "a: 1\nb: 2", "a: \0")
+        ),
+        *(
+            f"GET / HTTP/1.1\r\n{name}: 1"
+            for name in ("Content-Length", "Transfer-Encoding", "Upgrade", "Expect")
+        ),
+        *(f"GET / HTTP/1.1\r\n{line}" for line in ("Connection: close", "X_Real_IP: 1", "a: " + "a" * 9000)),
+        *(
+            "GET / HTTP/1.0",
+            "HEAD / HTTP/1.1",
+            "GET http://a/ HTTP/1.1",
+            "GET /#a HTTP/1.1",
+            "GET /é HTTP/1.1",
+        ),
+        "GET / HTTP/1.1\n",
+    ],
+    ids=lambda head: repr(head[:40]),
+)
+def test_an_unusual_head_is_left_to_the_parser(head):
+    assert read_plain(b"GET / HTTP/1.1\r\nConnection: Keep-Alive", "", False)
+    assert read_plain(head.encode(), "", False) is None
+
+
+def test_only_a_trusted_proxy_is_believed():
+    head = b"GET / HTTP/1.1\r\nX-Forwarded-Host: other"
+    assert read_plain(head, "", True).headers == {"x-forwarded-host": "other"}
+    assert read_plain(head, "", False) is None
+
+
+def test_a_stored_header_cannot_add_a_line():
+    assert response_head(200, (("a", "1"),)) == b"HTTP/1.1 200 OK\r\na: 1\r\n"
+    assert response_head(200, (("a", "1\r\nb: 2"),)) is None

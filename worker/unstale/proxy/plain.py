@@ -1,0 +1,58 @@
+"""Reads a plain GET, and writes the head of a hit, in a fraction of the time that ASGI would take.
+
+Nothing is refused here. Whatever is the least bit unusual is left to the real parser and to ASGI.
+"""
+
+import re
+from functools import lru_cache, partial
+
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE
+
+from unstale.reader.messages import Request
+
+# A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
+FORWARDING = re.compile(r"forwarded|x[-_]forwarded.*|(x[-_]real|(x|true)[-_]client|client)[-_]ip")
+
+_MAX_HEAD_BYTES = 8192  # which also bounds the lines that are remembered
+_GET = re.compile(r'GET (/[!"$-~]*) HTTP/1\.1')
+_NAME, _VALUE = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", r"[\t -~\x80-\xff]*"
+_FIELD = re.compile(f"({_NAME}):({_VALUE})")
+_ABOUT_CONNECTION = frozenset(
+    {"connection", "proxy-connection", "content-length", "transfer-encoding", "upgrade", "expect"}
+)
+_UNUSUAL = "", ""
+
+
+def read_plain(head: bytes, client: str, trusted: bool) -> Request | None:
+    """For a request with no body, after which the connection stays open."""
+    if len(head) > _MAX_HEAD_BYTES:
+        return None
+    first, *lines = head.decode("latin-1").split("\r\n")
+    if not (get := _GET.fullmatch(first)):
+        return None
+    headers = dict(map(_FIELD_READERS[trusted], lines))
+    if "" in headers or len(headers) < len(lines):
+        return None
+    return Request("GET", "http", get[1], headers, client)
+
+
+@lru_cache(maxsize=1024)
+def response_head(status: int, headers: tuple[tuple[str, str], ...]) -> bytes | None:
+    """Without the empty line at its end. None if a header cannot be sent."""
+    lines = [f"{name}: {value}" for name, value in headers]
+    if not all(map(_FIELD.fullmatch, lines)):
+        return None
+    return STATUS_LINE[status] + "\r\n".join([*lines, ""]).encode("latin-1")
+
+
+def _read_field(trusted: bool, line: str) -> tuple[str, str]:
+    if not (found := _FIELD.fullmatch(line)):
+        return _UNUSUAL
+    name, value = found[1].lower(), found[2].strip(" \t")
+    if name in _ABOUT_CONNECTION and (name, value.lower()) != ("connection", "keep-alive"):
+        return _UNUSUAL
+    return (name, value) if trusted or not FORWARDING.fullmatch(name) else _UNUSUAL
+
+
+# Most lines of a head are the same for all who have that browser.
+_FIELD_READERS = [lru_cache(maxsize=512)(partial(_read_field, trusted)) for trusted in (False, True)]
