@@ -5,10 +5,13 @@ import signal
 import time
 from pathlib import Path
 
-from benchmarks import chart, hits, lag, memory, proxy, scale, whole_site, writes
+from benchmarks import chart, hits, lag, memory, proxy, scale, writes
 from benchmarks.lab import Lab
+from benchmarks.sites import blog, magazine
 
 MEASURES = {
+    "wagtail": magazine.compare,
+    "next": blog.compare,
     "writes": writes.one_row,
     "unwatched": writes.unwatched,
     "bulk": writes.bulk,
@@ -23,7 +26,6 @@ MEASURES = {
     "fan-out": scale.fan_out,
     "worker-memory": memory.worker,
     "redis-memory": memory.redis,
-    "site": whole_site.mixed,
 }
 
 

@@ -73,6 +73,7 @@ class Article(Layout, Page):
     author = models.ForeignKey(Author, models.SET_NULL, null=True, blank=True)
     photo = picture()
     tags = ClusterTaggableManager(through=ArticleTag, blank=True)
+    content_panels = (*Page.content_panels, "body", "author", "photo", "tags")
 
 
 class Plain(Layout, Page):

@@ -8,6 +8,11 @@ from psycopg.conninfo import conninfo_to_dict
 WAGTAIL = ("", ".admin", ".documents", ".images", ".search", ".snippets", ".users")
 CONTRIB = ("forms", "redirects")
 DJANGO = ("auth", "contenttypes", "sessions", "messages", "postgres", "staticfiles")
+CONTEXT = [
+    "django.template.context_processors.request",
+    "django.contrib.auth.context_processors.auth",
+    "django.contrib.messages.context_processors.messages",
+]
 LANGUAGES = [("en", "English"), ("fr", "French")]
 
 
@@ -18,7 +23,7 @@ class NoMigrations(defaultdict):
         return True
 
 
-def start_django(database_url, folder):
+def start_django(database_url, folder, apps=(), **more):
     database = conninfo_to_dict(database_url)
     settings.configure(
         SECRET_KEY="for tests",
@@ -29,6 +34,7 @@ def start_django(database_url, folder):
             *(f"wagtail{app}" for app in WAGTAIL),
             *(f"wagtail.contrib.{app}" for app in CONTRIB),
             "taggit",
+            *apps,
             *(f"django.contrib.{app}" for app in DJANGO),
         ],
         MIDDLEWARE=[
@@ -37,6 +43,7 @@ def start_django(database_url, folder):
             "django.middleware.common.CommonMiddleware",
             "django.middleware.csrf.CsrfViewMiddleware",
             "django.contrib.auth.middleware.AuthenticationMiddleware",
+            "django.contrib.messages.middleware.MessageMiddleware",
             "wagtail.contrib.redirects.middleware.RedirectMiddleware",
         ],
         DATABASES={
@@ -51,7 +58,7 @@ def start_django(database_url, folder):
             {
                 "BACKEND": "django.template.backends.django.DjangoTemplates",
                 "APP_DIRS": True,
-                "OPTIONS": {"context_processors": ["django.template.context_processors.request"]},
+                "OPTIONS": {"context_processors": CONTEXT},
             }
         ],
         MIGRATION_MODULES=NoMigrations(lambda: None),
@@ -67,5 +74,6 @@ def start_django(database_url, folder):
         WAGTAIL_SITE_NAME="Magazine",
         WAGTAILADMIN_BASE_URL="http://site.test",
         WAGTAIL_FRONTEND_LOGIN_URL="/login/",
+        **more,
     )
     django.setup()

@@ -1,16 +1,7 @@
-import Link from "next/link";
 import { connection } from "next/server";
-import { data } from "../lib/data";
+import Latest from "./latest";
 
-export default async function Latest() {
+export default async function Home() {
   await connection();
-  return (
-    <ul>
-      {(await data().latest()).map(({ slug, title }) => (
-        <li key={slug}>
-          <Link href={`/posts/${slug}`}>{title}</Link>
-        </li>
-      ))}
-    </ul>
-  );
+  return <Latest />;
 }
