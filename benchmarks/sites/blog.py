@@ -7,7 +7,7 @@ from random import Random
 from benchmarks.lab import execute, wait_for
 from benchmarks.ours import UNSTALE
 from benchmarks.sites.replay import NO_CACHE, OURS, Contender, our_hit, replay
-from benchmarks.sites.traffic import SECONDS, Edit, popular, schedule
+from benchmarks.sites.traffic import SECONDS, Edit, Read, popular, schedule
 from tests.agent.running import NEXT, PACKAGE, QUIET, SECRET, SITES, build
 from unstale.demo.servers import free_port
 
@@ -46,7 +46,7 @@ def compare(lab):
     for contender in contenders:
         contender.wait_until_up()
         for url in urls:
-            assert contender.ask(contender.prefix + url, {}).status == 200
+            assert contender.read(Read(url, {})).status == 200
     start_proxy(contenders[-1])
     edits = Editor(random).edits()
     return replay("Next.js", contenders, schedule(random, lab.size(SECONDS), RATE, urls, edits))

@@ -80,7 +80,9 @@ class Contender:
         return Response(response.status, response.headers, content.decode(), seconds)
 
     def read(self, read):
-        return self.ask(self.prefix + read.target, read.headers)
+        url = (self.prefix + read.url).rstrip("/") if self.prefix else read.url
+        query = f"{'&' if '?' in url else '?'}{read.tracking}" if read.tracking else ""
+        return self.ask(url + query, read.headers)
 
     def psql(self, sql):
         command = [self.lab.postgres.programs / "psql", "--no-psqlrc", self.env["DATABASE_URL"], "-c", sql]

@@ -95,10 +95,6 @@ class Read:
     headers: dict[str, str]
     tracking: str = ""
 
-    @property
-    def target(self):
-        return f"{self.url}{'&' if '?' in self.url else '?'}{self.tracking}" if self.tracking else self.url
-
 
 @dataclass(frozen=True)
 class Edit:
