@@ -16,7 +16,8 @@ POSTS, AUTHORS = 100, 10
 SCHEMA = f"""
 create table authors (id int primary key, name text not null);
 create table posts (
-  id serial primary key, slug text unique, title text, published_at timestamptz, author_id int references authors
+  id serial primary key, slug text unique, title text, published_at timestamptz,
+  author_id int references authors
 );
 create table comments (id serial primary key, post_id int references posts, body text);
 create index on posts (published_at);
@@ -59,7 +60,12 @@ def start(lab, name):
     shutil.copytree(SITES / ".next", contender.folder / ".next", symlinks=True, ignore=lambda *_: ["cache"])
     for file in ("node_modules", "package.json", "next.config.mjs"):
         (contender.folder / file).symlink_to(SITES / file)
-    env = QUIET | {"PORT": str(contender.port), "DRIVER": "pg", "COMMENTS": "1", "REGENERATED": contender.prefix}
+    env = QUIET | {
+        "PORT": str(contender.port),
+        "DRIVER": "pg",
+        "COMMENTS": "1",
+        "REGENERATED": contender.prefix,
+    }
     if name == OURS:
         contender.env["UNSTALE_AGENT_SECRET"] = SECRET
         contender.set_up_unstale()

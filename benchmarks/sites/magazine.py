@@ -115,7 +115,9 @@ class Editor:
         return Edit(self._submit("snippets/wagtail_site/notice/edit/1/", {"text": word, **PUBLISH}), "/")
 
     def rewrite_in_psql(self, word):
-        return self._psql(f"update wagtail_site_article set body = '<p>{word}</p>' where page_ptr_id = {{id}}")
+        return self._psql(
+            f"update wagtail_site_article set body = '<p>{word}</p>' where page_ptr_id = {{id}}"
+        )
 
     def retitle_in_psql(self, word):
         return self._psql(f"update wagtailcore_page set title = '{word}' where id = {{id}}")
@@ -140,7 +142,9 @@ class Editor:
 
         def submit(contender):
             response = contender.ask(url, headers, urlencode(fields))
-            assert response.status == 302, BeautifulSoup(response.text, "html.parser").select(".error-message")
+            assert response.status == 302, BeautifulSoup(response.text, "html.parser").select(
+                ".error-message"
+            )
 
         return submit
 

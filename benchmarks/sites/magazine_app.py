@@ -48,7 +48,10 @@ def with_cache_page(seconds):
 
 
 def with_wagtail_cache():
-    files = {"BACKEND": f"{BACKENDS}.filebased.FileBasedCache", "LOCATION": Path(os.environ["FOLDER"], "cache")}
+    files = {
+        "BACKEND": f"{BACKENDS}.filebased.FileBasedCache",
+        "LOCATION": Path(os.environ["FOLDER"], "cache"),
+    }
     start(files | {"TIMEOUT": 4 * 3600}, WAGTAIL_CACHE_BACKEND="pages", apps=["wagtailcache"])
     from wagtail import hooks
     from wagtailcache.cache import clear_cache

@@ -13,7 +13,7 @@ _SEEN = re.compile(r'>([^<]+)|<a href="([^"]*)|<img ([^>]*)')
 class Answer(NamedTuple):
     url: str
     shows: object
-    asked: float  # when
+    received: float  # when
     edited: float  # when the last edit before it was committed
 
 
@@ -38,4 +38,4 @@ def stale_ages(answers, truths):
             outdated[truth.url, before] = answer.edited
         current[truth.url] = truth.shows
         if answer.shows != truth.shows:
-            yield answer.asked - outdated.get((answer.url, answer.shows), -math.inf)
+            yield answer.received - outdated.get((answer.url, answer.shows), -math.inf)

@@ -50,13 +50,15 @@ class Contender:
         return self.lab.enter_context(self.lab.process(*command, env=self.env | (env or {})))
 
     def set_up_unstale(self):
-        """As the manual says, with the map that `init` writes. Only `origin` is changed, to the site's port."""
+        """As the manual says, with the map that `init` writes. Only the port of `origin` is changed."""
         path, redis = self.folder / "unstale.toml", self.lab.redis()
         self.env |= {"UNSTALE_CONFIG": str(path), "REDIS_URL": redis.url}
         for command in ("init", "install"):
             options = {"cwd": self.folder, "env": os.environ | self.env, "stdout": subprocess.DEVNULL}
             subprocess.run([*UNSTALE, command], check=True, **options)
-        path.write_text(re.sub("(?m)^origin = .*", f'origin = "http://127.0.0.1:{self.port}"', path.read_text()))
+        path.write_text(
+            re.sub("(?m)^origin = .*", f'origin = "http://127.0.0.1:{self.port}"', path.read_text())
+        )
         address = f"127.0.0.1:{free_port()}"
         self.start(*UNSTALE, "run", "--listen", address)
         wait_for(lambda: fetch(f"http://{address}/readyz"), pause=0.1)
@@ -107,10 +109,10 @@ def replay(site, contenders, schedule):
             if edit:  # its page is read at once, so that the others' turns give no cache time to catch up
                 edit.make(contender)
                 edited[contender] = time.monotonic()
-            asked, response = time.monotonic(), contender.read(read)
+            response = contender.read(read)
             responses[contender].append(response)
             answers[contender].append(
-                Answer(read.url, shows(response.status, response.text), asked, edited[contender])
+                Answer(read.url, shows(response.status, response.text), time.monotonic(), edited[contender])
             )
         if edit:
             changed = shows(before.status, before.text) != answers[contenders[0]][-1].shows
@@ -141,4 +143,6 @@ def replay(site, contenders, schedule):
     yield Table(f"{site}: p99 latency, in ms", each(milliseconds, p99))
     [ours] = (contender for contender in contenders if contender.name == OURS)
     outcomes = Counter(response.headers["cache-status"] for response in responses[ours])
-    yield Table(f"{site}: reads by Cache-Status", {status: [count] for status, count in outcomes.most_common()})
+    yield Table(
+        f"{site}: reads by Cache-Status", {status: [count] for status, count in outcomes.most_common()}
+    )

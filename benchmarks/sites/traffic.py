@@ -39,7 +39,8 @@ def _safari(system, mobile=""):
 
 def _firefox(version):
     return {
-        "user-agent": f"Mozilla/5.0 (X11; Linux x86_64; rv:14{version}.0) Gecko/20100101 Firefox/14{version}.0",
+        "user-agent": f"Mozilla/5.0 (X11; Linux x86_64; rv:14{version}.0) "
+        f"Gecko/20100101 Firefox/14{version}.0",
         "accept": f"{_HTML}*/*;q=0.8",
         "accept-encoding": "gzip, deflate, br, zstd",
         "sec-fetch-user": "?1",
