@@ -5,13 +5,24 @@ from statistics import median
 
 from benchmarks.figures import number
 
-# The first table of each of these measures, and which way is better.
-PANELS = {"writes": "more", "drain": "more", "idle": "less", "busy": "less", "hits": "less", "proxy": "more"}
+# For the first tables of each of these measures, which way is better.
+PANELS = {
+    "wagtail": ("more", "less"),
+    "next": ("more", "less"),
+    "writes": ("more",),
+    "drain": ("more",),
+    "idle": ("less",),
+    "busy": ("less",),
+    "hits": ("less",),
+    "proxy": ("more",),
+}
 WIDTH, LABEL, BAR, ROW = 440, 150, 220, 19
 
 
 def draw(tables):
-    panels = [(tables[name][0], better) for name, better in PANELS.items() if name in tables]
+    panels = [
+        panel for name, ways in PANELS.items() for panel in zip(tables.get(name, ()), ways, strict=False)
+    ]
     parts, top = [], 8
     for start in range(0, len(panels), 2):
         pair = panels[start : start + 2]
@@ -30,7 +41,7 @@ def draw(tables):
 def _panel(table, better):
     yield f'<text y="14" font-weight="bold" font-size="11">{escape(table.title)}</text>'
     yield f'<text y="29" fill="#666" font-size="11">{better} is better</text>'
-    scale = BAR / max(map(max, table.samples.values()))
+    scale = BAR / (max(map(max, table.samples.values())) or 1)
     ranked = sorted(table.samples.items(), key=lambda item: median(item[1]), reverse=better == "more")
     for row, (name, values) in enumerate(ranked):
         y, colour = 37 + row * ROW, "#2a7ab9" if name.startswith("unstale") else "#c3c8cd"

@@ -78,7 +78,7 @@ def start_proxy(contender):
     contender.port = free_port()
     contender.start(*UNSTALE, "proxy", "--listen", f"127.0.0.1:{contender.port}")
     contender.wait_until_up()
-    wait_for(lambda: our_hit(contender.ask("/?warm-up", {}).headers), pause=0.1)
+    wait_for(lambda: contender.ask("/?warm-up", {}).hit, pause=0.1)
 
 
 def _regenerated_hit(headers):

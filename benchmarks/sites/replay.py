@@ -6,14 +6,15 @@ import re
 import socket
 import subprocess
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass, field
 from http.client import HTTPConnection
 from random import Random
-from statistics import median
+from statistics import mean, median
 from typing import NamedTuple
 
-from benchmarks.figures import Table, each, p99
+from benchmarks.figures import Table, p99
 from benchmarks.lab import execute, fetch, wait_for
 from benchmarks.ours import UNSTALE
 from benchmarks.sites.oracle import BOUND, Answer, shows, stale_ages
@@ -28,14 +29,20 @@ class Response(NamedTuple):
     headers: object
     text: str
     seconds: float
+    hit: bool
+
+    @property
+    def shows(self):
+        return shows(self.status, self.text)
 
 
 class Contender:
-    """A copy of a site, with its own database, folder and processes. `hit` tells one by its headers."""
+    """A copy of a site, with its own database, folder and processes. `is_hit` takes headers."""
 
-    def __init__(self, lab, name, template, hit):
-        self.lab, self.name, self.hit = lab, name, hit
-        self.port, self.prefix = free_port(), ""
+    def __init__(self, lab, name, template, is_hit):
+        self.lab, self.name, self._is_hit = lab, name, is_hit
+        self.port = free_port()
+        self.prefix = ""  # of the paths of its pages
         execute(lab.postgres.url(), f"create database site{self.port} template {template}")
         self.folder = lab.folder / f"site{self.port}"
         self.folder.mkdir()
@@ -79,7 +86,9 @@ class Contender:
         if response.headers["content-encoding"] == "gzip":
             content = gzip.decompress(content)
         assert response.status < 500, (self.name, target, content)
-        return Response(response.status, response.headers, content.decode(), seconds)
+        return Response(
+            response.status, response.headers, content.decode(), seconds, self._is_hit(response.headers)
+        )
 
     def read(self, read):
         url = (self.prefix + read.url).rstrip("/") if self.prefix else read.url
@@ -95,54 +104,71 @@ def our_hit(headers):
     return headers["cache-status"] == "unstale; hit"
 
 
+@dataclass
+class Trace:
+    """What one contender did."""
+
+    responses: list[Response] = field(default_factory=list)
+    answers: list[Answer] = field(default_factory=list)
+    renders: int = 0
+    edited: float = 0  # when its last edit was committed
+
+
 def replay(site, contenders, schedule):
-    """Yields the tables. The first contender has no cache, and is the oracle."""
-    answers, responses = defaultdict(list), defaultdict(list)
-    edited = dict.fromkeys(contenders, 0)
-    warm = {contender: contender.renders() for contender in contenders}
+    """The tables. The first contender has no cache, and is the oracle."""
+    oracle, traces = contenders[0], {c: Trace(renders=-c.renders()) for c in contenders}
     random, edits, began = Random(0), 0, time.monotonic()
     for second, edit, read in schedule:
         time.sleep(max(0, began + second - time.monotonic()))
-        before = edit and contenders[0].read(read)
-        warm[contenders[0]] += bool(edit)
+        if edit:
+            before = oracle.read(read)
+            traces[oracle].renders -= 1
         for contender in random.sample(contenders, len(contenders)):
+            trace = traces[contender]
             if edit:  # its page is read at once, so that the others' turns give no cache time to catch up
                 edit.make(contender)
-                edited[contender] = time.monotonic()
-            response = contender.read(read)
-            responses[contender].append(response)
-            answers[contender].append(
-                Answer(read.url, shows(response.status, response.text), time.monotonic(), edited[contender])
-            )
+                trace.edited = time.monotonic()
+            trace.responses.append(response := contender.read(read))
+            trace.answers.append(Answer(read.url, response.shows, time.monotonic(), trace.edited))
         if edit:
-            changed = shows(before.status, before.text) != answers[contenders[0]][-1].shows
-            assert changed == edit.shown, f"the edit at {second:.0f} s, of {read.url}"
+            changed = before.shows != traces[oracle].answers[-1].shows
+            assert changed == edit.shown, f"the oracle misjudges the edit of {read.url} at {second:.0f} s"
             edits += 1
+    for contender, trace in traces.items():
+        trace.renders += contender.renders()
+    summary = f"{len(traces[oracle].answers):,} reads and {edits} edits in {time.monotonic() - began:.0f} s"
+    return _tables(site, summary, {contender.name: trace for contender, trace in traces.items()})
 
-    truths = answers[contenders[0]]
-    renders = {contender: contender.renders() - warm[contender] for contender in contenders}
-    hits = {c: sum(c.hit(response.headers) for response in responses[c]) for c in contenders}
-    for contender in contenders:
-        assert hits[contender] + renders[contender] >= len(truths), f"{contender.name} has uncounted renders"
-    ages = {c.name: [list(stale_ages(answers[c], truths))] for c in contenders}
-    late = each(ages, lambda ages: sum(age > BOUND for age in ages))
-    milliseconds = {c.name: [[1000 * response.seconds for response in responses[c]]] for c in contenders}
 
-    rates = Table(f"{site}: hits in 100 reads", {c.name: [100 * hits[c] / len(truths)] for c in contenders})
-    best = max((name for name in late if late[name] == [0]), key=rates.samples.get)
-    rates.verdicts += [
-        f"{len(truths):,} reads and {edits} edits in {time.monotonic() - began:.0f} s",
-        f"best with nothing stale past {BOUND} s = {best}; {OURS}: {'met' if best == OURS else 'MISSED'}",
+def _tables(site, summary, traces):
+    def table(title, figure):
+        return Table(f"{site}: {title}", {name: [figure(trace)] for name, trace in traces.items()})
+
+    def ages(trace):
+        return list(stale_ages(trace.answers, traces[NO_CACHE].answers))
+
+    def rate(responses):
+        return 100 * mean(response.hit for response in responses)
+
+    def milliseconds(trace):
+        return [1000 * response.seconds for response in trace.responses]
+
+    for name, trace in traces.items():
+        assert trace.renders >= sum(not response.hit for response in trace.responses), f"{name} miscounts"
+    hits = table("hits in 100 reads", lambda trace: rate(trace.responses))
+    late = table(f"responses stale for over {BOUND} s", lambda trace: sum(age > BOUND for age in ages(trace)))
+    best = max((name for name in traces if late.samples[name] == [0]), key=hits.samples.get)
+    verdict = "met" if best == OURS else "MISSED"
+    hits.verdicts += [summary, f"best with nothing stale for over {BOUND} s = {best}; {OURS}: {verdict}"]
+    statuses = Counter(response.headers["cache-status"] for response in traces[OURS].responses)
+    return [
+        hits,
+        late,
+        table("the second half's hits in 100", lambda t: rate(t.responses[len(t.responses) // 2 :])),
+        table("renders", lambda trace: trace.renders),
+        table("all stale responses", lambda trace: len(ages(trace))),
+        table("the stalest, in seconds", lambda trace: max(ages(trace), default=0)),
+        table("median latency, in ms", lambda trace: median(milliseconds(trace))),
+        table("p99 latency, in ms", lambda trace: p99(milliseconds(trace))),
+        Table(f"{site}: our reads, by Cache-Status", {status: [n] for status, n in statuses.most_common()}),
     ]
-    yield rates
-    yield Table(f"{site}: responses stale for over {BOUND} s", late)
-    yield Table(f"{site}: all stale responses", each(ages, len))
-    yield Table(f"{site}: the stalest, in seconds", each(ages, lambda ages: max(ages, default=0)))
-    yield Table(f"{site}: renders", {contender.name: [count] for contender, count in renders.items()})
-    yield Table(f"{site}: median latency, in ms", each(milliseconds, median))
-    yield Table(f"{site}: p99 latency, in ms", each(milliseconds, p99))
-    [ours] = (contender for contender in contenders if contender.name == OURS)
-    outcomes = Counter(response.headers["cache-status"] for response in responses[ours])
-    yield Table(
-        f"{site}: reads by Cache-Status", {status: [count] for status, count in outcomes.most_common()}
-    )
