@@ -81,5 +81,5 @@ sdk/node/node_modules/.package-lock.json: sdk/node/package-lock.json | $(BIN)/pi
 	@touch $@
 
 .venv/.bench: .venv/.dev
-	@$(INSTALL) --group bench
+	@$(INSTALL) --no-deps --group bench
 	@touch $@
