@@ -221,15 +221,3 @@ def test_the_package_installs_outside_the_checkout(tmp_path, packed):
         (moved / "page.jsx").write_text("<p />")
         assert started(moved) != first
         assert started(moved, UNSTALE_RELEASE="שלום") == "שלום"
-
-
-def test_init_knows_a_node_site(deploy, tmp_path, monkeypatch):
-    site = deploy(ROWS + "create table _prisma_migrations (id text)", RECORDED, worker=False)
-    (tmp_path / "package.json").write_text("{}")
-    monkeypatch.chdir(tmp_path)
-    assert "--require unstale/register" in site.command("init", "--config", "node.toml").stdout
-    config = parse_map((tmp_path / "node.toml").read_text())
-    assert (config.origin, config.record.ignore) == ("http://127.0.0.1:3000", ("_prisma_migrations",))
-    assert [route.record for route in config.routes] == [True]
-    (tmp_path / "manage.py").touch()
-    assert "CacheMiddleware" in site.command("init", "--config", "python.toml").stdout

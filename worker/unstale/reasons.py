@@ -109,7 +109,7 @@ class Reason(StrEnum):
     ADDRESS = ("address", "The render used the client's address",
         'If the page is the same for every address, give the route accept = ["address"]')
     PRERENDERED = ("prerendered", "Next.js keeps the page, or its shell, in a cache of its own",
-        'Have it rendered for each request: export const dynamic = "force-dynamic"')
+        'Have it rendered for each request: export const dynamic = "force-dynamic", with cacheComponents off')
     HOOK_FAILED = ("hook-failed", "A hook could not follow what a library did",
         "Upgrade unstale, and if that does not help, report the library and its version")
 

@@ -9,6 +9,8 @@ import click
 
 from unstale import capture
 from unstale.cli.common import console
+from unstale.cli.next_steps import BEHIND_PROXY, PUBLIC_ADDRESS, find_clone, next_steps
+from unstale.cli.site_finder import PythonSite, find_site
 from unstale.config import database_url
 from unstale.errors import MapError, Problem
 from unstale.postgres.connection import read
@@ -31,13 +33,13 @@ USUAL = {
     ),
 }
 
-_MAP = """\
-# Every page depends on whatever SQL its render ran. That takes the middleware in a Python site, or the
-# agent in a Node one. For any other, replace `record` with each route's queries, and run `unstale proxy`.
-
+_ORIGIN = """\
 # The site itself, for the proxy, `explain`, `audit` and on_change = "render".
-{origin}
+origin = "http://{address}"
 
+"""
+_MAP = """\
+# Every page depends on whatever SQL its render ran.
 [routes."/{{rest:path}}"]
 record = true
 
@@ -48,48 +50,43 @@ tables = [{tables}]
 # `unstale status` ranks what drops the most pages.
 ignore = [{ignore}]
 """
-_PYTHON_STEPS = (
-    "Wrap the site in CacheMiddleware, from unstale.wsgi or unstale.asgi",
-    "unstale install",
-    "unstale run",
+_NOT_FOUND = (
+    "Wrote {path}, but found no Django, FastAPI, Starlette, Flask or Node site in this folder."
+    " If yours is one, delete the map and run this in the site's own folder. For any other:"
 )
-_NODE_STEPS = (
-    "Add the agent to the site: the npm package in unstale's sdk/node",
-    "Give all that follows one UNSTALE_AGENT_SECRET, such as from: openssl rand -hex 16",
-    'Start the site with NODE_OPTIONS="--require unstale/register"',
-    "unstale install",
-    "unstale run",
-    "unstale proxy",
+_LAST_WORDS = (
+    "Then ask for http://{address}/ three times. The third is a hit, or `unstale explain URL` says why not.\n"
+    "Before visitors come, read {clone}/docs/getting-started.md#in-production"
 )
 
 
 @click.command()
 @click.option("--config", metavar="FILE", help="Where to write. Default: $UNSTALE_CONFIG, or ./unstale.toml.")
 def init(config: str | None) -> None:
-    """Write a first map, from the tables in the database."""
+    """Write a first map, and print the next steps for the site in this folder."""
     path = Path(config or os.environ.get("UNSTALE_CONFIG") or "unstale.toml")
     if path.exists():
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
-    node = _is_node_site(Path())
+    site = find_site(Path())
+    origin = _ORIGIN.format(address=PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY)
     with capture.connect(database_url()) as conn:
-        text = first_map(conn, node=node)
+        text = origin + first_map(conn)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from None
-    console.print(f"Wrote {path}. Read it through, and then:\n")
-    for number, step in enumerate(_NODE_STEPS if node else _PYTHON_STEPS, 1):
-        console.print(f"  {number}. {step}", soft_wrap=True)
+    console.print(
+        f"Wrote {path} for this {site.framework} site. Next:" if site else _NOT_FOUND.format(path=path)
+    )
+    clone = find_clone()
+    for number, step in enumerate(next_steps(site, clone), 1):
+        console.print(f"\n{number}. {step.text}:\n", style="bold")
+        console.print(step.code)  # with no indent, so that it can be pasted
+    console.print("\n" + _LAST_WORDS.format(address=PUBLIC_ADDRESS, clone=clone))
 
 
-def _is_node_site(folder: Path) -> bool:
-    """A Python site may have a package.json too, for its scripts and styles."""
-    python = ("*.py", "pyproject.toml", "requirements*", "Pipfile")
-    return (folder / "package.json").exists() and not any(any(folder.glob(name)) for name in python)
-
-
-def first_map(conn: capture.Connection, *, node: bool = False) -> str:
+def first_map(conn: capture.Connection) -> str:
     schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
     if not schemas:
         raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
@@ -100,5 +97,4 @@ def first_map(conn: capture.Connection, *, node: bool = False) -> str:
             lines += [f"# {title}", *(f'"{entry}",' for entry in present)]
     tables = ", ".join(json.dumps(f"{escape(schema)}.*", ensure_ascii=False) for schema in schemas)
     ignore = "".join(f"\n  {line}" for line in lines) + "\n" * bool(lines)
-    origin = 'origin = "http://127.0.0.1:3000"' if node else '# origin = "http://127.0.0.1:8000"'
-    return _MAP.format(tables=tables, ignore=ignore, origin=origin)
+    return _MAP.format(tables=tables, ignore=ignore)

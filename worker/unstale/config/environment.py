@@ -1,12 +1,22 @@
 """What differs between deployments, or holds a password, comes from the environment."""
 
 import os
+import re
 
 from unstale.errors import MapError
 
+# A site's own DATABASE_URL may have these, which libpq refuses. The schemes are SQLAlchemy's and GeoDjango's.
+_ORM_SCHEME = re.compile(r"^(postgres(ql)?\+\w+|postgis)://")
+_PRISMA_OPTIONS = {"schema", "pgbouncer", "connection_limit", "pool_timeout", "statement_cache_size"}
+
 
 def database_url() -> str:
-    return _url("DATABASE_URL", "postgresql://user@localhost/site")
+    url = _ORM_SCHEME.sub("postgresql://", _url("DATABASE_URL", "postgresql://user@localhost/site"))
+    address, _, query = url.rpartition("?")
+    if not address.startswith(("postgresql://", "postgres://")):
+        return url
+    kept = [option for option in query.split("&") if option.partition("=")[0] not in _PRISMA_OPTIONS]
+    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
 def redis_url() -> str:

@@ -1,0 +1,128 @@
+"""tests/guides follows what `init` prints for stock projects. These sites are laid out in other ways."""
+
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from unstale.capture import map_watches
+from unstale.cli import main
+from unstale.cli.next_steps import find_clone
+from unstale.config import load_map
+
+
+def init(database_url, path):
+    return CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})
+
+
+def test_it_ignores_the_framework_tables_that_are_there_and_no_column(db, database_url, tmp_path):
+    db.execute(
+        "create table django_session (key text); create table alembic_version (id text);"
+        " create table auth_user (username text, password text, last_login date);"
+        " create table wagtailcore_page (draft_title text, locked bool, numchild int);"
+        ' create schema "Shop [1]"; create table "Shop [1]".items (id int)'
+    )
+    assert init(database_url, tmp_path / "map.toml").exit_code == 0
+    config = load_map(tmp_path / "map.toml")
+    assert config.match("/any/page")[0].record
+    assert set(config.record.ignore) == {"django_session", "alembic_version"}
+    assert set(map_watches(db, config)) == {"public.auth_user", "public.wagtailcore_page", '"Shop [1]".items'}
+
+
+def test_it_never_overwrites_a_map(database_url, tmp_path):
+    (path := tmp_path / "map.toml").write_text("mine")
+    result = init(database_url, path)
+    assert (result.exit_code, path.read_text()) == (2, "mine")
+    assert "exists already" in result.output
+
+
+def test_an_empty_database_is_told_to_migrate_first(database_url, tmp_path):
+    result = init(database_url, tmp_path / "map.toml")
+    assert (result.exit_code, list(tmp_path.iterdir())) == (1, [])
+    assert "migrations" in result.output
+
+
+FASTAPI = "from fastapi import FastAPI\n"
+FACTORY = "import flask\ndef create_app():\n    site = flask.Flask(__name__)\n    return site"
+MANAGE = 'os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings.local")'
+NEXT = '{"dependencies": {"next": "16"}}'
+UNKNOWN = ["found no Django", "UNSTALE_RELEASE"]
+LAYOUTS = {
+    "Django with split settings, and scripts": (
+        {
+            "manage.py": MANAGE,
+            "config/wsgi.py": "",
+            "config/settings/prod.py": "",
+            "a/wsgi.py": "",
+            "package.json": NEXT,
+        },
+        ["from config.wsgi import application\n", "DJANGO_SETTINGS_MODULE=config.settings.prod\n"],
+    ),
+    "Django with Channels": (
+        {"manage.py": "", "chat/wsgi.py": "", "chat/asgi.py": "", "chat/settings.py": "ASGI_APPLICATION = 1"},
+        ["from chat.asgi import application\nfrom unstale.asgi ", "\nuvicorn cached:application"],
+    ),
+    "FastAPI in a package, with another mounted": (
+        {"app/admin.py": FASTAPI + "admin = FastAPI()", "app/main.py": FASTAPI + "app: FastAPI = FastAPI()"},
+        ["from app.main import app\n"],
+    ),
+    "Starlette in src, beside what is not the site": (
+        {
+            "src/shop/web.py": "site = Starlette()",
+            "broken.py": "def (",
+            "tests/web.py": "app = Flask()",
+            "env/pyvenv.cfg": "",
+            "env/web.py": "app = Flask()",
+        },
+        ["this Starlette site", "from shop.web import site\n", "CacheMiddleware(site)"],
+    ),
+    "Flask from a factory": (
+        {"flaskr/__init__.py": FACTORY},
+        ["from flaskr import create_app\n", "CacheMiddleware(create_app())", "\ngunicorn "],
+    ),
+    "Flask that calls its factory": (
+        {"flaskr/__init__.py": FACTORY, "wsgi.py": "app = create_app('production')"},
+        ["from wsgi import app\n"],
+    ),
+    "Next.js with route groups": (
+        {"package.json": NEXT, "src/app/(shop)/layout.tsx": "", "src/app/(blog)/layout.tsx": ""},
+        ["1. Add this to src/app/(blog)/layout.tsx and src/app/(shop)/layout.tsx,"],
+    ),
+    "Next.js with the Pages Router": ({"package.json": NEXT}, ["1. Add the agent", "npx next start"]),
+    "Express with no script": ({"package.json": '{"dependencies": {"express": "5"}}'}, [" node . &"]),
+    "Fastify": (
+        {"package.json": '{"scripts": {"start": "fastify start"}}'},
+        ["this Node site", " npm start &"],
+    ),
+    "Rails": ({"Gemfile": "", "package.json": '{"scripts": {"start": "vite"}}'}, UNKNOWN),
+    "a broken package.json": ({"package.json": "[]"}, UNKNOWN),
+}
+
+
+@pytest.mark.parametrize(("files", "expected"), LAYOUTS.values(), ids=LAYOUTS)
+def test_its_steps_have_the_sites_own_names(db, database_url, tmp_path, monkeypatch, files, expected):
+    db.execute("create table posts (id int)")
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.chdir(tmp_path)
+    output = init(database_url, "unstale.toml").output
+    assert [text for text in expected if text not in output] == [], output
+
+
+def test_it_knows_the_clone_that_it_was_installed_from():
+    assert Path(find_clone(), "sdk/python/pyproject.toml").exists()
+
+
+@pytest.mark.parametrize(
+    ("scheme", "options"),
+    [
+        ("postgresql+psycopg2", ""),
+        ("postgis", ""),
+        ("postgres", "?schema=public&dbname={}&connection_limit=5"),
+    ],
+)
+def test_it_takes_the_url_as_the_sites_orm_has_it(db, database_url, tmp_path, scheme, options):
+    db.execute("create table posts (id int)")
+    server, _, name = database_url.removeprefix("postgresql").rpartition("/")
+    assert init(f"{scheme}{server}/{options.format(name) or name}", tmp_path / "map.toml").exit_code == 0

@@ -1,0 +1,125 @@
+"""Each guide works word for word, from a stock project to a site behind TLS that has had a deploy."""
+
+import itertools
+import re
+from contextlib import ExitStack
+
+import httpx
+import pytest
+
+from tests.guides import stock_sites as sites
+from tests.guides.terminal import Terminal
+from tests.manual import section
+from tests.waiting import eventually
+from unstale.cli.next_steps import SOME_CLONE, find_clone
+
+CHROME = {
+    "host": "example.com",
+    "user-agent": "Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko)"
+    " Chrome/140.0.0.0 Safari/537.36",
+    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,image/avif,image/webp,image/apng,"
+    "*/*;q=0.8,application/signed-exchange;v=b3;q=0.7",
+    "accept-encoding": "gzip, deflate, br, zstd",
+    "accept-language": "en-GB,en;q=0.9",
+    "sec-ch-ua": '"Chromium";v="140", "Not=A?Brand";v="24"',
+    "sec-ch-ua-mobile": "?0",
+    "sec-ch-ua-platform": '"Linux"',
+    "sec-fetch-dest": "document",
+    "sec-fetch-mode": "navigate",
+    "sec-fetch-site": "none",
+    "sec-fetch-user": "?1",
+    "upgrade-insecure-requests": "1",
+}
+SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
+
+
+@pytest.fixture
+def terminal(tmp_path, database_url, redis_url):
+    yield (terminal := Terminal(tmp_path, database_url, redis_url))
+    terminal.stop()
+    terminal.print_logs()
+
+
+@pytest.fixture
+def open_browser(terminal):
+    with ExitStack() as cleanup:
+        url, cookies = f"https://127.0.0.1:{terminal.ports[443]}", {"_ga": "GA1.1.7", "OptanonConsent": "yes"}
+        options = {"headers": CHROME, "cookies": cookies, "verify": False, "trust_env": False, "timeout": 60}
+        yield lambda: cleanup.enter_context(httpx.Client(base_url=url, **options))
+
+
+def outcome(response):
+    """One of "hit", "miss", and the reason why it was neither."""
+    status = response.headers.get("cache-status", "").removeprefix("unstale; ").removeprefix("fwd=")
+    return status.partition("detail=")[2] or status.partition(";")[0]
+
+
+def ask(terminal, target):
+    """As curl does in the guide."""
+    return httpx.get(terminal.localize(f"http://127.0.0.1:8000{target}"), trust_env=False, timeout=60)
+
+
+def start(site):
+    """Nobody types as fast as a test, so it waits until the site is up, with URLs that are asked for once."""
+    site.start()
+    eventually(lambda: site.terminal.listens(8000) and site.terminal.listens(9410), 90)
+    site.terminal.paste("unstale sync")
+    answers = (ask(site.terminal, f"/?try={number}") for number in itertools.count())
+    eventually(lambda: (answer := next(answers)).is_success and outcome(answer) == "spot-check", 90)
+
+
+def warm(browser, page):
+    def hit():
+        response = browser.get(page).raise_for_status()
+        assert outcome(response) in ("hit", "miss", "spot-check", "learning")
+        return outcome(response) == "hit" and response.text
+
+    return eventually(hit)
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("kind", SITES)
+def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, terminal, db, open_browser):
+    site = kind(terminal, db)
+    site.create()
+
+    printed = terminal.paste(*section("Write the map")).replace(find_clone(), SOME_CLONE)
+    steps = printed.partition("\nThen ask")[0]
+    assert [code.strip() for code in re.split(r"\n\d\. .*:\n", steps)[1:]] == site.steps
+    terminal.write("unstale.toml", (terminal.folder / "unstale.toml").read_text())  # with our port as origin
+    site.prepare()
+    start(site)
+
+    for step in re.split(r"^\$ ", *section("Watch it work"), flags=re.MULTILINE)[1:]:
+        command, _, expected = step.partition("\n")
+        assert terminal.paste(command).strip() == expected.strip(), command
+
+    processes, nginx, trusted_proxies, each_deploy = section("In production")
+    terminal.paste(processes)
+    terminal.write("unstale.toml", f"{trusted_proxies}\n{(terminal.folder / 'unstale.toml').read_text()}")
+    deployed = site.deploy()
+    terminal.paste(each_deploy)
+    terminal.stop()
+    site.steps[-1] = site.steps[-1].replace("unstale install\n", "")  # the deploy's own must be enough
+    start(site)
+    # The last release's page is still in Redis, and must not be served.
+    assert outcome(first := ask(terminal, "/")) != "hit" and deployed in first.text
+
+    terminal.start_nginx(nginx)
+    visitor, editor = open_browser(), open_browser()
+    assert deployed in warm(visitor, "/")
+    warm(visitor, site.other_page)
+    site.check_files(open_browser())
+
+    site.sign_in(editor)
+    assert site.signed_in_text in editor.get(site.other_page).text
+    assert site.signed_in_text not in warm(visitor, site.other_page)
+
+    site.edit(editor, "Edited")
+    terminal.paste("unstale sync")
+    edited = visitor.get("/")
+    assert "Edited" in edited.text
+    assert outcome(edited) in ("miss", "learning")  # so it was dropped, and not healed by a spot check
+    assert outcome(visitor.get(site.other_page)) in ("hit", "spot-check")  # on a slow machine it may be due
+    assert "Edited" in warm(visitor, "/")
+    assert "Healthy" in terminal.paste("unstale audit\nunstale status")

@@ -1,0 +1,106 @@
+"""What `init` tells each kind of site to do. The code is that of docs/getting-started.md."""
+
+import json
+import shlex
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, distribution
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from unstale.cli.site_finder import NodeSite, PythonSite
+
+SOME_CLONE = "/path/to/unstale"
+PUBLIC_ADDRESS = "127.0.0.1:8000"  # of the reader, which is the site itself or the proxy
+BEHIND_PROXY = "127.0.0.1:3000"
+SERVERS = {
+    "wsgi": ("gunicorn", f"--bind {PUBLIC_ADDRESS}"),
+    "asgi": ("uvicorn", "--port 8000"),
+}
+
+_CACHED = """\
+# cached.py
+from {module} import {name}
+from unstale.{interface} import CacheMiddleware
+
+application = CacheMiddleware({application})"""
+_DECLARED_MAP = f"""\
+origin = "http://{BEHIND_PROXY}"
+
+[routes."/"]
+reads = ["select slug, title from posts order by slug limit 10"]
+
+[routes."/blog/{{slug}}"]
+reads = ["select p.title, a.name from posts p join authors a on a.id = p.author_id where p.slug = :slug"]"""
+_PROXY = f"unstale proxy --listen {PUBLIC_ADDRESS} &"
+
+
+class Step(NamedTuple):
+    text: str
+    code: str
+
+
+def next_steps(site: PythonSite | NodeSite | None, clone: str) -> list[Step]:
+    if isinstance(site, PythonSite):
+        return _python_steps(site, shlex.quote(clone))
+    return _node_steps(site, shlex.quote(clone)) if site else _declared_steps()
+
+
+def find_clone() -> str:
+    """Where this tool was installed from, if that is still there. The site's own packages lie in it."""
+    with suppress(PackageNotFoundError, KeyError):
+        url = json.loads(distribution("unstale").read_text("direct_url.json") or "{}")["url"]
+        if (folder := Path(unquote(url.removeprefix("file://")))).joinpath("sdk").is_dir():
+            return str(folder)
+    return SOME_CLONE
+
+
+def _python_steps(site: PythonSite, clone: str) -> list[Step]:
+    server, address = SERVERS[site.interface]
+    cached = _CACHED.format(name=site.application.removesuffix("()"), **vars(site))
+    steps = [Step("Save this as cached.py. It must import the application that you serve now", cached)]
+    if site.production_settings:
+        steps.append(
+            Step(
+                "Choose the production settings", f"export DJANGO_SETTINGS_MODULE={site.production_settings}"
+            )
+        )
+    start = [
+        f"pip install {clone}/sdk/python {server}",
+        "unstale install",
+        "unstale run &",
+        f"{server} cached:application {address} &",
+    ]
+    return [*steps, Step("In the site's environment, start the worker and the site", "\n".join(start))]
+
+
+def _node_steps(site: NodeSite, clone: str) -> list[Step]:
+    steps = []
+    if site.cache_components_file:
+        text = f"Take these out of {site.cache_components_file}, since no prerendered page can be stored"
+        steps.append(Step(text, "cacheComponents: true,\npartialPrefetching: true,"))
+    if site.layouts:
+        text = f"Add this to {' and '.join(map(str, site.layouts))}, so that no page is frozen at the build"
+        steps.append(Step(text, 'export const dynamic = "force-dynamic";'))
+    is_next = site.framework == "Next.js"
+    settings = "" if is_next else "NODE_ENV=production PORT=3000 "
+    start = [
+        f'npm install "$(npm pack --silent {clone}/sdk/node)"',
+        *["npx next build"] * is_next,
+        "export UNSTALE_AGENT_SECRET=$(openssl rand -hex 32)",
+        "unstale install",
+        "unstale run &",
+        _PROXY,
+        f'{settings}NODE_OPTIONS="--require unstale/register" {site.start} &',
+    ]
+    return [*steps, Step("Add the agent, and start the worker, the proxy and the site", "\n".join(start))]
+
+
+def _declared_steps() -> list[Step]:
+    start = ["export UNSTALE_RELEASE=$(git rev-parse HEAD)", "unstale install", "unstale run &", _PROXY]
+    return [
+        Step(
+            "Replace the map with the site's address, its URLs and the queries of each, as in", _DECLARED_MAP
+        ),
+        Step("With the site running, start the worker and the proxy", "\n".join(start)),
+    ]
