@@ -125,7 +125,7 @@ def _encode(met: Met) -> str:
 def _read_counts(periods: Iterable[int | str], *, take: bool) -> Operation[Counter[Series]]:
     shard, counts = (yield SHARDS)[0], Counter[Series]()
     keys = tuple(key for period in periods for key in _count_keys(shard, period))
-    for found in (yield script("counts", shard, len(keys), int(take), keys=keys)):
+    for found in (yield script("counts", shard, int(take), keys=keys)):
         for member, score in zip(found[::2], found[1::2], strict=True):
             counts[Series(*member.decode().split(" ", 3))] += int(score)
     return counts
