@@ -173,7 +173,7 @@ def test_only_names_reach_redis_and_they_stay_text(make_rig, ask, redis_url):
     rig = make_rig("proxy")
     rig.site.respond = lambda _: page(set_cookie="hunter2; Path=/")
     rig.get("/posts/a")
-    for cookie in ("widget=hunter2", '_ga={"a"; "hunter2"=1}', "\x9b2J=1"):
+    for cookie in ("widget=hunter2", "hunter2", '_ga={"a"; "hunter2"=1}', "\x9b2J=1"):
         rig.get("/posts/hunter2", cookie=cookie)
     rig.get("/posts/b?%1B[2Jtoken=hunter2")
     output = ask(rig, "status") + ask(rig, "explain", "/posts/b?%1B[2Jtoken=1")

@@ -1,0 +1,64 @@
+"""With the map that `init` writes, a real framework, and a reader that reports by itself."""
+
+import json
+
+import flask
+import psycopg
+import pytest
+from click.testing import CliRunner
+
+from tests.harness import patient
+from tests.waiting import eventually
+from unstale.cli import main
+from unstale.wsgi import CacheMiddleware
+
+
+@pytest.fixture
+def site(deploy, db, database_url, tmp_path):
+    db.execute("create table posts (id int primary key, title text); insert into posts values (1, 'One')")
+    path = tmp_path / "first.toml"
+    CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})
+    site, app = deploy("select", path.read_text()), flask.Flask(__name__)
+
+    @app.get("/<name>")
+    def page(name):
+        with psycopg.connect(database_url) as conn:
+            (title,) = conn.execute("select title from posts where id = %s", [1]).fetchone()
+        response = flask.make_response(title + flask.request.cookies.get("skin", ""))
+        if name == "counter":
+            response.set_cookie("visits", "1")
+        return response
+
+    def visit(path, **headers):
+        with app.test_client(use_cookies=False).get(path, headers=headers) as response:
+            return response.headers["cache-status"]
+
+    def explain(*arguments):
+        return json.loads(
+            CliRunner().invoke(main, ["explain", "--json", *arguments], env=site.environment()).stdout
+        )
+
+    app.wsgi_app = CacheMiddleware(app.wsgi_app, config=site.config, redis_url=patient(site.redis_url))
+    site.visit, site.explain = visit, explain
+    return site
+
+
+def test_a_page_that_always_sets_a_cookie(site):
+    site.visit("/counter", host="example.com")
+    assert eventually(lambda: site.explain("/counter")["reason"]) == "set-cookie"
+
+
+def test_only_a_cookie_that_the_site_reads_is_blamed_and_it_is_not_to_be_ignored(site):
+    eventually(lambda: site.visit("/post").endswith("hit"))
+    assert site.explain("/post", "-H", "Cookie: widget=1")["cached"]
+    assert site.visit("/post", cookie="skin=red; widget=1").endswith("cookie")
+    (met,) = eventually(lambda: site.explain("/post")["also_met"])
+    assert (met["meaning"].startswith("The site uses the cookie skin"), met["line"]) == (True, None)
+
+
+def test_a_drop_names_the_recorded_statement_without_its_values(site):
+    eventually(lambda: site.visit("/post").endswith("hit"))
+    site.write("update posts set title = 'Two'")
+    drop = site.explain("/post")["last_drop"]
+    assert (drop["table"], drop["columns"]) == ("public.posts", ["title"])
+    assert drop["statements"] == ["select title from posts where id = :p1"]
