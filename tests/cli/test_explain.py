@@ -1,6 +1,7 @@
 """With the map that `init` writes, a real framework, and a reader that reports by itself."""
 
 import json
+import re
 
 import flask
 import psycopg
@@ -18,12 +19,15 @@ def site(deploy, db, database_url, tmp_path):
     db.execute("create table posts (id int primary key, title text); insert into posts values (1, 'One')")
     path = tmp_path / "first.toml"
     CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})
-    site, app = deploy("select", path.read_text()), flask.Flask(__name__)
+    # These tests' site listens on no port.
+    site, app = deploy("select", re.sub(r"(?m)^origin = .*", "", path.read_text())), flask.Flask(__name__)
 
     @app.get("/<name>")
     def page(name):
         with psycopg.connect(database_url) as conn:
             (title,) = conn.execute("select title from posts where id = %s", [1]).fetchone()
+            if name == "count":
+                conn.execute("select count(*) from posts")
         response = flask.make_response(title + flask.request.cookies.get("skin", ""))
         if name == "counter":
             response.set_cookie("visits", "1")
@@ -62,3 +66,13 @@ def test_a_drop_names_the_recorded_statement_without_its_values(site):
     drop = site.explain("/post")["last_drop"]
     assert (drop["table"], drop["columns"]) == ("public.posts", ["title"])
     assert drop["statements"] == ["select title from posts where id = :p1"]
+
+
+def test_a_stored_page_shows_its_own_statements_and_no_other_pages(site):
+    for path in ("/post", "/count"):
+        eventually(lambda path=path: site.visit(path).endswith("hit"))
+    found = site.explain("/post")
+    assert found["recorded"] == ["select title from posts where id = :p1"]
+    assert len(site.explain("/count")["recorded"]) == 2
+    ((table,),) = (query["tables"] for query in found["depends_on"]["queries"])
+    assert (table["table"], table["tracking"], "title" in table["columns"]) == ("public.posts", "by id", True)

@@ -205,3 +205,12 @@ def test_junk_stays_within_its_share_and_the_commonest_name_stays_in_sight(make_
     named = [(count, series.name) for series, count in rig.link.run(traffic.recent_counts()).items()]
     assert max(pair for pair in named if pair[1]) == (99, "widget")
     assert rig.get("/posts/a").cache == "hit"
+
+
+def test_an_origin_that_is_down_is_not_blamed_on_the_page(make_rig, ask):
+    rig = make_rig("wsgi")
+    rig.site.respond = lambda _: page(status=500)
+    assert ask(rig, "explain", "/posts/a", "--json", origin=True)["reason"] == "error"
+    rig.map_text = rig.map_text.replace(str(rig.origin.port), str(free_port()))
+    found = ask(rig, "explain", "/posts/a", "--json", origin=True)
+    assert (found["reason"], "gave no answer" in found["origin_error"]) == (None, True)

@@ -33,6 +33,12 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value, order="deterministic")))
 
 
+def show_rest(count: int) -> None:
+    """After a list that was cut short by that many."""
+    if count > 0:
+        console.print(f"and {count:,} more, in --json", style="dim")
+
+
 def span(seconds: float | None) -> str:
     seconds = seconds or 0
     if seconds < 1:

@@ -14,12 +14,13 @@ from rich.text import Text
 from unstale import capture
 from unstale.cli.advice import Advice, advise, show_advice
 from unstale.cli.check import RouteReport, route_report, show_route
-from unstale.cli.common import console, json_option, map_option, print_json, span
-from unstale.cli.drops import DropReport, drop_report, show_source
+from unstale.cli.common import console, json_option, map_option, print_json, show_rest, span
+from unstale.cli.drops import DropReport, drop_report, short_sql, show_source
 from unstale.cli.urls import read_url
 from unstale.compiler import compile_map
-from unstale.config import Map, Route, database_url, redis_url
+from unstale.config import Map, database_url, redis_url
 from unstale.daemon.origin import Origin
+from unstale.daemon.recorded import recorded_queries
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reader.flow import Reader
@@ -36,13 +37,14 @@ from unstale.store import history as histories
 from unstale.store import pages, survey, traffic
 from unstale.store.drops import last_drop
 from unstale.store.inbox import printable
-from unstale.store.keys import Address, split_name
+from unstale.store.keys import Address
 from unstale.store.link import Link
-from unstale.store.operation import Operation
+from unstale.store.pages import Page
 from unstale.store.plans import read_doubt
 from unstale.store.traffic import ABOUT_VISITOR
 from unstale.tags import digest
 
+MAX_STATEMENTS = 10  # in the terminal
 VISITOR_SECONDS = 3600  # for which one visitor's refusal is worth telling
 
 
@@ -76,8 +78,10 @@ class Explanation(msgspec.Struct):
     met_seconds_ago: float | None = None  # if `reason` is one that a reader met
     also_met: list[Obstacle] = []  # by other requests for it
     unjudged_cookie: str | None = None  # only a render can show whether the page looks it up
+    origin_error: str | None = None  # says nothing of the page, since `origin` may just be wrong
     last_drop: DropReport | None = None
     depends_on: RouteReport | None = None
+    recorded: list[str] = []  # the statements that a stored copy's render ran
     depends_on_error: str | None = None
 
 
@@ -103,10 +107,6 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
         _give_reason(found, Obstacle(**vars(advise(config, None, target, ())), reason=target.reason))
     else:
         found.route, found.params = target.route.pattern.text, dict(target.params)
-        try:
-            found.depends_on = _tracking(config, target.route)
-        except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
-            found.depends_on_error = describe(error)
         with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
             _Investigation(reader, link, target, request, found).run(own_headers=bool(headers))
     if as_json:
@@ -121,19 +121,19 @@ class _Investigation:
     def __init__(
         self, reader: Reader, link: Link, target: Target, request: Request, found: Explanation
     ) -> None:
-        self._reader, self._run, self._target, self._request, self._found = (
-            reader,
-            link.run,
-            target,
-            request,
-            found,
-        )
+        self._reader, self._run = reader, link.run
+        self._target, self._request, self._found = target, request, found
         self._host = request.headers.get("host", "")
         self._address = Address(target.route, self._host, target.text)
         self._site_names = link.run(traffic.site_names())
 
     def run(self, *, own_headers: bool) -> None:
-        found, page, history = self._found, *self._find_copies()
+        found = self._found
+        copy, history = self._find_copies()
+        try:
+            found.depends_on = self._dependencies(copy)
+        except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
+            found.depends_on_error = describe(error)
         if drop := self._run(last_drop(self._address)):
             found.last_drop = drop_report(drop)
         met, last = [], None
@@ -145,7 +145,7 @@ class _Investigation:
             # One visitor's headers are no answer to a question about others, nor the cause of a later drop.
             if not (about_visitor and (own_headers or (drop and drop.time > moment))):
                 last = last or met[-1]
-        obstacle = self._first_obstacle(page, history, last)
+        obstacle = self._first_obstacle(copy and decode_page(copy[1].content), history, last)
         found.cached = bool(found.copies) and not obstacle
         found.also_met = [
             o for o in met if not obstacle or (o.reason, o.meaning) != (obstacle.reason, obstacle.meaning)
@@ -156,25 +156,37 @@ class _Investigation:
             found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
             found.advice = doubt.reason.advice or None
 
-    def _find_copies(self) -> tuple[StoredPage | None, History | None]:
+    def _find_copies(self) -> tuple[tuple[Address, Page] | None, History | None]:
         """Lists them, and returns one of them, and the URL's history."""
-        release, request, some_page, history = self._reader.release, self._request, None, None
-        for key, page in self._run(_copies(self._reader.config, self._target)):
-            if self._host and (request.scheme, self._host) != (key.variant.scheme, key.address.host):
-                self._found.other_sites = sorted({*self._found.other_sites, key.url})
+        found, release, last, history = self._found, self._reader.release, None, None
+        for address, stored in self._run(survey.served_copies(self._address)):
+            if not (key := stored_key(self._reader.config, address.name, stored.request)):
                 continue
-            history = decode_history(self._run(histories.read(key.address)), None)
+            if self._host and (self._request.scheme, self._host) != (key.variant.scheme, address.host):
+                found.other_sites = sorted({*found.other_sites, key.url})
+                continue
+            history, variant = decode_history(self._run(histories.read(address)), None), key.variant
             # A site finds its own release, so with none of ours, the one that last used the URL counts.
-            if release == key.variant.release or (
-                not release and history.releases[-1:] in ((), (digest(key.variant.release),))
+            if release == variant.release or (
+                not release and history.releases[-1:] in ((), (digest(variant.release),))
             ):
-                left, some_page = round(self._run(survey.seconds_left(key.address))), page
-                self._found.copies.append(
-                    Copy(
-                        key.url, key.variant.release, dict(key.variant.headers), page.status, page.time, left
-                    )
-                )
-        return some_page, history
+                last, page = (address, stored), decode_page(stored.content)
+                left, headers = round(self._run(survey.seconds_left(address))), dict(variant.headers)
+                found.copies.append(Copy(key.url, variant.release, headers, page.status, page.time, left))
+        return last, history
+
+    def _dependencies(self, copy: tuple[Address, Page] | None) -> RouteReport:
+        config, route = self._reader.config, self._target.route
+        with capture.connect(database_url()) as conn:
+            declared = compile_map(conn, replace(config, routes=(route,)))[route]
+        if isinstance(declared, MapError):
+            raise declared
+        recorded = []
+        if copy and route.record:
+            plans, tags = self._run(survey.plans_beside(copy[0])), self._run(survey.tags_of(*copy))
+            recorded = recorded_queries(config, database_url(), plans, tags)
+        self._found.recorded = list(dict.fromkeys(query.sql for query in recorded))
+        return route_report(route, (*declared, *recorded))
 
     def _first_obstacle(
         self, page: StoredPage | None, history: History | None, last_met: Obstacle | None
@@ -200,8 +212,10 @@ class _Investigation:
         if last_met:
             return last_met
         report = asyncio.run(_probe(config, plain)) if config.origin else None
-        if report and report.refusal:
-            return self._obstacle(report.refusal)
+        if report and (refusal := report.refusal):
+            if refusal.reason is not Reason.ERROR or refusal.detail.startswith("status"):
+                return self._obstacle(refusal)
+            self._found.origin_error = f"{config.origin} gave no answer: {printable(refusal.detail)}"
         if report and report.page:
             return self._cookie(visitor, report.page.cookies)
         if not history:
@@ -223,15 +237,6 @@ def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
     found.meaning, found.advice, found.line = obstacle.meaning, obstacle.advice, obstacle.line
 
 
-def _copies(config: Map, target: Target) -> Operation[list[tuple[Key, StoredPage]]]:
-    copies = []
-    for name in (yield from survey.list_copies(Address(target.route, "", target.text))):
-        page = yield from pages.get(Address(target.route, *split_name(name)))
-        if page and (key := stored_key(config, name, page.request)):
-            copies.append((key, decode_page(page.content)))
-    return copies
-
-
 async def _probe(config: Map, key: Key) -> Report:
     async with Origin(config, redis_url()) as origin:
         report = await origin.fresh(key)
@@ -239,14 +244,6 @@ async def _probe(config: Map, key: Key) -> Report:
             as_proxy = msgspec.structs.replace(key.variant, proxied=True)
             return await origin.fresh(make_key(key.target, key.address.host, as_proxy))
         return report
-
-
-def _tracking(config: Map, route: Route) -> RouteReport:
-    with capture.connect(database_url()) as conn:
-        queries = compile_map(conn, replace(config, routes=(route,)))[route]
-    if isinstance(queries, MapError):
-        raise queries
-    return route_report(route, queries)
 
 
 def _print(found: Explanation) -> None:
@@ -267,6 +264,8 @@ def _print(found: Explanation) -> None:
             "  No reader has lately met a reason not to store it. A URL is stored on its second request."
         )
     show_advice(Advice("", found.advice, found.line))
+    if found.origin_error:
+        console.print(f"  It could not be rendered to look at, since {found.origin_error}")
     if found.unjudged_cookie:
         console.print(
             f"  The cookie {found.unjudged_cookie} will matter only if the page's render looks it up."
@@ -289,8 +288,13 @@ def _print(found: Explanation) -> None:
         show_advice(met)
     if found.depends_on:
         console.print()
-        show_route(found.depends_on)
+        show_route(replace(found.depends_on, record=False) if found.recorded else found.depends_on)
     elif found.route:
         console.print(f"\nWhat {found.route} depends on cannot be shown. {found.depends_on_error}")
     if found.params:
         console.print("  with " + ", ".join(f"{name} = {value!r}" for name, value in found.params.items()))
+    if found.recorded:
+        console.print("\nAs recorded from its render:")
+    for sql in found.recorded[:MAX_STATEMENTS]:
+        console.print(Text(f"  {short_sql(sql)}", "dim"))
+    show_rest(len(found.recorded) - MAX_STATEMENTS)

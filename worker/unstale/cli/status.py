@@ -7,7 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from unstale.cli.advice import show_advice
-from unstale.cli.common import console, json_option, map_option, print_json, span
+from unstale.cli.common import console, json_option, map_option, print_json, show_rest, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
 from unstale.cli.hit_rates import Trips
@@ -81,7 +81,7 @@ def _show_routes(found: Status) -> None:
         table.add_row(*map(Text, cells))
     console.print()
     console.print(table)
-    _show_rest(len(rows) - ROWS)
+    show_rest(len(rows) - ROWS)
 
 
 def _show_reasons(found: Status) -> None:
@@ -106,7 +106,7 @@ def _show_notices(found: Status) -> None:
     notices.sort(key=lambda pair: (pair[1].reason is not Reason.MISSED_INPUT, pair[1].seconds_ago))
     for pattern, notice in notices[:ROWS]:
         _show_notice(pattern, notice)
-    _show_rest(len(notices) - ROWS)
+    show_rest(len(notices) - ROWS)
 
 
 def _show_drops(found: Status) -> None:
@@ -115,7 +115,7 @@ def _show_drops(found: Status) -> None:
     for drop in found.drops[:DROPS]:
         console.print(f"{drop.pages:>7,}  by {drop.meaning}")
         show_source(drop, " " * 9)
-    _show_rest(len(found.drops) - DROPS)
+    show_rest(len(found.drops) - DROPS)
 
 
 def _show_facts(found: Status) -> None:
@@ -152,11 +152,6 @@ def _show_notice(pattern: str, notice: NoticeStatus) -> None:
     for line in [", ".join(notice.details)] if notice.reason in LISTS else notice.details:
         console.print(Text(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
     console.print(f"  {notice.advice}")
-
-
-def _show_rest(count: int) -> None:
-    if count > 0:
-        console.print(Text(f"and {count:,} more, in --json", "dim"))
 
 
 def _label(trips: Trips) -> str:

@@ -1,28 +1,25 @@
 """What a stored page depends on, read back from the cache's index. A site of yours needs none of this."""
 
-from contextlib import closing
 from html import escape
 
 import psycopg
 
-from unstale import capture
-from unstale.compiler import Rule
+from unstale.compiler import CompiledQuery, Rule
 from unstale.config import Map
-from unstale.daemon.planner import Planner
+from unstale.daemon.recorded import recorded_queries
 from unstale.errors import Problem
 from unstale.reader.target import Target, parse_target
 from unstale.store import survey
 from unstale.store.keys import Address
 from unstale.store.link import Link
-from unstale.store.plans import ShapePlan
-from unstale.tags import Tag, tag
+from unstale.tags import ID_LENGTH, tag
 
 
 class Panel:
     def __init__(self, config: Map, database_url: str, redis_url: str) -> None:
         self._config, self._database_url = config, database_url
         self._run = Link(redis_url, config.name).run
-        self._compiled: dict[ShapePlan, list[Rule]] = {}
+        self._queries: dict[frozenset[str], list[CompiledQuery]] = {}  # by the ids of a page's rules
 
     def html(self, path: str) -> str:
         target = parse_target(self._config, path)
@@ -34,37 +31,27 @@ class Panel:
             return "<p>That cannot be shown until Redis and Postgres answer.</p>"
 
     def _table(self, target: Target) -> str:
-        address = Address(target.route, "", target.text)
-
-        def has(tag: Tag) -> bool:
-            return self._run(survey.is_tagged(address, tag))
-
-        plans = [plan for plan in self._run(survey.shape_plans(address)) if all(map(has, plan.wide))]
+        if not (copies := self._run(survey.served_copies(Address(target.route, "", target.text)))):
+            return ""
+        address, page = copies[-1]
+        tags = self._run(survey.tags_of(address, page))
+        if (rules := frozenset(tag[:ID_LENGTH] for tag in tags)) not in self._queries:
+            plans = self._run(survey.plans_beside(address))
+            self._queries[rules] = recorded_queries(self._config, self._database_url, plans, tags)
+        queries = self._queries[rules]
         # A tag holds only a digest of its value. But the URL's values can be tried against it.
         rows = {
-            _row(rule, [value for value in target.params.values() if has(tag(rule.id, [value]))])
-            for plan in plans
-            for rule in self._rules(plan)
+            _row(rule, [value for value in target.params.values() if tag(rule.id, [value]) in tags])
+            for query in queries
+            for rule in query.rules
         }
         if not rows:
             return ""
-        sql = "".join(sorted({f"<code>{escape(plan.shape.sql)}</code>" for plan in plans}))
+        sql = "".join(sorted({f"<code>{escape(query.sql)}</code>" for query in queries}))
         return f"""
 <p>unstale worked this out from the SQL that the render ran. Other writes leave the page cached.</p>
 <table><tr><th>Table<th>Rows<th>Columns</tr>{"".join(sorted(rows))}</table>
 <details><summary>The recorded SQL</summary>{sql}</details>"""
-
-    def _rules(self, plan: ShapePlan) -> list[Rule]:
-        """A plan holds only the ids of its rules, so the statement is compiled as the worker did it."""
-        if plan not in self._compiled:
-            planner = Planner(self._config)
-            planner.shapes.ask([plan.shape])
-            with closing(capture.connect(self._database_url)) as conn:
-                planner.refresh(conn)
-            if not (queries := planner.shapes.planned[plan.shape.id].queries):
-                raise Problem("a table is locked")
-            self._compiled[plan] = [rule for rule in queries[0].rules if rule.id in plan.wide]
-        return self._compiled[plan]
 
 
 def _row(rule: Rule, values: list[str]) -> str:

@@ -4,11 +4,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from unstale.config import Route
+from unstale.store import pages
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Address, Shard, split_name
 from unstale.store.operation import SHARDS, Call, Operation, Unavailable
-from unstale.store.plans import ShapePlan, all_plans
-from unstale.store.scripts import PAGES_PER_CALL, script
+from unstale.store.pages import Page
+from unstale.store.plans import Plan, all_plans
+from unstale.store.scripts import FIELD_LENGTH, PAGES_PER_CALL, script
 from unstale.tags import Tag
 
 
@@ -75,8 +77,8 @@ def count_pages(routes: Iterable[Route]) -> Operation[dict[Route, int]]:
     counts = dict.fromkeys(routes, 0)
     for shard in (yield SHARDS) if counts else ():
         found = yield Call(("HMGET", shard.state, *(f"pages:{route.tag}" for route in counts)))
-        for route, pages in zip(counts, found, strict=True):
-            counts[route] += int(pages or 0)
+        for route, count in zip(counts, found, strict=True):
+            counts[route] += int(count or 0)
     return counts
 
 
@@ -95,19 +97,28 @@ def list_copies(address: Address) -> Operation[list[str]]:
     return names
 
 
-def is_tagged(address: Address, tag: Tag) -> Operation[bool]:
-    """Whether a copy of the target is indexed under the tag. For a wide tag it may walk many pages."""
-    shard, cursor = address.shard((yield SHARDS)), ""
+def served_copies(address: Address) -> Operation[list[tuple[Address, Page]]]:
+    """Those of the target's copies that a reader would serve."""
+    copies = []
+    for name in (yield from list_copies(address)):
+        if page := (yield from pages.get(copy := Address(address.route, *split_name(name)))):
+            copies.append((copy, page))
+    return copies
+
+
+def tags_of(address: Address, page: Page) -> Operation[set[Tag]]:
+    """It reads the shard's whole index, a little at a time, so it is not for readers."""
+    shard, tags, cursor = address.shard((yield SHARDS)), set[Tag](), b""
     while True:
-        names, cursor = yield from _list(shard, tag, cursor)
-        if (found := any(split_name(name)[1] == address.target for name in names)) or not cursor:
-            return found
+        found, cursor = yield script("tags", shard, page.id[:FIELD_LENGTH], cursor)
+        tags.update(tag.decode() for tag in found)
+        if not cursor:
+            return tags
 
 
-def shape_plans(address: Address) -> Operation[list[ShapePlan]]:
-    """Those of all the recorded statements that the address's shard knows."""
-    plans = yield from all_plans(address.shard((yield SHARDS)))
-    return [plan for plan in plans.values() if isinstance(plan, ShapePlan)]
+def plans_beside(address: Address) -> Operation[list[Plan]]:
+    """All that the address's shard has."""
+    return list((yield from all_plans(address.shard((yield SHARDS)))).values())
 
 
 def seconds_left(address: Address) -> Operation[float]:
