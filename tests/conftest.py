@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import threading
 
 import psycopg
 import pytest
@@ -62,6 +63,10 @@ def db(database_url):
 
 @pytest.fixture
 def redis_url(redis_server):
+    for thread in threading.enumerate():
+        if thread.name == "unstale-tally":  # an earlier test's reader is about to report its counts
+            thread.cancel()
+            thread.join()
     with redis.Redis.from_url(redis_server.url()) as client:
         client.flushall()
     return redis_server.url()
