@@ -1,80 +1,85 @@
 -- Appends a change to the log, in the writer's transaction. It must never fail the write.
+--
+-- It runs as its owner, but with the writer's search path, since pinning another is slow. So each function,
+-- operator, type and collation names its schema, and nothing implies an operator as IN or IS DISTINCT FROM do.
+-- PL/pgSQL sets up an expression again in each transaction that reaches it, so a usual write reaches few.
 declare
   changed boolean[];
-  before text;
-  after text;
+  before pg_catalog.text;
+  after pg_catalog.text;
+  nothing boolean;  -- to return: even NULL is an expression
 begin
-  -- This transaction has already logged "any row may have changed".
-  if current_setting({{bulk_counter}}, true) = '{{bulk_grace}}' then
-    return null;
-  end if;
-
-  -- A migration can break whatever names a column, so that is all guarded. The guard only reads:
+  -- A migration can break whatever names a column, or the log, so that is all guarded. The guard only reads:
   -- a write in it would take a transaction id for each row.
   begin
-    if tg_op = 'UPDATE' then
-{{compare}}
-      before := {{before}};
-      after := {{after}};
-    elsif tg_op = 'INSERT' then
-      after := {{after}};
-    elsif tg_op = 'DELETE' then
-      before := {{before}};
+    if (tg_op operator(pg_catalog.=) 'UPDATE')
+       and (pg_catalog.pg_stat_get_xact_tuples_updated(tg_relid) operator(pg_catalog.<=) {{bulk_rows}}) then
+      {{update}}
+    elsif {{logged_whole_table}} then
+      return nothing;
+    else
+      if tg_op operator(pg_catalog.=) 'INSERT' then
+        after := {{after}};
+      elsif tg_op operator(pg_catalog.=) 'DELETE' then
+        before := {{before}};
+      elsif tg_op operator(pg_catalog.=) 'UPDATE' then
+        {{update}}
+      end if;
+      {{count_bulk}}
     end if;
-    -- convert_to also refuses bytes that the worker could not read.
-    if octet_length(convert_to(concat(before, after), 'UTF8')) > {{max_bytes}} then
-      before := null;
-      after := null;
+    {{insert_no_row}}
+    -- One test for all that is rare. Most updates leave the captured values alone, and `before` serves for both.
+    if {{captured_changed}} or {{log_is_hidden}} or {{half_too_long}} then
+      if changed is not null then
+        after := {{after}};
+      end if;
+      if {{log_is_hidden}} or {{too_long}} then
+        raise program_limit_exceeded;
+      end if;
     end if;
+
+  -- The same again, a step at a time.
   exception when others then
+    if {{logged_whole_table}} then
+      return nothing;
+    end if;
+    {{need_row_type}}
     -- A session keeps the plans that it made before a column's type changed. EXECUTE plans afresh.
     begin
       execute {{replanned}} into changed, before, after using old, new, tg_op;
-      if false = all (changed) and {{columns_are_listed}} then
-        return null;
-      end if;
-      if octet_length(convert_to(concat(before, after), 'UTF8')) > {{max_bytes}} then
+      if (false operator(pg_catalog.=) all (changed)) and {{columns_are_listed}} then
+        return nothing;
+      elsif {{too_long}} then
         raise program_limit_exceeded;
       end if;
     exception when others then
       before := null;
       after := null;
     end;
+    {{count_bulk}}
+    -- If the log is gone or closed to us, let the write pass: the worker sees that in the catalog, and caches
+    -- nothing.
+    begin
+      {{insert_no_row}}
+      if {{log_is_hidden}} then
+        raise insufficient_privilege;
+      end if;
+    exception when syntax_error_or_access_rule_violation or invalid_schema_name then
+      -- The log may be repaired before this commits. The lock tells the worker to wait: see unlogged.sql.
+      perform {{went_unlogged}};
+      return nothing;
+    end;
   end;
 
-  -- Row triggers fire once their statement is over, so its size is known from the first row on. These
-  -- counts can include the session's last few transactions, so the first rows are logged regardless.
-  if greatest(pg_stat_get_xact_tuples_inserted(tg_relid), pg_stat_get_xact_tuples_updated(tg_relid),
-              pg_stat_get_xact_tuples_deleted(tg_relid)) > {{bulk_rows}} then
-    if set_config({{bulk_counter}}, (concat(0, current_setting({{bulk_counter}}, true))::integer + 1)::text,
-                  true) = '{{bulk_grace}}' then
-      before := null;
-      after := null;
-    end if;
-  end if;
-
-  -- If the log is gone or closed to us, let the write pass: the worker sees that in the catalog, and caches
-  -- nothing. We try with no row, since guarding the real INSERT would take a transaction id for each. The
-  -- lock that this takes holds off any ALTER or DROP until we are done.
-  begin
-    insert into {{schema}}.log (at, relation, version, changed, before, after)
-    select clock_timestamp(), {{table_text}}, {{version}}, changed, before, after where false;
-    if row_security_active({{log_text}}::regclass) then
-      raise insufficient_privilege;
-    end if;
-  exception when syntax_error_or_access_rule_violation or invalid_schema_name then
-    -- The log may be repaired before this commits. The lock tells the worker to wait: see unlogged.sql.
-    perform pg_try_advisory_xact_lock_shared(hashtext({{schema_name}}), 1);
-    return null;
-  end;
   insert into {{schema}}.log (at, relation, version, changed, before, after)
-  values (clock_timestamp(), {{table_text}}, {{version}}, changed, before, after);
+  values (pg_catalog.clock_timestamp(), {{table_text}}, {{version}}, changed, before,
+          coalesce(after, case when changed is not null then before end));
 
   -- The worker holds this lock while it sleeps. NOTIFY would make PREPARE TRANSACTION fail.
-  if not pg_try_advisory_xact_lock_shared({{doorbell_lock}}) then
-    if current_setting('max_prepared_transactions') = '0' then
+  if not pg_catalog.pg_try_advisory_xact_lock_shared({{doorbell_lock}}) then
+    if pg_catalog.current_setting('max_prepared_transactions') operator(pg_catalog.=) '0' then
       notify {{schema}};
     end if;
   end if;
-  return null;
+  return nothing;
 end

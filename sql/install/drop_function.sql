@@ -1,4 +1,6 @@
-if exists (select from pg_proc where oid = item.oid) then
-  execute format('drop function %s cascade', item.oid::regprocedure);
+signatures := (select string_agg(oid::regprocedure::text, ', ') from pg_proc
+               where pronamespace = to_regnamespace({{schema_text}}) and proname = item.proname);
+if signatures is not null then
+  execute format('drop function %s cascade', signatures);
   raise info 'removed triggers from %', item.watched;
 end if;

@@ -1,11 +1,9 @@
 declare
   item record;
+  signatures text;
   first boolean := true;
 begin
-  for item in
-    select to_regprocedure(format('%s.%I()', {{schema_text}}, proname))::oid as oid, watched
-    from ({{functions}}) as functions where {{unwanted}}
-  loop
+  for item in select * from ({{functions}}) as functions where {{unwanted}} loop
     -- Holding one table while waiting for the next could deadlock the application.
     if not first then
       commit;

@@ -20,7 +20,8 @@ with schema as (
   from (values ('log'::name), ('canary'), ('worker'), ('migrations')) as wanted(relname)
   left join (select * from pg_class where relnamespace = (select oid from schema)) c using (relname)
 ), functions as (
-  select p.oid, proname, format('%I.%I()', {{schema_name}}, proname) as name, proowner, prosecdef, proconfig
+  select p.oid, proname, proowner, prosecdef, proconfig, pronargs,
+         format('%I.%I(%s)', {{schema_name}}, proname, oidvectortypes(proargtypes)) as name
   from pg_depend join pg_proc p on classid = 'pg_proc'::regclass and p.oid = objid
   where refclassid = 'pg_namespace'::regclass and refobjid = (select oid from schema)
     and (starts_with(proname, 'capture_') or proname in ('remove_canary', 'reset_worker', 'try_logging'))
@@ -87,10 +88,11 @@ with schema as (
   from functions, owner where proowner <> role group by proowner, role
   union all
   select 6, true, name || ' is not SECURITY DEFINER', format('alter function %s security definer', name)
-  from functions where not prosecdef
+  from functions where not prosecdef and pronargs = 0
   union all
   select 6, false, name || ' has another search path', format('alter function %s set search_path = pg_catalog, pg_temp', name)
   from functions where array_position(proconfig, 'search_path=pg_catalog, pg_temp') is null
+                   and not starts_with(proname, 'capture_')
   union all
   -- Whoever adds a partition needs this right. Without USAGE on the schema it gives nothing else.
   select 6, false, 'PUBLIC may not execute our functions',

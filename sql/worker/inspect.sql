@@ -1,17 +1,24 @@
 -- What the catalog says of the given relations and of all that we watch. Names are resolved by joins:
 -- regclass would look past the snapshot, and pg_partition_tree would lock the tables.
 with recursive functions as (
-  select p.oid, p.xmin, d.description, d.description::json ->> 'table' as name
+  select p.oid, p.xmin, d.description, d.description::json ->> 'table' as name, shared.versions as shared_versions
   from pg_depend
   join pg_proc p on classid = 'pg_proc'::regclass and p.oid = objid
   join pg_description d on d.objoid = p.oid and d.classoid = 'pg_proc'::regclass
+  cross join substring(d.description from '"version":"([0-9a-f]+)"') as version
+  -- A partitioned table's trigger calls two more functions of the same name.
+  cross join lateral (
+    select count(*), string_agg(nullif(s.xmin::text, p.xmin::text), ' ' order by s.oid) as versions from pg_proc s
+    where s.proname = p.proname and s.pronamespace = p.pronamespace and s.pronargs > 0
+      and strpos(s.prosrc, version) > 0 and has_function_privilege(p.proowner, s.oid, 'execute')
+  ) shared
   where refclassid = 'pg_namespace'::regclass and starts_with(p.proname, 'capture_')
     and starts_with(d.description, '{"table":')
     -- Our functions log their version, so one that lacks it has been replaced by hand.
-    and strpos(p.prosrc, substring(d.description from '"version":"([0-9a-f]+)"')) > 0
+    and strpos(p.prosrc, version) > 0 and (shared.count = 2 or strpos(d.description, '"shared":true') = 0)
     and refobjid = (select oid from pg_namespace where nspname = {{schema_name}})
 ), roots as (
-  select name, f.oid as function, f.xmin as function_version, f.description,
+  select name, f.oid as function, f.xmin as function_version, f.description, shared_versions,
          (select c.oid from parse_ident(name) as parts, pg_class c
           where c.relname = parts[2]::name
             and c.relnamespace = (select oid from pg_namespace where nspname = parts[1]::name)) as oid
@@ -64,7 +71,7 @@ with recursive functions as (
   group by name
 )
 select name,
-       md5(concat_ws(';', function, members.versions, columns.versions, case when custom is not null then (
+       md5(concat_ws(';', function, shared_versions, members.versions, columns.versions, case when custom is not null then (
          -- Renaming an enum's label, or a composite's field, changes values and writes no row.
          with recursive types(oid) as (
            select unnest(custom)

@@ -112,6 +112,7 @@ def test_captured_text_comes_back_exactly(db):
         ("float8", "0.30000000000000004"),
         ("bytea", "\\x00ff"),
         ("boolean", "t"),
+        ("regclass", "public.posts"),
     ],
 )
 def test_a_writers_settings_do_not_change_captured_text(db, session, kind, text):
@@ -119,7 +120,7 @@ def test_a_writers_settings_do_not_change_captured_text(db, session, kind, text)
     install(db, watch(watched=()))
     writer = session()
     writer.execute("""set timezone = 'Asia/Tokyo'; set datestyle = German; set intervalstyle = iso_8601;
-        set extra_float_digits = -5; set bytea_output = escape; set search_path = ''""")
+        set extra_float_digits = -5; set bytea_output = escape; set search_path = public""")
     writer.execute("insert into public.posts values (%s)", [text])
     assert drained(db) == {POSTS: [(None, {"id": text}, None)]}
     assert one(writer, "show timezone") == "Asia/Tokyo"

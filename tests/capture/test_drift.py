@@ -2,7 +2,17 @@
 
 import pytest
 
-from tests.capture.watching import PARTITIONED, POSTS, POSTS_TABLE, inspect, install, new_role, one, watch
+from tests.capture.watching import (
+    PARTITIONED,
+    POSTS,
+    POSTS_TABLE,
+    drained,
+    inspect,
+    install,
+    new_role,
+    one,
+    watch,
+)
 from tests.waiting import eventually
 
 EVENTS = watch("public.events", ["name"])
@@ -195,6 +205,7 @@ def test_a_table_that_becomes_a_partition_of_its_successor_is_logged_once(db, po
         alter table posts attach partition old default""")
     install(db, watch())
     assert inspect(db).drift(watch()) is None
+    drained(db)
     db.execute("update posts set title = 'x'")
     assert one(db, "select count(*) from unstale.log") == 1
     assert install(db) == ["removed triggers from public.posts"]

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA, A
-from tests.capture.watching import POSTS, client, drained, inspect, new_role, one, psql
+from tests.capture.watching import POSTS, client, drained, inspect, install, new_role, one, psql, watch
 from tests.harness import Site
 from unstale import capture
 from unstale.config import parse_map
@@ -98,3 +98,27 @@ def test_an_upgrade_repairs_what_it_finds(db, owner, damage):
     drained(db)
     db.execute("update posts set title = 'x' where slug = 'a'")
     assert drained(db) == {POSTS: RETITLED}
+
+
+def test_a_trigger_that_pins_its_path_works_until_install_replaces_it(db, database_url):
+    """The script is the step for this table from the last release whose triggers all did."""
+    db.execute("""create table events (id int, year int, name text, tags text[]) partition by list (year);
+        create table rest partition of events default""")
+    install(db)
+    script = Path(__file__).with_name("events_with_pinned_path.sql").read_text()
+    assert psql(database_url, script).returncode == 0
+    needed = watch("public.events", None, ["id", "tags"])
+    inserted = {needed.table: [(None, {"id": "1", "tags": None}, None)]}
+    capture.try_logging(db, "unstale")
+    assert inspect(db).drift(needed) is None
+    db.execute("insert into events values (1)")
+    assert drained(db) == inserted
+
+    db.execute("insert into events values (1)")
+    waiting, before = db.execute("table unstale.log").fetchall(), inspect(db)
+    assert install(db, needed) == ["installed triggers on public.events"]
+    assert db.execute("table unstale.log").fetchall() == waiting
+    assert inspect(db).fingerprints == before.fingerprints
+    assert drained(db) == {needed.table: None}
+    db.execute("insert into events values (1)")
+    assert drained(db) == inserted

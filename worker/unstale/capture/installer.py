@@ -14,12 +14,13 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_attempt, wait
 
 from unstale.capture.installed import inspect
 from unstale.capture.schema import LATEST, MIGRATIONS, lock_key, require_primary
-from unstale.capture.trigger import function_name, plan, watch_sql
+from unstale.capture.trigger import function_name, plan
+from unstale.capture.trigger_code import watch_sql
 from unstale.compiler.watch import Watch
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
 from unstale.postgres.quoting import array, dollar_quoted, literal
-from unstale.postgres.templates import render, template
+from unstale.postgres.templates import render
 
 ATTEMPTS = 8
 BUSY = (psycopg.errors.LockNotAvailable, psycopg.errors.DeadlockDetected)
@@ -90,12 +91,12 @@ class Steps:
                 continue
             if relations[table].kind not in ("r", "p"):
                 raise Problem(f"{table} is not an ordinary table, so no trigger can see its changes")
-            yield self.step(table, watch_sql(self.schema, plan(watch, relations[table].columns)))
+            trigger = plan(watch, relations[table].columns, partitioned=relations[table].kind == "p")
+            yield self.step(table, watch_sql(self.schema, trigger))
 
     def unwatch(self, table: str, unwanted: str) -> Step:
-        transaction = indent(
-            self.transaction(indent(template("install/drop_function.sql"), " " * 4)), " " * 4
-        )
+        drop = render("install/drop_function.sql", self.schema)
+        transaction = indent(self.transaction(indent(drop, " " * 4)), " " * 4)
         return Step(
             table,
             render(

@@ -37,9 +37,11 @@ def field_sql(field: str, row: str) -> str:
 
 
 def digest_sql(value: str) -> str:
-    """The same as `tags.secret_digest`. It uses concat() because a cast could run a user's function."""
-    data = f"convert_to(translate(concat({value}), '-. ', ''), 'UTF8')"
+    """The same as `tags.secret_digest`. No cast and no search path may lead it to a user's function."""
+    data = f"pg_catalog.convert_to(pg_catalog.translate(pg_catalog.concat({value}), '-. ', ''), 'UTF8')"
     least, most = DIGEST_BITS
-    number = f"('x' || encode(sha256({data}), 'hex'))::bit({most})::integer"
-    bits = f"least(greatest(octet_length({data}), {least}), {most})"
-    return f"case when {value} is not null then mod({number}, 1 << {bits})::text end"
+    digits = f"pg_catalog.encode(pg_catalog.sha256({data}), 'hex')"
+    number = f"('x' operator(pg_catalog.||) {digits})::bit({most})::integer"
+    bits = f"least(greatest(pg_catalog.octet_length({data}), {least}), {most})"
+    digest = f"pg_catalog.mod({number}, 1 operator(pg_catalog.<<) {bits})::pg_catalog.text"
+    return f"case when {value} is not null then {digest} end"

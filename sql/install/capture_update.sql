@@ -1,0 +1,5 @@
+{{compare}}
+if false operator(pg_catalog.=) all (changed) then
+  {{leave}}
+end if;
+before := {{before}};
