@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from benchmarks import chart, hits, lag, memory, proxy, scale, writes
+from benchmarks import chart, hits, lag, memory, proxy, scale, trigger, writes
 from benchmarks.lab import Lab
 from benchmarks.sites import blog, magazine
 
@@ -15,6 +15,9 @@ MEASURES = {
     "writes": writes.one_row,
     "unwatched": writes.unwatched,
     "bulk": writes.bulk,
+    "trigger": trigger.cpu,
+    "wide-rows": trigger.wide,
+    "partitions": trigger.partitions,
     "idle": lag.idle,
     "busy": lag.busy,
     "drain": lag.drain,

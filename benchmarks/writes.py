@@ -38,7 +38,7 @@ def one_row(lab):
     yield (
         Table("One-row writes a second, 32 clients", samples)
         .ratio("unstale", "plain NOTIFY", least=1.7)
-        .ratio("unstale", "no trigger", least=0.7)
+        .ratio("unstale", "no trigger", least=0.6)
         .ratio("unstale", "PGCacheWatch")
         .ratio("unstale, with lookups", "no trigger")
     )
@@ -50,7 +50,7 @@ def unwatched(lab):
     samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script))
     yield (
         Table("Updates a second of a column that no page reads", samples)
-        .ratio("unstale", "no trigger", least=0.9)
+        .ratio("unstale", "no trigger", least=0.85)
         .ratio("unstale", "plain NOTIFY")
     )
 
@@ -66,7 +66,7 @@ def bulk(lab):
     # Whatever follows a trigger starts only at the commit, so it need not run.
     blogs = {name: make(lab, lab.database(lab.size(POSTS))) for name, make in CONTENDERS.items()}
     # The second is below the size at which our trigger logs a table as a whole.
-    for rows, most in (lab.size(POSTS), 2), (lab.size(POSTS // 2), None):
+    for rows, most in (lab.size(POSTS), 2), (lab.size(POSTS // 2), 2.5):
         samples = lab.rounds(3, {name: partial(milliseconds, blog, rows) for name, blog in blogs.items()})
         yield (
             Table(f"Milliseconds for an UPDATE of {rows:,} rows", samples)

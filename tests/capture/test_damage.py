@@ -122,7 +122,6 @@ def test_harmless_damage_stops_nothing_and_install_still_repairs_it(db, owner, s
             "create or replace function {} returns trigger language plpgsql security definer as 'begin end'",
             False,
         ),
-        ("alter function {} reset all", True),
         ("alter function {} set search_path = public", True),
         ("comment on function {} is 'reviewed'", False),
     ],
@@ -133,6 +132,17 @@ def test_install_restores_a_trigger_function_that_was_edited(db, owner, edit, tr
     assert inspect(db, POSTS).differs(before, [POSTS])
     assert (inspect(db, POSTS).drift(watch()) is None) == trusted
     assert_repaired(db)
+
+
+@pytest.mark.parametrize("edit", ["reset all", "set search_path = public"])
+def test_install_restores_the_settings_that_captured_text_depends_on(db, edit):
+    db.execute("create table posts (id regclass, title text)")
+    install(db, watch())
+    function = "from pg_proc where proname ~ '^capture'"
+    settings = one(db, f"select proconfig {function}")
+    db.execute(f"alter function {one(db, f'select oid::regprocedure::text {function}')} {edit}")
+    assert install(db, watch())
+    assert one(db, f"select proconfig {function}") == settings
 
 
 @pytest.mark.parametrize("damage", ["revoke insert on unstale.log from {owner}", "drop table unstale.log"])
