@@ -7,7 +7,7 @@ declare
   previous text := substring(obj_description(main, 'pg_proc') from '^[{]"table":.*');
   outdated boolean := previous is distinct from {{description}}
     or array(select prosrc from pg_proc where pronamespace = {{schema_text}}::regnamespace and proname = {{name}}
-             order by pronargs) <> array(select unnest(functions[:][3:3]))
+               and not proisstrict order by pronargs) <> array(select unnest(functions[:][3:3]))
     or not exists (select from pg_proc where oid = main and coalesce(cardinality(proconfig), 0) = {{setting_count}}
                    and ('search_path=pg_catalog, pg_temp' = any (proconfig) or not {{pinned}}));
   members regclass[] := array(

@@ -9,7 +9,7 @@ with recursive functions as (
   -- A partitioned table's trigger calls two more functions of the same name.
   cross join lateral (
     select count(*), string_agg(nullif(s.xmin::text, p.xmin::text), ' ' order by s.oid) as versions from pg_proc s
-    where s.proname = p.proname and s.pronamespace = p.pronamespace and s.pronargs > 0
+    where s.proname = p.proname and s.pronamespace = p.pronamespace and s.pronargs > 0 and not s.proisstrict
       and strpos(s.prosrc, version) > 0 and has_function_privilege(p.proowner, s.oid, 'execute')
   ) shared
   where refclassid = 'pg_namespace'::regclass and starts_with(p.proname, 'capture_')

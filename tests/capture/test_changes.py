@@ -129,6 +129,7 @@ def test_a_writers_settings_do_not_change_captured_text(db, session, kind, text)
 def test_watching_everything_covers_later_columns_but_not_ignored_ones(db):
     db.execute(f"{POSTS_TABLE}; insert into posts values (1)")
     install(db, everything := watch(watched=None, ignored=["views"]))
+    db.execute("update posts set views = 7")  # so that this session has counted the columns
     db.execute("alter table posts add summary text")
     db.execute("update posts set views = 1")
     assert drained(db) == {}

@@ -51,6 +51,17 @@ def test_later_columns_are_watched_in_every_partition(db, owner):
     assert drained(db) == {EVENTS: [(ONE, ONE, None)] * 3}
 
 
+def test_a_write_to_a_partition_does_not_wait_for_its_parent(db, owner, session):
+    install(db, watch(EVENTS, None, ignored=["name"]))
+    drained(db)
+    writer = session(options="-c statement_timeout=5s")
+    writer.execute("update y2026 set id = id")  # Postgres itself reads the parent's partition key, once
+    db.execute("grant select on events to public")  # so that the trigger is planned again
+    session().execute("begin; lock only events")
+    writer.execute("update y2026 set name = 'a'")
+    assert drained(db) == {}
+
+
 @pytest.mark.parametrize("function", [1, 2], ids=["stripping", "shared"])
 @pytest.mark.parametrize(
     "damage",
@@ -85,6 +96,7 @@ def test_a_function_that_cannot_be_called_fails_no_write_and_is_noticed(db, owne
         " returns boolean language plpgsql as 'begin return false; end'",
         "create or replace function {name}(typed record) returns record"
         " language plpgsql as 'begin return null; end'",
+        "alter function {name}(record, record, text, oid, boolean) strict",
         "drop function {name}(record)",
     ],
 )

@@ -140,7 +140,6 @@ def leave(trigger: Trigger) -> str:
         return "return nothing;"
     return render(
         "install/capture_later.sql",
-        table=trigger.table,
         table_text=literal(trigger.table),
         commas="," * (len(trigger.compared) + len(trigger.ignored)),
         need_row_type=need_row_type(trigger),
