@@ -13,7 +13,7 @@ from uvicorn.server import ServerState
 from tests.harness import HOST
 from tests.reader.rig import page
 from tests.waiting import eventually
-from unstale.proxy.limits import Timeouts
+from unstale.proxy.limits import MAX_HEADERS, Timeouts
 from unstale.proxy.plain import read_plain, response_head
 from unstale.proxy.shortcut import ShortcutConnection
 
@@ -126,6 +126,17 @@ def test_a_request_that_is_being_looked_up_outlives_a_shutdown(front, paused):
     assert front.until_closed().count(b"/posts/a v1") == 1
 
 
+def test_a_body_that_looks_like_a_request_is_a_body(rig, front):
+    body = f"GET /posts/a HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode()
+    front.visitor.sendall(
+        b"POST /account HTTP/1.1\r\nconnection: close\r\ncontent-length: %d\r\n\r\n" % len(body)
+    )
+    eventually(lambda: front.asgi)
+    front.visitor.sendall(body)
+    assert re.findall(rb"(/\S+) v1", front.until_closed()) == [b"/account"]
+    assert rig.site.seen[-1].body == body
+
+
 @pytest.mark.parametrize("front", [[1]], indirect=True)
 def test_a_connection_is_idle_after_a_hit(front):
     assert front.get("/posts/a")[0] == 200
@@ -162,21 +173,22 @@ def test_a_visitor_who_reads_nothing_is_not_sent_ever_more(rig, front):
             "GET /#a HTTP/1.1",
             "GET /é HTTP/1.1",
         ),
-        "GET / HTTP/1.1\n",
+        *("GET / HTTP/1.1\n", "GET / HTTP/1.1\r\n\r\nGET / HTTP/1.1", "\r\nGET / HTTP/1.1"),
+        "GET / HTTP/1.1" + "".join(f"\r\nx{n}: 1" for n in range(MAX_HEADERS + 1)),
     ],
     ids=lambda head: repr(head[:40]),
 )
 def test_an_unusual_head_is_left_to_the_parser(head):
-    assert read_plain(b"GET / HTTP/1.1\r\nConnection: Keep-Alive", "", False)
-    assert read_plain(head.encode(), "", False) is None
+    assert read_plain(b"GET / HTTP/1.1\r\nConnection: Keep-Alive\r\n\r\n", "", False)
+    assert read_plain(f"{head}\r\n\r\n".encode(), "", False) is None
 
 
 def test_only_a_trusted_proxy_is_believed():
-    head = b"GET / HTTP/1.1\r\nX-Forwarded-Host: other"
+    head = b"GET / HTTP/1.1\r\nX-Forwarded-Host: other\r\n\r\n"
     assert read_plain(head, "", True).headers == {"x-forwarded-host": "other"}
     assert read_plain(head, "", False) is None
 
 
 def test_a_stored_header_cannot_add_a_line():
-    assert response_head(200, (("a", "1"),)) == b"HTTP/1.1 200 OK\r\na: 1\r\n"
-    assert response_head(200, (("a", "1\r\nb: 2"),)) is None
+    assert response_head(200, ("a", "1")) == b"HTTP/1.1 200 OK\r\na: 1\r\n"
+    assert response_head(200, ("a", "1\r\nb: 2")) is None

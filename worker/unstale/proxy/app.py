@@ -51,13 +51,13 @@ class Proxy(CacheMiddleware):
 
     def begin(
         self,
-        head: bytes,
+        data: bytes,
         client: str,
         finish: Callable[[Outcome], None],
         go_on: Callable[[Operation[Outcome]], None],
     ) -> bool:
         """Looks up a plain GET with no task, as `AsyncLink.begin` does. False if it is left to ASGI."""
-        request = read_plain(head, client, is_trusted(self._config, client))
+        request = read_plain(data, client, is_trusted(self._config, client))
         if not (request and self._link) or request.headers.get("via") == self._forwarder.via:
             return False
         if greeter := self._forwarder.greeter:

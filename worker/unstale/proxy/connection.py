@@ -33,7 +33,6 @@ class VisitorConnection(HttpToolsProtocol):
         self._timeouts, self._tick = timeouts, min(timeouts.visitor, timeouts.idle) / _TICKS
         self._state = _Input.BETWEEN_REQUESTS
         self._head = b""  # the start of one, until the rest comes
-        self._kept = b""  # a whole one, which a subclass keeps from the parser until more data comes
         self._is_used = False  # for a request
         self._framing = 0  # bytes since the last of the body: the parser keeps trailers, however long
         self._uploaded = self._unsent = 0
@@ -50,16 +49,16 @@ class VisitorConnection(HttpToolsProtocol):
             _disconnect(cycle)
         super().connection_lost(exc)
 
+    def _is_at_rest(self) -> bool:
+        """Whether what comes next starts a request, whose response may be sent at once."""
+        waits = self._head or self.flow.write_paused or (self.cycle and not self.cycle.response_complete)
+        return not waits and self._state is _Input.BETWEEN_REQUESTS
+
     # Limits
 
     def data_received(self, data: bytes) -> None:
         while data and self._state is not _Input.STOPPED:
-            if self._kept:
-                self._catch_up()
-            elif self._state is _Input.BETWEEN_REQUESTS:
-                data = self._take_head(data)
-            else:
-                data = self._take_more(data)
+            data = self._take_head(data) if self._state is _Input.BETWEEN_REQUESTS else self._take_more(data)
 
     def _take_head(self, data: bytes) -> bytes:
         """Gives the parser a head once it is whole, and returns what follows it."""
@@ -71,20 +70,12 @@ class VisitorConnection(HttpToolsProtocol):
         if len(head) + len(whole) > MAX_HEAD_BYTES or head.count(b"\r\n") > MAX_HEADERS + (not whole):
             self._refuse(HTTPStatus.REQUEST_HEADER_FIELDS_TOO_LARGE)
         elif whole:
-            self._is_used = True
-            self._take_request(head)
+            super().data_received(_for_parser(head) + whole)
         elif b"\n\n" in head or (head and not head[:1].isalpha()):  # it is not HTTP, and may never end
             self._refuse(HTTPStatus.BAD_REQUEST)
         else:
             self._head = head
         return rest
-
-    def _take_request(self, head: bytes) -> None:
-        super().data_received(_for_parser(head) + b"\r\n\r\n")
-
-    def _catch_up(self) -> None:
-        head, self._kept = self._kept, b""
-        VisitorConnection._take_request(self, head)
 
     def _take_more(self, data: bytes) -> bytes:
         part = data[: MAX_HEAD_BYTES - self._framing]
@@ -101,7 +92,7 @@ class VisitorConnection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
-        previous = self.cycle
+        previous, self._is_used = self.cycle, True
         super().on_headers_complete()
         self.headers = self.headers.copy()  # or trailers would join the request's headers
         self._state, self._framing, self._uploaded, self._waited_to_read = _Input.IN_BODY, 0, 0, 0
@@ -145,7 +136,7 @@ class VisitorConnection(HttpToolsProtocol):
                 self.transport.close()
 
     def _visitors_turn(self) -> bool:
-        if self._state is _Input.STOPPED or self._kept or self.transport.is_closing():
+        if self._state is _Input.STOPPED or self.transport.is_closing():
             return False
         if self._state is _Input.IN_BODY:
             return not (self.flow.read_paused or self.pipeline or self.cycle.waiting_for_100_continue)

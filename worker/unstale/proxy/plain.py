@@ -8,12 +8,13 @@ from functools import lru_cache, partial
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
+from unstale.proxy.limits import MAX_HEADERS
 from unstale.reader.messages import Request
 
 # A site believes these from its proxy, so a visitor must not be able to send them. CGI reads "_" as "-".
 FORWARDING = re.compile(r"forwarded|x[-_]forwarded.*|(x[-_]real|(x|true)[-_]client|client)[-_]ip")
 
-_MAX_HEAD_BYTES = 8192  # which also bounds the lines that are remembered
+_MAX_PLAIN_BYTES = 8192  # which also bounds the lines that are remembered
 _GET = re.compile(r'GET (/[!"$-~]*) HTTP/1\.1')
 _NAME, _VALUE = r"[!#$%&'*+.^_`|~0-9A-Za-z-]+", r"[\t -~\x80-\xff]*"
 _FIELD = re.compile(f"({_NAME}):({_VALUE})")
@@ -23,12 +24,12 @@ _ABOUT_CONNECTION = frozenset(
 _UNUSUAL = "", ""
 
 
-def read_plain(head: bytes, client: str, trusted: bool) -> Request | None:
-    """For a request with no body, after which the connection stays open."""
-    if len(head) > _MAX_HEAD_BYTES:
+def read_plain(data: bytes, client: str, trusted: bool) -> Request | None:
+    """If the data is one whole request with no body, after which the connection stays open."""
+    if len(data) > _MAX_PLAIN_BYTES or not data.endswith(b"\r\n\r\n"):
         return None
-    first, *lines = head.decode("latin-1").split("\r\n")
-    if not (get := _GET.fullmatch(first)):
+    lines = data[:-4].decode("latin-1").split("\r\n")
+    if not (get := _GET.fullmatch(lines.pop(0))) or len(lines) > MAX_HEADERS:
         return None
     headers = dict(map(_FIELD_READERS[trusted], lines))
     if "" in headers or len(headers) < len(lines):
@@ -37,7 +38,7 @@ def read_plain(head: bytes, client: str, trusted: bool) -> Request | None:
 
 
 @lru_cache(maxsize=1024)
-def response_head(status: int, headers: tuple[tuple[str, str], ...]) -> bytes | None:
+def response_head(status: int, *headers: tuple[str, str]) -> bytes | None:
     """Without the empty line at its end. None if a header cannot be sent."""
     lines = [f"{name}: {value}" for name, value in headers]
     if not all(map(_FIELD.fullmatch, lines)):

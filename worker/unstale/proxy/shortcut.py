@@ -13,49 +13,55 @@ from unstale.store.operation import Operation
 
 
 class ShortcutConnection(VisitorConnection):
-    """Keeps a head from the parser while its page is looked up. Any other event ends the attempt."""
+    """Keeps a plain GET from the parser while its page is looked up.
+
+    The parser gets it after all if it is no hit, or if more data or a shutdown comes first.
+    """
 
     def __init__(self, proxy: Proxy, timeouts: Timeouts, **uvicorns: Any) -> None:
         super().__init__(timeouts, **uvicorns)
         self._proxy = proxy
+        self._kept = b""
         self._attempt = 0  # so that a late reply from Redis cannot answer the next request
 
-    def _take_request(self, head: bytes) -> None:
-        if self.client and not self.flow.write_paused and (not self.cycle or self.cycle.response_complete):
-            self._kept, attempt = head, self._attempt
+    def data_received(self, data: bytes) -> None:
+        if self._kept:
+            self._give_up()
+        elif self.client and self._is_at_rest():
+            self._kept, attempt = data, self._attempt
             if self._proxy.begin(
-                head, self.client[0], partial(self._finish, attempt), partial(self._go_on, attempt)
+                data, self.client[0], partial(self._finish, attempt), partial(self._go_on, attempt)
             ):
                 return
             self._kept = b""
-        super()._take_request(head)
+        super().data_received(data)
+
+    def shutdown(self) -> None:
+        self._give_up()
+        super().shutdown()
 
     def _finish(self, attempt: int, outcome: Outcome) -> None:
-        if not isinstance(outcome, Reply) or not (
-            head := response_head(outcome.status, tuple(outcome.headers))
-        ):
+        if not (isinstance(outcome, Reply) and (head := response_head(outcome.status, *outcome.headers))):
             self._go_on(attempt, _finished(outcome))
         elif attempt == self._attempt and not self.transport.is_closing():
-            self._kept, self._waited_to_read = b"", 0
-            for name, value in self.server_state.default_headers:
-                head += b"%b: %b\r\n" % (name, value)
+            self._kept, self._is_used, self._waited_to_read = b"", True, 0
+            for header in self.server_state.default_headers:
+                head += b"%b: %b\r\n" % header
             self.transport.writelines((head + b"\r\n", outcome.body))
 
     def _go_on(self, attempt: int, rest: Operation[Outcome]) -> None:
         if attempt == self._attempt and not self.transport.is_closing():
             before = self.cycle
-            self._catch_up()
+            self._give_up()
             if self.cycle is not before:
                 self.cycle.scope[BEGUN] = rest  # type: ignore[literal-required]
 
-    def _catch_up(self) -> None:
-        self._attempt += 1
-        super()._catch_up()
+    def _give_up(self) -> None:
+        data, self._kept, self._attempt = self._kept, b"", self._attempt + 1
+        super().data_received(data)
 
-    def shutdown(self) -> None:
-        if self._kept:
-            self._catch_up()
-        super().shutdown()
+    def _visitors_turn(self) -> bool:
+        return not self._kept and super()._visitors_turn()
 
 
 def _finished(outcome: Outcome) -> Operation[Outcome]:

@@ -49,21 +49,29 @@ class Reader:
 
     def look_up(self, request: Request) -> Operation[Outcome]:
         if ORDER_HEADER in request.headers and not self._proxied:
-            try:
-                order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
-                if order and request.identity:
-                    return Report(order.name, Refusal(Reason.IDENTITY, request.identity))
-                if order:
-                    return (yield from self.accept(order))
-            except Unavailable as error:
-                return Refusal(Reason.UNAVAILABLE, str(error))
+            return self._obey(request)
+        return self._answer(request)
+
+    def _obey(self, request: Request) -> Operation[Outcome]:
+        try:
+            order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
+            if order and request.identity:
+                return Report(order.name, Refusal(Reason.IDENTITY, request.identity))
+            if order:
+                return (yield from self.accept(order))
+        except Unavailable as error:
+            return Refusal(Reason.UNAVAILABLE, str(error))
+        return (yield from self._answer(request))
+
+    def _answer(self, request: Request) -> Operation[Outcome]:
         visitor = self.visitor(request)
-        if isinstance(visitor, Visitor):
-            return (yield from self.lookup.answer(visitor))
-        if visitor.reason == Reason.NO_AGENT and isinstance(target := self.target(request.target), Target):
+        return self.lookup.answer(visitor) if isinstance(visitor, Visitor) else self._refuse(request, visitor)
+
+    def _refuse(self, request: Request, refusal: Refusal) -> Operation[Refusal]:
+        if refusal.reason == Reason.NO_AGENT and isinstance(target := self.target(request.target), Target):
             with suppress(Unavailable):
-                yield from self.context.remind(target.route, visitor.reason, [visitor.detail])
-        return visitor
+                yield from self.context.remind(target.route, refusal.reason, [refusal.detail])
+        return refusal
 
     def visitor(self, request: Request) -> Visitor | Refusal:
         if request.method not in ("GET", "HEAD"):

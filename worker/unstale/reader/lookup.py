@@ -76,7 +76,7 @@ class Lookup:
             history, page = cached.history, cached.page
             if page and page.vary:  # in case the history is lost
                 varied |= dict.fromkeys(page.vary, True)
-            if (wanted := {**history.in_key(), **varied}) != joined:
+            if (wanted := {**history.in_key(), **varied} if varied else history.in_key()) != joined:
                 if len(self._guesses) >= MAX_REMEMBERED:
                     self._guesses.clear()
                 joined = self._guesses[url] = wanted

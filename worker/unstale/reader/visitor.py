@@ -21,7 +21,7 @@ Names = Collection[str] | None
 Kind = dict[str, str]
 
 ADDRESS = "(address)"  # a part of a kind that no key can hold
-_COOKIE_START = re.compile(r"([^=;]*=?)[^;]*;?")  # up to its value
+_COOKIE_VALUE = re.compile(r"=[^;]*")
 
 
 @dataclass(slots=True)
@@ -109,7 +109,7 @@ def read_visitor(
         if isinstance(varied := _varied_cookies(target.route, jar), Refusal):
             return varied
         keyed |= {"cookie": varied} if varied else {}
-    cookies, unknown = _other_cookies(config, target.route, tuple(_COOKIE_START.findall(jar)))
+    cookies, unknown = _other_cookies(config, target.route, _COOKIE_VALUE.sub("=", jar))
     return Visitor(request, target, host, variant, keyed, traits, cookies, unknown)
 
 
@@ -125,11 +125,11 @@ def _varied_cookies(route: Route, header: str) -> str | Refusal:
 
 
 @lru_cache(maxsize=1024)
-def _other_cookies(config: Map, route: Route, starts: tuple[str, ...]) -> tuple[frozenset[str], str]:
+def _other_cookies(config: Map, route: Route, without_values: str) -> tuple[frozenset[str], str]:
     """Their names, and one that is not ignored. Visitors differ in their cookies' values, seldom in these."""
     names = set()
-    for start in starts:
-        name, equals, _ = start.strip(" \t").partition("=")
+    for cookie in without_values.split(";"):
+        name, equals, _ = cookie.strip(" \t").partition("=")
         if (name or equals) and name not in route.vary_cookies:
             # With no "=", some sites read it as a name, and others as the value of a cookie with none.
             names |= {name.strip()} if equals else {name.strip(), ""}

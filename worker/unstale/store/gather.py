@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
+from itertools import repeat
 
 from unstale.store.operation import Read, Unavailable, Values
 
@@ -50,9 +51,9 @@ class Gatherer:
         self._tasks.remove(task)
         self._admit_no_more(shard, batch)
         error = Unavailable("Redis: the read was cancelled") if task.cancelled() else task.exception()
-        for number, answers in enumerate(batch.values()):
+        for answers, reply in zip(batch.values(), repeat(error) if error else task.result(), strict=False):
             for answer in answers:
-                answer(error or task.result()[number])
+                answer(reply)
 
     def _admit_no_more(self, shard: str, batch: dict[Read, list[Answer]]) -> None:
         if self._gathering.get(shard) is batch:

@@ -171,27 +171,27 @@ class AsyncLink(_BaseLink):
             return cast(T, finished.value)
 
     def begin(
-        self, operation: Operation[T], finish: Callable[[T], None], go_on: Callable[[Operation[T]], None]
+        self,
+        operation: Operation[T],
+        finish: Callable[[T], None],
+        go_on: Callable[[Operation[T]], None],
+        reply: object = None,
     ) -> None:
         """Runs an operation while it only reads, without the cost of a task. Neither function may raise.
 
         `finish` gets its result. Or else `go_on` gets what is left of it, to run or to drop.
         """
-
-        def advance(reply: object) -> None:
-            try:
-                step = operation.throw(reply) if isinstance(reply, BaseException) else operation.send(reply)
-                while step is SHARDS and self._shards:
-                    step = operation.send(self._shards)
-            except StopIteration as finished:
-                return finish(finished.value)
-            except Exception as error:
-                return go_on(_failed(error))
-            if isinstance(step, Read):
-                return self._gatherer.add(step, advance)
-            return go_on(_resumed(operation, step))
-
-        advance(None)
+        try:
+            step = operation.throw(reply) if isinstance(reply, BaseException) else operation.send(reply)
+            while step is SHARDS and self._shards:
+                step = operation.send(self._shards)
+        except StopIteration as finished:
+            return finish(finished.value)
+        except Exception as error:
+            return go_on(_failed(error))
+        if isinstance(step, Read):
+            return self._gatherer.add(step, partial(self.begin, operation, finish, go_on))
+        return go_on(_resumed(operation, step))
 
     async def perform(self, step: object) -> Any:
         if isinstance(step, Pause):
