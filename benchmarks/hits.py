@@ -7,6 +7,7 @@ from functools import partial
 from io import BytesIO
 from itertools import cycle
 from random import Random
+from unittest.mock import patch
 from uuid import UUID
 
 import psycopg
@@ -16,6 +17,7 @@ from benchmarks.figures import Table
 from benchmarks.lab import execute, wait_for
 from benchmarks.ours import HOST, HTML, POST, Unstale
 from unstale import asgi, wsgi
+from unstale.reader import lookup
 
 BODY = Random(0).randbytes(15_000).hex().encode()
 # We would store it compressed, and so move fewer bytes than the rivals do.
@@ -143,9 +145,12 @@ def middleware(lab):
         assert body == BODY
         return (time.perf_counter() - began) / requests * 1e6
 
+    with patch.object(lookup, "MAX_HOT_BYTES", 0):
+        forgetful = wsgi.CacheMiddleware(wsgi_site, **settings)
     stamps = "select id, updated_at from posts"
     requests_by = {
         "unstale, WSGI": partial(wsgi_get, wsgi.CacheMiddleware(wsgi_site, **settings)),
+        "unstale, WSGI, not hot": partial(wsgi_get, forgetful),
         "bare GET": partial(blog.redis.get, "page"),
         "key on read, one post": partial(keyed_on_read, f"{stamps} where id = 1"),
         "key on read, latest ten": partial(keyed_on_read, f"{stamps} order by published_at desc limit 10"),
@@ -164,6 +169,7 @@ def middleware(lab):
         Table("Microseconds for a 30 kB hit", samples)
         .ratio("unstale, WSGI", "bare GET", most=1.25)
         .ratio("unstale, ASGI", "bare GET, asyncio", most=1.25)
+        .ratio("unstale, WSGI, not hot", "bare GET")
         .ratio("unstale, WSGI", "key on read, one post", most=1)
         .ratio("unstale, WSGI", "key on read, latest ten", most=1)
         .ratio("unstale, WSGI", "cache_page", most=1)

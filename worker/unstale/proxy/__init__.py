@@ -1,6 +1,7 @@
 """The reader for a site in any language: the ASGI reader around a forwarder.
 
-`agent` asks a site that runs an agent for its render logs.
+`server` and `processes` run it. `connection` gives visitors their limits and time-outs, and `shortcut` and
+`plain` answer most hits before they reach ASGI. `agent` asks a site that runs an agent for its render logs.
 """
 
 from unstale.proxy.app import Proxy
