@@ -7,7 +7,7 @@ import pytest
 import redis
 
 from tests.reader.rig import page
-from unstale.reader import lookup
+from unstale.reader import lookup, visitor
 from unstale.reader.form import Form
 from unstale.reader.recent import Recent
 from unstale.store import pages
@@ -93,6 +93,14 @@ def test_click_ids_share_one_hot_page(rig, client):
     client.config_resetstat()
     assert [rig.get(f"/posts/a?gclid={n}").cache for n in range(3)] == ["hit"] * 3
     assert client.info("stats")["total_net_output_bytes"] < 1500
+
+
+def test_a_great_many_cookies_leave_nothing_behind(make_rig):
+    rig = make_rig("wsgi")
+    rig.warm("/posts/a")
+    before = visitor._other_cookies.cache_info().misses
+    assert rig.get("/posts/a", cookie=";".join(f"_ga_{n}=" for n in range(3000))).cache == "hit"
+    assert visitor._other_cookies.cache_info().misses == before
 
 
 def test_what_is_in_use_stays_in_memory_and_the_rest_is_bounded():

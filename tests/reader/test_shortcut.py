@@ -1,8 +1,10 @@
 """A hit that the proxy's connection answers itself is the one that ASGI would have given."""
 
 import asyncio
+import json
 import re
 import socket
+from contextlib import closing
 from http.client import HTTPResponse
 
 import pytest
@@ -13,6 +15,7 @@ from uvicorn.server import ServerState
 from tests.harness import HOST
 from tests.reader.rig import page
 from tests.waiting import eventually
+from unstale.proxy.agent import GREETING
 from unstale.proxy.limits import MAX_HEADERS, Timeouts
 from unstale.proxy.plain import read_plain, response_head
 from unstale.proxy.shortcut import ShortcutConnection
@@ -46,6 +49,11 @@ class Front:
 
         return self.rig.front.run(on_the_loop())
 
+    def close(self):
+        self.visitor.close()
+        self.call(self.server.close)
+        eventually(lambda: not self.state.connections)
+
     def is_looking_up(self):
         return any(connection._kept for connection in self.state.connections)
 
@@ -74,11 +82,8 @@ def rig(make_rig):
 
 @pytest.fixture
 def front(rig, request):
-    front = Front(rig, *getattr(request, "param", ()))
-    yield front
-    front.visitor.close()
-    front.call(front.server.close)
-    eventually(lambda: not front.state.connections)
+    with closing(Front(rig, *getattr(request, "param", ()))) as front:
+        yield front
 
 
 @pytest.fixture
@@ -124,6 +129,22 @@ def test_a_request_that_is_being_looked_up_outlives_a_shutdown(front, paused):
     front.send("/posts/a")
     eventually(lambda: front.call(stop))
     assert front.until_closed().count(b"/posts/a v1") == 1
+
+
+def test_a_request_asks_for_no_log_on_behalf_of_the_one_before_it(make_rig, monkeypatch):
+    def respond(seen):
+        asked = seen.headers.get("unstale-agent")
+        if seen.path == GREETING:
+            return page("", unstale_agent=json.dumps({"nonce": asked.split()[2], "release": "r"}))
+        return page(f"asked={bool(asked)}")
+
+    monkeypatch.setenv("UNSTALE_AGENT_SECRET", "s" * 32)
+    rig = make_rig("proxy")
+    rig.site.respond = respond
+    eventually(lambda: rig.get(f"/posts/{len(rig.site.seen)}").text == "asked=True")
+    with closing(Front(rig)) as front:
+        front.send("/posts/new", "", "GET /account HTTP/1.1", f"Host: {HOST}", "Connection: close")
+        assert re.findall(rb"asked=(True|False)", front.until_closed()) == [b"True", b"False"]
 
 
 def test_a_body_that_looks_like_a_request_is_a_body(rig, front):

@@ -10,7 +10,7 @@ from unstale.demo.servers import Redis, free_port
 from unstale.errors import MapError
 from unstale.store.inbox import clock
 from unstale.store.link import AsyncLink, Link
-from unstale.store.operation import SHARDS, Call, Unavailable
+from unstale.store.operation import SHARDS, Call, Read, Unavailable
 
 FOREIGN = (
     "decode_responses=True&protocol=3&retry_on_timeout=true&retry_on_error=x&retry=3&encoding=utf-16"
@@ -41,7 +41,11 @@ def use_every_shard():
     for shard in (shards := (yield SHARDS)):
         assert (yield from clock(shard)) > 0
         yield Call(("SET", shard.key("test"), b"\xff"))
-        assert (yield Call(("MGET", shard.key("test"), shard.key("none")))) == [b"\xff", None]
+        test, none = shard.key("test"), shard.key("none")
+        yield Call(("APPEND", test, "more"))
+        assert (yield Read(shard.name, (none,), test)) == [None, b"\xffmore"]
+        assert (yield Read(shard.name, (none,), test, 2)) == [None, b"\xffm"]
+        assert (yield Read(shard.name, (test,), none, 2)) == [b"\xffmore", b""]
     return len(shards)
 
 

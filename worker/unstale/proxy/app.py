@@ -12,6 +12,7 @@ from unstale.proxy.responses import refuse, refuse_for_site
 from unstale.reader.exchange import Outcome
 from unstale.reader.forwarded import is_trusted
 from unstale.reader.orders import Order, Report
+from unstale.recording.reported import awaited
 from unstale.store.link import AsyncLink
 from unstale.store.operation import Operation
 
@@ -29,6 +30,7 @@ class Proxy(CacheMiddleware):
         self._link: AsyncLink | None = None
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        awaited.set(None)  # a task inherits the variables of whichever request started it
         if (b"via", self._via) in scope["headers"]:
             await refuse(508, "The map's `origin` leads back to the proxy.", scope, send)
             return

@@ -21,6 +21,7 @@ Names = Collection[str] | None
 Kind = dict[str, str]
 
 ADDRESS = "(address)"  # a part of a kind that no key can hold
+_MAX_REMEMBERED_NAMES = 1000  # characters: as a set, they take thirty times that
 _COOKIE_VALUE = re.compile(r"=[^;]*")
 
 
@@ -109,7 +110,9 @@ def read_visitor(
         if isinstance(varied := _varied_cookies(target.route, jar), Refusal):
             return varied
         keyed |= {"cookie": varied} if varied else {}
-    cookies, unknown = _other_cookies(config, target.route, _COOKIE_VALUE.sub("=", jar))
+    names_only = _COOKIE_VALUE.sub("=", jar)
+    sort = _other_cookies if len(names_only) <= _MAX_REMEMBERED_NAMES else _other_cookies.__wrapped__
+    cookies, unknown = sort(config, target.route, names_only)
     return Visitor(request, target, host, variant, keyed, traits, cookies, unknown)
 
 
@@ -124,11 +127,11 @@ def _varied_cookies(route: Route, header: str) -> str | Refusal:
     return "; ".join(f"{name}={varied[name]}" for name in sorted(varied))
 
 
-@lru_cache(maxsize=1024)
-def _other_cookies(config: Map, route: Route, without_values: str) -> tuple[frozenset[str], str]:
+@lru_cache(maxsize=512)
+def _other_cookies(config: Map, route: Route, names_only: str) -> tuple[frozenset[str], str]:
     """Their names, and one that is not ignored. Visitors differ in their cookies' values, seldom in these."""
     names = set()
-    for cookie in without_values.split(";"):
+    for cookie in names_only.split(";"):
         name, equals, _ = cookie.strip(" \t").partition("=")
         if (name or equals) and name not in route.vary_cookies:
             # With no "=", some sites read it as a name, and others as the value of a cookie with none.

@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
-from itertools import repeat
 
 from unstale.store.operation import Read, Unavailable, Values
 
@@ -51,7 +50,8 @@ class Gatherer:
         self._tasks.remove(task)
         self._admit_no_more(shard, batch)
         error = Unavailable("Redis: the read was cancelled") if task.cancelled() else task.exception()
-        for answers, reply in zip(batch.values(), repeat(error) if error else task.result(), strict=False):
+        replies: Sequence[Values | BaseException] = [error] * len(batch) if error else task.result()
+        for answers, reply in zip(batch.values(), replies, strict=True):
             for answer in answers:
                 answer(reply)
 

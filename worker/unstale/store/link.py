@@ -136,7 +136,8 @@ class Link(_BaseLink):
             if read.enough and isinstance(self._sender, Direct):
                 values, start = self._sender.execute_all((("MGET", *read.keys), _start_of(read)))
                 return [*values, start]
-            return self._sender.execute_command("MGET", *read.keys, read.large)
+            *values, large = self._sender.execute_command("MGET", *read.keys, read.large)
+            return [*values, _cut(read, large)]
 
     def _connect(self) -> None:
         with self._connecting, self._breaker:
@@ -229,7 +230,10 @@ class AsyncLink(_BaseLink):
                     values, cut = await self._execute("MGET", *keys), []
         found, started = dict(zip(keys, values, strict=True)).__getitem__, iter(cut)
         return [
-            [*map(found, read.keys), next(started) if direct and read.enough else found(read.large)]
+            [
+                *map(found, read.keys),
+                next(started) if direct and read.enough else _cut(read, found(read.large)),
+            ]
             for read in reads
         ]
 
@@ -263,6 +267,10 @@ class AsyncLink(_BaseLink):
 def _start_of(read: Read) -> Command:
     """Sent only on our own connections: redis-py's pipelines cost more than they would save."""
     return "GETRANGE", read.large, "0", str(read.enough - 1)
+
+
+def _cut(read: Read, whole: bytes | None) -> bytes | None:
+    return (whole or b"")[: read.enough] if read.enough else whole
 
 
 def _resumed(operation: Operation[T], step: Step) -> Operation[T]:

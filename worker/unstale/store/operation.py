@@ -22,7 +22,7 @@ class Call(NamedTuple):
 class Read(NamedTuple):
     """Answered with the values of some keys, and then that of a large one. Visitors may share a read.
 
-    With `enough`, the large value may be cut to that many bytes, and read just after the others.
+    With `enough`, the large value is cut to that many bytes, and may be read just after the others.
     """
 
     shard: str
