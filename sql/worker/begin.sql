@@ -1,4 +1,4 @@
--- Opens a batch and locks the worker's row. Returns no row if this worker no longer leads.
+-- Opens a batch. lead.sql follows.
 begin isolation level repeatable read, read write;
 {{settings}}
 set local synchronous_commit = off;  -- a commit lost in a crash only means that the batch is applied again
@@ -9,6 +9,3 @@ set local idle_in_transaction_session_timeout = {{term}};
 set local tcp_user_timeout = {{term}};
 -- All at the start. Taken later, one could deadlock with a TRUNCATE of every table.
 lock {{schema}}.log, {{schema}}.canary, {{schema}}.worker in access share mode;
-select now(), current_setting('tcp_user_timeout') = '0' from {{schema}}.worker
-where leader = {{me}} and (select count(*) from {{schema}}.worker) = 1
-for update

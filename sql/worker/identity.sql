@@ -1,8 +1,3 @@
-insert into {{schema}}.canary (prepared)
-select array(select transaction from pg_prepared_xacts where database = current_database())
-where not exists (select from {{schema}}.canary);
--- This waits for a TRUNCATE, which a snapshot cannot hide, and holds off the next until we have drained.
-select from {{schema}}.log limit 0;
 select md5(concat_ws(' ',
   system_identifier, pg_database.oid, extract(epoch from pg_postmaster_start_time()),
   -- A restore brings the canary's value back, but in a new row.

@@ -13,8 +13,8 @@ from unstale.store.operation import Unavailable
 from unstale.store.plans import RefusedPlan, RoutePlan
 from unstale.store.purge import purge_address, purge_route
 from unstale.store.scripts import MAX_UNREAD, MAX_VARIANTS, PAGES_PER_CALL
-from unstale.store.session import Refused, Session
-from unstale.tags import Recipe
+from unstale.store.session import BULK_TAGS, Refused, Session
+from unstale.tags import Recipe, tag
 
 
 def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
@@ -31,8 +31,8 @@ def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
 
 
 def test_a_tag_drops_its_pages_and_a_wide_tag_those_of_its_rule(cache):
-    for number, tag in enumerate([ONE, TWO, OTHER_RULE]):
-        cache.put(post(number), tag)
+    for number, one in enumerate([ONE, TWO, OTHER_RULE]):
+        cache.put(post(number), one)
     assert cache.invalidate(ONE) == ["site/posts/0"]
     assert cache.invalidate("ruleAA") == ["site/posts/1"]
     assert [cache.has(post(number)) for number in range(3)] == [False, False, True]
@@ -64,6 +64,15 @@ def test_a_render_that_was_overtaken_is_not_stored(cache, meanwhile):
     lease = cache.lease(post(1))
     meanwhile(cache)
     assert not cache.store(lease, ONE)
+
+
+def test_a_bulk_change_refuses_all_of_its_rules_renders_and_drops_only_its_own_pages(cache):
+    cache.put(post(0), ONE)
+    leases = [cache.lease(post(number)) for number in (1, 2)]
+    cache.invalidate(*(tag("ruleAA", [str(number)]) for number in range(BULK_TAGS)))
+    assert cache.has(post(0))
+    assert not cache.store(leases[0], tag("ruleAA", ["7"]))
+    assert cache.store(leases[1], OTHER_RULE)
 
 
 def test_a_change_to_something_else_does_not_refuse_a_render(cache):

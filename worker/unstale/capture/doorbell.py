@@ -17,8 +17,9 @@ from unstale.postgres.connection import Connection, connect, deadline, read
 from unstale.postgres.quoting import identifier
 
 POLL = 0.025  # seconds between looks at the log when nothing will ring
-PAUSE = 0.005  # the same under steady writes, which gather into batches meanwhile
-BUSY_RINGS = 20  # this many in a row, more often than one a PAUSE, are steady writes
+PAUSE = 0.003  # the same under steady writes, which gather into batches meanwhile
+BUSY_RINGS, BUSY_SECONDS = 20, 0.1  # this many rings within this time are steady writes
+BUSY_CHANGES = 3  # after a batch of this many, the next pause is all but sure to bring more
 HEARTBEAT = 1.0
 IDLE_LIMIT = 5  # after this long without a word from us, Postgres ends the session and frees the lock
 PROBE_TIMEOUT = 0.5
@@ -70,23 +71,25 @@ class Doorbell:
         self.conn.execute(f"unlisten {channel}")
         return None if heard else "notifications do not arrive, as behind a transaction pooler"
 
-    def wait(self, timeout: float, interrupt: socket.socket | None = None) -> None:
-        """Returns when there may be work, after `timeout` seconds, or when `interrupt` is readable."""
+    def wait(self, timeout: float, interrupt: socket.socket | None = None, changes: int = 0) -> None:
+        """Returns when there may be work, after `timeout` seconds, or when `interrupt` is readable.
+
+        `changes` is how many the last batch found.
+        """
         end = time.monotonic() + timeout
         if self.mode == "listen" and time.monotonic() - self.spoke > IDLE_LIMIT - HEARTBEAT:
             self.close()  # the caller was away for so long that Postgres may have ended the session
             self.open()
-        if (
-            self.locked
-            and len(self.rings) == BUSY_RINGS
-            and self.rings[-1] - self.rings[0] < BUSY_RINGS * PAUSE
-        ):
+        if self.locked and len(self.rings) == BUSY_RINGS and self.rings[-1] - self.rings[0] < BUSY_SECONDS:
             self.ask(f"select pg_advisory_unlock({self.key})")
             self.locked = False
             self.rings.clear()
 
         pause = PAUSE if self.mode == "listen" else POLL
         interrupts = [interrupt] if interrupt else []
+        if changes >= BUSY_CHANGES and not self.locked and time.monotonic() - self.spoke < HEARTBEAT:
+            select.select(interrupts, [], [], min(pause, timeout))
+            return
         while True:
             if (not self.locked or time.monotonic() - self.spoke >= HEARTBEAT) and self.look(
                 pause, end, interrupts

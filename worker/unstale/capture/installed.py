@@ -12,6 +12,7 @@ from unstale.capture.trigger import Trigger
 from unstale.compiler.watch import Watch
 from unstale.postgres import Columns, describe
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.prepared import prepared
 from unstale.postgres.quoting import array, identifier
 from unstale.postgres.templates import render
 
@@ -109,7 +110,7 @@ _last: dict[tuple[str, int, str, str], dict[tuple[object, ...], Seen]] = {}
 def inspect(conn: Connection, schema: str, relations: Iterable[str]) -> Installed:
     """Looks at `relations` and at every table that has our triggers. It locks none of them."""
     query = render("worker/inspect.sql", schema, names=array(sorted(set(relations))))
-    rows = read(conn, query)
+    rows = read(conn, prepared(conn, query))
     key = conn.info.host, conn.info.port, conn.info.dbname, schema
     known = _last.get(key, {})
     seen = {row[0]: known[row] for row in rows if row in known}

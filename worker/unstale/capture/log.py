@@ -2,13 +2,11 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import lru_cache
-from itertools import groupby
-from operator import itemgetter
 from typing import NamedTuple
 
 import msgspec
@@ -16,6 +14,7 @@ import msgspec
 from unstale.capture.installed import Installed, Seen
 from unstale.capture.trigger import UNWATCHED
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.prepared import prepared, raw_row
 from unstale.postgres.quoting import array, identifier, literal
 from unstale.postgres.templates import render
 from unstale.rules.change import Change, Changes, Row
@@ -29,8 +28,14 @@ KEPT_BYTES = 1 << 20  # a log up to this size keeps its space, to use it again
 # A row that was inserted by hand may have any time, or none.
 OLDEST = "extract(epoch from greatest(least(min(at), clock_timestamp()), 'epoch'))::float8"
 
-Entry = tuple[str, str | None, str | None, str | None, str | None]  # table, version, changed, before, after
-decode = msgspec.json.Decoder(list[Entry]).decode
+# The first tells the log's own trigger that this is the worker, and not someone deleting by hand. Without the
+# second, a plan that was made for an empty log would read all of a long one for each chunk.
+BEFORE_TAKE = "set local unstale.draining = on; set local enable_seqscan = off;"
+
+Text = str | None
+Entry = tuple[Text, Text, Text, Text, Text]  # table, version, changed, before, after
+decode = msgspec.json.Decoder(list[Text]).decode
+FLAGS = re.compile(r"\{[tf](,[tf])*\}|\{\}")
 VALUE = re.compile(r'[(,]("(?:[^"]++|"")*+"|[^,)]*)')
 
 
@@ -53,20 +58,19 @@ def drain(conn: Connection, schema: str, installed: Installed) -> Iterator[Batch
     """
     start, counted = 0, False
     while True:
-        [(size, more, oldest, payload)] = read(conn, take_sql(schema, start))
-        entries = decode(payload) if payload else []
-        del payload  # as JSON it can be several times larger
+        _, size, more, oldest, *columns = raw_row(conn, BEFORE_TAKE + prepared(conn, take_sql(schema, start)))
+        entries = by_table(zip(*(decode(column or "[]") for column in columns), strict=True))
+        del columns  # as JSON they can be several times larger
         if entries:
-            yield Batch(changes_of(entries, installed), datetime.fromtimestamp(oldest, UTC))
-        if not more:
+            yield Batch(changes_of(entries, installed), datetime.fromtimestamp(float(oldest), UTC))
+        if more == b"f":
             start += WINDOW
-            if start >= size:
+            if start >= int(size):
                 return
         elif not counted:
             counted = True
-            yield from collapse(
-                conn, schema, range(start, size, WINDOW), Counter(map(itemgetter(0), entries))
-            )
+            counts = Counter({table: len(found) for table, found in entries.items()})
+            yield from collapse(conn, schema, range(start, int(size), WINDOW), counts)
 
 
 def pages(start: int) -> str:
@@ -95,12 +99,16 @@ def collapse(conn: Connection, schema: str, windows: range, counts: Counter[str]
             conn.execute(f"delete from {log} where {pages(start)} and relation = any ({array(huge)})")
 
 
-def changes_of(entries: list[Entry], installed: Installed) -> Changes:
-    by_table: defaultdict[str, list[Entry]] = defaultdict(list)
-    for table, run in groupby(entries, itemgetter(0)):
-        by_table[table] += run
-    changes: dict[str, list[Change] | None] = dict.fromkeys(by_table)
-    for table, found in by_table.items():
+def by_table(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+    found: defaultdict[str | None, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        found[entry[0]].append(entry)
+    return {table: some for table, some in found.items() if table is not None}
+
+
+def changes_of(entries: dict[str, list[Entry]], installed: Installed) -> Changes:
+    changes: dict[str, list[Change] | None] = dict.fromkeys(entries)
+    for table, found in entries.items():
         with suppress(ValueError, msgspec.DecodeError):  # not as a trigger wrote it, so it may mean anything
             changes[table] = read_entries(found, installed.seen.get(table))
     return changes
@@ -119,7 +127,10 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
         if version != trigger.version or (before is None and after is None):
             return None
         if flags not in changed:
-            flagged = {name for name, flag in zip(trigger.compared, flags or "", strict=True) if flag == "t"}
+            if not FLAGS.fullmatch(flags or ""):
+                return None
+            letters = (flags or "")[1:-1:2]
+            flagged = {name for name, flag in zip(trigger.compared, letters, strict=True) if flag == "t"}
             # With no flag set, it was a column that the trigger has no name for.
             changed[flags] = seen.unflagged | flagged if flagged else None
         old = None if before is None else read_row(fields, before)
@@ -130,6 +141,13 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
 
 def read_row(fields: tuple[str, ...], text: str) -> Row:
     """In a row literal NULL is nothing at all, and a quoted value has its quotes and backslashes doubled."""
+    if (
+        text[:1] == "("
+        and '"' not in text
+        and len(plain := text[1:-1].split(",")) == len(fields)
+        and all(plain)
+    ):
+        return dict(zip(fields, plain))  # noqa: B905 (asking for `strict` would double its time)
     return {
         field: value[1:-1].replace('""', '"').replace("\\\\", "\\") if value[:1] == '"' else value or None
         for field, value in zip(fields, VALUE.findall(text) if fields else (), strict=True)

@@ -7,6 +7,7 @@ import psycopg
 
 from unstale.errors import Problem
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.prepared import prepared
 from unstale.postgres.quoting import array, identifier
 from unstale.postgres.templates import SQL, render
 
@@ -38,7 +39,7 @@ def require_primary(conn: Connection) -> None:
 def require_schema(conn: Connection, schema: str) -> None:
     """Raises Problem, with the remedy, unless a worker can run on this connection."""
     require_primary(conn)
-    [(tables, allowed, hidden)] = read(conn, render("worker/access.sql", schema))
+    [(tables, allowed, hidden)] = read(conn, prepared(conn, render("worker/access.sql", schema)))
     if not tables:
         raise Problem(f'schema "{schema}" is not installed in this database. Run `unstale install`')
     if not allowed:
@@ -49,7 +50,7 @@ def require_schema(conn: Connection, schema: str) -> None:
         )
     if tables < TABLES or hidden:
         raise Problem(f"{damage(conn, schema)}. Run `unstale install`")
-    [(applied,)] = read(conn, render("worker/version.sql", schema))
+    [(applied,)] = read(conn, prepared(conn, render("worker/version.sql", schema)))
     if applied < LATEST:
         raise Problem(f'schema "{schema}" is at migration {applied} of {LATEST}. Run `unstale install`')
     if applied > LATEST:
@@ -60,13 +61,13 @@ def require_schema(conn: Connection, schema: str) -> None:
 
 def damage(conn: Connection, schema: str, *, minor: bool = False) -> str | None:
     """The first thing wrong with our schema. Unless `minor`, one that stops the worker or loses changes."""
-    found = read(conn, render("worker/damage.sql", schema))
+    found = read(conn, prepared(conn, render("worker/damage.sql", schema)))
     return next((problem for stops, problem, _ in found if stops or minor), None)
 
 
 def unlogged_write(conn: Connection, schema: str) -> str | None:
     """Damage outlasts its repair, until the last transaction that it kept from logging has ended."""
-    for (writer,) in read(conn, render("worker/unlogged.sql", schema)):
+    for (writer,) in read(conn, prepared(conn, render("worker/unlogged.sql", schema))):
         return f"{writer} wrote while {schema}.log was out of order, and must first commit or be ended"
     return None
 
@@ -94,7 +95,8 @@ def identity(conn: Connection, schema: str) -> str:
     That is after a crash, a failover, a restore of any kind, or tampering with the log. A clean restart
     changes it too, since it cannot be told from starting a cold copy of the data.
     """
-    [(found,)] = read(conn, render("worker/identity.sql", schema))
+    query = prepared(conn, render("worker/identity.sql", schema))
+    [(found,)] = read(conn, render("worker/canary.sql", schema) + query)
     return str(found)
 
 

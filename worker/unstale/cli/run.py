@@ -3,6 +3,7 @@
 import gc
 import logging
 import signal
+import sys
 from threading import Thread
 
 import click
@@ -29,6 +30,10 @@ def run(config: Map, listen: tuple[str, int]) -> None:
     """
     worker = Worker(config, database_url(), redis_url())
     gc.freeze()  # or each full collection stops the worker to walk all that was imported
+    gc.set_threshold(
+        50_000
+    )  # more than the objects of a chunk of the log, which then go without a collection
+    sys.setswitchinterval(0.0001)  # or the thread that calls Redis waits 5 ms for its turn after each reply
 
     def stop_on_signal() -> None:
         signal.sigwait(SIGNALS)

@@ -2,12 +2,14 @@
 
 from contextlib import suppress
 from datetime import datetime
+from functools import cache
 
 import msgspec
 
 from unstale.daemon.leadership import TERM
 from unstale.daemon.report import WorkerReport
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.prepared import prepared, raw_row
 from unstale.postgres.quoting import literal
 from unstale.postgres.templates import render
 from unstale.store.session import Position
@@ -34,6 +36,10 @@ def commit_checkpoint(
     conn: Connection, schema: str, positions: dict[str, Position], tick: bool, report: bytes | None
 ) -> None:
     """With no report, the last one stays."""
-    values = {"positions": msgspec.json.encode(positions), "report": report}
-    quoted = {name: literal(json and json.decode()) for name, json in values.items()}
-    conn.execute(render("worker/commit.sql", schema, term=TERM, tick=tick, **quoted))
+    values = literal(msgspec.json.encode(positions).decode()), literal(report and report.decode()), str(tick)
+    raw_row(conn, f"{prepared(conn, _commit_sql(schema), *values)}; commit")
+
+
+@cache
+def _commit_sql(schema: str) -> str:
+    return render("worker/commit.sql", schema, term=TERM)

@@ -8,6 +8,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import datetime
 from threading import Event
@@ -17,6 +18,7 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
+from unstale.compiler.rule import Rule
 from unstale.config import Map, Route
 from unstale.daemon.checkpoint import commit_checkpoint, read_checkpoint
 from unstale.daemon.guard import Guard
@@ -25,9 +27,10 @@ from unstale.daemon.metrics import Metrics
 from unstale.daemon.planner import Planner
 from unstale.errors import Problem
 from unstale.postgres.connection import local_settings
+from unstale.postgres.prepared import prepared, raw_row
 from unstale.postgres.templates import render
 from unstale.reasons import Reason
-from unstale.rules import Hit
+from unstale.rules import Edit, Hit
 from unstale.rules.change import Changes
 from unstale.store.drops import Cause
 from unstale.store.link import Link
@@ -44,6 +47,7 @@ QUICK_SECONDS = 5  # for a statement that has no reason to be slow
 SLOW_SECONDS = 12  # for one that may run until its statement_timeout
 ADOPT_SECONDS = 5  # for a new leader to compile the shapes that it finds. The rest lose their pages
 TIDY_ROWS = 2_000
+LONG_CHUNK = 500  # changes
 FLUSH_CAUSES = {
     "lost": "Redis has lost keys, by eviction, a restart or FLUSHALL",
     "behind": "Redis has gone back in time, by a failover or a restore",
@@ -67,7 +71,9 @@ class Cycle:
         observer: Observer | None,
     ) -> None:
         self._config, self._conn, self._planner = config, conn, planner
-        self._guard, self._me = guard, leadership.me
+        self._guard = guard
+        self._begin_sql = render("worker/begin.sql", config.name, settings=local_settings(conn), term=TERM)
+        self._lead_sql = render("worker/lead.sql", config.name, me=leadership.me)
         self._saved_report = b""
         self._metrics, self._observer = metrics, observer
         self._patterns = {route.tag: route.pattern.text for route in config.routes}
@@ -75,6 +81,7 @@ class Cycle:
         self._untidy_rows = 0
         self._drift: dict[Route, str] | None = None
         self.untidy = Event()
+        self._helper = ThreadPoolExecutor(1, "invalidate")  # its thread ends when the cycle is collected
 
         with capture.deadline(conn, QUICK_SECONDS):
             self._identity = capture.identity(conn, config.name)
@@ -107,18 +114,18 @@ class Cycle:
                 log.warning("flushed the cache: %s", FLUSH_CAUSES[cause])
                 metrics.flushes.labels(cause).inc(count)
 
-    def run(self, tick: bool) -> None:
-        """A tick also checks the catalog and the clock, and then confirms the cache. The first run is one."""
+    def run(self, tick: bool) -> int:
+        """Returns how many changes it applied.
+
+        A tick also checks the catalog and the clock, and then confirms the cache. The first run is one.
+        """
         # The time to confirm is noted first, so that the batch sees all that was committed by then.
         noted = [session.now() for session in self.sessions] if tick else []
         now = self._begin()
         began = self._began = time.monotonic()
         if tick:
             self._check_catalog()
-        for batch, hits in self._drain():
-            self._apply(batch.changes, hits)
-            self.report.lag = max(0, (now - batch.oldest).total_seconds() + time.monotonic() - began)
-            self._metrics.lag.observe(self.report.lag)
+        applied = self._apply_log(now.timestamp() - began)
         if tick:
             self._pass_time(now)
             for session, moment in zip(self.sessions, noted, strict=True):
@@ -128,6 +135,7 @@ class Cycle:
         if self._untidy_rows >= TIDY_ROWS:
             self._untidy_rows = 0
             self.untidy.set()
+        return applied
 
     def show_life(self, stop: Event) -> None:
         """Keeps Postgres from ending the batch as idle while we drop very many pages in Redis."""
@@ -139,20 +147,13 @@ class Cycle:
     def _begin(self) -> datetime:
         conn = self._conn
         with capture.deadline(conn, QUICK_SECONDS):
-            sql = render(
-                "worker/begin.sql", self._config.name, settings=local_settings(conn), me=self._me, term=TERM
-            )
-            cursor = conn.execute(sql)
-            while cursor.nextset():
-                pass
-            if not (rows := cursor.fetchall()):
+            if not (row := raw_row(conn, self._begin_sql + prepared(conn, self._lead_sql))):
                 raise Deposed(
                     "lost the lead: another worker has taken it, or our tables were altered by hand"
                 )
-            if rows[0][1]:
+            if row[1] == b"t":
                 self._guard.watch(conn)
-        now: datetime = rows[0][0]
-        return now
+        return datetime.fromisoformat(row[0].decode())
 
     def _commit(self, positions: dict[str, Position], tick: bool = False) -> None:
         report = msgspec.json.encode(self.report) if tick else self._saved_report
@@ -196,27 +197,51 @@ class Cycle:
             elif route in before and not reason:
                 log.info("%s is cached again", route.pattern)
 
-    def _drain(self) -> Iterator[tuple[capture.Batch, list[Hit]]]:
+    def _apply_log(self, clock_offset: float) -> int:
+        """A long chunk goes to Redis from another thread, while this one prepares the next."""
+
+        def apply(batch: capture.Batch, hits: list[Hit], outdated: list[Outdated]) -> None:
+            self._apply(batch.changes, hits, outdated)
+            self.report.lag = max(0, clock_offset + time.monotonic() - batch.oldest.timestamp())
+            self._metrics.lag.observe(self.report.lag)
+
+        applied, under_way = 0, None
+        try:
+            for batch, hits, count in self._drain():
+                applied, outdated = applied + count, _outdated(hits)
+                if under_way:
+                    under_way.result()
+                if count < LONG_CHUNK:
+                    apply(batch, hits, outdated)
+                else:
+                    under_way = self._helper.submit(apply, batch, hits, outdated)
+        finally:
+            if under_way:
+                under_way.result()
+        return applied
+
+    def _drain(self) -> Iterator[tuple[capture.Batch, list[Hit], int]]:
         batches = capture.drain(self._conn, self._config.name, self._planner.snapshot.installed)
         while True:
             with capture.deadline(self._conn, SLOW_SECONDS):
                 if not (batch := next(batches, None)):
                     return
                 hits = self._planner.rules.apply(self._conn, batch.changes)
+            count = 0
             for table, changes in batch.changes.items():
-                self._metrics.changes.labels(table).inc(len(changes) if changes else 1)
-                self._untidy_rows += len(changes) if changes else TIDY_ROWS
-            yield batch, hits
+                count += (rows := len(changes) if changes else 1)
+                self._metrics.changes.labels(table).inc(rows)
+                self._untidy_rows += rows if changes else TIDY_ROWS
+            yield batch, hits, count
 
     def _pass_time(self, now: datetime) -> None:
         with capture.deadline(self._conn, SLOW_SECONDS):
             hits = self._planner.rules.tick(self._conn, self._clock or now)
         self._clock = now
         if hits:
-            self._apply({}, hits)
+            self._apply({}, hits, _outdated(hits))
 
-    def _apply(self, changes: Changes, hits: list[Hit]) -> None:
-        outdated = [Outdated.of(_cause(hit), hit.rule.id, hit.tags) for hit in hits]
+    def _apply(self, changes: Changes, hits: list[Hit], outdated: list[Outdated]) -> None:
         names: list[str] = []
         for session in self.sessions:
             for dropped in session.invalidate(outdated):
@@ -234,6 +259,9 @@ class Cycle:
             self._metrics.dropped.labels(self._patterns.get(route.decode(), "(removed)")).inc(pages)
 
 
-def _cause(hit: Hit) -> Cause:
-    rule, (kind, columns) = hit.rule, hit.edit
-    return Cause(kind, rule.table, tuple(sorted(columns)), rule.id, rule.describe(), hit.widened or "")
+def _outdated(hits: list[Hit]) -> list[Outdated]:
+    return [Outdated.of(_cause(hit.rule, hit.edit, hit.widened), hit.rule.id, hit.tags) for hit in hits]
+
+
+def _cause(rule: Rule, edit: Edit, widened: str | None) -> Cause:
+    return Cause(edit.kind, rule.table, tuple(sorted(edit.columns)), rule.id, rule.describe(), widened or "")

@@ -125,12 +125,12 @@ class Worker:
         while not self._stop.is_set():
             began = time.monotonic()
             tick = self._read_messages(cycle) or began >= next_tick
-            cycle.run(tick)
+            changes = cycle.run(tick)
             if tick:
                 next_tick = began + (0 if self._planner.shapes.waiting else self._tick_seconds)
                 self.metrics.confirmed.set(time.time() - (time.monotonic() - began))
                 self._be("caught up", began)
-            doorbell.wait(max(0, next_tick - time.monotonic()), self._woken)
+            doorbell.wait(max(0, next_tick - time.monotonic()), self._woken, changes)
 
     def _read_messages(self, cycle: Cycle) -> bool:
         """True if a sender waits for the next tick."""

@@ -1,6 +1,7 @@
 """Versions of what a query's meaning rests on, besides its tables."""
 
 from unstale.postgres.connection import Connection, read
+from unstale.postgres.prepared import prepared
 from unstale.postgres.templates import render, template
 
 
@@ -10,6 +11,5 @@ def code_fingerprint(conn: Connection) -> frozenset[tuple[str, str]]:
     The names are those of functions, of tables that hide one another on the search path, and the words of
     `Catalog.word_versions`. Operators and casts go by the empty name, which counts as mentioned everywhere.
     """
-    return frozenset(
-        read(conn, render("catalog/code_fingerprint.sql", words=template("catalog/word_versions.sql")))
-    )
+    query = render("catalog/code_fingerprint.sql", words=template("catalog/word_versions.sql"))
+    return frozenset(read(conn, prepared(conn, query)))

@@ -5,6 +5,6 @@ limits.
 """
 
 from unstale.rules.change import Change, Changes, Row
-from unstale.rules.ruleset import Hit, RuleSet
+from unstale.rules.ruleset import Edit, Hit, RuleSet
 
-__all__ = ["Change", "Changes", "Hit", "Row", "RuleSet"]
+__all__ = ["Change", "Changes", "Edit", "Hit", "Row", "RuleSet"]

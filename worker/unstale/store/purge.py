@@ -26,7 +26,7 @@ def purge_route(route: Route | None) -> Operation[int]:
 
 def _purge(shard: Shard, tag: Tag, kind: CauseKind, only: str, requeue: bool) -> Operation[int]:
     total, finished, cursor = 0, 0, b""
-    group = Cause(kind).encode(), tag[:ID_LENGTH], tag[ID_LENGTH:]
+    group = Cause(kind).encode(), tag[:ID_LENGTH], tag[ID_LENGTH:], 0
     while not finished:
         _, finished, cursor, names, _ = yield script(
             "invalidate", shard, "", 0, int(requeue), only, cursor, *group

@@ -18,6 +18,7 @@ from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
 
 # The session and counter that Postgres keeps between batches.
 Position = tuple[str, int]
+BULK_TAGS = 2500  # remembering this many would slow a drain, and make the shard forget all the others sooner
 _DIGEST_LENGTH = TAG_LENGTH - ID_LENGTH
 
 
@@ -42,11 +43,13 @@ class Outdated(NamedTuple):
     cause: bytes
     rule: str
     digests: str  # the rest of each tag, in order. With none, it is the rule's wide tag
+    bulk: int  # 1 to refuse all of the rule's renders that are under way, rather than remember each tag
 
     @classmethod
     def of(cls, cause: Cause, rule: str, tags: Iterable[Tag] = ()) -> "Outdated":
         digests = sorted([tag[ID_LENGTH:] for tag in tags])
-        return cls(cause.encode(), rule, "" if "" in digests[:1] else "".join(digests))
+        joined = "" if "" in digests[:1] else "".join(digests)
+        return cls(cause.encode(), rule, joined, int(len(digests) >= BULK_TAGS))
 
 
 class Session:
@@ -150,9 +153,9 @@ def sweep(shard: Shard, cursor: bytes) -> Operation[tuple[bytes, int]]:
 def _in_calls(outdated: Iterable[Outdated]) -> Iterator[list[Outdated]]:
     """Splits and gathers the groups, so that each list has PAGES_PER_CALL tags at most."""
     groups, room, step = list[Outdated](), PAGES_PER_CALL, PAGES_PER_CALL * _DIGEST_LENGTH
-    for cause, rule, digests in outdated:
+    for cause, rule, digests, bulk in outdated:
         for start in range(0, len(digests) or 1, step):
-            group = Outdated(cause, rule, digests[start : start + step])
+            group = Outdated(cause, rule, digests[start : start + step], bulk)
             if _count_tags(group) > room:
                 yield groups
                 groups, room = [], PAGES_PER_CALL

@@ -6,6 +6,7 @@
 local DIGEST_LENGTH = TAG_LENGTH - ID_LENGTH
 local ENTRY = DIGEST_LENGTH + FIELD_LENGTH
 local INDEX = {key = index, heading = ID_LENGTH, width = ENTRY, bytes = 'index_bytes'}
+local BEFORE_BOUND = ID_LENGTH + 1 - ENTRY
 
 -- Returns the chunk without its dead entries, and how many those were.
 local function without_dead(chunk)
@@ -63,18 +64,19 @@ end
 -- It also returns the chunk where it ended. Give that back as `near` for a later prefix under the same rule: no
 -- chunk before it has such an entry, so if this one has, that saves a call.
 local function search(rule, prefix, cursor, near, fields, most)
-  local chunk, at = near, near and find(INDEX, near, prefix)
-  local whole = rule .. prefix
+  local chunk, at = near, near and find(INDEX, near, prefix, BEFORE_BOUND)
   if not at then
-    chunk = chunk_from(INDEX, cursor or whole)
+    chunk = chunk_from(INDEX, cursor or rule .. prefix)
     if chunk == END or chunk:sub(1, #rule) ~= rule then return nil end
-    at = find(INDEX, chunk, prefix)
+    at = find(INDEX, chunk, prefix, BEFORE_BOUND)
   end
+  local goes_on = at == BEFORE_BOUND + ENTRY -- the bound itself starts so
+  if goes_on then at = find(INDEX, chunk, prefix, at) end
   while at do
     fields[#fields + 1] = chunk:sub(at + DIGEST_LENGTH, at + ENTRY - 1)
     at = find(INDEX, chunk, prefix, at)
   end
-  if chunk:sub(1, #whole) ~= whole then return nil, chunk end
+  if not goes_on then return nil, chunk end
   if #fields >= most then return after(INDEX, chunk) end
   return search(rule, prefix, after(INDEX, chunk), nil, fields, most)
 end

@@ -1,8 +1,8 @@
 -- Deletes the pages under some tags, until its budget is spent. With `only`, just those whose names start so.
 --
--- The tags come in groups of three arguments: a cause, a rule's id, and the rest of each tag, in order and with
--- nothing between them. A group with no such digests is one wide tag. Returns the counter, how many tags it
--- finished, the cursor within the next one, the pages' names, and each route's tag with its number of pages.
+-- The tags come in groups of four arguments: a cause, a rule's id, the rest of each tag, in order and with nothing
+-- between them, and whether to remember only the rule's wide tag. A group with no such digests is that tag. Returns the
+-- counter, how many tags it finished, the cursor within the next one, the pages' names, and their number by route.
 local session, counter, requeue, only, cursor = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4], ARGV[5] ~= '' and ARGV[5]
 local FIRST = 6
 
@@ -36,13 +36,19 @@ local function named_so(fields)
   return wanted
 end
 
-local budget, finished, remembered, packed_stamp = PAGES_PER_CALL, 0, {}, struct.pack('>d', stamp)
-local dropped, by_route = {}, {}
-for group = FIRST, #ARGV, 3 do
-  local cause, rule, digests, fields, near = ARGV[group], ARGV[group + 1], ARGV[group + 2], {}, nil
+local remembered, packed_stamp = {}, struct.pack('>d', stamp)
+local function remember(tag)
+  remembered[#remembered + 1], remembered[#remembered + 2] = tag, packed_stamp
+end
+
+local budget, finished, dropped, by_route = PAGES_PER_CALL, 0, {}, {}
+for group = FIRST, #ARGV, 4 do
+  local cause, rule, digests, bulk = ARGV[group], ARGV[group + 1], ARGV[group + 2], ARGV[group + 3] == '1'
+  local fields, near = {}, nil
+  if bulk then remember(rule) end
   for at = 1, math.max(#digests, 1), DIGEST_LENGTH do
     local digest = digests:sub(at, at + DIGEST_LENGTH - 1)
-    remembered[2 * finished + 1], remembered[2 * finished + 2] = rule .. digest, packed_stamp
+    if not bulk then remember(rule .. digest) end
     cursor, near = search(rule, digest, cursor, near, fields, budget)
     if cursor then break end
     finished = finished + 1
