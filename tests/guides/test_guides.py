@@ -30,6 +30,7 @@ CHROME = {
     "sec-fetch-user": "?1",
     "upgrade-insecure-requests": "1",
 }
+KEPT = ("hit", "spot-check")  # on a slow machine, a page may come due
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
 
 
@@ -108,6 +109,10 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     terminal.start_nginx(nginx)
     visitor, editor = open_browser(), open_browser()
     assert deployed in warm(visitor, "/")
+    assert "is cached" in terminal.paste("unstale explain https://example.com/")  # so the scheme got through
+    claims = {"x-forwarded-host": "example.org", "x-forwarded-proto": "http", "forwarded": "proto=http"}
+    assert outcome(visitor.get("/", headers=claims)) in KEPT
+    assert visitor.get(f"http://127.0.0.1:{terminal.ports[80]}/").headers["location"] == "https://example.com/"
     warm(visitor, site.other_page)
     site.check_files(open_browser())
 
@@ -120,6 +125,6 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     edited = visitor.get("/")
     assert "Edited" in edited.text
     assert outcome(edited) in ("miss", "learning")  # so it was dropped, and not healed by a spot check
-    assert outcome(visitor.get(site.other_page)) in ("hit", "spot-check")  # on a slow machine it may be due
+    assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
     assert "Healthy" in terminal.paste("unstale audit\nunstale status")
