@@ -9,7 +9,7 @@ import pytest
 
 from tests.blog import MAP, SCHEMA
 from tests.harness import patient
-from tests.manual import PAGES, ROOT, blocks
+from tests.manual import GUIDE, PAGES, ROOT, blocks
 from unstale.cli import COMMANDS, main
 from unstale.compiler import compile_map
 from unstale.config import load, parse_map
@@ -38,6 +38,13 @@ def test_the_fragment_example_renders_once_and_refreshes(deploy, monkeypatch):
     assert names["html"] == "old motto"
     exec(example, names)
     assert names["html"] == "new motto"
+
+
+def test_the_readme_shows_only_lines_of_the_guides():
+    shown = [block for block in blocks(PAGES["README.md"]) if not block.startswith("make ")]
+    assert len(shown) >= 4
+    for lines in map(str.splitlines, shown):
+        assert lines in [[line for line in guide.splitlines() if line in lines] for guide in blocks(GUIDE)]
 
 
 def test_every_map_compiles(db):

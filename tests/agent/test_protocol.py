@@ -193,6 +193,17 @@ def test_a_recorded_route_with_no_agent_says_so(behind_proxy):
     site.warm("/rows/pg/1")
 
 
+def test_the_agent_does_not_call_a_clock_that_the_site_has_replaced():
+    """Next.js replaces it, and gives up a prerender in which it is called."""
+    site = """
+    let calls = 0;
+    Date.now = ((now) => () => (calls++, now()))(Date.now);
+    require("node:http").createServer((_, out) => out.end(`${calls}`)).listen(process.env.PORT, "127.0.0.1");
+    """
+    with node(["--eval", site], port := free_port()):
+        assert recorded(port, "/")[0].text == "0"
+
+
 @pytest.mark.parametrize("packed", [True, False], ids=["npm pack", "path"])
 def test_the_package_installs_outside_the_checkout(tmp_path, packed):
     def npm(*arguments):

@@ -101,7 +101,7 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     deployed = site.deploy()
     terminal.paste(each_deploy)
     terminal.stop()
-    site.steps[-1] = site.steps[-1].replace("unstale install\n", "")  # the deploy's own must be enough
+    site.steps[-1] = re.sub(r".* install\b.*\n", "", site.steps[-1])  # the deploy's own must be enough
     start(site)
     # The last release's page is still in Redis, and must not be served.
     assert outcome(first := ask(terminal, "/")) != "hit" and deployed in first.text
@@ -112,7 +112,9 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert "is cached" in terminal.paste("unstale explain https://example.com/")  # so the scheme got through
     claims = {"x-forwarded-host": "example.org", "x-forwarded-proto": "http", "forwarded": "proto=http"}
     assert outcome(visitor.get("/", headers=claims)) in KEPT
-    assert visitor.get(f"http://127.0.0.1:{terminal.ports[80]}/").headers["location"] == "https://example.com/"
+    assert (
+        visitor.get(f"http://127.0.0.1:{terminal.ports[80]}/").headers["location"] == "https://example.com/"
+    )
     warm(visitor, site.other_page)
     site.check_files(open_browser())
 
@@ -127,4 +129,4 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert outcome(edited) in ("miss", "learning")  # so it was dropped, and not healed by a spot check
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
-    assert "Healthy" in terminal.paste("unstale audit\nunstale status")
+    assert re.fullmatch(r"Pages: \d fresh.\n", terminal.paste("unstale audit"))

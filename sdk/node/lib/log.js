@@ -7,7 +7,9 @@ const MAX_BYTES = 1_000_000;
 const MAX_NAMES = 100; // of cookies, and of headers
 const QUERY_BYTES = 60; // that each takes beside its text and its values
 
-const now = () => Date.now() / 1000;
+// Next.js replaces Date.now, and gives up a prerender in which anything calls that.
+const milliseconds = Date.now;
+const now = () => milliseconds() / 1000;
 
 /** The names that a render looked up. `null` once it may have seen them all. */
 class Names {
