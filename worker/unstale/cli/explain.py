@@ -287,7 +287,7 @@ def _print(found: Explanation) -> None:
         console.print(f"\nA request for it went to the site {span(met.seconds_ago)} ago\n  {met.meaning}.")
         show_advice(met)
     if found.depends_on:
-        console.print()
+        console.print("\nIts route, and what it depends on:")
         show_route(replace(found.depends_on, record=False) if found.recorded else found.depends_on)
     elif found.route:
         console.print(f"\nWhat {found.route} depends on cannot be shown. {found.depends_on_error}")
