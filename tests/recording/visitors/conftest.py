@@ -16,6 +16,7 @@ from unstale.demo.servers import Redis
 MAP = """
 routes."/{rest:path}".reads = []
 routes."/counted".record = true
+routes."/translated".record = true
 routes."/authored".record = true
 """
 SCHEMA = "create table posts (body text, views int); insert into posts values ('', 0)"

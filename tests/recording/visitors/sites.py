@@ -21,8 +21,10 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connection
 from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.middleware.csrf import get_token, rotate_token
+from django.middleware.locale import LocaleMiddleware
 from django.template import engines
 from django.urls import path
+from django.utils.translation import get_language_from_request
 from django.views.decorators.csrf import ensure_csrf_cookie
 from fastapi.middleware.cors import CORSMiddleware
 from fastapi.middleware.gzip import GZipMiddleware
@@ -54,6 +56,8 @@ settings.configure(
     DATABASES={
         "default": {"ENGINE": "django.db.backends.postgresql", "NAME": "visitors", "OPTIONS": DATABASE}
     },
+    LANGUAGE_CODE="en",
+    LANGUAGES=[("en", "English"), ("fr", "French")],
     CSRF_COOKIE_HTTPONLY=True,
     CSRF_COOKIE_AGE=5000,
     INSTALLED_APPS=[f"django.contrib.{app}" for app in ("auth", "contenttypes", "messages")],
@@ -136,6 +140,15 @@ def authored(request):
         return HttpResponse(cursor.fetchone()[0] + html(request, "{% csrf_token %}"))
 
 
+@LocaleMiddleware
+def translated(request):
+    """An editor can have it show the header as it came."""
+    with connection.cursor() as cursor:
+        cursor.execute("select body = 'header' from posts")
+        [plain] = cursor.fetchone()
+    return HttpResponse(request.headers.get("Accept-Language") if plain else request.LANGUAGE_CODE)
+
+
 TEMPLATES = {
     "plain": "{{ user }} {{ request.build_absolute_uri }} {% for note in messages %}{{ note }}{% endfor %}",
     "theme": "{{ request.COOKIES.theme }}",
@@ -165,6 +178,8 @@ VIEWS = {
     "only-the-cookie": only_the_cookie,
     "in-header": in_header,
     "counted": counted,
+    "translated": translated,
+    "chosen": lambda request: HttpResponse(get_language_from_request(request)),
     "authored": authored,
     "signed": lambda request: with_header(request, "Content-Digest", "sha-256=:abc=:"),
     "encoded-too": lambda request: twice(request, lambda token: base64.b64encode(f"={token}".encode())),

@@ -46,6 +46,25 @@ def test_a_language_that_is_read_in_any_way_is_respected(site):
         assert "fr" not in site.settle(path).text, path
 
 
+@pytest.mark.parametrize("path", ["/translated", "/chosen"])  # with Vary, and without
+def test_visitors_for_whom_django_chooses_one_language_share_a_page(django, path):
+    django.deployment.write("update posts set body = ''")
+    assert django.settle(path, accept_language="fr-FR,fr;q=0.9").text == "fr"
+    assert django.settle(path).text == "en"
+    for accepted, language in {"de,fr-CH;q=0.8": "fr", "en-GB,fr;q=0.5": "en", "th": "en", "": "en"}.items():
+        response = django.get(path, accept_language=accepted)
+        assert (response.cache, response.text) == ("hit", language), accepted
+    assert django.get(path, accept_language="en", cookie="django_language=fr").text == "fr"
+
+
+def test_they_stop_sharing_it_once_it_reads_the_header_itself(django):
+    django.deployment.write("update posts set body = ''")
+    assert django.settle("/translated", accept_language="fr-FR").cache == "hit"
+    django.deployment.write("update posts set body = 'header'")
+    for accepted in ("fr-CH", "fr-FR", "fr") * 3:
+        assert django.get("/translated", accept_language=accepted).text == accepted
+
+
 def test_the_office_gets_its_page_and_others_their_404(site):
     for way in ways.DECIDING:
         path = f"/deciding/{way}"

@@ -10,7 +10,6 @@ from unstale.reader.history import Cached, History, amend
 from unstale.reader.key import Key
 from unstale.reader.messages import Reply, cache_status, field
 from unstale.reader.page import StoredPage, serve, shared_headers
-from unstale.reader.response import varies_on
 from unstale.reader.visitor import Names, Visitor
 from unstale.reasons import Reason, Refusal
 from unstale.store.operation import Operation
@@ -36,7 +35,7 @@ def suits(
         return True
     if visitor.cookie_among(cookies) or visitor.loses_parameters(status):
         return False
-    if vary and not dict(key.variant.headers).keys() >= visitor.request.headers.keys() & vary:
+    if vary and not visitor.agrees_with(key, vary):
         return False
     if traits is not None and visitor.traits.keys().isdisjoint(traits):
         return True
@@ -125,8 +124,7 @@ class Miss(KeyedRender):
             _union(render.traits_read, history.traits),
             _union(render.cookies_read, history.cookies),
         )
-        vary = varies_on(render.headers)
-        return suits(self._visitor, self._key, history, render.status, vary, traits, cookies)
+        return suits(self._visitor, self._key, history, render.status, render.vary, traits, cookies)
 
 
 def _union(first: Names, second: Names) -> Names:

@@ -15,6 +15,7 @@ from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.python import csrf
+from unstale.recording.python.request.language import LANGUAGE
 from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
@@ -67,6 +68,15 @@ class Render:
         if not log or log.headers is None or (log.address_copied and self.status in (404, 410)):
             return None
         return tuple(name for name in TRAITS if name in log.headers)
+
+    @property
+    def vary(self) -> tuple[str, ...]:
+        """What a key must hold for the page to answer it."""
+        names = varies_on(self.headers)
+        read = (self.recording.log.headers if self.recording else None) or ()
+        if LANGUAGE in read and "accept-language" not in read:
+            return LANGUAGE, *(name for name in names if name != "accept-language")
+        return names
 
     @property
     def cookies_read(self) -> tuple[str, ...] | None:
@@ -164,7 +174,11 @@ class Render:
             self.page = make_page(
                 route, self.status, headers, pieces, streamed=streamed or self._own, form=bool(self.tokens)
             )
-            self.page.traits, self.page.cookies = self.traits_read, self.cookies_read
+            self.page.vary, self.page.traits, self.page.cookies = (
+                self.vary,
+                self.traits_read,
+                self.cookies_read,
+            )
         return None
 
     def _refuse(self, reason: Reason, detail: str = "") -> None:

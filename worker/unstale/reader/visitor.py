@@ -12,6 +12,7 @@ from unstale.reader.messages import Request
 from unstale.reader.response import NO_NAME
 from unstale.reader.target import Target, wildcards
 from unstale.reasons import Reason, Refusal
+from unstale.recording.python.request.language import LANGUAGE, chosen_language
 
 # Headers that a URL has turned out to depend on. True if the key needs a header's exact value, and False if
 # the value that stands for the visitor's kind will do.
@@ -43,6 +44,8 @@ class Visitor:
         if joined:
             given = self.request.headers
             values = {name: (given if exact else self.traits).get(name) for name, exact in joined.items()}
+            if LANGUAGE in joined:
+                values.setdefault("accept-language", chosen_language(given.get("accept-language", "")))
             held = {name: value for name, value in values.items() if value} | held
         if not held:
             return make_key(self.target, self.host, self.variant)
@@ -51,6 +54,11 @@ class Visitor:
         if len(held) > MAX_VARY or sum(map(len, (*held, *held.values()))) > MAX_VARIED_BYTES:
             return Refusal(Reason.VARIANT_TOO_LONG, ", ".join(held)[:200])
         return make_key(self.target, self.host, self.variant.with_headers(held))
+
+    def agrees_with(self, key: Key, vary: tuple[str, ...]) -> bool:
+        """Whether the key has the visitor's own values of all that a page varies on."""
+        held, given = dict(key.variant.headers), self.request.headers
+        return all(_value(held, name) == _value(given, name) for name in vary)
 
     def kind(self, joined: Joined, read: Names, status: int) -> Kind:
         """What the key does not hold of the visitor, and a page may yet depend on.
@@ -83,6 +91,10 @@ class Visitor:
             if name in self.cookies:
                 return name or NO_NAME
         return ""
+
+
+def _value(headers: Mapping[str, str], name: str) -> str | None:
+    return chosen_language(headers.get("accept-language", "")) if name == LANGUAGE else headers.get(name)
 
 
 def read_visitor(

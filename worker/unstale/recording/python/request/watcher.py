@@ -10,6 +10,7 @@ from typing import Any
 
 from unstale.recording.log import RenderLog
 from unstale.recording.python.request.flow import Fate, fate
+from unstale.recording.python.request.language import CHOOSER, LANGUAGE
 from unstale.recording.python.scoped import Scoped
 
 MAX_NAMES = 100  # past that, the render has read them all
@@ -76,6 +77,8 @@ class RequestWatcher:
         """`name` is in lower case, with hyphens."""
         if not (reader := _reader()) or _is_idle(reader, name):
             return
+        if (name, _module(reader)) == ("accept-language", CHOOSER):
+            name = LANGUAGE
         if not _added(self._log.headers, name):
             self._log.headers = None
         if name == "cookie":
