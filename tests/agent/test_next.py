@@ -150,22 +150,38 @@ def test_the_log_has_the_headers_that_a_page_looks_up(blog):
         log = recorded(site.origin, target, x_forwarded_for="192.0.2.1", cookie="a=1", **BROWSER)[1]
         return log["headers"], log["cookies"] is None, log["address"]
 
-    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == (["user-agent"], False, False)
-    assert looked_up("/greeting?header=Accept-Language") == (["user-agent", "accept-language"], False, False)
-    assert looked_up("/greeting?header=cookie") == (["user-agent"], True, False)
-    assert looked_up("/greeting?header=x-forwarded-for") == (["user-agent"], False, True)
+    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == (["(crawler)"], False, False)
+    assert looked_up("/greeting?header=Accept-Language") == (["(crawler)", "accept-language"], False, False)
+    assert looked_up("/greeting?header=cookie") == (["(crawler)"], True, False)
+    assert looked_up("/greeting?header=x-forwarded-for") == (["(crawler)"], False, True)
     assert looked_up("/api/address") == (None, True, True)
     assert looked_up("/old/post-1?header=accept-language") == (
-        ["user-agent", "accept-language"],
+        ["(crawler)", "accept-language"],
         False,
         False,
     )
-    assert looked_up("/old/post-1?header=cookie") == (["user-agent"], True, False)
-    assert looked_up("/moved") == (["user-agent"], True, False)  # a rule of next.config.mjs reads a cookie
+    assert looked_up("/old/post-1?header=cookie") == (["(crawler)"], True, False)
+    assert looked_up("/moved") == (["(crawler)"], True, False)  # a rule of next.config.mjs reads a cookie
     page = "/greeting?header=accept-language"
     assert "English" in site.warm(page, accept_language="en").text
     assert "French" in site.get(page, accept_language="fr").text
     assert "French" in site.warm(page, accept_language="fr").text
+
+
+def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_for_it(blog):
+    site, streamed = blog(), "Next.MetadataOutlet"
+    assert streamed in site.warm("/posts/post-1").text
+    site.warm("/posts/post-1", user_agent="Googlebot/2.1")
+    for crawler in ("facebookexternalhit/1.1", "WhatsApp/2.23"):
+        assert streamed not in site.get("/posts/post-1", user_agent=crawler).text
+        assert streamed not in site.warm("/posts/post-1", user_agent=crawler).text
+    for browser in (IPHONE, BROWSER["user_agent"]):
+        response = site.get("/posts/post-1", user_agent=browser)
+        assert (response.cache, streamed in response.text) == ("hit", True)
+
+    page = "/greeting?header=user-agent"  # the site's own lookup counts in full
+    assert "English" in site.warm(page).text
+    assert site.get(page, user_agent=IPHONE).cache == "spot-check"
 
 
 def test_the_caches_of_next_hide_no_query(blog):
@@ -208,9 +224,6 @@ def test_renders_that_differ_only_in_their_timing_are_alike(blog):
         assert unordered_pieces(*render(target, headers)) != unordered_pieces(*renders[0])
 
         site.warm(target, **headers)
-        for agent in (IPHONE, BROWSER["user_agent"]):  # one check clears each, and they share the page
-            outcomes = [site.get(target, user_agent=agent, **headers).cache for _ in range(2)]
-            assert (outcomes, len(site.site.copies(target))) == (["spot-check", "hit"], 1)
     assert site.site.command("audit").returncode == 0
 
 

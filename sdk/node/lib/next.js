@@ -10,6 +10,9 @@ const { noteHeader, outOfReach, watchJar } = require("./request");
 
 const PRERENDERED = ["x-nextjs-cache", "x-nextjs-prerender", "x-nextjs-postponed"];
 const PREVIEW_COOKIES = ["__prerender_bypass", "__next_preview_data"];
+// The proxy has the same words. It gives one page to all whose User-Agent holds none of them.
+const CRAWLER =
+  /bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti/i;
 
 /** @type {WeakSet<object>} the stores and prototypes that have our hooks */
 const hooked = new WeakSet();
@@ -70,7 +73,10 @@ function hookNext() {
 
 /** @param {unknown} server */
 function hookServer(server) {
+  let agent = "user-agent";
   wrap(server, "getBuildId", function (getBuildId, args) {
+    const crawlers = String(this.nextConfig?.htmlLimitedBots).split("|");
+    if (crawlers.every((name) => CRAWLER.test(name))) agent = "(crawler)";
     return noteBuild(getBuildId.apply(this, args));
   });
   before(server, "handleRequest", (log) => outOfReach.add(log)); // until the Pages Router hands it over
@@ -78,7 +84,7 @@ function hookServer(server) {
   // Next reads these itself. A crawler, for one, gets a page that is not streamed.
   chargeForGood((log) => {
     handled.add(log);
-    log.headers.add("user-agent");
+    log.headers.add(agent);
     for (const name of PREVIEW_COOKIES) log.cookies.add(name);
   });
 }

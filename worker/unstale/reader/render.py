@@ -11,11 +11,11 @@ from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
 from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
+from unstale.reader.readings import with_readings
 from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.python import csrf
-from unstale.recording.python.request.language import LANGUAGE
 from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
@@ -72,11 +72,8 @@ class Render:
     @property
     def vary(self) -> tuple[str, ...]:
         """What a key must hold for the page to answer it."""
-        names = varies_on(self.headers)
-        read = (self.recording.log.headers if self.recording else None) or ()
-        if LANGUAGE in read and "accept-language" not in read:
-            return LANGUAGE, *(name for name in names if name != "accept-language")
-        return names
+        log = self.recording.log if self.recording else None
+        return with_readings(varies_on(self.headers), (log and log.headers) or ())
 
     @property
     def cookies_read(self) -> tuple[str, ...] | None:

@@ -9,10 +9,10 @@ from unstale.config import Map, Route
 from unstale.reader.headers import PRESUMED, TRAITS, is_usual_accept, roles
 from unstale.reader.key import MAX_VARIED_BYTES, MAX_VARY, NEVER_KEYED, Key, Variant, make_key
 from unstale.reader.messages import Request
+from unstale.reader.readings import READINGS
 from unstale.reader.response import NO_NAME
 from unstale.reader.target import Target, wildcards
 from unstale.reasons import Reason, Refusal
-from unstale.recording.python.request.language import LANGUAGE, chosen_language
 
 # Headers that a URL has turned out to depend on. True if the key needs a header's exact value, and False if
 # the value that stands for the visitor's kind will do.
@@ -44,8 +44,8 @@ class Visitor:
         if joined:
             given = self.request.headers
             values = {name: (given if exact else self.traits).get(name) for name, exact in joined.items()}
-            if LANGUAGE in joined:
-                values.setdefault("accept-language", chosen_language(given.get("accept-language", "")))
+            for name in joined.keys() & READINGS:
+                values.setdefault(READINGS[name].header, READINGS[name].of(given))
             held = {name: value for name, value in values.items() if value} | held
         if not held:
             return make_key(self.target, self.host, self.variant)
@@ -94,7 +94,7 @@ class Visitor:
 
 
 def _value(headers: Mapping[str, str], name: str) -> str | None:
-    return chosen_language(headers.get("accept-language", "")) if name == LANGUAGE else headers.get(name)
+    return READINGS[name].of(headers) if name in READINGS else headers.get(name)
 
 
 def read_visitor(
