@@ -66,6 +66,7 @@ def test_operators_and_strings_are_not_taken_for_placeholders(check):
         ("'2024-05-01 10:00:00.123456+00:00'", "now()"),
         (f"'{NOW:%Y-%m-%d}'::date", "current_date"),
     ],
+    ids=["with a zone", "in another zone", "with microseconds", "today"],
 )
 def test_a_pasted_present_fails_the_check_until_it_is_written_as_meant(check, value, clock):
     result = check(route(INDEX.format(value)))
