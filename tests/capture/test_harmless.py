@@ -189,6 +189,26 @@ def test_writes_pass_through_a_column_migration_in_old_sessions_and_new(
     assert (inspect(db).drift(needed) is None) == still_exact
 
 
+@pytest.mark.parametrize(
+    ("write", "logged"),
+    [
+        ("insert into posts values (1)", [(None, ONE, None)]),
+        ("update posts set title = 'x'", [(ONE, ONE, {"title"})]),
+        ("delete from posts", [(ONE, None, None)]),
+        ("truncate posts", None),
+    ],
+)
+def test_a_write_is_logged_the_same_after_an_error_that_passes(db, posts, write, logged):
+    """Such as a lock_timeout on the log, just before the lock is let go."""
+    db.execute("""
+        create sequence tries;
+        create function fail_once() returns trigger language plpgsql
+          as $$ begin if nextval('tries') = 1 then raise lock_not_available; end if; return null; end $$;
+        create trigger once before insert on unstale.log execute function fail_once()""")
+    db.execute(write)
+    assert drained(db) == {POSTS: logged}
+
+
 def test_a_migration_may_follow_a_write_in_one_transaction(db, posts):
     db.execute("begin; update posts set title = 'x'; alter table posts alter title type varchar; commit")
     assert drained(db) == RETITLED

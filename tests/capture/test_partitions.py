@@ -1,5 +1,6 @@
 """A partitioned table's trigger, whose code is in functions that the partitions share."""
 
+import psycopg
 import pytest
 
 from tests.capture.watching import PARTITIONED, SCHEMA, drained, inspect, install, new_role, one, watch
@@ -87,6 +88,18 @@ def test_a_function_that_cannot_be_called_fails_no_write_and_is_noticed(db, owne
     drained(db)
     old.execute("update events set name = 'd'")
     assert drained(db) == {EVENTS: [RENAMED] * 2}
+
+
+def test_an_error_that_leaves_no_trace_in_the_catalog_is_not_taken_for_damage(db, owner, session):
+    """The worker could not learn that the write had gone unlogged. VACUUM FULL takes such a lock."""
+    (writer := session()).execute("update y2026 set name = 'a'; set lock_timeout = '50ms'")
+    # So that the writer has to look this function up again, and no other.
+    db.execute(f"alter function {db.execute(FUNCTIONS).fetchall()[2][0]} cost 101")
+    writer.execute("select pg_try_advisory_xact_lock_shared(hashtext(''), 1)")
+    with db.transaction():
+        db.execute("lock pg_proc")
+        with pytest.raises(psycopg.errors.LockNotAvailable, match="at assignment"):
+            writer.execute("update y2026 set name = 'b'")
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,6 @@ def functions(schema: str, trigger: Trigger) -> str:
     A session compiles a trigger's function once for each partition, and a function of rows once for each of
     their types. So a partition's trigger is small: it strips its rows of their type, and passes them to a
     function that all share. That returns true where it needs the type, and then gets the rows as they are.
-    Before all that, under a guard and without running them, the trigger checks that it may call the two.
     """
     if not trigger.shared:
         return "('', 'trigger', code)"
@@ -152,8 +151,8 @@ def replanned(trigger: Trigger) -> str:
     columns = ", ".join(map(identifier, trigger.compared))
     return (
         f"select case when $3 {EQUALS} 'UPDATE' then {flags(trigger)} end,"
-        f" case when not $3 {EQUALS} 'INSERT' then {values(trigger, 'old')} end,"
-        f" case when not $3 {EQUALS} 'DELETE' then {values(trigger, 'new')} end"
+        f" case when $3 {EQUALS} any ('{{UPDATE,DELETE}}') then {values(trigger, 'old')} end,"
+        f" case when $3 {EQUALS} any ('{{UPDATE,INSERT}}') then {values(trigger, 'new')} end"
         f' from (select {columns} from (select ($1).*) as " ") as old,'
         f' (select {columns} from (select ($2).*) as " ") as new'
     )
