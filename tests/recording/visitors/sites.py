@@ -23,6 +23,7 @@ from django.http import HttpResponse, JsonResponse, StreamingHttpResponse
 from django.middleware.csrf import get_token, rotate_token
 from django.middleware.locale import LocaleMiddleware
 from django.template import engines
+from django.test import override_settings
 from django.urls import path
 from django.utils.translation import get_language_from_request
 from django.views.decorators.csrf import ensure_csrf_cookie
@@ -149,6 +150,12 @@ def translated(request):
     return HttpResponse(request.headers.get("Accept-Language") if plain else request.LANGUAGE_CODE)
 
 
+def french_by_default(request):
+    """As a site does that gives each tenant a language of its own."""
+    with override_settings(LANGUAGE_CODE="fr"):
+        return HttpResponse(get_language_from_request(request))
+
+
 TEMPLATES = {
     "plain": "{{ user }} {{ request.build_absolute_uri }} {% for note in messages %}{{ note }}{% endfor %}",
     "theme": "{{ request.COOKIES.theme }}",
@@ -180,6 +187,7 @@ VIEWS = {
     "counted": counted,
     "translated": translated,
     "chosen": lambda request: HttpResponse(get_language_from_request(request)),
+    "french-by-default": french_by_default,
     "authored": authored,
     "signed": lambda request: with_header(request, "Content-Digest", "sha-256=:abc=:"),
     "encoded-too": lambda request: twice(request, lambda token: base64.b64encode(f"={token}".encode())),

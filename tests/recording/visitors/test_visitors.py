@@ -50,11 +50,17 @@ def test_a_language_that_is_read_in_any_way_is_respected(site):
 def test_visitors_for_whom_django_chooses_one_language_share_a_page(django, path):
     django.deployment.write("update posts set body = ''")
     assert django.settle(path, accept_language="fr-FR,fr;q=0.9").text == "fr"
-    assert django.settle(path).text == "en"
+    assert django.settle(path).text == django.settle(path, accept_language="en-US").text == "en"
     for accepted, language in {"de,fr-CH;q=0.8": "fr", "en-GB,fr;q=0.5": "en", "th": "en", "": "en"}.items():
         response = django.get(path, accept_language=accepted)
         assert (response.cache, response.text) == ("hit", language), accepted
     assert django.get(path, accept_language="en", cookie="django_language=fr").text == "fr"
+
+
+def test_a_default_language_that_the_site_sets_for_a_request_is_respected(django):
+    assert django.settle("/french-by-default").text == "fr"
+    for accepted, language in {"en": "en", "th": "fr", "fr": "fr"}.items():
+        assert django.settle("/french-by-default", accept_language=accepted).text == language, accepted
 
 
 def test_they_stop_sharing_it_once_it_reads_the_header_itself(django):

@@ -4,8 +4,9 @@ A page that read the header in no other way is the same for "fr-CH, en" as for "
 """
 
 import sys
+from contextlib import suppress
 from functools import lru_cache
-from types import SimpleNamespace
+from importlib import import_module
 
 # Stands for `Accept-Language` in a render log, and in what a page varies on, if only Django read it.
 LANGUAGE = "(language)"
@@ -23,9 +24,16 @@ def chosen_language(accepted: str) -> str:
 @lru_cache(maxsize=1024)
 def _plainest(accepted: str) -> str:
     language = _choose(accepted)
-    return next(header for header in ("", language, accepted) if _choose(header) == language)
+    return language if _choose(language) == language else accepted
 
 
 def _choose(accepted: str) -> str:
-    request = SimpleNamespace(COOKIES={}, META={"HTTP_ACCEPT_LANGUAGE": accepted})
-    return str(sys.modules[CHOOSER].get_language_from_request(request))
+    """As `get_language_from_request` does, without its default: a site may set that for each request."""
+    django = import_module(CHOOSER)  # this waits, if another thread is still importing it
+    for language, _ in django.parse_accept_lang_header(accepted):
+        if language == "*":
+            break
+        if django.language_code_re.search(language):
+            with suppress(LookupError):
+                return str(django.get_supported_language_variant(language))
+    return ""
