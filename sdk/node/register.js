@@ -12,6 +12,7 @@ if (secret && secret.length < MIN_SECRET_LENGTH) {
   require("./lib/sockets").hookSockets();
   require("./lib/services").hookServices();
   require("./lib/pg").hookPg();
+  require("./lib/request").hookClone();
   require("./lib/next").hookNext();
   require("./lib/server").hookServers(secret);
 }

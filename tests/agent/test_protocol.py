@@ -115,7 +115,7 @@ def test_the_log_has_what_was_looked_up_and_called(express):
 
     assert seen("nothing") == ([], [], False, [])
     assert seen("cookie") == ([], ["session"], False, [])
-    assert seen("jar") == seen("cookie-header") == ([], None, False, [])
+    assert seen("jar") == seen("jar-copy") == seen("cookie-header") == ([], None, False, [])
     assert seen("language") == (["accept-language"], [], False, [])
     assert seen("country") == (["cf-ipcountry"], [], False, [])
     assert seen("address") == ([], [], True, [])
@@ -125,9 +125,9 @@ def test_the_log_has_what_was_looked_up_and_called(express):
         assert seen(service) == ([], [], False, ["service"]), service
 
 
-def test_watched_headers_pass_for_a_plain_object(express):
-    for target in ("/look/plain", "/look/added"):
-        assert recorded(express, target)[0].text == fetch(express, target).text
+def test_watched_headers_and_cookies_pass_for_plain_objects(express):
+    for target in ("/look/plain", "/look/added", "/look/jar-copy"):
+        assert recorded(express, target, cookie="a=1")[0].text == fetch(express, target, cookie="a=1").text
 
 
 def test_a_visitor_gets_what_the_site_sent_and_no_more(behind_proxy):

@@ -1,7 +1,8 @@
 "use strict";
 // Which headers and cookies a render looks up.
 
-const { callers } = require("./hooks");
+const { types } = require("node:util");
+const { callers, wrap } = require("./hooks");
 const { guarded } = require("./renders");
 
 /** @typedef {import("./log").RenderLog} RenderLog */
@@ -29,6 +30,8 @@ const NEXT = /\/next\/dist\/(?!.*(?:prepare-destination|\/i18n\/))/;
  * @type {WeakSet<RenderLog>}
  */
 const outOfReach = new WeakSet();
+/** @type {WeakSet<object>} our proxies of parsed cookies */
+const jars = new WeakSet();
 
 /**
  * The file of whoever is reading.
@@ -138,8 +141,12 @@ function watchJar(request, property, log) {
     };
     traps[kind] = trap;
   }
-  const watched = (/** @type {unknown} */ jar) =>
-    jar && typeof jar === "object" ? new Proxy(jar, traps) : jar;
+  const watched = (/** @type {unknown} */ jar) => {
+    if (!jar || typeof jar !== "object") return jar;
+    const proxy = new Proxy(jar, traps); // nothing else can see a loop over no cookies
+    jars.add(proxy);
+    return proxy;
+  };
   let jar = watched(request[property]);
   Object.defineProperty(request, property, {
     get: () => jar,
@@ -151,4 +158,31 @@ function watchJar(request, property, log) {
   });
 }
 
-module.exports = { noteHeader, outOfReach, watchJar, watchRequest };
+/** structuredClone refuses a Proxy, so it gets a second try with copies of ours. */
+function hookClone() {
+  wrap(globalThis, "structuredClone", function (clone, args) {
+    try {
+      return clone.apply(this, args);
+    } catch (error) {
+      if (/** @type {Error} */ (error)?.name !== "DataCloneError") throw error;
+      return clone.call(this, withoutJars(args[0], new Map()), args[1]);
+    }
+  });
+}
+
+/**
+ * @param {any} value
+ * @param {Map<object, object>} copies since it may hold itself
+ */
+function withoutJars(value, copies) {
+  if (!value || typeof value !== "object" || (types.isProxy(value) && !jars.has(value))) return value;
+  if (!Array.isArray(value) && ![null, Object.prototype].includes(Object.getPrototypeOf(value))) return value;
+  if (!copies.has(value)) {
+    const copy = Array.isArray(value) ? new Array(value.length) : Object.create(null);
+    copies.set(value, copy);
+    for (const [name, part] of Object.entries(value)) copy[name] = withoutJars(part, copies);
+  }
+  return copies.get(value);
+}
+
+module.exports = { hookClone, noteHeader, outOfReach, watchJar, watchRequest };

@@ -157,6 +157,7 @@ const looks = {
   nothing: () => "",
   cookie: (request) => request.cookies.session,
   jar: (request) => Object.keys(request.cookies),
+  "jar-copy": ({ cookies }) => [structuredClone(cookies), structuredClone({ inside: [cookies] })],
   "cookie-header": (request) => request.get("cookie"),
   language: (request) => request.acceptsLanguages("en", "fr"),
   country: (request) => "cf-ipcountry" in request.headers,
