@@ -1,12 +1,14 @@
 """A Next.js blog in a production build, with no SQL in its map."""
 
+import json
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
 
-from tests.agent.running import NEXT, RECORDED, build, chromium, recorded
+from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
 from unstale.reader.unordered import unordered_pieces
@@ -150,18 +152,14 @@ def test_the_log_has_the_headers_that_a_page_looks_up(blog):
         log = recorded(site.origin, target, x_forwarded_for="192.0.2.1", cookie="a=1", **BROWSER)[1]
         return log["headers"], log["cookies"] is None, log["address"]
 
-    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == (["(crawler)"], False, False)
-    assert looked_up("/greeting?header=Accept-Language") == (["(crawler)", "accept-language"], False, False)
-    assert looked_up("/greeting?header=cookie") == (["(crawler)"], True, False)
-    assert looked_up("/greeting?header=x-forwarded-for") == (["(crawler)"], False, True)
+    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == ([], False, False)
+    assert looked_up("/greeting?header=Accept-Language") == (["accept-language"], False, False)
+    assert looked_up("/greeting?header=cookie") == ([], True, False)
+    assert looked_up("/greeting?header=x-forwarded-for") == ([], False, True)
     assert looked_up("/api/address") == (None, True, True)
-    assert looked_up("/old/post-1?header=accept-language") == (
-        ["(crawler)", "accept-language"],
-        False,
-        False,
-    )
-    assert looked_up("/old/post-1?header=cookie") == (["(crawler)"], True, False)
-    assert looked_up("/moved") == (["(crawler)"], True, False)  # a rule of next.config.mjs reads a cookie
+    assert looked_up("/old/post-1?header=accept-language") == (["accept-language"], False, False)
+    assert looked_up("/old/post-1?header=cookie") == ([], True, False)
+    assert looked_up("/moved") == ([], True, False)  # a rule of next.config.mjs reads a cookie
     page = "/greeting?header=accept-language"
     assert "English" in site.warm(page, accept_language="en").text
     assert "French" in site.get(page, accept_language="fr").text
@@ -170,18 +168,24 @@ def test_the_log_has_the_headers_that_a_page_looks_up(blog):
 
 def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_for_it(blog):
     site, streamed = blog(), "Next.MetadataOutlet"
-    assert streamed in site.warm("/posts/post-1").text
-    site.warm("/posts/post-1", user_agent="Googlebot/2.1")
-    for crawler in ("facebookexternalhit/1.1", "WhatsApp/2.23"):
-        assert streamed not in site.get("/posts/post-1", user_agent=crawler).text
-        assert streamed not in site.warm("/posts/post-1", user_agent=crawler).text
+    # Middleware may read any header, and the third page looks this one up itself.
+    for page in ("/posts/post-1", "/members", "/greeting?header=user-agent"):
+        assert streamed in site.warm(page).text
+        site.warm(page, user_agent="Googlebot/2.1")
+        for crawler in ("facebookexternalhit/1.1", "WhatsApp/2.23"):
+            assert streamed not in site.get(page, user_agent=crawler).text, (page, crawler)
+            assert streamed not in site.warm(page, user_agent=crawler).text, (page, crawler)
     for browser in (IPHONE, BROWSER["user_agent"]):
         response = site.get("/posts/post-1", user_agent=browser)
         assert (response.cache, streamed in response.text) == ("hit", True)
+    assert site.get("/greeting?header=user-agent", user_agent=IPHONE).cache == "spot-check"
 
-    page = "/greeting?header=user-agent"  # the site's own lookup counts in full
-    assert "English" in site.warm(page).text
-    assert site.get(page, user_agent=IPHONE).cache == "spot-check"
+
+def test_a_list_of_bots_that_may_match_a_browser_is_not_taken_for_crawlers():
+    lists = {r"[\w-]+-Google|Slurp|link preview": True, "Bingbot|Mastodon": False, "^(?!.*Googlebot)": False}
+    script = "console.log(process.argv.slice(1).map(require('./lib/next').namesOnlyCrawlers))"
+    printed = subprocess.check_output(["node", "--eval", script, *lists], cwd=PACKAGE)
+    assert json.loads(printed) == list(lists.values())
 
 
 def test_the_caches_of_next_hide_no_query(blog):

@@ -13,6 +13,7 @@ const PREVIEW_COOKIES = ["__prerender_bypass", "__next_preview_data"];
 // The proxy has the same words. It gives one page to all whose User-Agent holds none of them.
 const CRAWLER =
   /bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti/i;
+const PLAIN_NAME = /^(?:[\w -]|\[\\w-\]\+?)+$/; // text, or the `[\w-]` of Next's own list
 
 /** @type {WeakSet<object>} the stores and prototypes that have our hooks */
 const hooked = new WeakSet();
@@ -73,10 +74,9 @@ function hookNext() {
 
 /** @param {unknown} server */
 function hookServer(server) {
-  let agent = "user-agent";
+  let crawlersAreKnown = false;
   wrap(server, "getBuildId", function (getBuildId, args) {
-    const crawlers = String(this.nextConfig?.htmlLimitedBots).split("|");
-    if (crawlers.every((name) => CRAWLER.test(name))) agent = "(crawler)";
+    crawlersAreKnown = namesOnlyCrawlers(String(this.nextConfig?.htmlLimitedBots));
     return noteBuild(getBuildId.apply(this, args));
   });
   before(server, "handleRequest", (log) => outOfReach.add(log)); // until the Pages Router hands it over
@@ -84,9 +84,17 @@ function hookServer(server) {
   // Next reads these itself. A crawler, for one, gets a page that is not streamed.
   chargeForGood((log) => {
     handled.add(log);
-    log.headers.add(agent);
+    if (!crawlersAreKnown) log.headers.add("user-agent");
     for (const name of PREVIEW_COOKIES) log.cookies.add(name);
   });
+}
+
+/**
+ * Whether all that the pattern matches holds one of CRAWLER's words. `^(?!.*bot)`, for one, does not.
+ * @param {string} pattern
+ */
+function namesOnlyCrawlers(pattern) {
+  return pattern.split("|").every((name) => PLAIN_NAME.test(name) && CRAWLER.test(name));
 }
 
 /** @param {any} runtime */
@@ -182,4 +190,4 @@ function noteNextResponse(log, response) {
   return watched.has(log);
 }
 
-module.exports = { hookNext, noteNextResponse };
+module.exports = { hookNext, namesOnlyCrawlers, noteNextResponse };

@@ -1,20 +1,22 @@
 """What a framework makes of a header that has very many values.
 
-A render log names the reading in place of its header, if nothing but the framework looked at that. The key
-then holds the plainest value with the same reading, so that all such visitors share one page.
+A page can vary on such a reading, as it does on a header. Its key then holds the plainest value of the
+header that is read in the same way, so that all such visitors share the page.
 """
 
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
 from unstale.recording.python.request.language import LANGUAGE, chosen_language
 
+CRAWLER = "(crawler)"  # Next.js renders a page differently for one, and sends no Vary
 # The Node agent has the same words, and checks that they cover every crawler that the site's Next.js knows.
-_CRAWLER = re.compile(
+_CRAWLER_WORDS = re.compile(
     "bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti"
 )
+_MAX_REMEMBERED = 1024  # characters
 
 
 class Reading(NamedTuple):
@@ -25,22 +27,16 @@ class Reading(NamedTuple):
         return self.plainest(headers.get(self.header, ""))
 
 
+def _unless_a_browser(agent: str) -> str:
+    return agent if len(agent) > _MAX_REMEMBERED or _is_crawler(agent) else ""
+
+
 @lru_cache(maxsize=1024)
 def _is_crawler(agent: str) -> bool:
-    return bool(_CRAWLER.search(agent.lower()))
+    return bool(_CRAWLER_WORDS.search(agent.lower()))
 
 
 READINGS = {
     LANGUAGE: Reading("accept-language", chosen_language),
-    "(crawler)": Reading("user-agent", lambda agent: agent if _is_crawler(agent[:1024]) else ""),
+    CRAWLER: Reading("user-agent", _unless_a_browser),
 }
-
-
-def with_readings(vary: tuple[str, ...], looked_up: Collection[str]) -> tuple[str, ...]:
-    """What a page varies on, with each reading in the place of its header."""
-    names = {
-        reading.header: name
-        for name, reading in READINGS.items()
-        if name in looked_up and reading.header not in looked_up
-    }
-    return *names.values(), *(name for name in vary if name not in names)

@@ -11,11 +11,12 @@ from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
 from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
-from unstale.reader.readings import with_readings
+from unstale.reader.readings import CRAWLER, READINGS
 from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.python import csrf
+from unstale.recording.python.request.language import LANGUAGE
 from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
@@ -72,8 +73,13 @@ class Render:
     @property
     def vary(self) -> tuple[str, ...]:
         """What a key must hold for the page to answer it."""
-        log = self.recording.log if self.recording else None
-        return with_readings(varies_on(self.headers), (log and log.headers) or ())
+        names = varies_on(self.headers)
+        if self._agent and self._agent.is_next_page:
+            return CRAWLER, *names
+        read = (self.recording.log.headers if self.recording else None) or ()
+        if LANGUAGE in read and "accept-language" not in read:  # LocaleMiddleware names it in Vary
+            return LANGUAGE, *(name for name in names if name != "accept-language")
+        return names
 
     @property
     def cookies_read(self) -> tuple[str, ...] | None:
@@ -84,7 +90,8 @@ class Render:
     def names_used(self) -> set[str]:
         """The cookies and headers that the site is known to have looked up, or to vary on."""
         log = self.recording.log if self.recording else None
-        return {*(self.cookies_read or ()), *((log and log.headers) or ()), *varies_on(self.headers)}
+        headers = (*((log and log.headers) or ()), *self.vary)
+        return {*(self.cookies_read or ()), *(READINGS[h].header if h in READINGS else h for h in headers)}
 
     @property
     def tokens(self) -> list[str]:
@@ -171,11 +178,8 @@ class Render:
             self.page = make_page(
                 route, self.status, headers, pieces, streamed=streamed or self._own, form=bool(self.tokens)
             )
-            self.page.vary, self.page.traits, self.page.cookies = (
-                self.vary,
-                self.traits_read,
-                self.cookies_read,
-            )
+            self.page.vary = self.vary
+            self.page.traits, self.page.cookies = self.traits_read, self.cookies_read
         return None
 
     def _refuse(self, reason: Reason, detail: str = "") -> None:

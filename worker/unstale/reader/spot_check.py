@@ -82,7 +82,9 @@ class FirstCheck(SpotCheck):
         history = yield from amend(self._key, lambda history: self._sight(history.learn(page), page))
         yield from self._release()
         if len({seen.variant for seen in history.sightings}) == MAX_SIGHTINGS:
-            names = [name for name, _ in self._key.variant.headers]
+            # Not one that is there for a reading: a page may well be met by that many crawlers.
+            keyed = self._visitor.keyed.keys() | history.in_key()
+            names = [name for name, _ in self._key.variant.headers if name in keyed]
             yield from self._context.remind(self._key.target.route, Reason.TOO_MANY_VARIANTS, names)
         return None
 

@@ -45,7 +45,12 @@ class Visitor:
             given = self.request.headers
             values = {name: (given if exact else self.traits).get(name) for name, exact in joined.items()}
             for name in joined.keys() & READINGS:
-                values.setdefault(READINGS[name].header, READINGS[name].of(given))
+                header, plainest = READINGS[name]
+                own = given.get(header, "")
+                if header not in joined:
+                    values[header] = plainest(own)
+                elif plainest(values[header] or "") != plainest(own):  # as for the class of all crawlers
+                    values[header] = own
             held = {name: value for name, value in values.items() if value} | held
         if not held:
             return make_key(self.target, self.host, self.variant)

@@ -36,7 +36,7 @@ class AgentRecording:
 
     def __init__(self, config: Map, params: Mapping[str, str], release: str) -> None:
         self._config, self._params, self._release = config, params, release
-        self._framework = ""
+        self.is_next_page = False
         self.log = RenderLog(0)  # until it comes, the render may have read any cookie
         # Why the response shows nothing of the page, so far as it has come.
         self.fault: Refusal | None = Refusal(Reason.NO_AGENT, "none answered this request", RETRY_SECONDS)
@@ -50,7 +50,7 @@ class AgentRecording:
             awaited.reset(token)
 
     def acknowledge(self, said: Acknowledgement) -> None:
-        self._framework, self.log.headers, self.fault = said.framework, said.headers, None
+        self.is_next_page, self.log.headers, self.fault = said.framework == "next", said.headers, None
         if said.release != self._release:
             self._fail("another release of the site answered")
 
@@ -67,7 +67,7 @@ class AgentRecording:
         return None
 
     def is_frameworks_own(self, name: str, value: str) -> bool:
-        return self._framework == "next" and (name, value) == _NEXT_DEFAULT
+        return self.is_next_page and (name, value) == _NEXT_DEFAULT
 
     def stop(self) -> None:
         """The agent has done that."""
