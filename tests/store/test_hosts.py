@@ -8,10 +8,12 @@ import pytest
 from tests.store.cache import ONE, Cache, post
 from tests.topologies import ask
 from unstale.demo.servers import Redis
-from unstale.store import inbox, pages, survey
+from unstale.store import history, inbox, pages, survey
+from unstale.store.keys import FORMAT
 from unstale.store.link import Link
 from unstale.store.operation import Unavailable
 from unstale.store.probe import Forbidden, probe
+from unstale.store.purge import purge_address
 
 
 @pytest.mark.parametrize(
@@ -89,3 +91,25 @@ def test_a_reader_of_the_first_format_is_stopped_and_named(redis_url, redis_serv
     assert cache.has(post(2))
     cache.confirm()
     assert cache.run(survey.other_formats()) == [1]
+
+
+def test_a_reader_of_the_second_format_finds_no_shard_to_write_its_records_to(redis_url, redis_server):
+    # Its scripts write to any shard that has these keys.
+    keys = [f"unstale:{{0}}#{name}" for name in ("state", "index", "invalidated", "records")]
+    ask(redis_server, "HSET", keys[0], "identity", "2 db")
+    ask(redis_server, "ZADD", keys[2], 0, "sentinel")
+    assert Cache(redis_url).redis.exists(*keys) < len(keys)
+
+
+def test_a_shard_that_a_worker_of_another_format_has_taken_is_left_alone(cache):
+    def contents():
+        return {key: cache.redis.dump(key) for key in cache.redis.scan_iter() if b"#lease:" not in key}
+
+    lease = cache.lease(post(1))
+    cache.redis.hset(cache.shard.state, "identity", f"{FORMAT - 1} db")
+    before = contents()
+    cache.run(pages.mark_unstorable(lease, "no", 600))
+    cache.run(purge_address(post(1)))
+    with pytest.raises(Unavailable):
+        cache.run(history.swap(post(1), None, b"history"))
+    assert contents() == before

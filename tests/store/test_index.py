@@ -1,13 +1,16 @@
 """The index holds exactly the tags of the pages that exist."""
 
+from collections import defaultdict
+from itertools import product
 from random import Random
 
 import pytest
 
 from tests.store.cache import ONE, POSTS, TWO, Cache, indexed, outdated, post
 from tests.waiting import eventually
-from unstale.store import pages, survey
+from unstale.store import pages, session, survey
 from unstale.store.purge import purge_address
+from unstale.store.scripts import PAGES_PER_CALL
 from unstale.tags import tag
 
 
@@ -26,6 +29,15 @@ def test_the_dead_entries_of_a_page_do_not_pile_up_although_nothing_sweeps(cache
         cache.invalidate(ONE)
         cache.put(post(1), ONE)
     assert indexed(cache.redis, cache.shard).count(ONE) < 60
+
+
+def test_a_tag_that_finds_only_dead_entries_does_not_keep_the_sweeper_from_them(cache):
+    for number in range(PAGES_PER_CALL):
+        cache.put(post(number), ONE)
+    cache.invalidate(ONE)
+    assert cache.redis.hdel(cache.shard.state, "draining")
+    cache.invalidate(ONE)
+    assert not cache.redis.hexists(cache.shard.state, "draining")
 
 
 def test_many_tags_at_once_drop_exactly_their_pages(cache):
@@ -135,3 +147,40 @@ def test_no_page_escapes_an_invalidation_that_stores_evictions_and_flushes_inter
         cache.open(None, max_memory=limit)
         assert not served()
         model.clear()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_tags_and_ids_that_look_alike_drop_exactly_their_pages(cache, monkeypatch, seed):
+    """Made of the same two letters, they match at every offset, and a tag's entries span many chunks."""
+    random, model = Random(seed), {}
+    digests = ["".join(letters) for letters in product("ab", repeat=6)]
+    ids = defaultdict(lambda: iter(random.sample(list(product(b"ab\0\xff", repeat=4)), 256)))
+    monkeypatch.setattr(pages, "token_bytes", lambda _: bytes(next(ids[address.name])) + b"id")
+    monkeypatch.setattr(pages, "crc32", lambda _: int.from_bytes(b"aaaa") + (int(address.target[7:]) << 16))
+    monkeypatch.setattr(session, "BULK_TAGS", 8)
+
+    def some_tags(count):
+        return {random.choice(["aaaaaa", "aaaaab"]) + random.choice(digests) for _ in range(count)}
+
+    most_calls = 0
+    for _ in range(8):
+        for address in map(post, random.sample(range(500), 300)):
+            if address.name not in model:
+                model[address.name] = some_tags(3) | {"aaaaaa" + random.choice(["aaaaaa", "bbbbbb"])}
+                cache.put(address, *model[address.name])
+        changed, lease = some_tags(random.choice([3, 12, 60])), cache.lease(address := post(500))
+        changed.add("aaaaaa" + random.choice(["aaaaaa", "bbbbbb", "ababab"]))
+        dropped, calls = [], 0
+        for step in cache.session.invalidate(outdated(*sorted(changed))):
+            dropped, calls = dropped + step.names, calls + 1
+            cache.redis.hdel(cache.shard.state, "draining")
+            cache.run(session.sweep(cache.shard, b""))  # which joins the chunks around the cursor
+        assert sorted(dropped) == sorted(name for name, tags in model.items() if tags & changed)
+        assert not cache.store(lease, random.choice(sorted(changed)))
+        model = {name: tags for name, tags in model.items() if not tags & changed}
+        most_calls = max(most_calls, calls)
+    assert most_calls > 1
+    cache.sweep()
+    ours = [one for one in indexed(cache.redis, cache.shard) if not one.startswith(POSTS.tag)]
+    assert ours == sorted(one for tags in model.values() for one in tags)
+    assert cache.redis.hmget(cache.shard.state, "dead", "entries") == [b"0", b"%d" % (len(ours) + len(model))]

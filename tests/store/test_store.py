@@ -150,7 +150,7 @@ def test_another_database_is_a_flush(cache):
 
 
 @pytest.mark.parametrize(
-    "key", ["state", "index", "invalidated", "invalidated-before", "records", "histories"]
+    "key", ["state", "index", "invalidations", "invalidations-before", "records", "histories"]
 )
 def test_an_evicted_key_is_a_flush(cache, key):
     cache.put(post(1), ONE)
@@ -160,6 +160,14 @@ def test_an_evicted_key_is_a_flush(cache, key):
     assert not cache.has(post(1))
     assert cache.open(cache.session.position) == "lost"
     assert not cache.has(post(1))
+
+
+def test_redis_takes_the_keys_of_a_confirmed_shard_for_recently_used(cache):
+    lasting = cache.shard.keys[:6]
+    for key in lasting:
+        cache.redis.restore(key, 0, cache.redis.dump(key), replace=True, idletime=10_000)
+    cache.confirm()
+    assert max(cache.redis.object("idletime", key) for key in lasting) < 10_000
 
 
 def test_an_evicted_route_token_costs_no_page(cache):

@@ -30,7 +30,7 @@ class Shard:
         self.state = self.key("state")  # plans, tokens and counters
         self.index = self.key("index")  # from tags to pages: see index.lua
         # Recent invalidations, to refuse the renders that they overtook: see past.lua
-        self.seen, self.seen_before = self.key("invalidated"), self.key("invalidated-before")
+        self.seen, self.seen_before = self.key("invalidations"), self.key("invalidations-before")
         # The size and use of each key: see records.lua
         self.records, self.histories = self.key("records"), self.key("histories")
         self.live = self.key("confirmed")  # the shard's token, until max_staleness has passed
@@ -42,6 +42,8 @@ class Shard:
         # Format 1 needs its token here to serve a page, and deletes the key whenever it finds no `#seen`.
         # So what we write here stops such a reader, and its disappearance shows that one is running.
         self.tripwire = self.key("live")
+        # Readers of formats 1 and 2 write to any shard that has their keys, so never use these again.
+        self.former_keys = (self.key("seen"), self.key("doomed"), self.key("invalidated"))
 
         self.uses: dict[str | bytes, int] = {}  # by record, until the next write takes them to Redis
         # After the link lost Redis: 0, and then Redis's time when it was reached again.

@@ -71,7 +71,7 @@ class Session:
         self._id, self._counter = token_urlsafe(), 0
         last_session, last_counter = position or ("", 0)
         arguments = (self._id, f"{FORMAT} {identity}", last_session, last_counter, _token(), token_urlsafe())
-        keys = (shard.tripwire, shard.key("seen"), shard.key("doomed"))  # those of format 1
+        keys = (shard.tripwire, *shard.former_keys)
         cause = link.perform(script("open", shard, *arguments, int(replicas), keys=keys))
         # Why the shard was flushed, if it was: "new", "lost", "database", "replica" or "behind".
         self.flushed: str | None = cause and cause.decode()

@@ -41,7 +41,7 @@ local function remember(tag)
   remembered[#remembered + 1], remembered[#remembered + 2] = tag, packed_stamp
 end
 
-local budget, finished, dropped, by_route = PAGES_PER_CALL, 0, {}, {}
+local budget, finished, deleted, dropped, by_route = PAGES_PER_CALL, 0, 0, {}, {}
 for group = FIRST, #ARGV, 4 do
   local cause, rule, digests, bulk = ARGV[group], ARGV[group + 1], ARGV[group + 2], ARGV[group + 3] == '1'
   local fields, near = {}, nil
@@ -60,11 +60,13 @@ for group = FIRST, #ARGV, 4 do
     note_drop(cause, dropped[#dropped])
     for route, pages in pairs(routes) do by_route[#by_route + 1] = {route, pages} end
   end
+  deleted = deleted + #names
   budget = budget - #fields - (#names > 0 and 10 or 0) -- a group's own calls cost as much as ten pages
   if budget <= 0 then break end
 end
 redis.call('HSET', seen, unpack(remembered))
 if seen_is_full() then age_seen() end
-if budget <= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', stamp) end
+-- The sweeper waits for a drain. Dead entries do not count, since it is the sweeper that removes them.
+if deleted >= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', stamp) end
 if queued then redis.call('HSET', state, 'queue_bytes', queued) end
 return {tonumber(counter), finished, cursor or '', table.concat(dropped, ' '), by_route}

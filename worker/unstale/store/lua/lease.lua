@@ -5,7 +5,7 @@ local id, holder, milliseconds, group, release, replacing, cause, asked = unpack
 local token, route_token, plan, stamp, replayed, limit =
   unpack(redis.call('HMGET', state, 'token', 'token:' .. id, 'plan:' .. id, 'stamp', 'replayed', 'limit'))
 local confirmed = token and redis.call('GET', live) == token
--- This comes first, since a shard of another format would seem to have lost keys.
+-- This comes first, since a shard of another format is never intact.
 if confirmed and not plan then
   redis.call('HSET', state, 'reader:' .. FORMAT, now()) -- for `status`
   return {'unknown-route'}

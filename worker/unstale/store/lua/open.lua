@@ -2,10 +2,10 @@
 local session, identity, last_session, last_counter, token, secret, replicas = unpack(ARGV)
 local position = last_session .. ' ' .. last_counter
 local held = redis.call('HMGET', state, 'identity', 'session', 'counter', 'opened_from', 'replayed')
-local format = (held[1] or ''):match('^%d+')
+local format = shard_format()
 
 local cause = false
-if format and format ~= tostring(FORMAT) then
+if format and format ~= FORMAT then
   cause = 'new'
 elseif not intact() then
   cause = last_session == '' and 'new' or 'lost'
@@ -22,7 +22,7 @@ end
 
 if cause then
   -- Flushed pages keep their records, so they count towards the limit until the sweeper has deleted them.
-  if format ~= tostring(FORMAT) or redis.call('EXISTS', records, histories) < 2 then
+  if format ~= FORMAT or redis.call('EXISTS', records, histories) < 2 then
     redis.call('UNLINK', records, histories, queue, journal, unpack(KEYS, OWN_KEYS + 1))
     redis.call('HSET', records, '', '')
     redis.call('ZADD', histories, 0, END)

@@ -8,10 +8,18 @@ local function now()
   return time[1] * 1000000 + time[2]
 end
 
--- Without its index a page could never be invalidated, so any loss ends all serving. None of these
--- keys is ever empty, so a missing one was evicted or deleted.
+-- That of the worker that opened the shard last, or nil.
+local function shard_format()
+  return tonumber((redis.call('HGET', state, 'identity') or ''):match('^%d+') or '')
+end
+
+-- Whether a script may go on. A shard of another format is left as it is.
+--
+-- Without its index a page could never be invalidated, so any loss ends all serving. None of these keys is ever
+-- empty, so a missing one was evicted or deleted. TOUCH counts as a use, so a Redis that evicts takes them last.
 local function intact()
-  if redis.call('EXISTS', state, index, seen, seen_before, records, histories) == 6 then return true end
+  if (shard_format() or FORMAT) ~= FORMAT then return false end
+  if redis.call('TOUCH', state, index, seen, seen_before, records, histories) == 6 then return true end
   redis.call('DEL', live)
   return false
 end

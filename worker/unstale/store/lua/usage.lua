@@ -1,5 +1,5 @@
 -- Returns the bytes that the shard uses, its limit (-1 until a worker sets one), and whether that was
 -- set without knowing maxmemory.
-local remembered = redis.call('EXISTS', seen_before) == 1 and redis.call('HLEN', seen) + redis.call('HLEN', seen_before) or 0
+local remembered = redis.call('HLEN', seen) + redis.call('HLEN', seen_before)
 local used = usage() + remembered * SEEN_SIZE + number('journal_bytes')
 return {used, tonumber(redis.call('HGET', state, 'limit')) or -1, number('guessed')}
