@@ -3,12 +3,9 @@
 import re
 import time
 from contextlib import ExitStack, suppress
-from datetime import datetime
 from typing import Any
 
 import psycopg
-from psycopg.abc import Buffer
-from psycopg.adapt import Loader
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq import TransactionStatus
 from psycopg.rows import TupleRow
@@ -65,13 +62,6 @@ class OwnConnection(Connection):
             self.answered = time.monotonic()
 
 
-class IsoTimeLoader(Loader):
-    """psycopg's own goes by the session's DateStyle, and does not see a SET LOCAL that has ended."""
-
-    def load(self, data: Buffer) -> datetime:
-        return datetime.fromisoformat(str(data, "ascii"))
-
-
 def connect(url: str) -> Connection:
     """Raises MapError for a malformed URL, and psycopg.OperationalError if the server cannot be had."""
     settings = None
@@ -92,7 +82,6 @@ def connect(url: str) -> Connection:
 
 def _override_defaults(conn: OwnConnection) -> None:
     """For the session if it is ours alone, and for each transaction if a pooler shares it with the site."""
-    conn.adapters.register_loader("timestamptz", IsoTimeLoader)
     settings = SETTINGS | ({"transaction_timeout": "0"} if conn.info.server_version >= 17_00_00 else {})
     conn.local_settings = _set("local", settings)
     [(process, read_only, path)] = read(conn, template("catalog/session.sql"))
