@@ -100,6 +100,15 @@ def test_under_steady_writes_the_ringing_stops(db, doorbell, session):
     assert not rings(db, session)
 
 
+def test_after_a_busy_batch_it_only_pauses_but_a_sleeper_still_waits_for_a_ring(db, doorbell):
+    doorbell.wait(FOREVER, changes=module.BUSY_CHANGES)
+    assert not asleep(db)
+    fall_asleep(db, doorbell)
+    db.execute(WRITE)
+    doorbell.wait(FOREVER, changes=module.BUSY_CHANGES)
+    assert len(doorbell.rings) == 1
+
+
 def test_an_interrupt_ends_the_wait(db, doorbell):
     ours, theirs = socket.socketpair()
     with ours, theirs:

@@ -152,3 +152,17 @@ def test_tidying_passes_over_a_log_that_is_being_vacuumed(db, posts, session):
     session().execute("begin; lock unstale.log in share update exclusive mode")
     capture.tidy(db, SCHEMA)
     assert POSTS in drained(db)
+
+
+def test_the_plans_that_a_connection_keeps_follow_a_new_install(db, posts):
+    identities = set()
+    for _ in range(3):
+        capture.uninstall(db, SCHEMA)
+        install(db, watch())
+        capture.require_schema(db, SCHEMA)
+        identities |= {capture.identity(db, SCHEMA), capture.identity(db, SCHEMA)}
+        db.execute("update posts set title = title || '!'")
+        assert drained(db) == {POSTS: [({"id": "1"}, {"id": "1"}, {"title"})]}
+    assert len(identities) == 3
+    kept = "select count(*) from pg_prepared_statements where statement ~ 'delete from|pg_control_system'"
+    assert one(db, kept) == 2

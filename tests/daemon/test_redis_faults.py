@@ -3,6 +3,7 @@
 import asyncio
 import os
 import signal
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ import redis
 from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA, A, B
 from tests.topologies import Sentinel, ask, follow, redis_cluster, self_signed
 from tests.waiting import eventually
+from unstale.daemon.cycle import LONG_CHUNK
 from unstale.daemon.leadership import TERM_SECONDS
 from unstale.daemon.worker import Worker
 from unstale.demo.servers import Redis, free_port
@@ -64,6 +66,22 @@ def test_a_deleted_page_does_not_return_with_a_failover_to_a_replica_that_is_beh
             assert site.metric("flushes_total", cause="behind") == 1
             eventually(lambda: site.hit(B))
             site.stop_worker()
+
+
+def test_a_long_chunk_that_redis_does_not_take_stays_in_the_log(blog, monkeypatch):
+    """Another thread sends it, and the batch must wait to hear how that went."""
+    site, invalidate, failed_on = blog(), Session.invalidate, []
+
+    def fail_once(session, outdated):
+        if not failed_on:
+            failed_on.append(threading.current_thread().name)
+            raise Unavailable("Redis: not now")
+        return invalidate(session, outdated)
+
+    monkeypatch.setattr(Session, "invalidate", fail_once)
+    site.write(f"{RETITLE_A}; insert into posts select generate_series(10, 10 + {LONG_CHUNK})")
+    assert failed_on[0].startswith("invalidate")
+    assert site.cached(A, B) == [B]
 
 
 def test_a_closed_link_leaves_no_connection_to_a_sentinel(redis_server):
