@@ -1,6 +1,7 @@
-"""Hits through `unstale proxy` and through Varnish, by the CPU time that they take."""
+"""Hits through `unstale proxy`, other servers and Varnish, by the CPU time that they take."""
 
 import re
+import sys
 from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from threading import Thread
@@ -8,7 +9,7 @@ from threading import Thread
 from benchmarks.figures import Table
 from benchmarks.hits import BODY, BROWSER, HEADERS, VISITORS, cookies
 from benchmarks.lab import cpu_seconds, fetch, find, output, wait_for
-from benchmarks.ours import POST, UNSTALE, Unstale
+from benchmarks.ours import POST, Unstale
 from unstale.demo.servers import free_port
 
 PAGES = 100
@@ -25,6 +26,12 @@ function request() turn = turn %% #requests + 1 return requests[turn] end
 """.replace("PAGES", str(PAGES))
 # Varnish's built-in rules would pass every request that has a cookie.
 VCL = 'vcl 4.1; backend site { .host = "127.0.0.1"; .port = "%d"; } sub vcl_recv { unset req.http.cookie; }'
+APP = f"{__package__}.proxy_app:app"
+SERVERS = {
+    "unstale": "unstale proxy --listen 127.0.0.1:{}",
+    "its ASGI app on uvicorn": f"uvicorn --no-access-log --no-proxy-headers --port {{}} {APP}",
+    "its ASGI app on Granian": f"granian --interface asgi --loop uvloop --port {{}} {APP}",
+}
 
 
 class Origin(BaseHTTPRequestHandler):
@@ -50,8 +57,7 @@ def per_core(lab):
     blog = Unstale(lab, lab.database(PAGES), f'origin = "http://{backend}"\naudit_every = "off"\n{POST}')
     lab.enter_context(blog.running())
 
-    ours, theirs = (f"127.0.0.1:{free_port()}" for _ in range(2))
-    proxy = lab.enter_context(lab.process(*UNSTALE, "proxy", "--listen", ours, env=blog.env))
+    theirs = f"127.0.0.1:{free_port()}"
     options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{lab.folder}/varnish"
     (vcl := lab.folder / "site.vcl").write_text(VCL % origin.server_port)
     varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-f", vcl))
@@ -70,10 +76,16 @@ def per_core(lab):
         assert Origin.renders == renders and "Non-2xx" not in report, report
         return int(re.search(r"(\d+) requests in", report)[1]) / (sum(map(cpu_seconds, pids)) - before)
 
-    contenders = {
-        "unstale": partial(measure, ours, proxy.pid, blog.redis.pid),
-        "Varnish": partial(measure, theirs, varnish.pid),
-    }
-    yield Table("30 kB hits through a proxy for a second of CPU", lab.rounds(5, contenders)).ratio(
-        "unstale", "Varnish", least=0.35
-    )
+    def start(command):
+        port = free_port()
+        server = lab.enter_context(
+            lab.process(sys.executable, "-m", *command.format(port).split(), env=blog.env)
+        )
+        return partial(measure, f"127.0.0.1:{port}", server.pid, blog.redis.pid)
+
+    contenders = {name: start(command) for name, command in SERVERS.items()}
+    samples = lab.rounds(5, contenders | {"Varnish": partial(measure, theirs, varnish.pid)})
+    table = Table("30 kB hits through a proxy for a second of CPU", samples)
+    for name in SERVERS:
+        table.ratio(name, "Varnish", least=0.35 if name == "unstale" else None)
+    yield table
