@@ -129,4 +129,5 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert outcome(edited) in ("miss", "learning")  # so it was dropped, and not healed by a spot check
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
-    assert re.fullmatch(r"Pages: \d fresh.\n", terminal.paste("unstale audit"))
+    # A page of the release before may still be there.
+    assert re.fullmatch(r"Pages: \d fresh(, 1 changed .*)?\.\n", terminal.paste("unstale audit"))

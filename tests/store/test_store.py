@@ -267,10 +267,13 @@ def test_a_purge_takes_every_variant_on_its_host(cache):
     assert cache.run(survey.list_pages(cache.shard, POSTS)) == (["site/posts/10"], "")
 
 
-def test_variants_are_limited(cache):
+def test_variants_are_limited_but_never_keep_the_plain_copy_out(cache):
     for number in range(MAX_VARIANTS):
         cache.put(post(1, variant=str(number)))
     assert cache.lease(post(1, variant="more")).reason == "too-many-variants"
+    for plain in ("", "https"):
+        cache.put(post(1, variant=plain))
+        assert cache.has(post(1, variant=plain))
 
 
 def test_a_dropped_page_is_queued_and_a_later_change_outlives_the_claim(cache):

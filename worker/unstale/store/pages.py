@@ -163,7 +163,7 @@ def lease(
     locks = (_lock(shard, address, check), _lock(shard, address, None))
     keys = (shard.pages + address.name, *locks, shard.route_key(id), *_crowd_keys(shard, address))
     group, release = _group(address)
-    copies = (address.tag.encode() + group, release)
+    copies = (address.tag.encode() + group, release, int(address.is_plain))
     replaced = (replacing.id, Cause("check").encode()) if replacing else (b"", b"")
     arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, *replaced, asked)
     outcome, *rest = yield script("lease", shard, *arguments, *shard.take_uses(), keys=keys)

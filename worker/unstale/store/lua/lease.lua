@@ -1,6 +1,6 @@
 -- Grants the right to render a page and store it, or says why not. A spot check has a lock of its own.
 local page, lock, page_lock, route, waiting, shared = unpack(KEYS, OWN_KEYS)
-local id, holder, milliseconds, group, release, replacing, cause, asked = unpack(ARGV, 1, 8)
+local id, holder, milliseconds, group, release, plain, replacing, cause, asked = unpack(ARGV, 1, 9)
 
 local token, route_token, plan, stamp, replayed, limit =
   unpack(redis.call('HMGET', state, 'token', 'token:' .. id, 'plan:' .. id, 'stamp', 'replayed', 'limit'))
@@ -11,7 +11,7 @@ if confirmed and not plan then
   return {'unknown-route'}
 end
 if not (intact() and confirmed) then return {'unconfirmed'} end
-count_uses(9)
+count_uses(10)
 if not route_token then return {'untracked', plan} end
 if limit == '0' then return {'full'} end
 
@@ -38,6 +38,7 @@ local function locked(key)
 end
 
 local function too_many_variants()
+  if plain == '1' then return nil end -- or crawlers, with a copy each, could keep the browsers' copy out
   local count = 0
   for _, copy in ipairs(copies_of(group)) do
     if copy.key ~= page and (copy.name .. '#'):sub(1, #release) == release then count = count + 1 end
