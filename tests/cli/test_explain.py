@@ -13,6 +13,8 @@ from tests.waiting import eventually
 from unstale.cli import main
 from unstale.wsgi import CacheMiddleware
 
+AS_AN_ORM_WRITES = 'SELECT "posts"."title" FROM "posts" WHERE "posts"."id" = %s LIMIT 21'
+
 
 @pytest.fixture
 def site(deploy, db, database_url, tmp_path):
@@ -25,7 +27,8 @@ def site(deploy, db, database_url, tmp_path):
     @app.get("/<name>")
     def page(name):
         with psycopg.connect(database_url) as conn:
-            (title,) = conn.execute("select title from posts where id = %s", [1]).fetchone()
+            sql = AS_AN_ORM_WRITES if name == "orm" else "select title from posts where id = %s"
+            (title,) = conn.execute(sql, [1]).fetchone()
             if name == "count":
                 conn.execute("select count(*) from posts")
         response = flask.make_response(title + flask.request.cookies.get("skin", ""))
@@ -76,3 +79,24 @@ def test_a_stored_page_shows_its_own_statements_and_no_other_pages(site):
     assert len(site.explain("/count")["recorded"]) == 2
     ((table,),) = (query["tables"] for query in found["depends_on"]["queries"])
     assert (table["table"], table["tracking"], "title" in table["columns"]) == ("public.posts", "by id", True)
+
+
+def test_a_drop_names_each_statement_that_may_have_been_the_pages(site):
+    # Both read the same column of the same row, so they share a rule.
+    for path in ("/post", "/orm"):
+        eventually(lambda path=path: site.visit(path).endswith("hit"))
+    site.write("update posts set title = 'Two'")
+    assert (
+        "  Read by   select title from posts where id = :p1\n"
+        "  or by     SELECT title FROM posts WHERE id = :p1 LIMIT 21\n"
+    ) in site.command("explain", "/orm").stdout
+
+
+def test_a_narrow_terminal_gets_whole_words_and_every_column(site):
+    eventually(lambda: site.visit("/orm").endswith("hit"))
+    site.visit("/orm", cookie="skin=red")
+    eventually(lambda: site.explain("/orm")["also_met"])
+    output = site.command("explain", "/orm", FORCE_COLOR="1", COLUMNS="37", TERM="xterm").stdout
+    output = re.sub(r"\x1b\[[\d;]*m", "", output)
+    assert "  The site uses the cookie skin, so\n  its holders get" in output
+    assert "  posts\n    by id\n      id, title\n" in output

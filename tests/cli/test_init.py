@@ -126,3 +126,12 @@ def test_it_takes_the_url_as_the_sites_orm_has_it(db, database_url, tmp_path, sc
     db.execute("create table posts (id int)")
     server, _, name = database_url.removeprefix("postgresql").rpartition("/")
     assert init(f"{scheme}{server}/{options.format(name) or name}", tmp_path / "map.toml").exit_code == 0
+
+
+def test_the_files_of_a_next_site_get_a_route_of_their_own(db, database_url, tmp_path, monkeypatch):
+    db.execute("create table posts (id int)")
+    (tmp_path / "package.json").write_text(NEXT)
+    monkeypatch.chdir(tmp_path)
+    init(database_url, "unstale.toml")
+    config = load_map(tmp_path / "unstale.toml")
+    assert [config.match(path)[0].record for path in ("/_next/static/chunks/a.js", "/a")] == [False, True]

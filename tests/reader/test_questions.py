@@ -214,3 +214,26 @@ def test_an_origin_that_is_down_is_not_blamed_on_the_page(make_rig, ask):
     rig.map_text = rig.map_text.replace(str(rig.origin.port), str(free_port()))
     found = ask(rig, "explain", "/posts/a", "--json", origin=True)
     assert (found["reason"], "gave no answer" in found["origin_error"]) == (None, True)
+
+
+def test_a_shell_without_the_agents_secret_is_not_blamed_on_the_page(make_rig, ask, monkeypatch):
+    monkeypatch.delenv("UNSTALE_AGENT_SECRET", raising=False)
+    found = ask(make_rig("proxy"), "explain", "/recorded/new", "--json", origin=True)
+    assert (found["reason"], "UNSTALE_AGENT_SECRET" in found["origin_error"]) == (None, True)
+
+
+def test_a_mistyped_url_is_told_what_the_site_answers(make_rig, ask):
+    rig = make_rig("wsgi")
+    rig.site.respond = lambda _: page(status=404)
+    assert "answers it with a 404" in ask(rig, "explain", "/posts/typo", origin=True)
+
+
+def test_no_one_is_advised_to_ignore_the_parameter_of_nexts_router(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.get("/posts/a?_rsc=1")
+    rig.get("/posts/a?ref=1")
+    found = reasons(ask(rig, "status", "--json"))
+    assert (
+        found["spot-check", "?_rsc"]["advice"],
+        "ignore_query" in found["spot-check", "?ref"]["advice"],
+    ) == (None, True)

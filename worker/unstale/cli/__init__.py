@@ -7,6 +7,7 @@ from typing import Any
 import click
 import psycopg
 
+from unstale.cli.common import complain
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 
@@ -32,7 +33,7 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (Problem, psycopg.Error) as error:
-            click.echo(describe(error), err=True)
+            complain(describe(error))
             sys.exit(2 if isinstance(error, MapError) else 1)
         except (click.ClickException, click.exceptions.Exit, click.Abort, BrokenPipeError):
             raise  # click ends these quietly
@@ -40,10 +41,10 @@ class Commands(click.Group):
             if sys.flags.dev_mode:
                 raise
             if isinstance(error, OSError):
-                click.echo(describe(error), err=True)
+                complain(describe(error))
             else:
                 bug = "This is a bug in unstale. Run it with PYTHONDEVMODE=1 to see where"
-                click.echo(f"{type(error).__name__}: {describe(error)}. {bug}", err=True)
+                complain(f"{type(error).__name__}: {describe(error)}. {bug}")
             sys.exit(1)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from unstale.cli.common import console
+from unstale.cli.common import console, say
 from unstale.config import Map, Route
 from unstale.config.cookies import IGNORED_COOKIES
 from unstale.reader.headers import TRAITS
@@ -32,6 +32,8 @@ _ASKS_FOR_MORE = wildcards(
 _CHECKS = {
     NEW_URL: "The first request for a URL goes to the site, and the second stores its page",
     NEW_KIND: "Each page is checked once for each language, class of device and country",
+    "?_rsc": "Next.js's router fetches pages by URLs of its own, whose first request goes to the site",
+    "cookie": "Each value of vary_cookies gets a copy of its own, whose first request goes to the site",
     DUE: "Pages are compared with the site's own answer, less often the longer they stay the same",
 }
 
@@ -50,17 +52,21 @@ def advise(config: Map, route: Route | None, refusal: Refusal, site_names: Colle
         return _about_cookie(config, route, detail, detail in site_names)
     if reason is Reason.COOKIE:
         return Advice(printable(str(refusal)))
+    if reason is Reason.CACHE_CONTROL:
+        return Advice(
+            printable(str(refusal)), f"An admin's or an account's pages rightly do. {reason.advice}"
+        )
     if reason is Reason.SPOT_CHECK and route:
         return _about_check(config, route, detail, site_names)
     return Advice(printable(str(refusal)), reason.advice or None)
 
 
-def show_advice(found: Advice, indent: str = "  ") -> None:
+def show_advice(found: Advice) -> None:
     """What follows its meaning."""
     if found.advice:
-        console.print(f"{indent}{found.advice}{':' if found.line else '.'}")
+        say(found.advice + (":" if found.line else "."), "  ")
     if found.line:
-        console.print(Text(f"{indent}    {found.line}", "cyan"))
+        console.print(Text(f"      {found.line}", "cyan"))
 
 
 def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:

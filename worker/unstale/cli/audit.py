@@ -9,7 +9,7 @@ import click
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from unstale.cli.common import console, find_route, json_option, map_option, print_json
+from unstale.cli.common import console, find_route, json_option, map_option, print_json, say
 from unstale.config import Map, Route, redis_url
 from unstale.daemon.audit import Auditor, Finding, Outcome
 from unstale.daemon.origin import Origin
@@ -94,4 +94,7 @@ def _show(counts: Counter[str], findings: list[Finding]) -> None:
     )
     console.print("\n" * bool(problems) + (f"Pages: {summary}." if summary else "No page is cached."))
     if counts["stale"]:
-        console.print("Add what they read to their routes' `reads`, or look for a cache inside the site.")
+        say(
+            "No commit explains that. Look for a cache inside the site, for data from outside Postgres, and"
+            " for a table that is in [record] ignore or missing from the route's `reads`."
+        )

@@ -1,5 +1,6 @@
 """What all commands share: the map option and the terminal."""
 
+import textwrap
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any, TypeVar
@@ -7,13 +8,38 @@ from typing import Any, TypeVar
 import click
 import msgspec
 from rich.console import Console
+from rich.text import Text
 
 from unstale.config import Map, Route, load_map
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
+ROWS = 10  # of each list, so that it all fits on one screen
+
 # Routes, URLs and SQL are users' text, so nothing is read as markup. Style with rich.text.Text.
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(text: str, lead: str | Text = "", style: str = "") -> None:
+    """Prints prose, which a terminal gets wrapped between words, to the right of `lead`.
+
+    What is meant to be pasted goes by `console.print`, which never breaks a line.
+    """
+    lead = Text.assemble(lead)
+    for line in _wrap(text, console.width - lead.cell_len) if console.is_terminal else [text]:
+        console.print(Text.assemble(lead, (line, style)))
+        lead = Text(" " * lead.cell_len)
+
+
+def complain(message: str) -> None:
+    """On standard error. Each of its lines is one fault, so in a terminal the rest of one is indented."""
+    errors = Console(stderr=True)
+    for fault in message.splitlines():
+        click.echo("\n  ".join(_wrap(fault, errors.width - 2)) if errors.is_terminal else fault, err=True)
+
+
+def _wrap(text: str, width: int) -> list[str]:
+    return textwrap.wrap(text, max(20, width), break_long_words=False, break_on_hyphens=False)
 
 
 def map_option(command: Command) -> Command:
@@ -33,10 +59,10 @@ def print_json(value: object) -> None:
     click.echo(msgspec.json.format(msgspec.json.encode(value, order="deterministic")))
 
 
-def show_rest(count: int) -> None:
+def show_rest(count: int, indent: str = "") -> None:
     """After a list that was cut short by that many."""
     if count > 0:
-        console.print(f"and {count:,} more, in --json", style="dim")
+        console.print(f"{indent}and {count:,} more, in --json", style="dim")
 
 
 def span(seconds: float | None) -> str:

@@ -15,7 +15,7 @@ import click
 from click.core import ParameterSource
 from rich.text import Text
 
-from unstale.cli.common import console, listen_option
+from unstale.cli.common import console, listen_option, say
 from unstale.demo.site import MAP
 from unstale.demo.stack import Demo, run_demo
 from unstale.errors import Problem
@@ -27,7 +27,7 @@ UPDATE = "update posts set title = 'Fresh at ' || localtime(0) where slug = 'sta
 MOST_PAGES = 8
 
 
-@click.command()
+@click.command(short_help="Try it on a small blog, with servers of its own.")
 @listen_option("127.0.0.1:8400", "Where to serve the blog. If the default port is busy, it takes a free one.")
 @click.pass_context
 def demo(context: click.Context, listen: tuple[str, int]) -> None:
@@ -92,7 +92,9 @@ def welcome(url: str, running: Demo) -> None:
         ),
         ("To point `unstale status` or `unstale explain /` at the demo:", Text(f"export {exports}", "dim")),
     ):
-        console.print(Text.assemble("\n", words, "\n  ", line))
+        console.print()
+        say(words)
+        console.print(Text.assemble("  ", line))
     console.print("\nChanges appear below, with the cached pages that they drop. Ctrl-C stops.\n")
 
 

@@ -6,12 +6,14 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from unstale.cli.common import console
+from unstale.cli.common import say, show_rest
 from unstale.daemon.cycle import FLUSH_CAUSES
 from unstale.store.drops import Cause, Drop
 from unstale.store.inbox import printable
 
-MAX_SQL = 500  # characters of a statement in the terminal
+MAX_STATEMENTS = 3
+_QUOTED = re.compile(r"""'[^']*'|"(\w+)"|"[^"]*["]""")
+_SOURCE = re.compile(r"\b(?:from|join) ([\w.]*)", re.I)
 _SELECT_LIST = re.compile(r"^(select )(.*?)( from )", re.I)
 
 _EVENTS = {
@@ -56,22 +58,24 @@ def drop_report(drop: Drop) -> DropReport:
 
 
 def show_source(drop: DropReport, indent: str = "  ") -> None:
-    """How the pages came to depend on the table."""
+    """How the pages came to depend on the table.
+
+    Statements that read a table alike share a rule, and a dropped page no longer says which of them it ran.
+    """
     if drop.rows:
-        console.print(Text.assemble(indent, ("Rows      ", "dim"), printable(drop.rows)))
-    if drop.statements:
-        more = f" (and {len(drop.statements) - 1:,} more, in --json)" * (len(drop.statements) > 1)
-        console.print(
-            Text.assemble(indent, ("Read by   ", "dim"), short_sql(drop.statements[0]), (more, "dim"))
-        )
+        say(printable(drop.rows), Text(f"{indent}Rows      ", "dim"))
+    for place, sql in enumerate(drop.statements[:MAX_STATEMENTS]):
+        say(short_sql(sql), Text(indent + ("or by     " if place else "Read by   "), "dim"))
+    show_rest(len(drop.statements) - MAX_STATEMENTS, indent)
 
 
-def short_sql(sql: str) -> str:
-    """On one line. An ORM lists every column, and what follows them says more."""
-    sql = _SELECT_LIST.sub(
-        lambda found: found[0] if len(found[2]) <= 80 else f"{found[1]}…{found[3]}", " ".join(sql.split())
-    )
-    return printable(sql if len(sql) <= MAX_SQL else f"{sql[:MAX_SQL]}…")
+def short_sql(sql: str, length: int = 300) -> str:
+    """For the eye only. An ORM quotes each name and lists each column, which buries the conditions."""
+    sql = _QUOTED.sub(lambda found: found[1] or found[0], " ".join(sql.split()))
+    if len(tables := _SOURCE.findall(sql)) == 1:
+        sql = re.sub(rf"(?<![\w.]){re.escape(tables[0])}\.", "", sql)
+    sql = _SELECT_LIST.sub(lambda found: found[0] if len(found[2]) <= 60 else f"{found[1]}…{found[3]}", sql)
+    return printable(sql if len(sql) <= length else f"{sql[: length - 1]}…")
 
 
 def _describe(cause: Cause) -> str:

@@ -1,15 +1,21 @@
-"""From the readers' counts to each route's hit rate, and its main reasons for going to the site."""
+"""Each route's hit rate and its main reasons for going to the site, from the readers' counts."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from unstale.cli.advice import Advice, advise
+from rich.table import Table
+from rich.text import Text
+
+from unstale.cli.advice import Advice, advise, show_advice
+from unstale.cli.common import ROWS, console, say, show_rest
 from unstale.config import Map, Route
 from unstale.reasons import Reason, Refusal
 from unstale.store.traffic import Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
+MAIN_REASONS = 6  # that are explained. They are all in the table if one route has all requests
 _RENDERED = "The page was new, or had been dropped or had expired, so it was rendered and stored"
 _KNOWN = frozenset(Reason)
 
@@ -29,6 +35,12 @@ class HitRate:
     hits: int = 0
     hit_rate: float | None = None
     reasons: list[Trips] = field(default_factory=list)  # the commonest first
+
+
+class Row(NamedTuple):
+    route: str
+    pages: str
+    rate: HitRate
 
 
 def hit_rate(
@@ -58,3 +70,59 @@ def hit_rate(
     requests = hits + totals.total()
     reasons.sort(key=lambda trips: (-trips.requests, trips.reason, trips.name or ""))
     return HitRate(requests, hits, hits / requests if requests else None, reasons)
+
+
+def show_hit_rates(rows: Sequence[Row]) -> None:
+    requests, hits = sum(row.rate.requests for row in rows), sum(row.rate.hits for row in rows)
+    total = f"{_share(hits, requests)} of {requests:,} requests were hits"
+    console.print(f"\nIn the last hour, {total if requests else 'no reader has reported a request'}.\n")
+    table = Table(box=None, pad_edge=False, header_style="dim")
+    table.add_column("Route", overflow="fold")
+    for heading in ("Pages", "Requests", "Hits"):
+        table.add_column(heading, justify="right")
+    table.add_column("Went to the site for", overflow="fold")
+    # The map that `init` writes has one route, whose three commonest reasons are often nothing to mend.
+    most = MAIN_REASONS if sum(bool(row.rate.requests) for row in rows) == 1 else 3
+    for route, pages, rate in rows[:ROWS]:
+        reasons = (
+            f"{_share(trips.requests, rate.requests):>3} {_label(trips)}" for trips in _main(rate, most)
+        )
+        cells = (route, pages, f"{rate.requests:,}", _share(rate.hits, rate.requests), "\n".join(reasons))
+        table.add_row(*map(Text, cells))
+    console.print(table)
+    show_rest(len(rows) - ROWS)
+    _explain([trips for row in rows for trips in _main(row.rate, most)])
+
+
+def _main(rate: HitRate, most: int) -> list[Trips]:
+    """The commonest reasons, and those that a line in the map would end."""
+    return [
+        trips
+        for place, trips in enumerate(rate.reasons)
+        if place < most or (trips.line and trips.requests >= rate.requests / 100)
+    ]
+
+
+def _explain(reasons: Sequence[Trips]) -> None:
+    """Each once, however many routes have it."""
+    alike: dict[tuple[str, str | None], list[Trips]] = {}
+    for trips in reasons:
+        alike.setdefault((_label(trips), trips.line), []).append(trips)
+    groups = sorted(alike.values(), key=lambda group: -sum(trips.requests for trips in group))
+    shown = [trips for place, (trips, *_) in enumerate(groups) if place < MAIN_REASONS or trips.line]
+    if shown:
+        console.print()
+    for trips in shown[:ROWS]:
+        console.print(Text(_label(trips), "yellow"))
+        say(f"{trips.meaning}.", "  ")
+        show_advice(trips)
+
+
+def _label(trips: Trips) -> str:
+    return f"{trips.reason} {trips.name}" if trips.name else trips.reason
+
+
+def _share(part: int, whole: int) -> str:
+    if not whole:
+        return ""
+    return "<1%" if 0 < part / whole < 0.01 else ">99%" if 0.99 < part / whole < 1 else f"{part / whole:.0%}"

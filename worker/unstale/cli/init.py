@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from unstale import capture
-from unstale.cli.common import console
+from unstale.cli.common import console, say
 from unstale.cli.next_steps import BEHIND_PROXY, PUBLIC_ADDRESS, find_clone, next_steps
 from unstale.cli.site_finder import PythonSite, find_site
 from unstale.config import database_url
@@ -38,6 +38,12 @@ _ORIGIN = """\
 origin = "http://{address}"
 
 """
+_NEXT_FILES = """\
+# Next.js's scripts and styles run no SQL. Here they are cached too, and `status` counts them apart.
+[routes."/_next/static/{file:path}"]
+reads = []
+
+"""
 _MAP = """\
 # Every page depends on whatever SQL its render ran.
 [routes."/{{rest:path}}"]
@@ -54,13 +60,13 @@ _NOT_FOUND = (
     "Wrote {path}, but found no Django, FastAPI, Starlette, Flask or Node site in this folder."
     " If yours is one, delete the map and run this in the site's own folder. For any other:"
 )
-_LAST_WORDS = (
-    "Then ask for http://{address}/ three times. The third is a hit, or `unstale explain URL` says why not.\n"
-    "Before visitors come, read {clone}/docs/getting-started.md#in-production"
+_TRY_IT = (
+    f"Then ask for http://{PUBLIC_ADDRESS}/ three times."
+    " The third is a hit, or `unstale explain /` says why not."
 )
 
 
-@click.command()
+@click.command(short_help="Write a first map, and print the next steps.")
 @click.option("--config", metavar="FILE", help="Where to write. Default: $UNSTALE_CONFIG, or ./unstale.toml.")
 def init(config: str | None) -> None:
     """Write a first map, and print the next steps for the site in this folder."""
@@ -69,21 +75,23 @@ def init(config: str | None) -> None:
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
     site = find_site(Path())
     origin = _ORIGIN.format(address=PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY)
+    files = _NEXT_FILES if site and site.framework == "Next.js" else ""
     with capture.connect(database_url()) as conn:
-        text = origin + first_map(conn)
+        text = origin + files + first_map(conn)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
     except OSError as error:
         raise MapError(f"{path}: {error.strerror}") from None
-    console.print(
-        f"Wrote {path} for this {site.framework} site. Next:" if site else _NOT_FOUND.format(path=path)
-    )
+    say(f"Wrote {path} for this {site.framework} site. Next:" if site else _NOT_FOUND.format(path=path))
     clone = find_clone()
     for number, step in enumerate(next_steps(site, clone), 1):
-        console.print(f"\n{number}. {step.text}:\n", style="bold")
-        console.print(step.code)  # with no indent, so that it can be pasted
-    console.print("\n" + _LAST_WORDS.format(address=PUBLIC_ADDRESS, clone=clone))
+        console.print()
+        say(f"{step.text}:", f"{number}. ", "bold")
+        console.print(f"\n{step.code}")  # with no indent, so that it can be pasted
+    console.print()
+    say(_TRY_IT)
+    say(f"Before visitors come, read {clone}/docs/getting-started.md#in-production")
 
 
 def first_map(conn: capture.Connection) -> str:

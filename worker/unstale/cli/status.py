@@ -6,23 +6,19 @@ import click
 from rich.table import Table
 from rich.text import Text
 
-from unstale.cli.advice import show_advice
-from unstale.cli.common import console, json_option, map_option, print_json, show_rest, span
+from unstale.cli.common import ROWS, console, json_option, map_option, print_json, say, show_rest, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
-from unstale.cli.hit_rates import Trips
+from unstale.cli.hit_rates import Row, show_hit_rates
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.notices import LISTS
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.reasons import Reason
 
-ROWS = 10  # of each list, so that it all fits on one screen
-REASONS = 3  # in a route's row
 DROPS = 3
-NO_ROUTE = "(no route)"
 
 
-@click.command()
+@click.command(short_help="Say whether all is well, and what lowers the hit rate.")
 @map_option
 @json_option
 def status(config: Map, as_json: bool) -> None:
@@ -41,10 +37,9 @@ def status(config: Map, as_json: bool) -> None:
 def show(found: Status) -> None:
     console.print(Text("Healthy", "bold green") if found.healthy else Text("Needs attention", "bold red"))
     for problem in found.problems[:ROWS]:
-        console.print(Text(f"  {problem}", "red"))
+        say(problem, "  ", "red")
     if found.serving is not None:
         _show_routes(found)
-        _show_reasons(found)
     _show_notices(found)
     _show_drops(found)
     _show_facts(found)
@@ -56,7 +51,7 @@ def _show_routes(found: Status) -> None:
         key=lambda item: (not item[1].problem, -item[1].last_hour.requests, -(item[1].pages or 0)),
     )
     rows = [
-        (
+        Row(
             name,
             "not cached" if route.problem and not route.pages else f"{route.pages or 0:,}",
             route.last_hour,
@@ -64,41 +59,8 @@ def _show_routes(found: Status) -> None:
         for name, route in routes
     ]
     if found.unrouted.requests:
-        rows.insert(ROWS - 1, (NO_ROUTE, "", found.unrouted))
-    requests, hits = sum(rate.requests for *_, rate in rows), sum(rate.hits for *_, rate in rows)
-    total = f"{_share(hits, requests)} of {requests:,} requests were hits"
-    console.print(f"\nIn the last hour, {total if requests else 'no reader has reported a request'}.")
-    table = Table(box=None, pad_edge=False, header_style="dim")
-    table.add_column("Route", overflow="fold")
-    for heading in ("Pages", "Requests", "Hits"):
-        table.add_column(heading, justify="right")
-    table.add_column("Went to the site for", overflow="fold")
-    for name, pages, rate in rows[:ROWS]:
-        reasons = (
-            f"{_share(trips.requests, rate.requests)} {_label(trips)}" for trips in rate.reasons[:REASONS]
-        )
-        cells = (name, pages, f"{rate.requests:,}", _share(rate.hits, rate.requests), "\n".join(reasons))
-        table.add_row(*map(Text, cells))
-    console.print()
-    console.print(table)
-    show_rest(len(rows) - ROWS)
-
-
-def _show_reasons(found: Status) -> None:
-    """Each once, however many routes have it: the commonest, and those that a line in the map would end."""
-    alike: dict[tuple[str, str | None], list[Trips]] = {}
-    for rate in (*(route.last_hour for route in found.routes.values()), found.unrouted):
-        for place, trips in enumerate(rate.reasons):
-            if place < REASONS or (trips.line and trips.requests >= rate.requests / 100):
-                alike.setdefault((_label(trips), trips.line), []).append(trips)
-    groups = sorted(alike.values(), key=lambda group: -sum(trips.requests for trips in group))
-    shown = [trips for place, (trips, *_) in enumerate(groups) if place < ROWS // 2 or trips.line]
-    if shown:
-        console.print()
-    for trips in shown[:ROWS]:
-        console.print(Text(_label(trips), "yellow"))
-        console.print(f"  {trips.meaning}.")
-        show_advice(trips)
+        rows.insert(ROWS - 1, Row("(no route)", "", found.unrouted))
+    show_hit_rates(rows)
 
 
 def _show_notices(found: Status) -> None:
@@ -113,7 +75,7 @@ def _show_drops(found: Status) -> None:
     if found.drops:
         console.print("\nPages dropped in the last hour")
     for drop in found.drops[:DROPS]:
-        console.print(f"{drop.pages:>7,}  by {drop.meaning}")
+        say(f"by {drop.meaning}", f"{drop.pages:>7,}  ")
         show_source(drop, " " * 9)
     show_rest(len(found.drops) - DROPS)
 
@@ -148,21 +110,11 @@ def _show_facts(found: Status) -> None:
 def _show_notice(pattern: str, notice: NoticeStatus) -> None:
     when = f"{notice.count:,} time(s), last {span(notice.seconds_ago)} ago"
     console.print(Text.assemble("\n", (f"{pattern}: {notice.reason}", "yellow"), (f", {when}", "dim")))
-    console.print(f"  {notice.meaning}")
+    say(notice.meaning, "  ")
     for line in [", ".join(notice.details)] if notice.reason in LISTS else notice.details:
         console.print(Text(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
-    console.print(f"  {notice.advice}")
-
-
-def _label(trips: Trips) -> str:
-    return f"{trips.reason} {trips.name}" if trips.name else trips.reason
-
-
-def _share(part: int, whole: int) -> str:
-    if not whole:
-        return ""
-    return "<1%" if 0 < part / whole < 0.01 else ">99%" if 0.99 < part / whole < 1 else f"{part / whole:.0%}"
+    say(notice.advice, "  ")
 
 
 def _size(size: int) -> str:
-    return f"{size / 2**10:,.0f} kB" if size < 2**20 else f"{size / 2**20:,.1f} MB"
+    return f"{size / 2**10:,.0f} kB" if size < 2**20 else f"{size / 2**20:,.1f} MB".replace(".0 ", " ")
