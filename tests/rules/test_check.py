@@ -25,7 +25,7 @@ def test_check_shows_how_each_table_is_tracked_and_why_not_better(check):
         "  authors    by slug, through posts      id, name",
         '             no index: create index on public.posts ("author_id")',
         "  comments   any row: drops every page   body",
-        "             widened: the test of body against :slug gives no tag",
+        "             widened: the test of body against :slug cannot pick out pages",
         "",
         "The map is valid: 1 route.",
     ]

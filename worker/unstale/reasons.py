@@ -133,7 +133,7 @@ class Reason(StrEnum):
     # Found by spot checks
     MISSED_INPUT = ("missed-input",
         "A cached page differed from a fresh render and no commit explained it, so it has been replaced",
-        'Add what the page reads to the route\'s `reads`. For a mere timestamp, accept = ["unseen"]')
+        'Look for a query that `reads` lacks, or an outside input. For a timestamp, accept = ["unseen"]')
     UNSTEADY = ("unsteady", "The page differs on every render, so it is kept only briefly",
         'If any one render will do for its whole ttl, give the route accept = ["unseen"]')
     REQUEST_MATTERS = ("request-matters",

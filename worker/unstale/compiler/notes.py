@@ -70,7 +70,9 @@ def _unused_conditions(source: Source, keys: Sequence[KeyColumn]) -> Iterator[st
         tested = " and ".join(sorted(predicates.columns(condition)))
         if params := [part.name for part in parts if isinstance(part, Param)]:
             yield from (
-                f"the test of {tested} against :{name} gives no tag" for name in params if name not in tagged
+                f"the test of {tested} against :{name} cannot pick out pages"
+                for name in params
+                if name not in tagged
             )
         elif not is_writable(condition, source, zoned=True):
             yield f"the test of {tested} is not understood, so it does not filter"
