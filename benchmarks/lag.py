@@ -99,7 +99,7 @@ def drain(lab):
         assert kept == [contender.key(f"/posts/{rows + 1}").encode()], "it was not row by row"
         return rows / seconds
 
-    samples = lab.rounds(3, {name: partial(measure, blog) for name, blog in _pair(lab, rows + 1).items()})
+    samples = lab.rounds(5, {name: partial(measure, blog) for name, blog in _pair(lab, rows + 1).items()})
     yield Table(f"Pages dropped a second after a change of {rows:,} rows", samples).ratio(
         "unstale", "plain NOTIFY", least=4
     )

@@ -84,7 +84,7 @@ def per_core(lab):
         return partial(measure, f"127.0.0.1:{port}", server.pid, blog.redis.pid)
 
     contenders = {name: start(command) for name, command in SERVERS.items()}
-    samples = lab.rounds(5, contenders | {"Varnish": partial(measure, theirs, varnish.pid)})
+    samples = lab.rounds(7, contenders | {"Varnish": partial(measure, theirs, varnish.pid)})
     table = Table("30 kB hits through a proxy for a second of CPU", samples)
     for name in SERVERS:
         table.ratio(name, "Varnish", least=0.35 if name == "unstale" else None)

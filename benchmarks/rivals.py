@@ -18,6 +18,12 @@ begin
 end $$;
 create trigger tell after update of id, title, body or delete on posts for each row execute function tell();
 """
+BARE_LOG = "create unlogged table log (at timestamptz, relation text, before text, after text)"
+BARE_TRIGGER = """
+create function log() returns trigger language plpgsql as $$ begin {} return null; end $$;
+create trigger log after insert or update or delete on posts for each row execute function log();
+"""
+BARE_INSERT = "insert into log values (clock_timestamp(), 'public.posts', old.id::text, new.id::text);"
 
 
 class NoTrigger:
@@ -25,6 +31,22 @@ class NoTrigger:
 
     def __init__(self, lab, url):
         self.url = url
+
+
+class EmptyTrigger(NoTrigger):
+    """The least that any row trigger in PL/pgSQL costs."""
+
+    def __init__(self, lab, url):
+        super().__init__(lab, url)
+        execute(url, BARE_TRIGGER.format(""))
+
+
+class BareInsert(NoTrigger):
+    """The least that any log of changes costs. It has no guard, and nothing reads it."""
+
+    def __init__(self, lab, url):
+        super().__init__(lab, url)
+        execute(url, BARE_LOG, BARE_TRIGGER.format(BARE_INSERT))
 
 
 class PGCacheWatch(NoTrigger):

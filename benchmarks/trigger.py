@@ -14,21 +14,12 @@ import psycopg
 from benchmarks.figures import Table
 from benchmarks.lab import execute
 from benchmarks.ours import Unstale
-from benchmarks.rivals import NoTrigger
+from benchmarks.rivals import BareInsert, EmptyTrigger, NoTrigger
 
 POSTS = 5_000
 RECORDED = """
 routes."/{rest:path}".record = true
 record = { tables = ["posts"], ignore = ["posts.views"] }
-"""
-BARE_TRIGGER = """
-create unlogged table log (at timestamptz, relation text, before text, after text);
-create function log() returns trigger language plpgsql as $$
-begin
-  insert into log values (clock_timestamp(), 'public.posts', old.id::text, new.id::text);
-  return null;
-end $$;
-create trigger log after update on posts for each row execute function log();
 """
 RETITLE = "update posts set title = 'Title ' || random() where id = $1"
 COUNT_VIEW = "update posts set views = views + 1 where id = $1"
@@ -40,10 +31,6 @@ create table posts (id int, author_id int, title text, body text, views int) par
 """
 
 
-def bare_insert(_lab, url):
-    execute(url, BARE_TRIGGER)
-
-
 CONTENDERS = {
     "no trigger": NoTrigger,
     "unstale": Unstale,
@@ -52,7 +39,7 @@ CONTENDERS = {
 
 
 def cpu(lab):
-    contenders = CONTENDERS | {"bare insert": bare_insert}
+    contenders = CONTENDERS | {"bare insert": BareInsert}
     spent = _microseconds(lab, contenders, RETITLE, POSTS)
     yield Table("Microseconds of CPU for a one-row update", spent)
     base = spent["no trigger"]
@@ -100,7 +87,12 @@ def partitions(lab):
             status = Path(f"/proc/{conn.info.backend_pid}/status").read_text()
         return int(re.search(r"RssAnon:\s*(\d+)", status)[1]) * 1024 / 1e6
 
-    contenders = {"no trigger": NoTrigger, "unstale": Unstale}
+    contenders = {
+        "no trigger": NoTrigger,
+        "empty trigger": EmptyTrigger,
+        "bare insert": BareInsert,
+        "unstale": Unstale,
+    }
     urls = {name: _blog(lab, make, 1, PARTITIONED, *tables) for name, make in contenders.items()}
     yield Table(
         f"Private megabytes of a connection that inserted, updated and deleted in {len(ids):,} partitions",

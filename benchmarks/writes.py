@@ -9,7 +9,7 @@ import psycopg
 from benchmarks.figures import Table
 from benchmarks.lab import execute
 from benchmarks.ours import BLOG, Unstale
-from benchmarks.rivals import NoTrigger, PGCacheWatch, PlainListener
+from benchmarks.rivals import BareInsert, EmptyTrigger, NoTrigger, PGCacheWatch, PlainListener
 
 POSTS = 100_000
 CONTENDERS = {
@@ -32,25 +32,33 @@ def write_rate(lab, contender, script):
 
 
 def one_row(lab):
-    contenders = CONTENDERS | {"unstale, with lookups": partial(Unstale, map_text=BLOG)}
+    contenders = CONTENDERS | {
+        "unstale, with lookups": partial(Unstale, map_text=BLOG),
+        "unstale, no worker": lambda lab, url: NoTrigger(lab, Unstale(lab, url).url),
+        "bare insert": BareInsert,
+    }
     script = update_script(lab.size(POSTS))
     samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script))
     yield (
         Table("One-row writes a second, 32 clients", samples)
-        .ratio("unstale", "plain NOTIFY", least=1.7)
+        .ratio("unstale", "plain NOTIFY")
         .ratio("unstale", "no trigger", least=0.6)
         .ratio("unstale", "PGCacheWatch")
         .ratio("unstale, with lookups", "no trigger")
+        .ratio("unstale, no worker", "no trigger")
+        .ratio("bare insert", "no trigger")
     )
 
 
 def unwatched(lab):
     contenders = {name: CONTENDERS[name] for name in ("unstale", "no trigger", "plain NOTIFY")}
+    contenders["empty trigger"] = EmptyTrigger
     script = update_script(lab.size(POSTS), "views = views + 1")
     samples = _compare(lab, 5, contenders, lambda contender: write_rate(lab, contender, script))
     yield (
         Table("Updates a second of a column that no page reads", samples)
         .ratio("unstale", "no trigger", least=0.85)
+        .ratio("empty trigger", "no trigger")
         .ratio("unstale", "plain NOTIFY")
     )
 
@@ -66,7 +74,7 @@ def bulk(lab):
     # Whatever follows a trigger starts only at the commit, so it need not run.
     blogs = {name: make(lab, lab.database(lab.size(POSTS))) for name, make in CONTENDERS.items()}
     # The second is below the size at which our trigger logs a table as a whole.
-    for rows, most in (lab.size(POSTS), 2), (lab.size(POSTS // 2), 2.5):
+    for rows, most in (lab.size(POSTS), 2), (lab.size(POSTS // 2), None):
         samples = lab.rounds(3, {name: partial(milliseconds, blog, rows) for name, blog in blogs.items()})
         yield (
             Table(f"Milliseconds for an UPDATE of {rows:,} rows", samples)

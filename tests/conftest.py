@@ -66,7 +66,8 @@ def redis_url(redis_server):
     for thread in threading.enumerate():
         if thread.name == "unstale-tally":  # an earlier test's reader is about to report its counts
             thread.cancel()
-            thread.join()
+            if thread.is_alive():  # one that has yet to start will now do nothing
+                thread.join()
     with redis.Redis.from_url(redis_server.url()) as client:
         client.flushall()
     return redis_server.url()
