@@ -11,6 +11,7 @@ import pytest
 from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
+from unstale.reader import readings
 from unstale.reader.unordered import unordered_pieces
 
 SCHEMA = """
@@ -241,3 +242,7 @@ def test_a_stream_that_fails_is_not_stored(blog):
     assert (navigation[0].status, list(navigation[1]["refusals"])) == (200, ["error"])
     site.write("update posts set title = 'Mended' where id = 1")
     assert "Mended" in site.warm("/fragile").text
+
+
+def test_the_agent_and_the_proxy_know_the_same_crawlers():
+    assert f"/{readings._CRAWLER_WORDS.pattern}/i" in (PACKAGE / "lib/next.js").read_text()

@@ -36,7 +36,7 @@ from unstale.store.drops import Cause
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 from unstale.store.plans import ReadsPlan, ShapePlan
-from unstale.store.session import Dropped, Outdated, Position, Session
+from unstale.store.session import Outdated, Position, Session
 
 log = logging.getLogger("unstale")
 
@@ -76,7 +76,6 @@ class Cycle:
         self._lead_sql = render("worker/lead.sql", config.name, me=leadership.me)
         self._saved_report = b""
         self._metrics, self._observer = metrics, observer
-        self._patterns = {route.tag: route.pattern.text for route in config.routes}
         self._began: float | None = None
         self._untidy_rows = 0
         self._drift: dict[Route, str] | None = None
@@ -178,7 +177,7 @@ class Cycle:
         if changed or first:
             for session in self.sessions:
                 for dropped in session.publish(planner.plans_for(session)):
-                    self._count(dropped)
+                    self._metrics.count_dropped(dropped)
         if aged := planner.shapes.age(self.sessions):
             planner.gather_rules()
         if changed or first or aged:
@@ -245,7 +244,7 @@ class Cycle:
         names: list[str] = []
         for session in self.sessions:
             for dropped in session.invalidate(outdated):
-                self._count(dropped)
+                self._metrics.count_dropped(dropped)
                 if self._observer:
                     names += dropped.names
         for hit in hits:
@@ -253,10 +252,6 @@ class Cycle:
                 self._metrics.widenings.labels(hit.rule.table, hit.widened).inc()
         if self._observer:
             self._observer(changes, names)
-
-    def _count(self, dropped: Dropped) -> None:
-        for route, pages in dropped.counts:
-            self._metrics.dropped.labels(self._patterns.get(route.decode(), "(removed)")).inc(pages)
 
 
 def _outdated(hits: list[Hit]) -> list[Outdated]:

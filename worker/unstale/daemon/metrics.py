@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from unstale.config import Route
+from unstale.store.session import Dropped
 from unstale.store.traffic import Series
 
 MAX_NAMES = 100
@@ -55,7 +56,7 @@ class Metrics:
             "route_drift", "1 while a route is not cached for want of a trigger or table.", "route"
         )
         self.changes = counter("changes", "Row changes applied. A whole table counts as one.", "table")
-        self.dropped = counter("pages_dropped", "Pages deleted from the cache.", "route")
+        self._dropped = counter("pages_dropped", "Pages deleted from the cache.", "route")
         self.renders = counter("renders", "Pages that the worker rendered again.", "route", "outcome")
         self.audits = counter("audits", "Cached pages compared with a fresh render.", "route", "outcome")
         self.forgotten = counter("forgotten_reads", "Renders that read more than their map says.", "route")
@@ -67,16 +68,23 @@ class Metrics:
         self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")
         self.reconnects = counter("reconnects", "Times that a task failed and started over.", "task")
 
+    def count_dropped(self, dropped: Dropped) -> None:
+        for route, pages in dropped.counts:
+            self._dropped.labels(self._pattern(route.decode())).inc(pages)
+
     def count_requests(self, counts: Mapping[Series, int]) -> None:
         for labels, (_, seen) in list(self._names.items()):
             if seen < time.monotonic() - NAME_SECONDS:
                 self._forget_name(labels)
         for (route, result, reason, name), count in counts.items():
-            pattern = self._patterns.get(route, "(removed)")
+            pattern = self._pattern(route)
             if name:
                 self._count_name((pattern, reason, name), count)
             else:
                 self._requests.labels(pattern, result, reason).inc(count)
+
+    def _pattern(self, route_tag: str) -> str:
+        return self._patterns.get(route_tag, "(removed)")
 
     def _count_name(self, labels: tuple[str, str, str], count: int) -> None:
         """A new name must outdo the rarest, or made-up ones would fill Prometheus with short series."""
