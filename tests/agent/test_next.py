@@ -203,6 +203,8 @@ def test_the_caches_of_next_hide_no_query(blog):
     assert "Title 1, Title 2" in site.get("/cached", authorization="Basic YTpi").text  # so it was caching
 
     assert site.until("/isr/post-3", "prerendered").headers["x-nextjs-cache"]
+    # An earlier run leaves its copy in the build, and after an hour Next regenerates that.
+    eventually(lambda: site.get("/isr/post-3").headers["x-nextjs-cache"] != "STALE")
     assert [site.get("/isr/post-3").headers["x-nextjs-cache"] for _ in range(3)] == ["HIT"] * 3
     assert site.cached("/isr/post-3") == []
 
