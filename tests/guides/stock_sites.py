@@ -25,6 +25,7 @@ class StockSite:
     names_table: str  # the file that a deploy changes
     other_page = "/blog/other"
     signed_in_text = "ann-the-editor"
+    streams = False
 
     def __init__(self, terminal, db):
         self.terminal, self.db = terminal, db
@@ -154,6 +155,7 @@ class Express(StockSite):
 
 class Next(StockSite):
     guide, sources, names_table = "Next.js", "next", "app/post.js"
+    streams = True
 
     def create(self):
         super().create()

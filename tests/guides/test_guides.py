@@ -92,8 +92,9 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     start(site)
 
     for step in re.split(r"^\$ ", *section("Watch it work"), flags=re.MULTILINE)[1:]:
-        command, _, expected = step.partition("\n")
-        assert terminal.paste(command).strip() == expected.strip(), command
+        command, _, expected = step.strip().partition("\n")
+        answers = {expected, expected.replace("; stored", "")} if site.streams else {expected}
+        assert terminal.paste(command).strip() in answers, command
 
     processes, nginx, trusted_proxies, each_deploy = section("In production")
     terminal.paste(processes)

@@ -37,13 +37,14 @@ def test_a_streamed_page_reaches_its_visitor_at_once_and_is_stored_when_it_ends(
             assert response.readline() == b"first\n"
             gate.set()
             assert response.read() == b"second\n"
+            return response.headers["cache-status"]
 
     gate = Event()
     rig.site.respond = lambda _: page(gated(gate))
-    read_in_step()  # a spot check
+    assert read_in_step() == "unstale; fwd=miss; detail=spot-check"
     rig.warm("/posts/a")
     rig.change("a")
-    read_in_step()  # a render from the key
+    assert read_in_step() == "unstale; fwd=miss"  # too early to say "stored"
     response = rig.get("/posts/a")
     assert (response.cache, response.text) == ("hit", "first\nsecond\n")
 

@@ -1,6 +1,19 @@
+import { setTimeout } from "node:timers/promises";
+import { Suspense } from "react";
+
 import Post from "./post";
 
-// Nothing here needs a request, so left alone Next.js would render it once, in the build.
-export default function Home() {
+async function SlowPost() {
+  await setTimeout(200);
   return <Post slug="hello" />;
+}
+
+// Nothing here needs a request, so left alone Next.js would render it once, in the build.
+// It is streamed, as a page with a slow part usually is.
+export default function Home() {
+  return (
+    <Suspense fallback={<p>Loading</p>}>
+      <SlowPost />
+    </Suspense>
+  );
 }
