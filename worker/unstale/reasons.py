@@ -66,7 +66,8 @@ class Reason(StrEnum):
     CSRF = ("csrf", "The page holds a CSRF token that cannot be replaced with each visitor's own",
         "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off")
     CACHE_CONTROL = ("cache-control", "The response forbids shared caching, or is stale at once",
-        "Remove that header if the page is the same for everyone")
+        "An admin's or an account's pages rightly do."
+        " Remove that header if the page is the same for everyone")
     VARY = ("vary", "The response varies on something that no two visitors share",
         "Name fewer headers in Vary")
     ENCODED = ("encoded", "The site compressed the response unasked", "Have it respect Accept-Encoding")

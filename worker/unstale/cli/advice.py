@@ -52,10 +52,6 @@ def advise(config: Map, route: Route | None, refusal: Refusal, site_names: Colle
         return _about_cookie(config, route, detail, detail in site_names)
     if reason is Reason.COOKIE:
         return Advice(printable(str(refusal)))
-    if reason is Reason.CACHE_CONTROL:
-        return Advice(
-            printable(str(refusal)), f"An admin's or an account's pages rightly do. {reason.advice}"
-        )
     if reason is Reason.SPOT_CHECK and route:
         return _about_check(config, route, detail, site_names)
     return Advice(printable(str(refusal)), reason.advice or None)
