@@ -112,7 +112,7 @@ class _WsgiExchange:
         result: Iterable[bytes] = ()
         try:
             with render.recorded():
-                log_to = render.recording and render.recording.log
+                log_to = render.log
                 watched = (
                     watch_environ(environ, log_to, own=exchange.edits is not None) if log_to else environ
                 )

@@ -111,7 +111,7 @@ class Miss(KeyedRender):
             render.status in _OUTAGES
             and self._visitor.request.method == "GET"
             and not field(render.headers, "set-cookie")
-            and not (render.recording and render.recording.log.address)
+            and not (render.log and render.log.address)
             and self._suits_so_far()
         )
 

@@ -15,6 +15,7 @@ from unstale.reader.readings import CRAWLER, READINGS
 from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
 from unstale.reasons import SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
+from unstale.recording.log import RenderLog
 from unstale.recording.python import csrf
 from unstale.recording.python.request.language import LANGUAGE
 from unstale.recording.reported import AgentRecording
@@ -49,6 +50,10 @@ class Render:
         return bool(self.page or self.refusal)
 
     @property
+    def log(self) -> RenderLog | None:
+        return self.recording.log if self.recording else None
+
+    @property
     def digests(self) -> Digests:
         """Responses that cannot be stored are alike if they have the same status and the same obstacle."""
         return (
@@ -65,7 +70,7 @@ class Render:
 
     @property
     def traits_read(self) -> tuple[str, ...] | None:
-        log = self.recording.log if self.recording else None
+        log = self.log
         if not log or log.headers is None or (log.address_copied and self.status in (404, 410)):
             return None
         return tuple(name for name in TRAITS if name in log.headers)
@@ -76,26 +81,25 @@ class Render:
         names = varies_on(self.headers)
         if self._agent and self._agent.is_next_page:
             return CRAWLER, *names
-        read = (self.recording.log.headers if self.recording else None) or ()
+        read = (self.log and self.log.headers) or ()
         if LANGUAGE in read and "accept-language" not in read:  # LocaleMiddleware names it in Vary
             return LANGUAGE, *(name for name in names if name != "accept-language")
         return names
 
     @property
     def cookies_read(self) -> tuple[str, ...] | None:
-        read = self.recording.log.cookies if self.recording else None
+        read = self.log.cookies if self.log else None
         return None if read is None or len(ascii(read)) > MAX_NAMES else tuple(sorted(read))
 
     @property
     def names_used(self) -> set[str]:
         """The cookies and headers that the site is known to have looked up, or to vary on."""
-        log = self.recording.log if self.recording else None
-        headers = (*((log and log.headers) or ()), *self.vary)
+        headers = (*((self.log and self.log.headers) or ()), *self.vary)
         return {*(self.cookies_read or ()), *(READINGS[h].header if h in READINGS else h for h in headers)}
 
     @property
     def tokens(self) -> list[str]:
-        return self.recording.log.csrf_tokens if self.recording else []
+        return self.log.csrf_tokens if self.log else []
 
     def recorded(self) -> AbstractContextManager[object]:
         """Around all of the site's code."""
@@ -162,8 +166,7 @@ class Render:
         route = self.key.target.route
         # The proxy cannot tell how many parts the site sent: they may have arrived as one.
         streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
-        log = self.recording.log if self.recording else None
-        cut = csrf.cut(body, self.headers, log) if log else ([body], self.headers)
+        cut = csrf.cut(body, self.headers, self.log) if self.log else ([body], self.headers)
         if isinstance(cut, Refusal):
             self.refusal = cut
         elif self.tokens and streamed and not self._gzip:

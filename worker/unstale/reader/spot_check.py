@@ -90,7 +90,7 @@ class FirstCheck(SpotCheck):
 
     def _may_record_address(self) -> bool:
         """As a click tracker does. A render from the key would record a click from our fixed address."""
-        log = self.render.page and self.render.recording and self.render.recording.log
+        log = self.render.page and self.render.log
         accepted = "address" in self._key.target.route.accept
         return bool(log and log.address_copied and log.shapes("write") and not accepted)
 
