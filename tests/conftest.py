@@ -36,7 +36,8 @@ def no_release_by_digest(monkeypatch):
 
 @pytest.fixture(scope="session")
 def postgres():
-    with Postgres() as server:
+    """Autovacuum would visit some test at random, with its locks, its snapshot and new statistics."""
+    with Postgres(autovacuum="off") as server:
         yield server
 
 
@@ -74,7 +75,14 @@ def redis_url(redis_server):
 
 
 @pytest.fixture
-def deploy(tmp_path, database_url, redis_url):
+def patient_lookups(monkeypatch):
+    """A loaded machine must not look like a slow lookup, which would drop more pages."""
+    monkeypatch.setattr("unstale.rules.lookups.TIMEOUT", 30)
+    monkeypatch.setattr("unstale.rules.lookups.BUDGET", 120)
+
+
+@pytest.fixture
+def deploy(tmp_path, database_url, redis_url, patient_lookups):
     """Creates a schema, installs a map and starts a worker. By default, on the shared servers."""
     sites = []
 

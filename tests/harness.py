@@ -82,6 +82,11 @@ class Site:
     def sync(self):
         assert self.link.run(inbox.wait_until_fresh(60)), self.worker and self.worker.readiness()
 
+    def settle(self):
+        """`sync` returns just before the batch commits. Only then are its rows gone and its report saved."""
+        self.sync()
+        self.sync()
+
     def install(self):
         with capture.connect(self.database_url) as connection:
             return capture.install(connection, self.config.name, capture.map_watches(connection, self.config))
@@ -92,7 +97,8 @@ class Site:
         """On a thread. `daemon` runs one as a process."""
         self.worker = Worker(self.config, database_url or self.database_url, self.redis_url)
         self._running = ThreadPoolExecutor(1).submit(self.worker.run)
-        eventually(lambda: self.worker.readiness()[0] or (self._running.done() and self._running.result()))
+        worker, running = self.worker, self._running
+        eventually(lambda: worker.readiness()[0] or (running.done() and running.result()), 90)
         self.sync()
 
     def stop_worker(self):
@@ -166,8 +172,9 @@ class Site:
         return self.get(target).headers["cache-status"].startswith("unstale; hit")
 
     def warm(self, *targets):
+        """Three requests do it, unless the worker met a migration's lock and has yet to try again."""
         for target in targets:
-            assert any(self.hit(target) for _ in range(4)), self.get(target).headers["cache-status"]
+            eventually(lambda target=target: any(self.hit(target) for _ in range(4)))
 
     def cached(self, *targets):
         """Those that would be served from the cache. It renders nothing."""

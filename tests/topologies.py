@@ -65,16 +65,23 @@ def follow(replica, master):
 
 
 class Sentinel(Redis):
+    """Until `down_after` says otherwise, it takes no silence for a failure. So a pause causes no failover."""
+
+    NEVER = 600_000  # milliseconds
+
     def __init__(self, master):
         super().__init__()
         (self.folder / "sentinel.conf").write_text(
             f"bind 127.0.0.1\nport {self.port}\nsentinel monitor cache 127.0.0.1 {master.port} 1\n"
-            "sentinel down-after-milliseconds cache 1000\nsentinel failover-timeout cache 3000\n"
+            f"sentinel down-after-milliseconds cache {self.NEVER}\nsentinel failover-timeout cache 3000\n"
         )
         self.master_url = f"redis+sentinel://127.0.0.1:{self.port}/cache"
 
     def command(self):
         return [self.program, "sentinel.conf", "--sentinel"]
+
+    def down_after(self, milliseconds):
+        ask(self, "SENTINEL", "SET", "cache", "down-after-milliseconds", milliseconds)
 
 
 @contextmanager

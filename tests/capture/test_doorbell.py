@@ -17,7 +17,13 @@ WRITE = "insert into posts values (2)"
 
 
 @pytest.fixture
-def doorbell(posts, database_url, monkeypatch):
+def patient_probe(monkeypatch):
+    """A loaded machine must not look like a pooler."""
+    monkeypatch.setattr(module, "PROBE_TIMEOUT", FOREVER)
+
+
+@pytest.fixture
+def doorbell(posts, database_url, monkeypatch, patient_probe):
     """With no heartbeat, which would find a change that failed to ring."""
     monkeypatch.setattr(module, "HEARTBEAT", FOREVER)
     monkeypatch.setattr(module, "IDLE_LIMIT", 3 * FOREVER)
@@ -118,9 +124,10 @@ def test_an_interrupt_ends_the_wait(db, doorbell):
         doorbell.wait(FOREVER, ours)
 
 
+@pytest.mark.usefixtures("patient_probe")
 def test_a_frozen_worker_loses_the_lock_and_carries_on_when_it_thaws(db, posts, database_url, monkeypatch):
-    monkeypatch.setattr(module, "IDLE_LIMIT", 1)
-    monkeypatch.setattr(module, "HEARTBEAT", 0.2)
+    monkeypatch.setattr(module, "IDLE_LIMIT", 2)
+    monkeypatch.setattr(module, "HEARTBEAT", 1.8)
     with capture.Doorbell(database_url, SCHEMA) as doorbell:
         fall_asleep(db, doorbell)
         eventually(lambda: not asleep(db))

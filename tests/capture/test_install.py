@@ -67,8 +67,9 @@ def test_behind_an_open_transaction_it_blocks_no_one_and_names_the_blocker(db, s
 
 @pytest.mark.parametrize("by_script", [False, True])
 def test_widening_a_watch_waits_for_writers_that_the_old_trigger_let_pass(
-    db, posts, session, database_url, by_script
+    db, posts, session, database_url, monkeypatch, by_script
 ):
+    monkeypatch.setattr("unstale.capture.installer.ATTEMPTS", 100)  # so that it outlasts a slow observer
     writer, wider = session(), watch(watched=["views"])
     writer.execute("begin; update posts set views = 1")
     script = capture.install_sql(db, SCHEMA, by_table(wider))

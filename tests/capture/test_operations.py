@@ -6,6 +6,7 @@ from tests.blog import MAP, PAGES, RETITLE_A, SCHEMA, A, B
 from tests.capture.watching import client, each_table, new_role, psql
 from tests.topologies import PgBouncer
 from tests.waiting import eventually
+from unstale.postgres.connection import connect, read
 
 
 @pytest.fixture
@@ -79,9 +80,10 @@ def test_a_write_that_went_unlogged_and_commits_after_the_repair_leaves_no_stale
 
 DEFAULTS = """
     datestyle = 'SQL, DMY'; intervalstyle = sql_standard; extra_float_digits = -15; bytea_output = escape;
-    search_path = ''; statement_timeout = 50; lock_timeout = 1; idle_in_transaction_session_timeout = 20;
     default_transaction_read_only = on; default_transaction_isolation = serializable; array_nulls = off;
-    standard_conforming_strings = off; quote_all_identifiers = on; exit_on_error = on"""
+    standard_conforming_strings = off; quote_all_identifiers = on; exit_on_error = on; search_path = ''"""
+# Until a connection has turned these off they apply to it, so short ones would end it on a loaded machine.
+TIMEOUTS = ["statement_timeout", "lock_timeout", "idle_in_transaction_session_timeout"]
 DATED = """
     alter table posts add day date default '2024-02-03', add due timestamptz;
     create table log (line text); insert into log values ('first');"""
@@ -97,7 +99,8 @@ def test_the_defaults_of_the_workers_role_do_not_matter(deploy, db, postgres, re
     site = deploy(SCHEMA + DATED, MAP + DATED_MAP, worker=False)
     role = new_role(db)
     db.execute(f"alter role {role} superuser")
-    for setting in [*DEFAULTS.split(";"), *["idle_session_timeout = 100"] * (not pooled)]:
+    timeouts = TIMEOUTS if pooled else [*TIMEOUTS, "idle_session_timeout"]
+    for setting in [*DEFAULTS.split(";"), *(f"{name} = '30s'" for name in timeouts)]:
         db.execute(f"alter role {role} set {setting}")
     url = postgres.url(db.info.dbname, role)
     if pooled:
@@ -105,6 +108,8 @@ def test_the_defaults_of_the_workers_role_do_not_matter(deploy, db, postgres, re
         (pooler.folder / "users").write_text(f'"postgres" ""\n"{role}" ""\n')
         request.addfinalizer(pooler.__enter__().__exit__)
         url = pooler.url(db.info.dbname).replace("postgres@", f"{role}@")
+    with connect(url) as conn:
+        assert [name for name in timeouts if read(conn, f"show {name}") != [("0",)]] == []
     site.start_worker(url)
     assert site.command("install", DATABASE_URL=url).stdout == "already up to date\n"
     days = ["/day/2024-02-03", "/day/2024-03-02"]

@@ -12,7 +12,7 @@ from tests.topologies import Sentinel, ask, redis_cluster
 from unstale.demo.servers import Redis
 
 OPTIONS = ["--repl-diskless-sync-delay", "0"]
-NEVER = 600_000  # milliseconds
+NEVER = Sentinel.NEVER
 POLICIES = [
     "volatile-ttl",
     *(f"{keys}-{by}" for keys in ("allkeys", "volatile") for by in ("lru", "lfu", "random")),
@@ -128,16 +128,15 @@ class Sentinelled(Caches):
         ask(self.nodes[1], "REPLICAOF", "127.0.0.1", self.nodes[0].port)
         insist(lambda: self._replica_of(self.nodes[0]))
         self._sentinel = self.enter_context(Sentinel(self.nodes[0]))
-        self._down_after(NEVER)
         self.url = self._sentinel.master_url
 
     def _promote(self, replica, dead):
         if dead:
-            self._down_after(500)
+            self._sentinel.down_after(1000)
         else:
             insist(lambda: ask(self._sentinel, "SENTINEL", "FAILOVER", "cache"))
         insist(lambda: self._chosen() is replica)
-        self._down_after(NEVER)
+        self._sentinel.down_after(NEVER)
 
     def _settle(self):
         """As Sentinel does, though it would take ten seconds."""
@@ -149,9 +148,6 @@ class Sentinelled(Caches):
     def _chosen(self):
         _, port = ask(self._sentinel, "SENTINEL", "GET-MASTER-ADDR-BY-NAME", "cache")
         return next(node for node in self.nodes if node.port == int(port))
-
-    def _down_after(self, milliseconds):
-        ask(self._sentinel, "SENTINEL", "SET", "cache", "down-after-milliseconds", milliseconds)
 
 
 class Clustered(Caches):

@@ -50,6 +50,12 @@ def site(deploy, db, database_url, tmp_path):
     return site
 
 
+def met_a_cookie(site, path):
+    """What others met, once that includes a cookie. An earlier report may tell of a plan that was late."""
+    met = site.explain(path)["also_met"]
+    return any(obstacle["reason"] == "cookie" for obstacle in met) and met
+
+
 def test_a_page_that_always_sets_a_cookie(site):
     site.visit("/counter", host="example.com")
     assert eventually(lambda: site.explain("/counter")["reason"]) == "set-cookie"
@@ -59,7 +65,7 @@ def test_only_a_cookie_that_the_site_reads_is_blamed_and_it_is_not_to_be_ignored
     eventually(lambda: site.visit("/post").endswith("hit"))
     assert site.explain("/post", "-H", "Cookie: widget=1")["cached"]
     assert site.visit("/post", cookie="skin=red; widget=1").endswith("cookie")
-    (met,) = eventually(lambda: site.explain("/post")["also_met"])
+    (met,) = eventually(lambda: met_a_cookie(site, "/post"))
     assert (met["meaning"].startswith("The site uses the cookie skin"), met["line"]) == (True, None)
 
 
@@ -95,7 +101,7 @@ def test_a_drop_names_each_statement_that_may_have_been_the_pages(site):
 def test_a_narrow_terminal_gets_whole_words_and_every_column(site):
     eventually(lambda: site.visit("/orm").endswith("hit"))
     site.visit("/orm", cookie="skin=red")
-    eventually(lambda: site.explain("/orm")["also_met"])
+    eventually(lambda: met_a_cookie(site, "/orm"))
     output = site.command("explain", "/orm", FORCE_COLOR="1", COLUMNS="37", TERM="xterm").stdout
     output = re.sub(r"\x1b\[[\d;]*m", "", output)
     assert "  The site uses the cookie skin, so\n  its holders get" in output

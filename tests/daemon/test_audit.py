@@ -83,7 +83,7 @@ def test_the_worker_audits_in_the_background(served, caplog):
     eventually(lambda: site.metric("audits_total", route="/posts/{slug}", outcome="stale"))
     assert not site.cached(A)
     eventually(lambda: "- old footer + new footer" in caplog.text)
-    site.sync()
+    site.settle()
     assert "+ new footer" in site.command("status").stdout
 
 

@@ -163,6 +163,7 @@ def test_one_statement_that_updates_very_many_rows_leaves_no_stale_page(deploy):
     site.warm("/posts/p150000", *PAGES)
     site.write("update posts set title = 'new'")
     assert site.cached("/posts/p150000", A, B, ABOUT) == [ABOUT]
+    site.settle()
     assert site.execute("select count(*) from unstale.log") == [(0,)]
 
 

@@ -15,6 +15,12 @@ from tests.waiting import eventually
 
 POSTS = "/posts/{slug}"
 MAP = f'max_staleness = "1s"\nroutes."{POSTS}".reads = ["select title from posts where slug = :slug"]\n'
+# A reader reports a missed input only if the worker catches up in time, and a loaded machine may be slow.
+PATIENT_UNSTALE = """
+import unstale.reader.spot_check
+unstale.reader.spot_check.SYNC_SECONDS = 20
+import unstale.__main__
+"""
 
 
 @pytest.fixture
@@ -37,13 +43,14 @@ def assert_heals(site, get, change, caplog):
     change()
     eventually(lambda: served("new motto"))
     eventually(lambda: site.metric("notices_total", route=POSTS, reason="missed-input") == 1)
-    site.sync()
+    site.settle()
     status = site.command("status").stdout
     for told in (status, caplog.text):
         assert re.search(rf"{POSTS}. missed-input.*{A}\s+- old motto\s+\+ new motto", told, re.DOTALL), told
 
 
-def test_under_a_middleware_a_page_that_reads_a_global_heals(deploy, caplog):
+def test_under_a_middleware_a_page_that_reads_a_global_heals(deploy, caplog, monkeypatch):
+    monkeypatch.setattr("unstale.reader.spot_check.SYNC_SECONDS", 20)
     site, remembered = deploy(SCHEMA, MAP), {"motto": "old motto"}
     end_pages_with(site, lambda: remembered["motto"])
     assert_heals(site, site.get, lambda: remembered.update(motto="new motto"), caplog)
@@ -56,7 +63,7 @@ def test_under_the_proxy_a_page_whose_map_forgets_a_table_heals(deploy, cleanup,
     end_pages_with(site, lambda: site.execute("select motto from settings")[0][0])
 
     log = site.path.with_name("proxy.log")
-    command = [sys.executable, "-m", "unstale", "proxy", "--listen", "127.0.0.1:0"]
+    command = [sys.executable, "-c", PATIENT_UNSTALE, "proxy", "--listen", "127.0.0.1:0"]
     env = site.environment(REDIS_URL=patient(site.redis_url))
     with log.open("w") as output:
         cleanup.callback(cleanup.enter_context(subprocess.Popen(command, env=env, stderr=output)).kill)

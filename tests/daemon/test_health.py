@@ -48,7 +48,7 @@ def test_a_damaged_worker_table_costs_one_flush(blog, damage):
     site = blog()
     site.stop_worker()
     site.execute(damage)
-    assert "No worker is leading" in problems(site)
+    eventually(lambda: "No worker is leading" in problems(site))
     site.start_worker()
     assert not site.cached(*PAGES)
     assert site.metric("flushes_total", cause="database") == 1

@@ -5,6 +5,7 @@ import json
 import msgspec
 
 from tests.blog import MAP, SCHEMA
+from tests.waiting import eventually
 from unstale.reasons import Reason
 from unstale.store.inbox import MAX_DETAIL_LENGTH, MAX_DETAILS, Notice, post
 
@@ -14,7 +15,12 @@ STALE = ["http://site.test/posts/a", "- Open until five", "+ Open until six"]
 
 def tell(site, reason, *examples):
     site.link.run(post(*(Notice(site.config.routes[0].id, reason, details) for details in examples)))
-    site.sync()
+
+
+def await_notices(site, reason, count):
+    """`sync` alone would not do: a tick that is under way can answer it before the inbox is read."""
+    eventually(lambda: site.metric("notices_total", route=POSTS, reason=reason) == count)
+    site.settle()
 
 
 def notices(site):
@@ -24,9 +30,10 @@ def notices(site):
 
 def test_a_notice_names_its_route_and_shows_its_text_and_leaves_status_healthy(deploy, caplog):
     site = deploy(SCHEMA, MAP)
+    tell(site, Reason.METHOD, ["no notice"])
     tell(site, Reason.MISSED_INPUT, ["http://site.test/posts/b", "- earlier"], STALE)
     tell(site, Reason.NEEDLESS_CHECKS, ["accept-language"], ["cf-ipcountry"], ["accept-language"])
-    tell(site, Reason.METHOD, ["no notice"])
+    await_notices(site, "needless-checks", 3)
     assert f"{POSTS}, missed-input" in caplog.text
     assert " ".join(STALE) in caplog.text
     assert caplog.text.count("needless-checks") == 2
@@ -48,7 +55,7 @@ def test_a_notice_names_its_route_and_shows_its_text_and_leaves_status_healthy(d
 def test_many_examples_are_counted_and_few_are_logged(deploy, caplog):
     site = deploy(SCHEMA, MAP)
     tell(site, Reason.UNSTEADY, *([f"/posts/{number}"] for number in range(50)))
-    assert site.metric("notices_total", route=POSTS, reason="unsteady") == 50
+    await_notices(site, "unsteady", 50)
     assert caplog.text.count("unsteady") == 5
 
 

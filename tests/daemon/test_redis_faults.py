@@ -61,6 +61,7 @@ def test_a_deleted_page_does_not_return_with_a_failover_to_a_replica_that_is_beh
             site.sync()
             assert ask(replica, "EXISTS", "unstale:{0}:site.test/posts/a")
             master.stop()
+            sentinel.down_after(1000)
             eventually(lambda: synced(site), 60)
             assert "New A" in site.get(A).text
             assert site.metric("flushes_total", cause="behind") == 1

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from unstale import capture
 from unstale.cli import main
 from unstale.compiler import compile_query, watches
-from unstale.rules import RuleSet, lookups
+from unstale.rules import RuleSet
 from unstale.tags import ID_LENGTH, page_tags
 
 BLOG = """
@@ -64,10 +64,8 @@ class Tracked:
 
 
 @pytest.fixture(autouse=True)
-def patience(monkeypatch):
-    """A loaded machine must not look like a slow lookup."""
-    monkeypatch.setattr(lookups, "TIMEOUT", 30)
-    monkeypatch.setattr(lookups, "BUDGET", 120)
+def patience(patient_lookups):
+    """Most tests here run rules with no worker."""
 
 
 @pytest.fixture

@@ -256,7 +256,7 @@ def test_slow_lookups_do_not_add_up(conn, monkeypatch, caplog):
     with capture.connect(conn.info.dsn) as migration, migration.transaction(), conn.transaction():
         migration.execute("lock table posts")
         assert [hit.widened for hit in rules.apply(conn, author_change(1))] == ["timeout"] * 50
-    assert len(caplog.records) <= 3  # the rest were never tried
+    assert caplog.text.count("a lookup for") <= 3  # the rest were never tried
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,8 @@ import math
 
 import pytest
 
-from tests.store.cache import ONE, PLANS, POSTS, WARM, post
+from tests.store.cache import ONE, PLANS, POSTS, WARM, Cache, post
+from unstale.demo.servers import Redis
 from unstale.store import history, pages
 from unstale.store.pages import Lease, Page
 from unstale.store.plans import RoutePlan
@@ -37,13 +38,15 @@ def test_a_history_is_replaced_only_by_one_who_knows_it(cache):
         swap(b"c", bytes(8193))
 
 
-def test_a_hit_with_its_history_is_one_command(cache):
-    cache.put(post(1))
-    cache.run(history.swap(post(1), None, b"past"))
-    cache.redis.config_resetstat()
-    page, past = cache.run(pages.look_up(post(1)))
-    assert (bytes(page.content), past) == (b"content", b"past")
-    assert cache.redis.info()["total_commands_processed"] == 2  # and the reset
+def test_a_hit_with_its_history_is_one_command():
+    with Redis() as server:  # which no thread of an earlier test knows
+        cache = Cache(server.url())
+        cache.put(post(1))
+        cache.run(history.swap(post(1), None, b"past"))
+        cache.redis.config_resetstat()
+        page, past = cache.run(pages.look_up(post(1)))
+        assert (bytes(page.content), past) == (b"content", b"past")
+        assert cache.redis.info()["total_commands_processed"] == 2  # and the reset
 
 
 def test_only_that_very_page_is_extended(cache):

@@ -21,13 +21,25 @@ from tenacity import Retrying, retry_if_exception_type, stop_after_delay, wait_f
 from unstale.demo.programs import POSTGRES_PACKAGE, copy_packaged_postgres, postgres_folder, redis_program
 from unstale.errors import Problem
 
+MAX_CLAIMS = 32
+_claims: list[socket.socket] = []
+
 
 def free_port() -> int:
-    """From below the range of outgoing connections, one of which could take it before the server does."""
+    """From below the range of outgoing connections, one of which could take it before the server does.
+
+    Until its server starts, a port still looks free. So the UDP port of that number is held for a while,
+    which hinders no server, and keeps this function from choosing it again in any process.
+    """
     while True:
-        with socket.socket() as probe, suppress(OSError):
-            probe.bind(("127.0.0.1", port := 10_000 + secrets.randbelow(22_000)))
-            return port
+        address = "127.0.0.1", 10_000 + secrets.randbelow(22_000)
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as claim, suppress(OSError):
+            probe.bind(address)
+            claim.bind(address)
+            _claims.append(claim.dup())
+            if len(_claims) > MAX_CLAIMS:
+                _claims.pop(0).close()
+            return address[1]
 
 
 def _temporary_folder() -> Path:
