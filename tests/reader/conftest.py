@@ -5,7 +5,9 @@ from contextlib import ExitStack
 import pytest
 
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
-from unstale.reader import exchange, inquiry, lookup, metrics, spot_check
+from tests.waiting import eventually
+from unstale.reader import exchange, inquiry, leases, lookup, metrics, spot_check
+from unstale.store import pages
 
 
 @pytest.fixture(scope="module")
@@ -20,6 +22,8 @@ def make_rig(servers, redis_url, caplog, monkeypatch):
     monkeypatch.setattr(metrics.Tally, "_report_soon", lambda _: None)
     with ExitStack() as cleanup:
         yield lambda kind, redis_url=redis_url: Rig(kind, servers, redis_url, cleanup)
+        # A reader that is still at work would write to the next test's Redis.
+        eventually(lambda: not (servers["asgi"].busy or servers["wsgi"].busy))
     # A task that fails unseen shows nowhere else.
     assert [
         record.message for record in caplog.get_records("call") if "never retrieved" in record.message
@@ -31,14 +35,23 @@ def rig(request, make_rig):
     return make_rig(request.param)
 
 
+@pytest.fixture
+def lasting_locks(monkeypatch):
+    """A lock is held until its render ends, however long a busy machine makes that."""
+    monkeypatch.setattr(pages, "LOCK_SECONDS", 600)
+    monkeypatch.setattr(leases.Keeper, "keep", lambda *_: None)
+
+
 class Clock:
-    """The readers' own, by which pages come due."""
+    """The readers' own, by which pages come due. It moves only when it is told to."""
 
     monotonic = staticmethod(time.monotonic)
-    ahead = 0
+
+    def __init__(self):
+        self._began, self.ahead = int(time.time()), 0
 
     def time(self):
-        return time.time() + self.ahead
+        return float(self._began + self.ahead)
 
     def skip(self, seconds):
         self.ahead += seconds

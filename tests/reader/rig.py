@@ -274,6 +274,7 @@ class Rig:
         while (response := self.get(target, **headers)).cache != "hit":
             outcomes.append(response.cache)
             assert len(outcomes) < 6, outcomes
+            self.settle()
         return response
 
     def change(self, slug):

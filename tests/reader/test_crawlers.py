@@ -13,6 +13,7 @@ from unstale.store import inbox
 @pytest.fixture
 def next_site(make_rig, monkeypatch):
     monkeypatch.setenv("UNSTALE_AGENT_SECRET", "s" * 32)
+    monkeypatch.setattr("unstale.proxy.agent.GREET_SECONDS", 60)  # a slow greeting is no missing agent
     rig = make_rig("proxy")
 
     def start(render, looked_up=(), **headers):
@@ -43,8 +44,8 @@ def test_a_page_that_differs_by_device_still_differs_by_crawler(next_site):
     agents = (BROWSER["user_agent"], IPHONE, CRAWLER, "Slackbot 1.0", "WhatsApp/2", "a crawler", ANDROID)
     for agent in agents * 2:
         assert rig.get("/posts/a", user_agent=agent).text == render(agent)
-        assert rig.warm("/posts/a", user_agent=agent).text == render(agent)
         rig.settle()
+        assert rig.warm("/posts/a", user_agent=agent).text == render(agent)
 
 
 def test_many_crawlers_raise_no_alarm_and_no_advice_to_ignore_them(next_site, monkeypatch):

@@ -23,18 +23,13 @@ from unstale.reasons import Reason, Refusal
 from unstale.recording import Recording
 from unstale.store import pages
 from unstale.store.link import AsyncLink
-from unstale.store.operation import Unavailable
+from unstale.store.operation import SHARDS, Call, Unavailable
 from unstale.store.pages import LOCK_SECONDS
 
 
 @pytest.fixture(autouse=True)
 def no_waiter_gives_up(monkeypatch):
     monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
-
-
-def calls(redis_url, command):
-    with redis.Redis.from_url(redis_url) as client:
-        return client.info("commandstats").get(f"cmdstat_{command}", {"calls": 0})["calls"]
 
 
 @pytest.fixture
@@ -45,7 +40,15 @@ def arrivals(monkeypatch):
     return found
 
 
-def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals):
+@pytest.fixture
+def waiters(monkeypatch):
+    """The visitors who have been told to wait."""
+    found, wait = set(), leases.Patience.wait
+    monkeypatch.setattr(leases.Patience, "wait", lambda self, why: found.add(self) or wait(self, why))
+    return found
+
+
+def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals, lasting_locks):
     def respond(_):
         eventually(lambda: len(arrivals) >= 100)
         return page()
@@ -104,7 +107,7 @@ def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
 
 @pytest.mark.parametrize("met", [True, False], ids=["known", "hot-from-the-start"])
 def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_two(
-    rig, pool, redis_url, arrivals, met
+    rig, pool, waiters, lasting_locks, met
 ):
     alone, overlaps = Lock(), []
 
@@ -112,17 +115,15 @@ def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_tw
         version = rig.site.version
         overlaps.append(alone.locked())
         with alone:
-            eventually(lambda: len(arrivals) >= 20)
-            if len(rig.site.seen) == 1:  # until all have been told to wait
-                polls = calls(redis_url, "evalsha")
-                eventually(lambda: calls(redis_url, "evalsha") >= polls + 200)
+            eventually(lambda: len(waiters) >= 19)
+            if len(rig.site.seen) == 2:  # it is shared only once Redis knows that someone waits for a render
+                eventually(lambda: rig.link.perform(Call(("KEYS", "*waiting:*"))))
             rig.change("a")
         return page(str(version))
 
     if met:
         rig.warm("/posts/a")
         rig.change("a")
-    arrivals.clear()
     rig.site.seen.clear()
     rig.site.respond, before = respond, rig.site.version
     responses = list(pool.map(rig.get, ["/posts/a"] * 20))
@@ -131,21 +132,22 @@ def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_tw
     assert (overlaps, rig.stored()) == ([False, False], [])
 
 
-def test_no_one_queues_behind_checks_that_never_lead_to_a_page(make_rig, pool, monkeypatch):
+def test_no_one_queues_behind_checks_that_never_lead_to_a_page(
+    make_rig, pool, waiters, lasting_locks, monkeypatch
+):
     def refuse(*_):
         yield from ()
         return Refusal(Reason.WRITES)  # which lets the very next request try again
 
     def respond(_):
         if len(rig.site.seen) == 1:
-            eventually(lambda: len(waiting) == 9)
+            eventually(lambda: len(waiters) == 9)
         else:  # the others all run at once
             eventually(lambda: len(rig.site.seen) == 10)
         return page()
 
-    rig, waiting, wait = make_rig("wsgi"), set(), leases.Patience.wait
+    rig = make_rig("wsgi")
     monkeypatch.setattr(Recording, "dependencies", refuse)
-    monkeypatch.setattr(leases.Patience, "wait", lambda self, why: waiting.add(self) or wait(self, why))
     rig.site.respond = respond
     assert {response.status for response in pool.map(rig.get, ["/posts/a"] * 10)} == {200}
 
@@ -173,11 +175,15 @@ def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):
 
 
 def test_with_redis_frozen_or_down_the_site_answers_and_nothing_stale_returns(make_rig):
+    def hits():
+        rig.session.confirm(rig.session.now(), 600)  # a reader that lost Redis waits for a confirmation
+        return rig.get("/posts/a").cache == "hit"
+
     for kind in ("asgi", "wsgi", "proxy"):
         with Redis() as server:
             rig = make_rig(kind, server.url())
             rig.restart(redis_url=server.url())  # with the usual short time-out
-            eventually(lambda rig=rig: rig.get("/posts/a").cache == "hit")
+            eventually(hits)
             rig.session.confirm(rig.session.now(), 0.25)  # as by a worker whose confirmations then stop
             server.process.send_signal(signal.SIGSTOP)
             rig.site.version = 2
@@ -211,6 +217,7 @@ def test_a_reader_serves_one_event_loop_after_another_and_closes_their_connectio
         async with httpx.AsyncClient(transport=httpx.ASGITransport(rig.front.app)) as client:
             return (await client.get(f"http://{HOST}/posts/a")).headers["cache-status"]
 
+    rig.front.app._reader.link.perform(SHARDS)  # it belongs to no loop, and a slow render would open it
     with redis.Redis.from_url(redis_url) as client:
         before = {connection["id"] for connection in client.client_list()}
         assert [asyncio.run(get()) for _ in range(5)][2:] == ["unstale; hit"] * 3
@@ -228,13 +235,13 @@ def test_a_blocked_event_loop_is_not_taken_for_a_dead_redis(make_rig, redis_url)
     rig = make_rig("asgi")
 
     async def get_while_blocked():
-        link = AsyncLink(redis_url, "unstale", timeout=0.5)
+        link = AsyncLink(redis_url, "unstale", timeout=2)
         await link.run(pages.get(rig.address("/posts/a")))
         calls = []
         for _ in range(10):  # so that each is caught at another step
             calls.append(asyncio.create_task(link.run(pages.get(rig.address("/posts/a")))))
             await asyncio.sleep(0)
-        time.sleep(0.7)
+        time.sleep(2.5)
         try:
             return all(await asyncio.gather(*calls))
         finally:

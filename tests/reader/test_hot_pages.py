@@ -33,10 +33,15 @@ def heat(rig):
 
 def traffic(rig, client):
     """The round trips to Redis that a hit takes, and the bytes that come back."""
-    client.config_resetstat()
-    assert rig.get("/posts/a").cache == "hit"
-    stats = client.info("stats")
-    return stats["total_reads_processed"] - 1, stats["total_net_output_bytes"]
+
+    def measure():
+        client.config_resetstat()
+        assert rig.get("/posts/a").cache == "hit"
+        stats = client.info("stats")
+        return stats["total_reads_processed"] - 1, stats["total_net_output_bytes"]
+
+    # Redis also counts a read for each old reader's connection that the garbage collector closes.
+    return min(measure() for _ in range(5))
 
 
 def test_a_hit_is_one_round_trip_which_a_hot_body_stays_out_of(rig, client, monkeypatch):

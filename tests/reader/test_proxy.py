@@ -10,6 +10,7 @@ import aiohttp
 import pytest
 
 from tests.reader.rig import HOST, opened, page
+from tests.waiting import eventually
 from unstale.demo.servers import free_port
 
 
@@ -157,7 +158,7 @@ def test_a_page_that_stalls_is_asked_for_once_and_one_that_breaks_twice(rig, cap
     rig.change("a")
     rig.origin.app, asked = site, []
     rig.front.app.app.seconds = 1 if stalls else 60
-    assert (rig.get("/posts/a").status, len(asked)) == (status, times)
+    assert (rig.get("/posts/a").status, len(eventually(lambda: asked))) == (status, times)
     assert not any(record.exc_info for record in caplog.records if record.name.startswith("unstale"))
 
 

@@ -33,6 +33,8 @@ from unstale.proxy.limits import (
 START = {"type": "http.response.start", "status": 200}
 PART = {"type": "http.response.body", "more_body": True}
 FEW_FILES = 100
+SHORT = 2  # seconds. A busy machine's pauses must not reach it
+STEPS = 50  # of a twentieth of a second, which together outlast it
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +50,7 @@ def processes(servers, redis_server, tmp_path_factory):
         command = ["sh", "-c", f'ulimit -Sn {FEW_FILES} && exec "$@"', "sh", sys.executable, "-m", "unstale"]
         command += ["proxy", "--listen", "127.0.0.1:0"]
         command += [
-            f"--{name}-timeout={1 if name == short else 600}" for name in ("visitor", "origin", "idle")
+            f"--{name}-timeout={SHORT if name == short else 600}" for name in ("visitor", "origin", "idle")
         ]
         with log.open("a") as output:
             process = cleanup.enter_context(subprocess.Popen(command, cwd=folder, env=env, stderr=output))
@@ -214,20 +216,20 @@ def test_an_upload_that_does_not_go_on_frees_the_site_and_never_looks_whole(rig,
 @pytest.mark.parametrize("short", ["visitor", "origin", "idle"])
 def test_a_steady_upload_may_outlast_every_time_out(rig, proxy, short):
     def parts():
-        for _ in range(30):
+        for _ in range(STEPS):
             yield b"a" * MIN_UPLOAD_BYTES
             time.sleep(0.05)
 
     assert fetch(proxy(short), "/account", "POST", parts()).status == 200
-    assert len(rig.site.seen[0].body) == 30 * MIN_UPLOAD_BYTES
+    assert len(rig.site.seen[0].body) == STEPS * MIN_UPLOAD_BYTES
 
 
 def test_a_slow_site_does_not_count_against_the_visitor(rig, proxy):
     async def site(scope, receive, send):
-        await asyncio.sleep(1.5)
+        await asyncio.sleep(SHORT + 0.5)
         await rig.site.asgi(scope, receive, send)
 
-    rig.origin.app, rig.site.respond = site, lambda seen: time.sleep(1.5) or page(str(len(seen.body)))
+    rig.origin.app, rig.site.respond = site, lambda seen: time.sleep(SHORT + 0.5) or page(str(len(seen.body)))
     assert fetch(proxy("visitor"), "/account", "POST", b"a" * 16_000_000).text == "16000000"
 
 
@@ -238,7 +240,7 @@ def test_a_visitor_who_stops_reading_frees_the_site(rig, proxy, visit):
 
 
 def test_a_first_visitor_who_does_not_read_holds_no_one_up(rig, proxy, visit):
-    rig.site.respond = lambda _: page(iter([b"a" * 19_000] * 100))
+    rig.site.respond = lambda _: page(iter([b"a" * 190_000] * 10))
     assert fetch(proxy(), "/posts/long").cache == "spot-check"
     visit(proxy(), head("/posts/long"))
     eventually(lambda: len(rig.site.seen) == 2)
@@ -251,10 +253,10 @@ def test_a_first_visitor_who_does_not_read_holds_no_one_up(rig, proxy, visit):
 def test_a_steady_download_may_outlast_every_time_out(rig, proxy, short):
     rig.site.respond = lambda _: page("a" * 16_000_000)
     with opened(proxy(short), "/account") as response:
-        for _ in range(30):
+        for _ in range(STEPS):
             response.read(30_000)
             time.sleep(0.05)
-        assert len(response.read()) == 15_100_000
+        assert len(response.read()) == 16_000_000 - STEPS * 30_000
 
 
 @pytest.mark.parametrize("requests", [1, 2])

@@ -55,6 +55,11 @@ class Running:
             return visitor.connect_ex(("127.0.0.1", self.port)) != 0
 
 
+def handles_signals(pid):
+    caught = re.search(r"SigCgt:\s*(\w+)", Path(f"/proc/{pid}/status").read_text())[1]
+    return int(caught, 16) >> (signal.SIGTERM - 1) & 1
+
+
 @pytest.fixture
 def rig(make_rig):
     return make_rig("proxy")
@@ -87,6 +92,7 @@ def test_a_request_in_flight_outlives_a_shutdown(rig, start, pool, send):
     visit = pool.submit(fetch, proxy.port, "/account")
     eventually(lambda: rig.site.seen, 60)
     fetch(proxy.metrics_port, "/metrics")
+    eventually(lambda: all(map(handles_signals, proxy.children)))  # the idle one may still be starting
     send[0](proxy.process.pid, send[1])
     eventually(proxy.is_closed)
     closed.set()

@@ -59,7 +59,7 @@ def answers(port):
 
 
 @pytest.fixture(params=SERVERS)
-def running(request, deploy, tmp_path):
+def running(request, deploy, redis_url, tmp_path):
     """The deployment, and the port that visitors use."""
 
     def start(command, folder):
@@ -70,10 +70,10 @@ def running(request, deploy, tmp_path):
     port = origin = free_port()
     if request.param == "node":
         origin = free_port()
-    site = deploy(SCHEMA, MAP.format(port=origin))
+    site = deploy(SCHEMA, MAP.format(port=origin), redis_url=patient(redis_url))
     environment = os.environ | {
         "DATABASE_URL": site.database_url,
-        "REDIS_URL": patient(site.redis_url),
+        "REDIS_URL": site.redis_url,
         "UNSTALE_CONFIG": str(site.path),
         "NODE_ENV": "production",
         "XDG_RUNTIME_DIR": str(tmp_path),  # for gunicorn's control socket

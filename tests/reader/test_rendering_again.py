@@ -20,8 +20,9 @@ from unstale.store.scripts import MAX_UNREAD
 
 
 @pytest.fixture(autouse=True)
-def short_waits(monkeypatch):
+def waits(monkeypatch):
     monkeypatch.setattr(render, "MAX_BACKOFF_SECONDS", 0.1)
+    monkeypatch.setattr(render, "CLAIM_SECONDS", 60)  # so that a pause does not get a job done twice
 
 
 @contextmanager
@@ -48,8 +49,10 @@ def worker(rig):
 
 
 def drain(rig):
+    jobs = rig.link.run(queue.length())
     with worker(rig) as outcomes:
-        eventually(lambda: outcomes and not rig.link.run(queue.length()))
+        # A job leaves the queue before its outcome is told.
+        eventually(lambda: len(outcomes) >= jobs and not rig.link.run(queue.length()))
     return outcomes
 
 
@@ -84,8 +87,12 @@ def test_a_burst_of_edits_costs_one_render(rig):
 
 
 def test_a_render_that_fails_or_hangs_leaves_no_old_page_and_stops_no_other(rig, monkeypatch):
-    monkeypatch.setattr(origin, "MAX_RENDER_SECONDS", 1)
-    hang = Event()
+    def store_within_limit(self, key, unread):
+        monkeypatch.setattr(origin, "MAX_RENDER_SECONDS", 1 if key.url.endswith("hangs") else 60)
+        return store(self, key, unread)
+
+    hang, store = Event(), origin.Origin.store
+    monkeypatch.setattr(origin.Origin, "store", store_within_limit)
     answers = {
         "hangs": lambda: hang.wait(60) and page(status=500),
         "fails": lambda: page(status=500),
@@ -168,6 +175,7 @@ def test_a_worker_holds_a_slow_job_while_it_lives_and_the_next_one_takes_it_over
         finally:
             first.kill()
             gate.set()
+    eventually(lambda: not rig.link.perform(Call(("KEYS", "*lease:*"))))  # its lock on the page runs out too
     assert drain(rig) == ["stored"]
     assert rig.get("/warm/a").text == "new"
 

@@ -3,12 +3,12 @@
 import asyncio
 import json
 import re
+import signal
 import socket
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.client import HTTPResponse
 
 import pytest
-import redis
 import uvicorn
 from uvicorn.server import ServerState
 
@@ -86,11 +86,13 @@ def front(rig, request):
         yield front
 
 
-@pytest.fixture
-def paused(redis_server):
-    """Holds Redis's replies back for a moment."""
-    with redis.Redis.from_url(redis_server.url()) as client:
-        yield lambda: client.client_pause(700)
+@contextmanager
+def frozen(server):
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        server.process.send_signal(signal.SIGCONT)
 
 
 @pytest.mark.parametrize("field", ["accept-encoding: gzip", "If-None-Match:\t* ", "cookie: _ga=\xe9"])
@@ -112,22 +114,23 @@ def test_all_else_reaches_the_site_once_and_the_connection_goes_on(rig, front):
     assert [seen.path for seen in rig.site.seen] == front.asgi == ["/posts/a", "/posts/b", "/account"]
 
 
-def test_a_request_sent_during_a_look_up_is_answered_after_it(front, paused):
-    paused()
-    front.send("/posts/a")
-    eventually(lambda: front.call(front.is_looking_up) or front.visitor.recv(1, socket.MSG_PEEK))
-    front.send("/posts/b")
-    front.send("/posts/a", "connection: close")
+def test_a_request_sent_during_a_look_up_is_answered_after_it(front, redis_server):
+    with frozen(redis_server):
+        front.send("/posts/a")
+        eventually(lambda: front.call(front.is_looking_up))
+        front.send("/posts/b")
+        front.send("/posts/a", "connection: close")
+        eventually(lambda: not front.call(front.is_looking_up))
     assert re.findall(rb"/posts/(.) v1", front.until_closed()) == [b"a", b"b", b"a"]
 
 
-def test_a_request_that_is_being_looked_up_outlives_a_shutdown(front, paused):
+def test_a_request_that_is_being_looked_up_outlives_a_shutdown(front, redis_server):
     def stop():
         return front.is_looking_up() and [connection.shutdown() for connection in front.state.connections]
 
-    paused()
-    front.send("/posts/a")
-    eventually(lambda: front.call(stop))
+    with frozen(redis_server):
+        front.send("/posts/a")
+        eventually(lambda: front.call(stop))
     assert front.until_closed().count(b"/posts/a v1") == 1
 
 

@@ -229,6 +229,7 @@ def test_a_site_that_answers_curl_in_its_own_way_is_served_rightly(rig, notices)
     rig.site.respond = lambda seen: page("plain" if "curl" in seen.headers.get("user-agent", "") else "html")
     for _ in range(2):
         assert {rig.get("/posts/a", user_agent="curl/8").text for _ in range(5)} == {"plain"}
+        rig.settle()
         assert rig.warm("/posts/a", user_agent="curl/8").text == "plain"
         assert warm(rig) == {"html"}
 

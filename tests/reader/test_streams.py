@@ -72,7 +72,7 @@ def test_an_event_stream_flows_for_the_visitors_own_request(rig, accept):
     assert rig.site.seen[-1].headers["accept"] == accept
 
 
-def test_a_body_that_trickles_for_ever_keeps_flowing_and_holds_no_one_up(rig, monkeypatch):
+def test_a_body_that_trickles_for_ever_keeps_flowing_and_holds_no_one_up(rig, lasting_locks, monkeypatch):
     monkeypatch.setattr(render, "MAX_STREAM_SECONDS", 0.1)
     rig.site.respond = lambda _: page(endless())
     with opened(rig.port, "/posts/a") as first:
@@ -82,7 +82,7 @@ def test_a_body_that_trickles_for_ever_keeps_flowing_and_holds_no_one_up(rig, mo
 
 
 @pytest.mark.parametrize("declared", [True, False])
-def test_a_body_past_the_limit_arrives_whole_from_one_render(rig, declared):
+def test_a_body_past_the_limit_arrives_whole_from_one_render(rig, lasting_locks, declared):
     parts = [bytes([number]) * (MAX_BODY // 4) for number in range(6)]
     length = {"content_length": str(sum(map(len, parts)))} if declared else {}
     rig.site.respond = lambda _: page(iter(parts), **length)
