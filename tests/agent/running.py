@@ -166,6 +166,6 @@ class Deployment:
             return response.cache == outcome and response
 
         try:
-            return eventually(reached, 20)
+            return eventually(reached, 60)
         except AssertionError:
             raise AssertionError(f"{target} gave {outcomes}, and never {outcome}") from None

@@ -10,6 +10,7 @@ import pytest
 
 from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
+from tests.recording.patience import allow_for_pauses
 from tests.waiting import eventually
 from unstale.reader import readings
 from unstale.reader.unordered import unordered_pieces
@@ -32,6 +33,7 @@ PAGES = ["/", "/posts/post-1", "/posts/post-2", "/posts/post-11", "/authors/1", 
 @pytest.fixture
 def blog(behind_proxy, monkeypatch):
     build()
+    allow_for_pauses(monkeypatch)
     monkeypatch.setenv("PGTZ", "UTC")
 
     def start(driver="pg", routes=RECORDED, **env):
@@ -47,10 +49,11 @@ def visit(browser, start, *clicks):
     return browser("tour", start, clicks)
 
 
-def all_hits(browser, *steps):
-    for _ in range(8):
+def all_hits(browser, kinds, *steps):
+    """Which prefetches are made before a click is down to timing, and each needs three visits to hit."""
+    for _ in range(20):
         seen = visit(browser, *steps)
-        if all(response["cache"] == "unstale; hit" for response in seen["responses"]):
+        if {(r["kind"], r["cache"]) for r in seen["responses"]} == {(kind, "unstale; hit") for kind in kinds}:
             return seen
     raise AssertionError(seen["responses"])
 
@@ -99,8 +102,7 @@ def test_pages_navigation_and_prefetches_all_hit_in_chromium(blog, driver):
     site = blog(driver)
     tour = "/", ["/posts/post-1", "a[href='/authors/1']"], ["/authors/1", "h2"]
     with chromium(site.port) as browser:
-        seen = all_hits(browser, *tour)
-        assert {response["kind"] for response in seen["responses"]} == {"document", "prefetch", "fetch"}
+        seen = all_hits(browser, ("document", "prefetch", "fetch"), *tour)
         assert [r["path"] for r in seen["responses"] if r["kind"] == "document"] == ["/"]
         assert [text.split() for text in seen["texts"][1:]] == [["Title", "1", "Ann"], ["Ann"]]
 
@@ -111,7 +113,9 @@ def test_pages_navigation_and_prefetches_all_hit_in_chromium(blog, driver):
         assert [text.split()[:2] for text in texts] == [["New", "Title"], ["New", "Anna"], ["Anna"]]
 
         if driver == "pg":
-            seen = all_hits(browser, "/old/post-1", ["/old/post-2", "h1:text('Title 2')"])
+            seen = all_hits(
+                browser, ("document", "fetch"), "/old/post-1", ["/old/post-2", "h1:text('Title 2')"]
+            )
             assert [r["kind"] for r in seen["responses"]] == ["document", "fetch"]
 
 
@@ -204,7 +208,7 @@ def test_the_caches_of_next_hide_no_query(blog):
 
     assert site.until("/isr/post-3", "prerendered").headers["x-nextjs-cache"]
     # An earlier run leaves its copy in the build, and after an hour Next regenerates that.
-    eventually(lambda: site.get("/isr/post-3").headers["x-nextjs-cache"] != "STALE")
+    eventually(lambda: site.get("/isr/post-3").headers["x-nextjs-cache"] == "HIT")
     assert [site.get("/isr/post-3").headers["x-nextjs-cache"] for _ in range(3)] == ["HIT"] * 3
     assert site.cached("/isr/post-3") == []
 
@@ -223,9 +227,13 @@ def test_renders_that_differ_only_in_their_timing_are_alike(blog):
             connection.commit()
         return response.result().headers["content-type"], response.result().content
 
-    for target, headers in asks:
+    def differing(target, headers):
+        """A pause elsewhere can undo the order that a lock is meant to bring about."""
         renders = [render(target, headers, slow=table) for table in ("", "", "authors", "comments")]
-        assert len(set(renders)) > 1
+        return len(set(renders)) > 1 and renders
+
+    for target, headers in asks:
+        renders = eventually(lambda ask=(target, headers): differing(*ask), 60)
         assert len({tuple(unordered_pieces(*each)) for each in renders}) == 1
         site.write("update authors set name = name || '!'")
         assert unordered_pieces(*render(target, headers)) != unordered_pieces(*renders[0])

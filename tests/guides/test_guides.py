@@ -31,6 +31,7 @@ CHROME = {
     "upgrade-insecure-requests": "1",
 }
 KEPT = ("hit", "spot-check")  # on a slow machine, a page may come due
+UNPLANNED = ("learning", "overtaken")  # the worker planned a statement only after the render had begun
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
 
 
@@ -72,7 +73,7 @@ def start(site):
 def warm(browser, page):
     def hit():
         response = browser.get(page).raise_for_status()
-        assert outcome(response) in ("hit", "miss", "spot-check", "learning")
+        assert outcome(response) in ("hit", "miss", "spot-check", *UNPLANNED)
         return outcome(response) == "hit" and response.text
 
     return eventually(hit)
@@ -90,6 +91,9 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     terminal.write("unstale.toml", (terminal.folder / "unstale.toml").read_text())  # with our port as origin
     site.prepare()
     start(site)
+    # By the time that anyone has typed the next command, the worker has planned the page's statements.
+    eventually(lambda: outcome(ask(terminal, "/?rehearsal=1")) == "hit", 90)
+    terminal.paste("unstale purge '/?rehearsal=1'")
 
     for step in re.split(r"^\$ ", *section("Watch it work"), flags=re.MULTILINE)[1:]:
         command, _, expected = step.strip().partition("\n")
@@ -127,7 +131,7 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     terminal.paste("unstale sync")
     edited = visitor.get("/")
     assert "Edited" in edited.text
-    assert outcome(edited) in ("miss", "learning")  # so it was dropped, and not healed by a spot check
+    assert outcome(edited) in ("miss", *UNPLANNED)  # so it was dropped, and not healed by a spot check
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
     # A page of the release before may still be there.

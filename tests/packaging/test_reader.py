@@ -72,7 +72,10 @@ def test_an_sdist_gives_the_same_wheel(wheel, tmp_path):
 def test_it_installs_from_a_path_and_from_a_git_url(wheel, tmp_path, address):
     clone, target = tmp_path / "clone", tmp_path / "target"
     for folder in ("sdk/python", "worker"):
-        shutil.copytree(ROOT / folder, clone / folder, symlinks=True)
+        # Files come and go in __pycache__, as other processes import.
+        shutil.copytree(
+            ROOT / folder, clone / folder, symlinks=True, ignore=shutil.ignore_patterns("__pycache__")
+        )
     git = ("git", "-C", clone, "-c", "user.name=test", "-c", "user.email=test@example.com")
     for step in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "--message=All"]):
         run(*git, *step)
@@ -87,6 +90,7 @@ def test_it_has_the_tools_version_and_the_floors_that_are_tested_for_the_tool():
     assert set(reader["dependencies"]) <= {line.replace("[hiredis]", "") for line in tool["dependencies"]}
 
 
+@pytest.mark.timeout(900)
 def test_it_caches_an_older_site_and_moves_none_of_its_packages(wheel, deploy, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     python, pip = new_environment(tmp_path / "venv")

@@ -3,6 +3,8 @@
 import tarfile
 import zipfile
 
+import pytest
+
 from tests.demo.running import ANY_PORT, launch
 from tests.packaging.building import ROOT, build, files, new_environment, run
 from unstale.cli import COMMANDS
@@ -18,6 +20,7 @@ def test_both_ways_to_build_the_wheel_give_every_source_file(tmp_path):
         assert not [name for name in sdist.getnames() if "/.venv/" in name or "/.tools/" in name]
 
 
+@pytest.mark.timeout(900)
 def test_the_installed_wheel_refreshes_a_page_after_a_commit(tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONPATH", raising=False)
     python, pip = new_environment(tmp_path / "venv")

@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.harness import HOST, Site
+from tests.recording.patience import allow_for_pauses
 from unstale.cli import main
 from unstale.store import survey
 
@@ -83,7 +84,8 @@ class Recorded(Site):
 
 
 @pytest.fixture
-def unstarted(tmp_path, database_url, redis_url):
+def unstarted(tmp_path, database_url, redis_url, monkeypatch):
+    allow_for_pauses(monkeypatch)
     with closing(Recorded(tmp_path, database_url, redis_url)) as site:
         yield site
 

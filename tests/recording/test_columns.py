@@ -180,8 +180,6 @@ def test_a_declared_route_need_cover_only_the_columns_that_it_used(record, engin
         in_session, engine, lambda s, name: getattr(s.scalar(select(Post).filter_by(id=1)), name)
     )
     site.warm("/title")
-    site.get("/views")  # a slow worker may be too late for this one
-    site.sync()
     site.view = partial(in_session, engine, lambda s, _: s.scalar(select(Post).filter_by(id=1)).views)
     assert site.outcome("/other") == "forgotten"
     assert "public.posts.views" in site.explain("/other")["meaning"]

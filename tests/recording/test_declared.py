@@ -21,14 +21,12 @@ record.ignore = ["sessions", "posts.views"]
 def test_what_a_map_forgets_is_named_and_the_page_is_not_stored(record, caplog):
     site = record(map_text=MAP)
     site.view = lambda _: site.execute("select title, name from posts join authors a on a.id = author_id")
-    site.get("/first")  # a slow worker may be too late for this one
-    site.sync()
     assert site.outcome("/one") == "forgotten"
     assert "public.authors" in site.explain("/one")["meaning"]
     assert not site.cached("/one")
     eventually(lambda: site.metric("forgotten_reads_total", route="/{slug}"))
-    site.sync()
-    assert "public.authors, public.posts.author_id" in caplog.text
+    eventually(lambda: "public.authors, public.posts.author_id" in caplog.text)
+    eventually(lambda: site.ask("status")["routes"]["/{slug}"]["forgotten"])
     status = site.ask("status")
     assert not status["healthy"]
     assert status["routes"]["/{slug}"]["forgotten"] == ["public.authors", "public.posts.author_id"]
@@ -56,8 +54,6 @@ def test_only_what_a_statement_reads_counts(record):
         )
     ):
         site.view = lambda _, sql=sql: site.execute(sql)
-        site.get(f"/first{number}")
-        site.sync()
         assert site.outcome(f"/forgets{number}") == "forgotten", sql
 
 
@@ -76,11 +72,12 @@ def test_a_page_whose_check_met_a_lock_is_kept_only_briefly(record, conn):
     assert site.seconds_left("/one") <= 30
 
 
-def test_a_page_that_could_not_be_checked_is_kept_only_briefly(record):
+def test_a_page_that_could_not_be_checked_is_kept_only_briefly(record, monkeypatch):
     site = record(map_text=MAP)
     site.view = str
     site.get("/one")
     site.stop_worker()
+    monkeypatch.setattr("unstale.recording.asking.WAIT_SECONDS", 0.1)
     site.view = lambda _: site.execute("select name from authors")
     assert site.outcome("/one") == "stored"
     assert site.seconds_left("/one") <= 30
@@ -137,11 +134,16 @@ def test_only_a_replica_that_the_map_names_is_trusted(record, postgres, database
         with psycopg.connect(urls[name]) as replica:
             return replica.execute("select title from posts").fetchall()
 
+    def has_posts(url):
+        with psycopg.connect(url) as replica:
+            return replica.execute("select to_regclass('posts')").fetchone()[0]
+
     with standby_of(postgres) as named, standby_of(postgres) as other:
         urls = {"named": named, "other": other}
         urls = {name: server.url(database_url.rpartition("/")[2]) for name, server in urls.items()}
         monkeypatch.setenv("REPLICA_URL", urls["named"])
         site = record(map_text='replicas = ["REPLICA_URL"]' + BOTH)
+        eventually(lambda: all(map(has_posts, urls.values())))
         site.view = view
         for route in ("declared", "recorded"):
             eventually(lambda route=route: site.outcome(f"/{route}/named") in ("stored", "hit"))

@@ -17,7 +17,13 @@ async function tour(page, start, clicks) {
   await page.waitForFunction(() => window.next?.router);
   texts.push(await page.innerText("body"));
   for (const [link, shown] of clicks) {
-    await page.click(`a[href="${link}"]`);
+    const anchor = `a[href="${link}"]`;
+    // Until React has taken the link over, a click would load a whole document.
+    await page.waitForFunction(
+      (a) => Object.keys(document.querySelector(a) ?? {}).some((key) => key.startsWith("__reactProps")),
+      anchor,
+    );
+    await page.click(anchor);
     await page.waitForURL(`**${link}`);
     await page.waitForSelector(shown);
     texts.push(await page.innerText("body"));

@@ -21,6 +21,7 @@ from unstale.demo.site import MAP, make_site
 from unstale.errors import Problem
 
 START_SECONDS = 30
+PATIENT = "socket_timeout=5&socket_connect_timeout=5"  # a busy laptop must not look like a dead Redis
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ def run_demo(listener: socket.socket, observer: Observer) -> Iterator[Demo]:
         worker = Worker(config, database_url, redis_url, observer)
         site = uvicorn.Server(
             uvicorn.Config(
-                make_site(database_url, redis_url),
+                make_site(database_url, f"{redis_url}?{PATIENT}"),
                 log_config=None,
                 lifespan="off",
                 ws="none",
