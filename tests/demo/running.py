@@ -39,7 +39,7 @@ class Demo:
 
     def warm(self, *paths):
         for path in paths:
-            eventually(lambda path=path: self.hit(path))
+            eventually(lambda path=path: self.hit(path), 90)
 
     def hit(self, path):
         status = self.get(path).headers["cache-status"]

@@ -21,6 +21,7 @@ from unstale.demo.panel import Panel
 from unstale.fragments import Fragments
 
 MAP = Path(__file__).with_name("unstale.toml")
+SYNC_SECONDS = 20  # on a busy machine, a slow save is better than one that seems to be lost
 _UNTRUE_ONCE_STAMPED = (b"content-length", b"etag", b"cache-control")
 _HEADERS = [
     (b"cache-control", b"no-store"),
@@ -38,7 +39,8 @@ def from_environment() -> App:
 
 def make_site(database_url: str, redis_url: str) -> App:
     config = settings.load_map(MAP)
-    blog = Blog(database_url, Fragments(config=config, redis_url=redis_url).await_until_fresh)
+    fragments = Fragments(config=config, redis_url=redis_url)
+    blog = Blog(database_url, lambda: fragments.await_until_fresh(SYNC_SECONDS))
     cached = CacheMiddleware(blog, config=config, redis_url=redis_url)  # all that a site of yours needs
     panel = Panel(config, database_url, redis_url)
     metrics: App = make_asgi_app()
