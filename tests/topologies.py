@@ -3,6 +3,7 @@
 import shutil
 import signal
 import socket
+import struct
 import subprocess
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import product
@@ -127,6 +128,14 @@ class Relay:
 
     def admit_new_connections(self):
         self._silent = Event()
+
+    def cut(self, reset):
+        """Ends its connections with no word from the server: in good order, or as a firewall may."""
+        self.silence()
+        for connection in self._sockets[1:]:
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", reset, 0))
+            connection.shutdown(socket.SHUT_RD)  # which wakes the thread that reads it
+            connection.close()
 
     def __enter__(self):
         Thread(target=self._accept, daemon=True).start()

@@ -11,7 +11,7 @@ import pytest
 
 from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, install, node, recorded
 from tests.reader.rig import fetch
-from tests.topologies import PgBouncer, self_signed, standby_of
+from tests.topologies import PgBouncer, Relay, self_signed, standby_of
 from tests.waiting import eventually
 from unstale.demo.servers import Postgres, free_port
 
@@ -51,14 +51,19 @@ def test_fifty_renders_on_a_pool_of_two_miss_no_statement(express):
         assert all(ids <= {own, 1} for own, tables in rows_read(express, driver).items() for ids in tables)
 
 
-def test_they_do_miss_statements_without_the_binding_of_the_pool(db, database_url, tmp_path):
+def agent_without(folder, file, line):
     install()
+    copy = shutil.copytree(PACKAGE, folder / "agent", ignore=shutil.ignore_patterns("node_modules"))
+    source = (copy / file).read_text()
+    assert line in source
+    (copy / file).write_text(source.replace(line, ""))
+    return copy / "register.js"
+
+
+def test_they_do_miss_statements_without_the_binding_of_the_pool(db, database_url, tmp_path):
     db.execute(ROWS)
-    broken = shutil.copytree(PACKAGE, tmp_path / "agent", ignore=shutil.ignore_patterns("node_modules"))
-    source, binding = (broken / "lib/pg.js").read_text(), "bindPool(Object.getPrototypeOf(Pool.prototype));"
-    assert binding in source
-    (broken / "lib/pg.js").write_text(source.replace(binding, ""))
-    with node(EXPRESS, port := free_port(), agent=broken / "register.js", DATABASE_URL=database_url):
+    broken = agent_without(tmp_path, "lib/pg.js", "bindPool(Object.getPrototypeOf(Pool.prototype));")
+    with node(EXPRESS, port := free_port(), agent=broken, DATABASE_URL=database_url):
         assert any(missed(port, "pg-callbacks") for _ in range(5))
 
 
@@ -177,14 +182,54 @@ def test_a_connection_is_followed_through_a_copy_and_a_notice(express):
     assert (log["queries"][-1]["sql"], len(log["connections"])) == (read, 1)
 
 
+def apologises(port, target):
+    """Whether it does so in a render that is refused for it."""
+    response, log = recorded(port, target)
+    return "sorry" in response.text and list(log["refusals"]) == ["error"]
+
+
 def test_a_statement_that_is_cancelled_or_cut_off_fails_only_itself(express):
-    for ending in ("cancel", "terminate"):
-        stop = f"select pg_{ending}_backend(pg_backend_pid()), pg_sleep(20)"
-        response, log = recorded(express, sql(stop))
-        assert (response.text, list(log["refusals"])) == ('"sorry"', ["error"])
-    assert "head1" in eventually(
-        lambda: (found := recorded(express, sql(READ)))[1]["refusals"] == {} and found[0].text
-    )
+    stop = "select pg_{}_backend(pg_backend_pid()), pg_sleep(20)"
+    assert apologises(express, sql(stop.format("cancel")))
+    assert apologises(express, sql(stop.format("terminate"), hold=1))
+    assert apologises(express, sql(READ))  # on the dead connection, so it is never sent
+    response, log = recorded(express, sql(READ))
+    assert ("head1" in response.text, log["refusals"]) == (True, {})
+
+
+def test_a_render_that_gives_up_waiting_is_refused(express):
+    assert apologises(express, "/sorry/pg-full-pool")
+    assert apologises(express, "/sorry/pg-timed")
+
+
+def test_a_render_that_postgres_turns_away_is_refused(express, db, postgres):
+    with psycopg.connect(postgres.url(), autocommit=True) as admin:
+        admin.execute(f"alter database {db.info.dbname} allow_connections false")
+    for driver in ("pg", "pg-cursor", "drizzle", "knex", "kysely", *SHARED):
+        assert apologises(express, f"/sorry/{driver}"), driver
+
+
+@pytest.mark.parametrize(("driver", "reset"), [("pg", False), ("pg", True), ("postgres", True)])
+def test_a_render_whose_connection_breaks_is_refused(db, postgres, tmp_path, driver, reset):
+    db.execute(ROWS)
+    agent = agent_without(tmp_path, "register.js", 'require("./lib/pg").hookPg();')  # as if pg were bundled
+    with (
+        ThreadPoolExecutor(1) as visitor,
+        Relay(postgres.port) as relay,
+        node(
+            EXPRESS,
+            port := free_port(),
+            agent=agent,
+            DATABASE_URL=f"postgresql://postgres@127.0.0.1:{relay.port}/{db.info.dbname}",
+        ),
+        db.transaction(),
+    ):
+        db.execute("lock heads")
+        refused = visitor.submit(apologises, port, f"/sorry/{driver}")
+        waiting = "select from pg_locks where relation = 'heads'::regclass and not granted"
+        eventually(lambda: db.execute(waiting).rowcount)
+        relay.cut(reset)
+        assert refused.result()
 
 
 def test_the_log_has_values_as_postgres_reads_them(express):

@@ -29,6 +29,12 @@ class Fields {
     return this.data.toString("utf8", start, this.at - 1);
   }
 
+  /** Of an error: whether it ends the connection, and not only a statement. */
+  isFatal() {
+    this.text(); // the severity, in the server's language. Then it comes in English
+    return this.text() !== "VERROR";
+  }
+
   count() {
     return this.data.readUInt16BE((this.at += 2) - 2);
   }

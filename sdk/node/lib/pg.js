@@ -1,9 +1,9 @@
 "use strict";
 // Whose statement pg is sending. Its pool and its clients have queues, and whatever waits in one is
-// started by whoever was ahead of it.
+// started by whoever was ahead of it, or fails there without reaching the socket.
 
 const { onLoad, wrap } = require("./hooks");
-const { bind, currentOwner, guarded, isRecording } = require("./renders");
+const { bind, connectionFailed, currentOwner, guarded, isRecording } = require("./renders");
 
 /** @type {import("./renders").Owner} */
 let sender;
@@ -17,7 +17,40 @@ function hookPg() {
   onLoad("pg", /\/pg(-[0-9a-f]+)?\/lib\/index\.js$/, ({ Client, Pool }) => {
     bindPool(Object.getPrototypeOf(Pool.prototype));
     wrap(Client.prototype, "query", query);
+    wrap(Client.prototype, "query", watchFailure);
+    wrap(Client.prototype, "connect", watchFailure);
+    wrap(Object.getPrototypeOf(Pool.prototype), "connect", watchFailure);
   });
+}
+
+/**
+ * Around a method that answers through a callback or a promise.
+ * @this {unknown}
+ * @param {Function} method
+ * @param {unknown[]} args
+ */
+function watchFailure(method, args) {
+  if (!isRecording()) return method.apply(this, args);
+  const result = method.apply(
+    this,
+    args.map((arg) => (typeof arg === "function" ? noting(arg) : arg)),
+  );
+  if (!(result instanceof Promise)) return result;
+  return result.catch(
+    noting((/** @type {unknown} */ error) => {
+      throw error;
+    }),
+  );
+}
+
+/** @param {Function} callback whose first argument is an error, if there was one */
+function noting(callback) {
+  /** @type {(this: unknown, ...args: any[]) => unknown} */
+  return function (...args) {
+    // An error with a severity is Postgres's own answer, and the socket shows whose statement it was.
+    if (args[0] && !args[0].severity) connectionFailed();
+    return callback.apply(this, args);
+  };
 }
 
 /** @param {object} pool */

@@ -9,7 +9,7 @@ const { now } = require("./log");
 const { Fields, HEAD, messageEnd } = require("./messages");
 const { currentSender } = require("./pg");
 const { Outbox, Probe } = require("./probe");
-const { charged, guarded, isRecording } = require("./renders");
+const { charged, connectionFailed, guarded, isRecording } = require("./renders");
 const { Statement, moments } = require("./statements");
 
 const NOTHING = Buffer.alloc(0);
@@ -124,7 +124,7 @@ class PostgresTap {
   }
 
   closed() {
-    for (const batch of this.#batches) batch.refuse("error", "a connection to Postgres broke");
+    if (this.#batches.length) connectionFailed();
   }
 
   /**
@@ -245,6 +245,7 @@ class PostgresTap {
     const type = String.fromCharCode(data[start]);
     const batch = this.#batches[0];
     if (type === "S") guarded(() => this.#noteSetting(new Fields(data, start)));
+    if (type === "E" && guarded(() => new Fields(data, start).isFatal())) connectionFailed();
     if (!batch || type === "S" || type === "N" || type === "A") return true; // these come at any time
     const { probe } = batch;
     if (type === "Z") this.#finish(batch, data[start + 5] === "I".charCodeAt(0));
@@ -275,8 +276,7 @@ class PostgresTap {
     if (type === "D") probe.answer(fields.values(), this.#transactionBegan);
     if (type !== "E") return false;
     probe.failed = true;
-    fields.text(); // the severity, in the server's language. Then it comes in English
-    return fields.text() !== "VERROR";
+    return fields.isFatal();
   }
 
   /**

@@ -45,6 +45,11 @@ function chargeForGood(report) {
   for (const log of inFlight.keys()) report(log);
 }
 
+/** Any render may have been waiting for it inside the driver, with a statement that was never sent. */
+function connectionFailed() {
+  for (const log of inFlight.keys()) log.refuse("error", "a connection to Postgres failed");
+}
+
 const isRecording = () => inFlight.size > 0;
 const currentOwner = () => owners.getStore();
 
@@ -106,6 +111,7 @@ module.exports = {
   bind,
   chargeForGood,
   charged,
+  connectionFailed,
   currentOwner,
   currentRender,
   endRender,

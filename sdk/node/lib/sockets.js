@@ -1,9 +1,10 @@
 "use strict";
 // Tells from the first bytes written to a socket what is at its other end. No bundler can hide those.
 
+const { errorMonitor } = require("node:events");
 const net = require("node:net");
 const { PostgresTap } = require("./postgres");
-const { charged, guarded, isRecording, runFor } = require("./renders");
+const { charged, connectionFailed, guarded, isRecording, runFor } = require("./renders");
 
 const KIND = Symbol("unstale.socket");
 const PROTOCOL_3 = 3;
@@ -58,6 +59,8 @@ function identify(socket, first) {
 function tapPostgres(socket) {
   const tap = new PostgresTap((data) => socket.writable && write.call(socket, data));
   onData(socket, (chunk) => (socket[KIND] === tap ? tap.incoming(chunk) : chunk));
+  // An error comes before "close", and the site may have answered by then.
+  /** @type {NodeJS.EventEmitter} */ (socket).once(errorMonitor, connectionFailed);
   socket.once("close", () => {
     tap.closed();
     delete socket[KIND]; // it may be connected again

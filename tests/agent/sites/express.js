@@ -48,6 +48,12 @@ const drivers = {
   "postgres-3": () => viaPostgres("postgres3"),
   // PgBouncer 1.18 can lose statements that this driver pipelines, with or without the agent.
   "postgres-unprepared": () => viaPostgres("postgres", { prepare: false, max_pipeline: 1 }),
+  // These two always give up waiting: for a connection, and for an answer.
+  "pg-full-pool": () => {
+    const full = newPool({ max: 1, connectionTimeoutMillis: 20 });
+    return () => full.connect().then(() => full.connect());
+  },
+  "pg-timed": () => () => pool.query({ text: "select pg_sleep(20)", query_timeout: 20 }),
   drizzle() {
     const { eq } = require("drizzle-orm");
     const { integer, pgTable, text } = require("drizzle-orm/pg-core");
@@ -83,6 +89,11 @@ app.get("/rows/:driver/:id", async ({ params }, response) => {
   const first = await read("heads", Number(params.id));
   const second = await read("tails", Number(params.id));
   response.send(`${first.text} ${second.text}`);
+});
+
+app.get("/sorry/:driver", async ({ params }, response) => {
+  const read = await (readers[params.driver] ??= drivers[params.driver]());
+  response.send((await read("heads", 1).catch(() => ({ text: "sorry" }))).text);
 });
 
 // What libraries send through pg's connection, by themselves.
