@@ -4,6 +4,7 @@ from enum import Enum, StrEnum, auto
 from typing import NamedTuple, Self
 
 SKIP_SECONDS = 10.0  # how long a page that proved unstorable goes straight to the site
+ERROR_SKIP_SECONDS = 1.0  # or one whose render failed
 
 
 class Retry(Enum):

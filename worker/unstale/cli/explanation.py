@@ -192,7 +192,7 @@ class _Investigation:
             return last_met
         report = asyncio.run(_probe(config, plain)) if config.origin else None
         if report and (refusal := report.refusal):
-            if refusal.reason is Reason.ERROR and not refusal.detail.startswith("status"):
+            if refusal.reason is Reason.ERROR and not refusal.seconds:  # a render that failed has some
                 self._found.origin_error = f"{config.origin} gave no answer: {printable(refusal.detail)}"
             elif refusal.reason is Reason.NO_AGENT and not agent_secret():
                 self._found.origin_error = "this shell lacks the proxy's UNSTALE_AGENT_SECRET"

@@ -12,8 +12,8 @@ from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
 from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
 from unstale.reader.readings import CRAWLER, READINGS
-from unstale.reader.response import ERROR_SKIP_SECONDS, judge, varies_on
-from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.reader.response import judge, varies_on
+from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Recording
 from unstale.recording.log import RenderLog
 from unstale.recording.python import csrf
@@ -114,8 +114,8 @@ class Render:
         self.binding_headers = [header for header in headers if not self._is_undone(*header)]
         if refusal := judge(self.key.target.route, status, self.binding_headers):
             self.refusal = refusal
-        elif self._agent and self._agent.fault:
-            self.refusal = self._agent.fault
+        elif self.recording and self.recording.fault:
+            self.refusal = self.recording.fault
         elif status in (301, 308) and _leads_back(self.key, field(headers, "location")):
             self._refuse(Reason.REDIRECT)
         elif self.length > MAX_BODY:
@@ -134,8 +134,8 @@ class Render:
             self._refuse(Reason.TOO_LARGE)
         elif time.monotonic() > self.deadline:
             self._refuse(Reason.TOO_SLOW)
-        elif self._agent and self._agent.fault:
-            self.refusal = self._agent.fault
+        elif self.recording and self.recording.fault:
+            self.refusal = self.recording.fault
         elif not more and self.length not in (-1, len(self.body)):
             self.fail()
         elif not more:

@@ -8,9 +8,8 @@ from email.utils import mktime_tz, parsedate_tz
 from unstale.config import Route
 from unstale.reader.key import ALWAYS_KEYED, MAX_VARY, NEVER_KEYED
 from unstale.reader.messages import Headers, field, members
-from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Reason, Refusal
 
-ERROR_SKIP_SECONDS = 1.0
 MAX_VARY_LENGTH = 500
 NO_NAME = "(no name)"
 STATUSES = (200, 301, 308, 404, 410)

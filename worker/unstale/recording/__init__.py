@@ -44,6 +44,10 @@ class Recording:
         self.log = self.recorder.log
         self._amid_writes = fragment and open_writes.any_open()
 
+    @property
+    def fault(self) -> Refusal | None:
+        return self.log.fault
+
     def active(self) -> AbstractContextManager[object]:
         """Entered whenever the site's code runs: under WSGI, again for each part of the body."""
         return recording_to(self.recorder)

@@ -7,14 +7,13 @@ from contextvars import ContextVar
 import msgspec
 
 from unstale.config import Map
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, Reason, Refusal
 from unstale.recording import Dependencies, settle
 from unstale.recording.log import RenderLog
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 
 MAX_LOG_BYTES = 1_000_000
-RETRY_SECONDS = 1.0
 
 # Next.js sends this with every dynamic page, so it is not the site's word.
 _NEXT_DEFAULT = ("cache-control", "private, no-cache, no-store, max-age=0, must-revalidate")
@@ -39,7 +38,9 @@ class AgentRecording:
         self.is_next_page = False
         self.log = RenderLog(0)  # until it comes, the render may have read any cookie
         # Why the response shows nothing of the page, so far as it has come.
-        self.fault: Refusal | None = Refusal(Reason.NO_AGENT, "none answered this request", RETRY_SECONDS)
+        self.fault: Refusal | None = Refusal(
+            Reason.NO_AGENT, "none answered this request", ERROR_SKIP_SECONDS
+        )
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -62,8 +63,7 @@ class AgentRecording:
         if log is None:
             return self._fail("the agent's log is missing, malformed or too long")
         self.log = msgspec.structs.replace(log, csrf_tokens=[])
-        if Reason.ERROR in log.refusals:
-            self._fail(log.refusals[Reason.ERROR])
+        self.fault = self.fault or log.fault
         return None
 
     def is_frameworks_own(self, name: str, value: str) -> bool:
@@ -76,7 +76,7 @@ class AgentRecording:
         return settle(self.log, self._config, lease, self._params)
 
     def _fail(self, detail: str) -> None:
-        self.fault = self.fault or Refusal(Reason.ERROR, detail, RETRY_SECONDS)
+        self.fault = self.fault or Refusal(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
 
 
 # The recording for which the site is being asked.

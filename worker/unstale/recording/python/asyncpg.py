@@ -7,7 +7,7 @@ from unstale.recording.log import Query
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.transactions import State
-from unstale.recording.python.wrapping import after_await, before
+from unstale.recording.python.wrapping import after_await, before, on_failure
 from unstale.recording.source import PROBE
 
 
@@ -29,11 +29,17 @@ def hook(asyncpg: Any) -> None:
     after_await(asyncpg.cursor.BaseCursor, "_bind_exec _exec", fetched)
     for owner in (connection, statement):
         after_await(owner, "fetch fetchrow fetchval", fetched)
+        on_failure(owner, "fetch fetchrow fetchval executemany")
+    on_failure(connection, "execute prepare _copy_out")
+    on_failure(asyncpg.cursor.BaseCursor, "_bind _bind_exec _exec")
+    on_failure(asyncpg.connect_utils, "_connect")
+    on_failure(asyncpg.Pool, "_acquire")
     if hasattr(connection, "fetchmany"):  # from 0.30
         watch(connection, "fetchmany", lambda r, conn, query, *_, **__: _execute(r, conn, query))
         watch(statement, "fetchmany", _prepared_many)
-        after_await(connection, "fetchmany", fetched)
-        after_await(statement, "fetchmany", fetched)
+        for owner in (connection, statement):
+            after_await(owner, "fetchmany", fetched)
+            on_failure(owner, "fetchmany")
 
 
 def _state(conn: Any) -> State:

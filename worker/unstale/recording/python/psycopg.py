@@ -9,7 +9,7 @@ from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder, guarded
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.values import TIME_TYPES
-from unstale.recording.python.wrapping import around, before
+from unstale.recording.python.wrapping import around, before, failing, on_failure
 from unstale.recording.source import PROBE
 from unstale.recording.statements import Style
 
@@ -58,11 +58,19 @@ def hook(psycopg: Any) -> None:
         before(cursor, "executemany", partial(_many, hook), awaited)
         around(cursor, "_make_row_maker", _watch_times)
         before(connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
+        on_failure(connection, "cursor wait")  # all that is sent or received goes through `wait`
+        connection.connect = classmethod(failing(connection.connect.__func__))
         before(block, "__aenter__" if awaited else "__enter__", _enter)
         before(block, "__aexit__" if awaited else "__exit__", _exit)
+    on_failure(psycopg, "connect")
     before(psycopg.Cursor, "stream copy", execute)
     around(psycopg.AsyncCursor, "stream", stream_async)
     around(psycopg.AsyncCursor, "copy", copy_async)
+
+
+def hook_pools(pools: Any) -> None:
+    on_failure(pools.ConnectionPool, "getconn")
+    on_failure(pools.AsyncConnectionPool, "getconn")
 
 
 def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:

@@ -61,3 +61,14 @@ def hook(psycopg2: Any) -> None:
     before(cursor, "copy_expert", lambda r, cursor, sql, *_, **__: execute(r, cursor, sql))
     before(cursor, "copy_to", copy_to)
     before(extensions.connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
+    _watch(psycopg2.DatabaseError)
+    _watch(psycopg2.InterfaceError)
+
+
+def hook_pools(pools: Any) -> None:
+    _watch(pools.PoolError)
+
+
+def _watch(error: type[Exception]) -> None:
+    """psycopg2 makes an error only to raise it, so this sees every call that fails, and slows no other."""
+    before(error, "__init__", lambda recorder, *_, **__: recorder.fail())

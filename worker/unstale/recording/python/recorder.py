@@ -39,6 +39,10 @@ class Recorder:
     def refuse(self, reason: Reason, detail: str = "") -> None:
         self.log.refusals.setdefault(reason, detail)
 
+    def fail(self) -> None:
+        """The site may put an apology in a 200, which no change of a row would drop."""
+        self.refuse(Reason.ERROR, "a statement or a connection failed")
+
     def doubt(self, reason: Reason, detail: str = "") -> None:
         self.log.doubts.setdefault(reason, detail)
 
@@ -100,8 +104,9 @@ class Recorder:
         try:
             with recording_to(None):
                 yield saw
-        except Exception as error:
-            if is_closed() and not was_closed:
+        except BaseException as error:
+            self.fail()  # the hooks were off
+            if isinstance(error, Exception) and is_closed() and not was_closed:
                 self._probed.discard(connection)
                 raise LostConnection from error
             raise

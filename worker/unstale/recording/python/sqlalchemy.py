@@ -6,7 +6,7 @@ from weakref import WeakSet
 from unstale.reasons import Reason
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import before, preceded
+from unstale.recording.python.wrapping import before, on_failure, preceded
 
 
 def hook_engines(sqlalchemy: Any) -> None:
@@ -14,6 +14,7 @@ def hook_engines(sqlalchemy: Any) -> None:
         check_driver(recorder, conn.connection.driver_connection)
 
     sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", preceded(lambda *_: None, execute))
+    on_failure(sqlalchemy.Pool, "connect")
 
 
 def hook_sessions(orm: Any) -> None:

@@ -54,6 +54,33 @@ def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
         replace(owner, name, followed(getattr(owner, name)))
 
 
+def failing(original: Callable[..., Any]) -> Callable[..., Any]:
+    """Whatever it raises in a render keeps the page out, and so does a site that stops waiting for it."""
+
+    def blocking(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return original(*args, **kwargs)
+        except BaseException:
+            if recorder := running():
+                recorder.fail()
+            raise
+
+    async def awaiting(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return await original(*args, **kwargs)
+        except BaseException:
+            if recorder := running():
+                recorder.fail()
+            raise
+
+    return wraps(original)(awaiting if iscoroutinefunction(original) else blocking)
+
+
+def on_failure(owner: Any, names: str) -> None:
+    for name in names.split():
+        replace(owner, name, failing(getattr(owner, name)))
+
+
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
     """In a render, `hook(recorder, original, *arguments)` runs in place of the method."""
     original = getattr(owner, name)
