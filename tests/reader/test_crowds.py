@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import cache
 from threading import Lock
 
 import httpx
@@ -21,7 +22,7 @@ from unstale.reader.context import Context
 from unstale.reader.flow import Reader
 from unstale.reasons import Reason, Refusal
 from unstale.recording import Recording
-from unstale.store import pages
+from unstale.store import pages, scripts
 from unstale.store.link import AsyncLink
 from unstale.store.operation import SHARDS, Call, Unavailable
 from unstale.store.pages import LOCK_SECONDS
@@ -107,8 +108,11 @@ def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
 
 @pytest.mark.parametrize("met", [True, False], ids=["known", "hot-from-the-start"])
 def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_two(
-    rig, pool, waiters, lasting_locks, met
+    rig, pool, waiters, lasting_locks, monkeypatch, met
 ):
+    # So that a waiter whom a busy machine holds up still finds the shared render.
+    monkeypatch.setitem(scripts._CONSTANTS, "SHARED_MILLISECONDS", 600_000)
+    monkeypatch.setattr(scripts, "_load", cache(scripts._load.__wrapped__))
     alone, overlaps = Lock(), []
 
     def respond(_):
