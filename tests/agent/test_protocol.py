@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import time
@@ -186,9 +187,7 @@ def test_a_recorded_route_with_no_agent_says_so(behind_proxy):
     site.warm("/sent/whole")
     assert site.get("/sent/whole", cookie="other=1").cache == "cookie"
     assert site.until("/rows/pg/1", "no-agent").text == "head1 tail1"
-    assert "UNSTALE_AGENT_SECRET" in eventually(
-        lambda: "no-agent" in (shown := site.site.command("status").stdout) and shown
-    )
+    eventually(lambda: re.search("(?s)no-agent.*UNSTALE_AGENT_SECRET", site.site.command("status").stdout))
     site.start(EXPRESS)
     site.warm("/rows/pg/1")
 
