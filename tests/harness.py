@@ -37,6 +37,14 @@ def patient(redis_url):
     return f"{redis_url}{'&' if '?' in redis_url else '?'}socket_timeout=10&socket_connect_timeout=10"
 
 
+def unstale_with(constants):
+    """The start of a command line, for a process with such constants as {"rules.lookups.TIMEOUT": 30}."""
+    lines = [
+        f"import unstale.{name.rpartition('.')[0]}; unstale.{name} = {v!r}" for name, v in constants.items()
+    ]
+    return [sys.executable, "-c", "\n".join([*lines, "import unstale.__main__"])]
+
+
 class Site:
     """Its pages are the results of the map's own queries. A path parameter that finds no row is a 404."""
 
@@ -124,11 +132,12 @@ class Site:
         )
 
     @contextmanager
-    def daemon(self, *arguments, **env):
+    def daemon(self, *arguments, constants=None, **env):
         """Yields the process of `unstale run`, with `.url`, `.ready()` and `.log`."""
         port = free_port()
         log = self.path.with_name(f"worker-{port}.log")
-        command = [sys.executable, "-m", "unstale", "run", "--listen", f"127.0.0.1:{port}", *arguments]
+        program = unstale_with(constants) if constants else [sys.executable, "-m", "unstale"]
+        command = [*program, "run", "--listen", f"127.0.0.1:{port}", *arguments]
         with (
             log.open("w") as output,
             subprocess.Popen(command, env=self.environment(**env), stderr=output) as process,

@@ -17,6 +17,8 @@ analyze;
 """
 WAITING = "select from pg_sleep(0.002), pg_locks where not granted and relation = 'posts'::regclass"
 SENDING = "select from pg_stat_activity where wait_event = 'ClientWrite'"
+# Each try at freezing that comes too late times a lookup out, and would double the wait for the next one.
+NO_REST = {"rules.lookups.MAX_PAUSE": 0}
 
 
 def test_a_worker_that_freezes_on_a_unix_socket_holds_up_no_migration_or_takeover(deploy):
@@ -25,7 +27,7 @@ def test_a_worker_that_freezes_on_a_unix_socket_holds_up_no_migration_or_takeove
     with server:
         url = f"postgresql://postgres@/postgres?host={server.folder}&port={server.port}"
         site = deploy(CROWDED, f'routes."/{{slug}}".reads = ["{BYLINE}"]', database_url=url, worker=False)
-        with site.daemon() as worker, psycopg.connect(url, autocommit=True) as migration:
+        with site.daemon(constants=NO_REST) as worker, psycopg.connect(url, autocommit=True) as migration:
             eventually(lambda: worker.ready() == "caught up")
 
             def freeze_during_a_lookup():

@@ -2,25 +2,20 @@
 
 import re
 import subprocess
-import sys
 from contextlib import ExitStack
 
 import httpx
 import pytest
 
 from tests.blog import SCHEMA, A
-from tests.harness import patient
+from tests.harness import patient, unstale_with
 from tests.reader.rig import AsgiServer
 from tests.waiting import eventually
 
 POSTS = "/posts/{slug}"
 MAP = f'max_staleness = "1s"\nroutes."{POSTS}".reads = ["select title from posts where slug = :slug"]\n'
 # A reader reports a missed input only if the worker catches up in time, and a loaded machine may be slow.
-PATIENT_UNSTALE = """
-import unstale.reader.spot_check
-unstale.reader.spot_check.SYNC_SECONDS = 20
-import unstale.__main__
-"""
+SYNC_SECONDS = "reader.spot_check.SYNC_SECONDS"
 
 
 @pytest.fixture
@@ -50,7 +45,7 @@ def assert_heals(site, get, change, caplog):
 
 
 def test_under_a_middleware_a_page_that_reads_a_global_heals(deploy, caplog, monkeypatch):
-    monkeypatch.setattr("unstale.reader.spot_check.SYNC_SECONDS", 20)
+    monkeypatch.setattr(f"unstale.{SYNC_SECONDS}", 20)
     site, remembered = deploy(SCHEMA, MAP), {"motto": "old motto"}
     end_pages_with(site, lambda: remembered["motto"])
     assert_heals(site, site.get, lambda: remembered.update(motto="new motto"), caplog)
@@ -63,7 +58,7 @@ def test_under_the_proxy_a_page_whose_map_forgets_a_table_heals(deploy, cleanup,
     end_pages_with(site, lambda: site.execute("select motto from settings")[0][0])
 
     log = site.path.with_name("proxy.log")
-    command = [sys.executable, "-c", PATIENT_UNSTALE, "proxy", "--listen", "127.0.0.1:0"]
+    command = [*unstale_with({SYNC_SECONDS: 20}), "proxy", "--listen", "127.0.0.1:0"]
     env = site.environment(REDIS_URL=patient(site.redis_url))
     with log.open("w") as output:
         cleanup.callback(cleanup.enter_context(subprocess.Popen(command, env=env, stderr=output)).kill)
