@@ -49,6 +49,7 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
         ("routes = [", "Invalid value"),
         ('\norigin =\xa0"x"', "line 2, column 9): found a no-break space"),
         ("origin = \u201cx\u201d", "found a left double quotation mark"),
+        ('```toml\norigin = "x"\n```', "Take out any ``` line"),
         ("x = " + "[" * 5000, "nested too deeply"),
         ("#" * 4_000_001, "longer than"),
         ('orgin = "x"', 'unknown key "orgin". Did you mean "origin"?'),

@@ -127,6 +127,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
         # A pasted quote or space can look just like the plain one.
         place = re.search(r"line (\d+), column (\d+)", str(error))
         found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1] if place else ""
+        if found == "`":
+            raise ValueError(f"{error}: found a backtick. Take out any ``` line that Markdown left") from None
         name = "" if found.isascii() else unicodedata.name(found, ascii(found))
         raise ValueError(f"{error}: found a {name.lower()}" if name else error) from None
 
