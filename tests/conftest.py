@@ -9,6 +9,7 @@ import pytest
 import redis
 from hypothesis import HealthCheck, settings
 
+from tests.patience import wait_for_lookups
 from unstale.demo.servers import Postgres, Redis
 
 settings.register_profile(
@@ -75,15 +76,9 @@ def redis_url(redis_server):
 
 
 @pytest.fixture
-def patient_lookups(monkeypatch):
-    """A loaded machine must not look like a slow lookup, which would drop more pages."""
-    monkeypatch.setattr("unstale.rules.lookups.TIMEOUT", 30)
-    monkeypatch.setattr("unstale.rules.lookups.BUDGET", 120)
-
-
-@pytest.fixture
-def deploy(tmp_path, database_url, redis_url, patient_lookups):
+def deploy(tmp_path, database_url, redis_url, monkeypatch):
     """Creates a schema, installs a map and starts a worker. By default, on the shared servers."""
+    wait_for_lookups(monkeypatch)
     sites = []
 
     def deploy(schema, map_text, *, database_url=database_url, redis_url=redis_url, worker=True):

@@ -10,7 +10,6 @@ import pytest
 
 from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
-from tests.recording.patience import allow_for_pauses
 from tests.waiting import eventually
 from unstale.reader import readings
 from unstale.reader.unordered import unordered_pieces
@@ -33,7 +32,6 @@ PAGES = ["/", "/posts/post-1", "/posts/post-2", "/posts/post-11", "/authors/1", 
 @pytest.fixture
 def blog(behind_proxy, monkeypatch):
     build()
-    allow_for_pauses(monkeypatch)
     monkeypatch.setenv("PGTZ", "UTC")
 
     def start(driver="pg", routes=RECORDED, **env):

@@ -11,7 +11,7 @@ import pytest
 from click.testing import CliRunner
 
 from tests.harness import HOST, Site
-from tests.recording.patience import allow_for_pauses
+from tests.patience import wait_for_the_worker
 from unstale.cli import main
 from unstale.store import survey
 
@@ -85,7 +85,7 @@ class Recorded(Site):
 
 @pytest.fixture
 def unstarted(tmp_path, database_url, redis_url, monkeypatch):
-    allow_for_pauses(monkeypatch)
+    wait_for_the_worker(monkeypatch)
     with closing(Recorded(tmp_path, database_url, redis_url)) as site:
         yield site
 

@@ -3,6 +3,7 @@ from collections import defaultdict
 import pytest
 from click.testing import CliRunner
 
+from tests.patience import wait_for_lookups
 from unstale import capture
 from unstale.cli import main
 from unstale.compiler import compile_query, watches
@@ -64,8 +65,8 @@ class Tracked:
 
 
 @pytest.fixture(autouse=True)
-def patience(patient_lookups):
-    """Most tests here run rules with no worker."""
+def patience(monkeypatch):
+    wait_for_lookups(monkeypatch)
 
 
 @pytest.fixture

@@ -20,7 +20,7 @@ from django.core.wsgi import get_wsgi_application
 from django.db import connection
 
 from tests.harness import HOST, Site, patient
-from tests.recording.patience import allow_for_pauses
+from tests.patience import wait_for_the_worker
 from tests.recording.reading import recorded
 from unstale import capture
 from unstale.cli.init import first_map
@@ -154,7 +154,7 @@ def magazine(folder, database_url, redis_url):
 
 
 if __name__ == "__main__":
-    allow_for_pauses(pytest.MonkeyPatch())
+    wait_for_the_worker(pytest.MonkeyPatch())
     with magazine(*sys.argv[1:4]) as (running, edits):
         running.visit_all()
         print(json.dumps([list(running.try_falsifying()), list(running.try_edits(edits))]))
