@@ -59,7 +59,7 @@ def hook(psycopg: Any) -> None:
         around(cursor, "_make_row_maker", _watch_times)
         before(connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
         on_failure(connection, "cursor wait")  # all that is sent or received goes through `wait`
-        connection.connect = classmethod(failing(connection.connect.__func__))
+        _watch_connect(connection, awaited)
         before(block, "__aenter__" if awaited else "__enter__", _enter)
         before(block, "__aexit__" if awaited else "__exit__", _exit)
     on_failure(psycopg, "connect")
@@ -71,6 +71,16 @@ def hook(psycopg: Any) -> None:
 def hook_pools(pools: Any) -> None:
     on_failure(pools.ConnectionPool, "getconn")
     on_failure(pools.AsyncConnectionPool, "getconn")
+
+
+def _watch_connect(connection: Any, awaited: bool) -> None:
+    """It is a class method, or a tracer's wrapper of one, and must still learn which subclass was asked."""
+    original = vars(connection)["connect"]
+
+    def connect(kind: type, /, *args: Any, **kwargs: Any) -> Any:
+        return original.__get__(None, kind)(*args, **kwargs)
+
+    connection.connect = classmethod(failing(connect, awaited))
 
 
 def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:

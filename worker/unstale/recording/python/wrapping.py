@@ -54,7 +54,7 @@ def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
         replace(owner, name, followed(getattr(owner, name)))
 
 
-def failing(original: Callable[..., Any]) -> Callable[..., Any]:
+def failing(original: Callable[..., Any], awaited: bool = False) -> Callable[..., Any]:
     """Whatever it raises in a render keeps the page out, and so does a site that stops waiting for it."""
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
@@ -73,7 +73,7 @@ def failing(original: Callable[..., Any]) -> Callable[..., Any]:
                 recorder.fail()
             raise
 
-    return wraps(original)(awaiting if iscoroutinefunction(original) else blocking)
+    return wraps(original)(awaiting if awaited or iscoroutinefunction(original) else blocking)
 
 
 def on_failure(owner: Any, names: str) -> None:
