@@ -89,7 +89,7 @@ def through_asyncpg(url, nowhere):
         try:
             await work(conn)
         finally:
-            await conn.close()
+            conn.terminate()  # `close` would wait for a cancellation, which Postgres may get too early
 
     async def statement():
         await on_a_connection(lambda conn: conn.fetch(BROKEN))
