@@ -36,6 +36,7 @@ from tests.harness import patient
 from tests.recording.conftest import BOTH
 from unstale.fragments import Fragments
 from unstale.recording.python.values import moments
+from unstale.store import pages
 
 TITLE = "select title from posts where id = 1"
 SECRET = "s" * 32
@@ -241,13 +242,15 @@ def test_a_page_ends_when_a_time_that_it_read_comes(site, conn):
     assert site.seconds_left("/declared/now") > 3600
 
 
-def test_a_private_link_closes_on_time_even_if_spot_checks_are_off(site):
+def test_a_private_link_closes_on_time_even_if_spot_checks_are_off(site, monkeypatch):
     def view(_):
         [(expires,)] = site.execute("select published_at from posts where id = 1")
         return "open" if datetime.now(UTC) < expires else "gone"
 
     site.view = view
     site.warm("/unseen/link")
+    store = pages.store  # a reader may be held up on its way there
+    monkeypatch.setattr(pages, "store", lambda *args, **options: time.sleep(0.5) or store(*args, **options))
     site.write("update posts set published_at = now() + interval '2 s'")
     for _ in range(2):
         site.get("/unseen/link")

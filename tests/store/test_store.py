@@ -1,5 +1,6 @@
 import asyncio
 import signal
+from dataclasses import replace
 
 import pytest
 
@@ -28,6 +29,17 @@ def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
     page = asyncio.run(get())
     assert (page.request, bytes(page.content), page.unread) == (b"re quest", b"content", False)
     assert cache.redis.exists("unstale:{0}:site/posts/1")
+
+
+def test_the_time_since_the_lease_counts_against_a_page_that_must_end_within_some(cache):
+    def leased_an_hour_ago(address):
+        return replace(lease := cache.lease(address), granted=lease.granted - 3600 * 1_000_000)
+
+    assert cache.store(leased_an_hour_ago(post(1)), ONE, ttl=86400, within=7200)
+    assert 3300 < cache.run(survey.seconds_left(post(1))) <= 3600
+    assert not cache.store(leased_an_hour_ago(post(2)), ONE, within=3600)
+    cache.put(post(2), ONE, ttl=600, within=7200)
+    assert 300 < cache.run(survey.seconds_left(post(2))) <= 600
 
 
 def test_a_tag_drops_its_pages_and_a_wide_tag_those_of_its_rule(cache):

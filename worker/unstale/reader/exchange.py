@@ -178,6 +178,7 @@ class KeyedRender(Exchange):
                 request,
                 page.encode(),
                 ttl=ttl,
+                within=found.within,
                 shapes=found.shapes,
                 unread=self._unread,
                 since=since,

@@ -11,7 +11,6 @@ Invariants:
 - A hook that fails raises nothing in the site.
 """
 
-import time
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
@@ -76,12 +75,12 @@ def settle(
     named = config.replicas and any(view.replica for view in log.connections)
     page = Rendered(log, config, lease, params, (yield from followed_replicas(lease.shard)) if named else ())
     plans, in_time = yield from ask(config, lease.shard, page.plans_needed())
-    found = decide(page, plans, time.time())
+    found = decide(page, plans)
     if isinstance(found, Refusal):
         if found.reason == Reason.FORGOTTEN:
             yield from post(Notice(page.route.id, Reason.FORGOTTEN, left_out(page, plans)))
     elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
         return Refusal(Reason.LEARNING)
     elif found.doubt:
-        yield from leave_doubt(lease.address, found.doubt, found.ttl)
+        yield from leave_doubt(lease.address, found.doubt, min(found.ttl, found.within))
     return found

@@ -1,5 +1,6 @@
 """From a render log to what its page depends on. Nothing here does any I/O."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -39,7 +40,8 @@ class Dependencies(NamedTuple):
     tags: Collection[Tag]
     shapes: Collection[str]  # the ids of the recorded plans that made some of the tags
     ttl: float
-    doubt: Refusal | None = None  # why `ttl` is less than the route's
+    doubt: Refusal | None = None  # why the page's life is less than the route's
+    within: float = math.inf  # seconds from the render's start to the first time ahead that it read
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def declared(lease: Lease, params: Mapping[str, str]) -> Dependencies:
     return Dependencies(page_tags(lease.plan.recipes, params), (), lease.address.route.ttl)
 
 
-def decide(page: Rendered, plans: Plans, now: float) -> Dependencies | Refusal:
+def decide(page: Rendered, plans: Plans) -> Dependencies | Refusal:
     if obstacle := page.obstacle:
         return obstacle._replace(seconds=0 if obstacle.reason in _PASSING else SKIP_SECONDS)
     route, found = page.route, declared(page.lease, page.params)
@@ -98,10 +100,12 @@ def decide(page: Rendered, plans: Plans, now: float) -> Dependencies | Refusal:
         found = Dependencies({*found.tags, *_tags(runs, plans)}, [shape.id for shape in runs], route.ttl)
     if "unseen" not in route.accept and (doubt := next(_doubts(page, plans), None)):
         found = found._replace(ttl=min(found.ttl, SHORT_TTL, page.config.short_life), doubt=doubt)
-    if page.log.expires and (left := page.log.expires - now) < found.ttl:
-        capped = found._replace(ttl=left, doubt=Refusal(Reason.TIME_AHEAD))
-        return capped if left > 0.001 else Refusal(Reason.OVERTAKEN)
-    return found
+    within = page.log.expires - page.log.began if page.log.expires else math.inf
+    if within <= 0.001:
+        return Refusal(Reason.OVERTAKEN)
+    return found._replace(
+        within=within, doubt=Refusal(Reason.TIME_AHEAD) if within < found.ttl else found.doubt
+    )
 
 
 def _faults(page: Rendered) -> Iterator[Refusal]:

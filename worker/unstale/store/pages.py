@@ -199,6 +199,7 @@ def store(
     content: bytes,
     *,
     ttl: float,
+    within: float = math.inf,
     shapes: Collection[str] = (),
     unread: int = 0,
     since: float = 0,
@@ -206,8 +207,9 @@ def store(
 ) -> Operation[bytes | None]:
     """Ends the lease, and returns the page's id. None if something that it depends on has changed since.
 
-    `shapes` are the ids of the recorded plans that made some of the tags. `unread` counts the
-    worker's renders, this one included, since a visitor last read the page.
+    `ttl` counts from the store, and `within` from the lease, so that no delay can lengthen it. `shapes` are
+    the ids of the recorded plans that made some of the tags. `unread` counts the worker's renders, this one
+    included, since a visitor last read the page.
     """
     address, shard, renders = lease.address, lease.shard, lease.address.route.on_change == "render"
     if any(len(tag) != TAG_LENGTH or not tag.isascii() for tag in tags):
@@ -228,6 +230,7 @@ def store(
         address.name,
         value,
         int(ttl * 1000),
+        "" if within == math.inf else within,
         int(renders),
         joined,
     )

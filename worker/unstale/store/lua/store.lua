@@ -1,13 +1,18 @@
 -- Stores a page, unless something that it depends on changed after its lease began.
 -- Returns 1 if it did, 0 if the page was overtaken, and -1 if there is no room.
 local page, lock, history, waiting, shared = unpack(KEYS, OWN_KEYS)
-local holder, stamp, granted, name, value, milliseconds, renders, tags = unpack(ARGV, 1, 8)
-local FIRST_PLAN = 9 -- the route's, and then those of recorded statements
+local holder, stamp, granted, name, value, milliseconds, within, renders, tags = unpack(ARGV, 1, 9)
+local FIRST_PLAN = 10 -- the route's, and then those of recorded statements
 local page_token, _, _, id = struct.unpack(HEADER, value)
 local field = id:sub(1, FIELD_LENGTH)
 stamp = tonumber(stamp)
 
 if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
+if within ~= '' then
+  -- Less one, since Redis keeps a key through its last millisecond.
+  milliseconds = math.min(milliseconds, math.floor(within * 1000 - (now() - granted) / 1000) - 1)
+  if milliseconds < 1 then return 0 end
+end
 if not intact() then return 0 end
 local token, floor, replayed = unpack(redis.call('HMGET', state, 'token', 'floor', 'replayed'))
 if token ~= page_token then return 0 end
