@@ -10,6 +10,7 @@ import psycopg2.pool
 import psycopg_pool
 import pytest
 import sqlalchemy
+from psycopg import connect
 
 from tests.recording.conftest import BOTH
 from tests.waiting import eventually
@@ -30,7 +31,7 @@ def through_psycopg(url, nowhere):
             cursor.execute(BROKEN).fetchall()
 
     def connecting():
-        psycopg.connect(nowhere)
+        connect(nowhere)  # imported before there were hooks
 
     def closed():
         with psycopg.connect(url) as conn:
@@ -97,6 +98,16 @@ def through_asyncpg(url, nowhere):
     async def preparing():
         await on_a_connection(lambda conn: conn.prepare("select absent from posts"))
 
+    async def preparing_a_cursor():
+        async def open_one(conn):
+            async with conn.transaction():
+                await conn.cursor("select absent from posts")
+
+        await on_a_connection(open_one)
+
+    async def closed():
+        await on_a_connection(lambda conn: conn.terminate() or conn.transaction().start())
+
     async def given_up():
         await on_a_connection(lambda conn: asyncio.wait_for(conn.fetch(SLOW), 0.05))
 
@@ -107,7 +118,7 @@ def through_asyncpg(url, nowhere):
         async with asyncpg.create_pool(url, min_size=1, max_size=1) as pool, pool.acquire():
             await pool.acquire(timeout=0.01)
 
-    return [statement, preparing, given_up, connecting, full_pool]
+    return [statement, preparing, preparing_a_cursor, closed, given_up, connecting, full_pool]
 
 
 def through_sqlalchemy(url, _):
@@ -156,13 +167,25 @@ def test_the_page_is_stored_once_its_statements_succeed(record, conn):
     assert site.get("/unseen/page").text == "(3,)"
 
 
-def test_an_address_that_the_driver_passes_over_is_no_failure(site, postgres):
-    """As when `localhost` is first tried over IPv6."""
-    hosts = {"host": "127.0.0.1,127.0.0.1", "port": f"{free_port()},{postgres.port}"}
+def test_an_error_that_is_part_of_ordinary_work_is_no_failure(site, conn, postgres):
+    def second_address(_):  # as when `localhost` is first tried over IPv6
+        hosts = {"host": "127.0.0.1,127.0.0.1", "port": f"{free_port()},{postgres.port}"}
+        with psycopg.connect(site.database_url, **hosts) as own:
+            return own.execute(READ).fetchall()
 
-    def view(_):
-        with psycopg.connect(site.database_url, **hosts) as conn:
-            return conn.execute(READ).fetchall()
+    def stream_left_early(_):  # psycopg cancels the rest
+        with closing(
+            conn.cursor().stream("select repeat(title, 9999) from posts, generate_series(1, 99999)")
+        ) as rows:
+            return next(rows)[0][:3]
 
-    site.view = view
-    site.warm("/page")
+    def no_rows_to_fetch(_):
+        with closing(psycopg2.connect(site.database_url)) as own, own.cursor() as cursor:
+            cursor.execute("set statement_timeout = 0")
+            with pytest.raises(psycopg2.ProgrammingError):
+                cursor.fetchall()
+            cursor.execute(READ)
+
+    for view in (second_address, stream_left_early, no_rows_to_fetch):
+        site.view = view
+        site.warm(f"/{view.__name__}")

@@ -18,7 +18,10 @@ function hookPg() {
     bindPool(Object.getPrototypeOf(Pool.prototype));
     wrap(Client.prototype, "query", query);
     wrap(Client.prototype, "query", watchFailure);
-    wrap(Client.prototype, "connect", watchFailure);
+    wrap(Client.prototype, "connect", function (connect, args) {
+      const isRepeated = this._connecting || this._connected; // pg refuses that, and the client is fine
+      return isRepeated ? connect.apply(this, args) : watchFailure.call(this, connect, args);
+    });
     wrap(Object.getPrototypeOf(Pool.prototype), "connect", watchFailure);
   });
 }

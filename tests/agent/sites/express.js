@@ -33,8 +33,10 @@ const drivers = {
     ),
   "pg-one-client": () => {
     const client = new pg.Client(url).on("error", () => {});
-    client.connect();
-    return async (table, id) => (await client.query(select(table), [id])).rows[0];
+    return async (table, id) => {
+      client.connect().catch(() => {}); // as some sites do, to be sure
+      return (await client.query(select(table), [id])).rows[0];
+    };
   },
   "pg-cursor": () => async (table, id) => {
     const client = await pool.connect();

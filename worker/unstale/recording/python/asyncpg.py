@@ -30,7 +30,8 @@ def hook(asyncpg: Any) -> None:
     for owner in (connection, statement):
         after_await(owner, "fetch fetchrow fetchval", fetched)
         on_failure(owner, "fetch fetchrow fetchval executemany")
-    on_failure(connection, "execute prepare _copy_out")
+    on_failure(connection, "execute _get_statement _copy_out")
+    before(asyncpg.InterfaceError, "__init__", lambda r, *_, **__: r.fail())  # as on a closed connection
     on_failure(asyncpg.cursor.BaseCursor, "_bind _bind_exec _exec")
     on_failure(asyncpg.connect_utils, "_connect")
     on_failure(asyncpg.Pool, "_acquire")

@@ -1,12 +1,13 @@
 """psycopg 3, whose cursors see the SQL of every ORM above them."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
+from inspect import iscoroutinefunction
 from typing import Any
 
 from unstale.recording.python.other_drivers import is_postgres
-from unstale.recording.python.recorder import Recorder, guarded
+from unstale.recording.python.recorder import Recorder, guarded, running
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.values import TIME_TYPES
 from unstale.recording.python.wrapping import around, before, failing, on_failure
@@ -59,10 +60,9 @@ def hook(psycopg: Any) -> None:
         around(cursor, "_make_row_maker", _watch_times)
         before(connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
         on_failure(connection, "cursor wait")  # all that is sent or received goes through `wait`
-        _watch_connect(connection, awaited)
         before(block, "__aenter__" if awaited else "__enter__", _enter)
         before(block, "__aexit__" if awaited else "__exit__", _exit)
-    on_failure(psycopg, "connect")
+    _watch_connect(psycopg.connection, psycopg.connection_async)
     before(psycopg.Cursor, "stream copy", execute)
     around(psycopg.AsyncCursor, "stream", stream_async)
     around(psycopg.AsyncCursor, "copy", copy_async)
@@ -73,14 +73,28 @@ def hook_pools(pools: Any) -> None:
     on_failure(pools.AsyncConnectionPool, "getconn")
 
 
-def _watch_connect(connection: Any, awaited: bool) -> None:
-    """It is a class method, or a tracer's wrapper of one, and must still learn which subclass was asked."""
-    original = vars(connection)["connect"]
+class _Addresses(list[Any]):
+    """`connect` stops at the first that works, so it has failed if it comes to their end."""
 
-    def connect(kind: type, /, *args: Any, **kwargs: Any) -> Any:
-        return original.__get__(None, kind)(*args, **kwargs)
+    def __iter__(self) -> Iterator[Any]:
+        yield from super().__iter__()
+        if recorder := running():
+            recorder.fail()
 
-    connection.connect = classmethod(failing(connect, awaited))
+
+def _watch_connect(blocking: Any, awaiting: Any) -> None:
+    """From inside, since the site may have imported `connect` itself before we came."""
+    if iscoroutinefunction(getattr(awaiting, "conninfo_attempts_async", None)):  # from 3.1.15
+        resolve, resolve_async = (
+            failing(blocking.conninfo_attempts),
+            failing(awaiting.conninfo_attempts_async),
+        )
+
+        async def addresses(*args: Any, **kwargs: Any) -> _Addresses:
+            return _Addresses(await resolve_async(*args, **kwargs))
+
+        blocking.conninfo_attempts = lambda *args, **kwargs: _Addresses(resolve(*args, **kwargs))
+        awaiting.conninfo_attempts_async = addresses
 
 
 def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:

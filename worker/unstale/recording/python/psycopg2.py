@@ -61,14 +61,16 @@ def hook(psycopg2: Any) -> None:
     before(cursor, "copy_expert", lambda r, cursor, sql, *_, **__: execute(r, cursor, sql))
     before(cursor, "copy_to", copy_to)
     before(extensions.connection, "commit", lambda r, conn: r.transactions.commit(conn, libpq_state(conn)))
-    _watch(psycopg2.DatabaseError)
-    _watch(psycopg2.InterfaceError)
+
+    def note_error(recorder: Recorder, error: Exception, /, *_: Any, **__: Any) -> None:
+        # Postgres's errors are subclasses. This one is for misuse, such as a fetch with no rows to give.
+        if type(error) is not psycopg2.ProgrammingError:
+            recorder.fail()
+
+    # It makes an error only to raise it, so this sees every call that fails, and slows no other.
+    before(psycopg2.DatabaseError, "__init__", note_error)
+    before(psycopg2.InterfaceError, "__init__", note_error)
 
 
 def hook_pools(pools: Any) -> None:
-    _watch(pools.PoolError)
-
-
-def _watch(error: type[Exception]) -> None:
-    """psycopg2 makes an error only to raise it, so this sees every call that fails, and slows no other."""
-    before(error, "__init__", lambda recorder, *_, **__: recorder.fail())
+    before(pools.PoolError, "__init__", lambda r, *_, **__: r.fail())

@@ -54,26 +54,29 @@ def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
         replace(owner, name, followed(getattr(owner, name)))
 
 
-def failing(original: Callable[..., Any], awaited: bool = False) -> Callable[..., Any]:
+def failing(original: Callable[..., Any]) -> Callable[..., Any]:
     """Whatever it raises in a render keeps the page out, and so does a site that stops waiting for it."""
+
+    def note(error: BaseException) -> None:
+        # When a site leaves a stream of rows, the driver cancels the statement and hides that error.
+        if (recorder := running()) and not isinstance(error.__context__, GeneratorExit):
+            recorder.fail()
 
     def blocking(*args: Any, **kwargs: Any) -> Any:
         try:
             return original(*args, **kwargs)
-        except BaseException:
-            if recorder := running():
-                recorder.fail()
+        except BaseException as error:
+            note(error)
             raise
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         try:
             return await original(*args, **kwargs)
-        except BaseException:
-            if recorder := running():
-                recorder.fail()
+        except BaseException as error:
+            note(error)
             raise
 
-    return wraps(original)(awaiting if awaited or iscoroutinefunction(original) else blocking)
+    return wraps(original)(awaiting if iscoroutinefunction(original) else blocking)
 
 
 def on_failure(owner: Any, names: str) -> None:
