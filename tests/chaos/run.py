@@ -127,7 +127,9 @@ class Run(ExitStack):
                 syncs = checker.counts["syncs"] - syncs
                 checker.fail("a cache that did not recover", f"{syncs} syncs, and hits on {sorted(hit)}")
             # On a starved machine a list can change faster than it can be stored, so the writers take breaks.
-            self._lull.set() if (monotonic() - began) // 4 % 2 else self._lull.clear()
+            # If short ones do not help, they take long ones.
+            waited = monotonic() - began
+            self._lull.set() if waited // (4 if waited < 24 else 24) % 2 else self._lull.clear()
             sleep(0.05)
         self._lull.clear()
         if self.injected:
