@@ -4,7 +4,7 @@ import asyncio
 import socket
 from contextlib import suppress
 from http.client import HTTPConnection
-from threading import Event, Thread
+from threading import Barrier, Event, Thread
 
 import aiohttp
 import pytest
@@ -203,3 +203,28 @@ def test_a_write_that_the_site_drops_is_not_sent_again(rig):
         assert rig.get("/account", "PUT", b"all of it").status == 502
         assert rig.get("/account", "DELETE").status == 502
     assert methods == [b"PUT", b"DELETE"]
+
+
+def test_a_read_is_answered_though_the_site_closes_all_its_idle_connections_as_it_comes(rig, pool):
+    crowd, asked = Barrier(3, timeout=60), []
+
+    def answer_once(connection):
+        with connection:
+            asked.append(connection.recv(65536))
+            if len(asked) <= crowd.parties:
+                crowd.wait()
+            connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: 4\r\n\r\nfine")
+            connection.recv(65536)
+
+    def accept():
+        with suppress(OSError):
+            while True:
+                Thread(target=answer_once, args=(listener.accept()[0],), daemon=True).start()
+
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        Thread(target=accept, daemon=True).start()
+        point_at(rig, listener.getsockname()[1])
+        assert {response.text for response in pool.map(rig.get, ["/account?a=%7e"] * 3)} == {"fine"}
+        rig.settle()
+        assert rig.get("/account?a=%7e").text == "fine"
+    assert asked[3].replace(b"Connection: close\r\n", b"") == asked[0]

@@ -7,10 +7,26 @@ from multidict import CIMultiDict
 from unstale.proxy.limits import CONNECT_SECONDS, MAX_HEAD_BYTES
 
 SITE_ERRORS = (aiohttp.ClientError, TimeoutError)
+_DROPPED = (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError)
 
 
-def pooled_session() -> aiohttp.ClientSession:
-    return _session(aiohttp.TCPConnector(limit=0))
+def pooled_session(single_use: aiohttp.ClientSession) -> aiohttp.ClientSession:
+    """For requests that have no body, and may be sent twice."""
+
+    async def repeat_afresh(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        """A site closes its idle connections together, and aiohttp would only try another of those."""
+        try:
+            return await send(request)
+        except aiohttp.ClientConnectorError:  # this one was new
+            raise
+        except _DROPPED:
+            return await single_use.request(
+                request.method, request.url, headers=request.headers, allow_redirects=False
+            )
+
+    return _session(aiohttp.TCPConnector(limit=0), repeat_afresh)
 
 
 def single_use_session(*middlewares: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
@@ -39,7 +55,7 @@ async def _never_repeat(
     """After these errors aiohttp would send a PUT or DELETE again, without the body that it has used up."""
     try:
         return await send(request)
-    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError) as error:
+    except _DROPPED as error:
         raise aiohttp.ClientConnectionError(str(error)) from error
 
 

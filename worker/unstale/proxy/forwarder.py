@@ -34,7 +34,8 @@ class Forwarder:
         self._secret = agent_secret()
 
     async def __aenter__(self) -> Self:
-        self.session, self._single_use = pooled_session(), single_use_session()
+        self._single_use = single_use_session()
+        self.session = pooled_session(self._single_use)
         self.greeter = Greeter(self._secret, self.session, self.url(GREETING)) if self._secret else None
         return self
 
