@@ -64,6 +64,20 @@ def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals, lasti
         rig.site.seen.clear()
 
 
+def test_a_lease_for_a_check_that_another_has_just_made_serves_for_the_render(make_rig, monkeypatch):
+    def late(*args, **options):
+        asked.append(args)
+        if len(asked) == 1:
+            assert rig.get("/posts/a").cache == "spot-check"
+            eventually(lambda: len(rig.front.busy) == 1)
+        return lease(*args, **options)
+
+    rig, lease, asked = make_rig("wsgi"), pages.lease, []
+    monkeypatch.setattr(pages, "lease", late)
+    assert (rig.get("/posts/a").cache, len(asked), len(rig.site.seen)) == ("miss", 2, 2)
+    assert rig.get("/posts/a").cache == "hit"
+
+
 def test_a_lease_is_kept_while_its_render_is_being_prepared(make_rig, pool, monkeypatch):
     rig, prepare = make_rig("wsgi"), Context.render
     rig.introduce("/posts/a")

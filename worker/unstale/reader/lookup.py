@@ -100,13 +100,7 @@ class Lookup:
     def _lease(
         self, visitor: Visitor, cached: Cached, check: str, patience: Patience
     ) -> Operation[Outcome | Denial]:
-        key, history, _, page = cached
-        plain = visitor.key(history.joined)
-        keyed = (
-            not (page or visitor.waited)
-            and isinstance(plain, Key)
-            and (visitor.is_key or history.knows(plain))
-        )
+        key, page, keyed = cached.key, cached.page, _is_keyed(visitor, cached)
         if not keyed and visitor.request.method == "HEAD":
             return Refusal(Reason.HEAD)
         waits = patience.left(new_url=not (keyed or page)) and (bool(check) or not visitor.waited)
@@ -117,17 +111,34 @@ class Lookup:
             return (yield from _share(self._context, visitor, cached, decode_page(lease.content)))
         if not isinstance(lease, Lease):
             return lease
-        if (
-            waits
-            and not keyed
-            and _state((yield from self._find(visitor)), visitor) != _state(cached, visitor)
-        ):
-            yield from pages.release(lease)  # another reader has just finished this very check
-            return Denial("stored")
+        latest = (yield from self._find(visitor)) if waits and not keyed else cached
+        if latest is not cached and _state(latest, visitor) != _state(cached, visitor):
+            # Another reader has just finished this very check. If the render comes next, the lease is kept
+            # for it: a crowd that handed it round would seem to its waiters like one renderer after another.
+            if check or isinstance(latest, Refusal) or not _renders_next(visitor, latest, key):
+                yield from pages.release(lease)
+                return Denial("stored")
+            cached, keyed = latest, True
         self._context.keeper.keep(lease, MAX_RENDER_SECONDS)  # at once: preparing a render may take a while
         if keyed:
             return Miss(self._context, cached, lease, visitor, self.answer)
         return (PageCheck if page else FirstCheck)(self._context, cached, lease, visitor)
+
+
+def _is_keyed(visitor: Visitor, cached: Cached) -> bool:
+    """Whether the page is to be rendered from its key, with no check first."""
+    plain = visitor.key(cached.history.joined)
+    return (
+        not (cached.page or visitor.waited)
+        and isinstance(plain, Key)
+        and (visitor.is_key or cached.history.knows(plain))
+    )
+
+
+def _renders_next(visitor: Visitor, cached: Cached, leased: Key) -> bool:
+    return (
+        cached.key.variant == leased.variant and not _obstacle(visitor, cached) and _is_keyed(visitor, cached)
+    )
 
 
 def _state(cached: Cached | Refusal, visitor: Visitor) -> object:
