@@ -10,7 +10,7 @@ from tests.blog import MAP, RETITLE_A, SCHEMA, A, B
 from tests.reader.rig import AsgiServer
 from tests.waiting import eventually
 from unstale.reader.difference import pieces, staleness
-from unstale.reader.page import StoredPage
+from unstale.reader.page import Page
 
 
 @pytest.fixture
@@ -100,6 +100,6 @@ def test_the_worker_audits_in_the_background(served, caplog):
 )
 def test_what_varies_on_every_render_neither_counts_nor_hides_the_rest(cached, renders, difference):
     def split(text):
-        return pieces(StoredPage(200, [], (), "", 0, False, text.encode()))
+        return pieces(Page(200, [], (), "", 0, False, text.encode()))
 
     assert staleness(split(cached), [split(render) for render in renders]) == difference

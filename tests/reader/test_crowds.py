@@ -20,7 +20,7 @@ from unstale.demo.servers import Redis
 from unstale.reader import leases, lookup
 from unstale.reader.context import Context
 from unstale.reader.flow import Reader
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording import Recording
 from unstale.store import pages, scripts
 from unstale.store.link import AsyncLink
@@ -155,7 +155,7 @@ def test_no_one_queues_behind_checks_that_never_lead_to_a_page(
 ):
     def refuse(*_):
         yield from ()
-        return Refusal(Reason.WRITES)  # which lets the very next request try again
+        return Bypass(Reason.WRITES)  # which lets the very next request try again
 
     def respond(_):
         if len(rig.site.seen) == 1:

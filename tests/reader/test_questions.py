@@ -13,7 +13,7 @@ from unstale.cli import main
 from unstale.config import parse_map
 from unstale.demo.servers import free_port
 from unstale.reader.flow import Reader
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import traffic
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
@@ -195,9 +195,9 @@ def test_junk_stays_within_its_share_and_the_commonest_name_stays_in_sight(make_
         before = set(client.keys())
         for number in range(5000):
             target = reader.target(f"/posts/{number}{'x' * 500}")
-            junk.count("bypass", target, "h" * 250, Refusal(Reason.COOKIE, f"{number}{'x' * 500}"))
+            junk.count("bypass", target, "h" * 250, Bypass(Reason.COOKIE, f"{number}{'x' * 500}"))
             if number % 50 == 0:
-                junk.count("bypass", target, HOST, Refusal(Reason.COOKIE, "widget"))
+                junk.count("bypass", target, HOST, Bypass(Reason.COOKIE, "widget"))
             if number % 100 == 0:
                 junk.report()
         used = sum(client.memory_usage(key, samples=0) for key in set(client.keys()) - before)

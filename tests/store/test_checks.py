@@ -7,7 +7,7 @@ import pytest
 from tests.store.cache import ONE, PLANS, POSTS, WARM, Cache, post
 from unstale.demo.servers import Redis
 from unstale.store import history, pages
-from unstale.store.pages import Lease, Page
+from unstale.store.pages import Lease, Stored
 from unstale.store.plans import RoutePlan
 from unstale.store.purge import purge_route
 from unstale.store.scripts import MAX_VARIANTS
@@ -135,7 +135,7 @@ def test_an_overtaken_render_is_shared_only_as_far_as_the_replicas_had_come(cach
     if replayed:
         cache.see_replicas()
     overtake(cache, cache.lease(post(1), asked=asked), b"second")
-    assert isinstance(cache.lease(post(1), asked=asked), Page if replayed else Lease)
+    assert isinstance(cache.lease(post(1), asked=asked), Stored if replayed else Lease)
 
 
 def test_an_overtaken_render_that_no_one_waits_for_is_not_kept(cache):
@@ -160,6 +160,6 @@ def test_a_render_is_not_shared_across_a_flush_or_a_change_of_plan(cache, change
         change(cache)
     overtake(cache, lease, b"old", shapes=["shape"])
     if when == "after the store":
-        assert isinstance(cache.lease(post(1), asked=asked), Page)
+        assert isinstance(cache.lease(post(1), asked=asked), Stored)
         change(cache)
     assert isinstance(cache.lease(post(1), asked=asked), Lease)

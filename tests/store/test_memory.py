@@ -7,7 +7,7 @@ import pytest
 from tests.store.cache import ONE, WARM, Cache, post
 from tests.topologies import ask, redis_cluster
 from unstale.demo.servers import Redis
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import history, pages, queue, survey
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Unavailable
@@ -59,7 +59,7 @@ FLOODS = {
         600,
         lambda cache, n: cache.run(pages.mark_unstorable(cache.lease(post(f"{n}{LONG}")), "no", 600)),
     ),
-    "doubts": (600, lambda cache, n: cache.run(leave_doubt(post(f"{n}{LONG}"), Refusal(Reason.ERROR), 600))),
+    "doubts": (600, lambda cache, n: cache.run(leave_doubt(post(f"{n}{LONG}"), Bypass(Reason.ERROR), 600))),
     "queue": (700, queue_a_render),
     "invalidations": (
         50,

@@ -14,7 +14,7 @@ from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
 from unstale.reader.orders import Order, Report
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
-from unstale.reasons import Refusal
+from unstale.reasons import Bypass
 from unstale.recording import Recording
 from unstale.recording.python.request import watch_scope
 from unstale.release import find_release, named_release
@@ -62,7 +62,7 @@ class CacheMiddleware:
         request = read_request(scope)
         request.identity = self._identity(scope)
         outcome = await self._follow(begun or self._reader.look_up(request), scope, receive, send)
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, Bypass):
             await self._pass(request, outcome, scope, receive, send)
         elif outcome:
             await send_reply(outcome.reply() if isinstance(outcome, Report) else outcome, send)
@@ -79,7 +79,7 @@ class CacheMiddleware:
 
     async def _follow(
         self, first: Operation[Outcome], scope: Scope, receive: Receive, send: Send
-    ) -> Reply | Refusal | Report | None:
+    ) -> Reply | Bypass | Report | None:
         link = await self._links.current()
         outcome = await link.run(first)
         while isinstance(outcome, Exchange):
@@ -97,7 +97,7 @@ class CacheMiddleware:
         tls = (scope.get("extensions") or {}).get("tls")
         return "a client certificate" if tls and tls.get("client_cert_chain") else ""
 
-    async def _pass(self, request: Request, why: Refusal, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _pass(self, request: Request, why: Bypass, scope: Scope, receive: Receive, send: Send) -> None:
         async def label(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = list(message.get("headers", ()))

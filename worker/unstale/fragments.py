@@ -19,7 +19,7 @@ from unstale.reader.miss import Miss
 from unstale.reader.spot_check import PageCheck
 from unstale.reader.target import spell_url
 from unstale.reader.visitor import Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording import follow_writes, is_recording
 from unstale.release import find_release
 from unstale.store import inbox
@@ -94,7 +94,7 @@ class Fragments:
     def _look_up(self, path: str, variant: str) -> Operation[str | Exchange | None]:
         reader = self._reader
         target = reader.target(spell_url(path))
-        if isinstance(target, Refusal):
+        if isinstance(target, Bypass):
             if target.reason == Reason.NO_ROUTE:
                 raise MapError(f"{reader.config.source}: no route matches the fragment {path!r}")
             reader.context.tally.count("bypass", None, FRAGMENT_HOST, target)
@@ -111,7 +111,7 @@ class Fragments:
             request, target, FRAGMENT_HOST, Variant(release=reader.release), keyed, {}, is_key=True
         )
         found = yield from reader.lookup.answer(visitor)
-        if isinstance(found, Refusal):
+        if isinstance(found, Bypass):
             reader.context.tally.count("bypass", target, FRAGMENT_HOST, found)
         if isinstance(found, Reply):
             return found.body.decode(errors="surrogatepass")

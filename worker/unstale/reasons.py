@@ -163,7 +163,7 @@ class Reason(StrEnum):
     # fmt: on
 
 
-class Refusal(NamedTuple):
+class Bypass(NamedTuple):
     """Why a page is not stored, or why a request goes to the site untouched."""
 
     reason: Reason

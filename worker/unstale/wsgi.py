@@ -16,7 +16,7 @@ from unstale.reader.key import CLIENT, Key
 from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
 from unstale.reader.orders import Report
 from unstale.reader.target import spell_path
-from unstale.reasons import Refusal
+from unstale.reasons import Bypass
 from unstale.recording.python.request import watch_environ
 from unstale.release import find_release
 from unstale.store.link import Link
@@ -51,7 +51,7 @@ class CacheMiddleware:
             if exchange.replies():
                 return exchange
             outcome = link.run(outcome.after())
-        if isinstance(outcome, Refusal):
+        if isinstance(outcome, Bypass):
             return self._pass(request, outcome, environ, start_response)
         assert outcome  # an exchange that ends the request has replied
         reply = outcome.reply() if isinstance(outcome, Report) else outcome
@@ -59,7 +59,7 @@ class CacheMiddleware:
         return [reply.body]
 
     def _pass(
-        self, request: Request, why: Refusal, environ: WSGIEnvironment, start_response: StartResponse
+        self, request: Request, why: Bypass, environ: WSGIEnvironment, start_response: StartResponse
     ) -> Iterable[bytes]:
         def label(status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
             if request.method not in SAFE_METHODS:

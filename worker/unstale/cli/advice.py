@@ -13,7 +13,7 @@ from unstale.config.cookies import IGNORED_COOKIES
 from unstale.reader.headers import TRAITS
 from unstale.reader.spot_check import DUE, NEW_KIND, NEW_URL
 from unstale.reader.target import wildcards
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.inbox import printable
 from unstale.store.traffic import MAX_NAME
 
@@ -45,7 +45,7 @@ class Advice:
     line: str | None = None  # to put in the map, if what `advice` says of the site is so
 
 
-def advise(config: Map, route: Route | None, refusal: Refusal, site_names: Collection[str]) -> Advice:
+def advise(config: Map, route: Route | None, refusal: Bypass, site_names: Collection[str]) -> Advice:
     """`site_names` are the cookies and headers that the site is known to use."""
     reason, detail = refusal.reason, printable(refusal.detail)
     if reason is Reason.COOKIE and route and _PLAIN_NAME.fullmatch(detail):

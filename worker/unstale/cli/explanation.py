@@ -25,10 +25,10 @@ from unstale.reader.history import History, decode_history
 from unstale.reader.key import Key, make_key, stored_key
 from unstale.reader.messages import Request
 from unstale.reader.orders import Report
-from unstale.reader.page import StoredPage, decode_page
+from unstale.reader.page import Page, decode_page
 from unstale.reader.target import Target
 from unstale.reader.visitor import Names, Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.release import named_release
 from unstale.store import history as histories
 from unstale.store import pages, survey, traffic
@@ -36,7 +36,7 @@ from unstale.store.drops import last_drop
 from unstale.store.inbox import printable
 from unstale.store.keys import Address
 from unstale.store.link import Link
-from unstale.store.pages import Page
+from unstale.store.pages import Stored
 from unstale.store.plans import read_doubt
 from unstale.store.traffic import ABOUT_VISITOR
 from unstale.tags import digest
@@ -85,7 +85,7 @@ class Explanation(msgspec.Struct):
 def investigate(config: Map, request: Request, *, own_headers: bool) -> Explanation:
     """`own_headers` says that the question is about this very request, and not about any visitor's."""
     reader, found = Reader(config, None, named_release()), Explanation(request.target)
-    if isinstance(target := reader.target(request.target), Refusal):
+    if isinstance(target := reader.target(request.target), Bypass):
         _give_reason(found, Obstacle(**vars(advise(config, None, target, ())), reason=target.reason))
     else:
         found.route, found.params = target.route.pattern.text, dict(target.params)
@@ -135,7 +135,7 @@ class _Investigation:
             found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
             found.advice = doubt.reason.advice or None
 
-    def _find_copies(self) -> tuple[tuple[Address, Page] | None, History | None]:
+    def _find_copies(self) -> tuple[tuple[Address, Stored] | None, History | None]:
         """Lists them, and returns one of them, and the URL's history."""
         found, release, last, history = self._found, self._reader.release, None, None
         for address, stored in self._run(survey.served_copies(self._address)):
@@ -154,7 +154,7 @@ class _Investigation:
                 found.copies.append(Copy(key.url, variant.release, headers, page.status, page.time, left))
         return last, history
 
-    def _dependencies(self, copy: tuple[Address, Page] | None) -> RouteReport:
+    def _dependencies(self, copy: tuple[Address, Stored] | None) -> RouteReport:
         config, route = self._reader.config, self._target.route
         with capture.connect(database_url()) as conn:
             declared = compile_map(conn, replace(config, routes=(route,)))[route]
@@ -168,21 +168,21 @@ class _Investigation:
         return route_report(route, (*declared, *recorded))
 
     def _first_obstacle(
-        self, page: StoredPage | None, history: History | None, last_met: Obstacle | None
+        self, page: Page | None, history: History | None, last_met: Obstacle | None
     ) -> Obstacle | None:
         """What stands between this request and a hit, in the order in which a reader would come to it."""
         config = self._reader.config
         self._request.headers.setdefault("host", urlsplit(config.origin or "//localhost").netloc)
-        if isinstance(visitor := self._reader.visitor(self._request), Refusal):
+        if isinstance(visitor := self._reader.visitor(self._request), Bypass):
             return self._obstacle(visitor)
-        if isinstance(plain := visitor.key({}), Refusal):
+        if isinstance(plain := visitor.key({}), Bypass):
             return self._obstacle(plain)
         if not history and (encoded := self._run(histories.read(plain.address))):
             history = decode_history(encoded, None)
         if (known := page or history) and (cookie := self._cookie(visitor, known.cookies)):
             return cookie
         if history and history.barred_until > time.time():
-            return self._obstacle(Refusal(Reason.REQUEST_MATTERS))
+            return self._obstacle(Bypass(Reason.REQUEST_MATTERS))
         if page:
             return None
         lease = self._run(pages.lease(plain.address, exclusive=False))  # which holds nothing
@@ -208,9 +208,9 @@ class _Investigation:
     def _cookie(self, visitor: Visitor, looked_up: Names) -> Obstacle | None:
         self._site_names.update(looked_up or ())
         name = visitor.cookie_among(looked_up)
-        return self._obstacle(Refusal(Reason.COOKIE, name)) if name else None
+        return self._obstacle(Bypass(Reason.COOKIE, name)) if name else None
 
-    def _obstacle(self, refusal: Refusal, seconds_ago: float | None = None) -> Obstacle:
+    def _obstacle(self, refusal: Bypass, seconds_ago: float | None = None) -> Obstacle:
         advice = advise(self._reader.config, self._target.route, refusal, self._site_names)
         return Obstacle(**vars(advice), reason=refusal.reason, seconds_ago=seconds_ago)
 

@@ -11,7 +11,7 @@ from rich.text import Text
 from unstale.cli.advice import Advice, advise, show_advice
 from unstale.cli.common import ROWS, console, say, show_rest
 from unstale.config import Map, Route
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.traffic import Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
@@ -63,7 +63,7 @@ def hit_rate(
             if count <= 0:
                 continue
             if reason in _KNOWN:
-                advice = advise(config, route, Refusal(Reason(reason), name), site_names)
+                advice = advise(config, route, Bypass(Reason(reason), name), site_names)
             else:
                 advice = Advice("A later release knows this reason" if reason else _RENDERED)
             reasons.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))

@@ -8,7 +8,7 @@ from unstale.cli.common import console, find_route, map_option
 from unstale.cli.urls import read_url
 from unstale.config import Map, redis_url
 from unstale.reader.target import parse_target
-from unstale.reasons import Refusal
+from unstale.reasons import Bypass
 from unstale.store.keys import Address
 from unstale.store.link import Link
 from unstale.store.purge import purge_address, purge_route
@@ -37,6 +37,6 @@ def purge(config: Map, urls: tuple[str, ...], patterns: tuple[str, ...], everyth
 def _address(config: Map, url: str) -> Address:
     request = read_url(config, url)
     target = parse_target(config, request.target)
-    if isinstance(target, Refusal):
+    if isinstance(target, Bypass):
         raise click.UsageError(f"{request.target} is never cached. {target}")
     return Address(target.route, request.headers.get("host", ""), target.text)

@@ -8,7 +8,7 @@ from unstale.config import Map
 from unstale.reader.forwarded import locate
 from unstale.reader.messages import Request
 from unstale.reader.target import spell_url
-from unstale.reasons import Refusal
+from unstale.reasons import Bypass
 
 
 def read_url(config: Map, text: str) -> Request:
@@ -22,7 +22,7 @@ def read_url(config: Map, text: str) -> Request:
         raise click.UsageError(f"{text!r} cannot be read as a URL") from None
     target = spell_url((url.path or "/") + (f"?{url.query}" if url.query else ""))
     site = locate(config, Request("GET", url.scheme, target, {"host": host}))
-    if isinstance(site, Refusal):
+    if isinstance(site, Bypass):
         raise click.UsageError(
             f"{text!r} is neither a path such as /blog nor a URL such as https://example.com/blog"
         )

@@ -18,7 +18,7 @@ from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Request
 from unstale.reader.page import MAX_BODY
 from unstale.reader.target import parse_target
-from unstale.reasons import Reason, Refusal, Retry
+from unstale.reasons import Bypass, Reason, Retry
 
 MAX_VISITS = 6
 RENDERED, CACHED = "rendered", "already cached"
@@ -93,7 +93,7 @@ class Warmer:
         return RENDERED if outcomes[1:] and outcomes[-1] == CACHED else outcomes[-1]
 
     async def _visit(self, request: Request) -> str:
-        if isinstance(target := parse_target(self._config, request.target), Refusal):
+        if isinstance(target := parse_target(self._config, request.target), Bypass):
             return target.reason
         try:
             async with await self.get(request) as response:

@@ -13,7 +13,7 @@ from unstale.daemon.origin import Origin
 from unstale.reader.difference import pieces, staleness
 from unstale.reader.inquiry import doubt_route
 from unstale.reader.key import Key, stored_key
-from unstale.reader.page import StoredPage, decode_page
+from unstale.reader.page import Page, decode_page
 from unstale.reasons import Reason
 from unstale.store import inbox, pages, survey
 from unstale.store.keys import Address, split_name
@@ -81,7 +81,7 @@ class Auditor:
             await self._run(doubt_route(key, cached, self._config.short_life))
         return Finding(key.url, address.route.pattern.text, outcome, details)
 
-    async def _compare(self, key: Key, page: StoredPage) -> tuple[Outcome, list[str]]:
+    async def _compare(self, key: Key, page: Page) -> tuple[Outcome, list[str]]:
         cached = pieces(page)
         renders: list[list[str]] = []
         for pause in (0, *PAUSES):

@@ -11,7 +11,7 @@ from unstale.proxy import Forwarder, Proxy
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.orders import ORDER_HEADER, REPORT_TYPE, Order, Report, sign
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import survey
 from unstale.store.link import AsyncLink
 
@@ -50,17 +50,17 @@ class Origin:
                 # Only a middleware can record, so what one stored is for one to store again.
                 return await (self._proxy.carry_out(order) if key.variant.proxied else self._send(key, order))
         except aiohttp.ClientError as error:
-            return Report(order.name, Refusal(Reason.ERROR, str(error)))
+            return Report(order.name, Bypass(Reason.ERROR, str(error)))
         except TimeoutError:
-            return Report(order.name, Refusal(Reason.TOO_SLOW))
+            return Report(order.name, Bypass(Reason.TOO_SLOW))
 
     async def _send(self, key: Key, order: Order) -> Report:
         secret = await self.link.run(survey.secret())
         if secret is None:
-            return Report(order.name, Refusal(Reason.UNCONFIRMED))
+            return Report(order.name, Bypass(Reason.UNCONFIRMED))
         headers = {"host": key.address.host, "via": self._forwarder.via, ORDER_HEADER: sign(order, secret)}
         url = self._forwarder.url(key.address.target)
         async with self._forwarder.session.get(url, headers=headers, allow_redirects=False) as response:
             if response.content_type == REPORT_TYPE:
                 return msgspec.msgpack.decode(await response.read(), type=Report)
-            return Report(order.name, Refusal(Reason.NO_MIDDLEWARE, f"status {response.status}"))
+            return Report(order.name, Bypass(Reason.NO_MIDDLEWARE, f"status {response.status}"))

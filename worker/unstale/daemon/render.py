@@ -16,7 +16,7 @@ from tenacity import (
 from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
-from unstale.reasons import Reason, Refusal, Retry
+from unstale.reasons import Bypass, Reason, Retry
 from unstale.store import queue
 from unstale.store.operation import Unavailable
 from unstale.store.queue import Job
@@ -89,7 +89,7 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
             wait=wait_random_exponential(0.25, MAX_BACKOFF_SECONDS, min=0.1),
             retry_error_callback=lambda state: state.outcome and state.outcome.result(),
         )
-        attempts: asyncio.Task[Refusal | None] = asyncio.create_task(retrying(_attempt, origin, job, key))
+        attempts: asyncio.Task[Bypass | None] = asyncio.create_task(retrying(_attempt, origin, job, key))
         try:
             while not (await asyncio.wait([attempts], timeout=CLAIM_SECONDS / 3))[0]:
                 await origin.link.run(queue.postpone(job, CLAIM_SECONDS))
@@ -108,5 +108,5 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
         on_result(key.target.route, outcome)
 
 
-async def _attempt(origin: Origin, job: Job, key: Key) -> Refusal | None:
+async def _attempt(origin: Origin, job: Job, key: Key) -> Bypass | None:
     return (await origin.store(key, job.unread + 1)).refusal

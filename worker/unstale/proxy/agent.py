@@ -13,7 +13,7 @@ from yarl import URL
 from unstale.asgi import Message, Send, decode_headers, encode_headers
 from unstale.proxy.client import SITE_ERRORS
 from unstale.reader.messages import field
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
 
 AGENT_HEADER = "unstale-agent"
@@ -42,18 +42,18 @@ class Greeter:
 
     def __init__(self, secret: str, session: aiohttp.ClientSession, url: URL) -> None:
         self._secret, self._session, self._url = secret, session, url
-        self._found: str | Refusal = Refusal(Reason.ERROR, "the site has not answered")
+        self._found: str | Bypass = Bypass(Reason.ERROR, "the site has not answered")
         self._greeted = -math.inf
         self._greeting: asyncio.Task[None] | None = None
         self._is_urgent = False
 
-    async def release(self) -> str | Refusal:
+    async def release(self) -> str | Bypass:
         if self.known_release() is None and self._greeting:
             await asyncio.wait([self._greeting], timeout=GREET_SECONDS)
             self._is_urgent = False
         return self._found
 
-    def known_release(self) -> str | Refusal | None:
+    def known_release(self) -> str | Bypass | None:
         """A busy proxy asks in the background. One that was idle must wait: it may have missed a deploy."""
         age = time.monotonic() - self._greeted
         if age > GREET_SECONDS and not self._greeting:
@@ -74,7 +74,7 @@ class Greeter:
             if said and said.nonce == nonce:
                 self._found = said.release
             elif response.status < 500:
-                self._found = Refusal(Reason.NO_AGENT, "the site has none, or has another secret or time")
+                self._found = Bypass(Reason.NO_AGENT, "the site has none, or has another secret or time")
         except SITE_ERRORS:
             pass  # while the site is down, its pages are served as they were
         finally:

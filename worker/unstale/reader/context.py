@@ -8,7 +8,7 @@ from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.leases import Keeper
 from unstale.reader.metrics import Tally
 from unstale.reader.render import Render
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording import Recording, install
 from unstale.recording.reported import AgentRecording
 from unstale.store import inbox
@@ -24,7 +24,7 @@ class Context:
         self.keeper, self.tally = Keeper(link), Tally(link)
         self._told: dict[tuple[Route, Reason], float] = {}
         # Under the proxy: the release that the site's agent reports, or why there is no agent.
-        self.agent: str | Refusal = Refusal(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")
+        self.agent: str | Bypass = Bypass(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")
         if not proxied:
             install()
 

@@ -7,7 +7,7 @@ from functools import reduce
 from operator import and_, or_
 
 from unstale.reader.messages import field
-from unstale.reader.page import COMPARED_HEADERS, StoredPage
+from unstale.reader.page import COMPARED_HEADERS, Page
 from unstale.store.inbox import printable
 
 MAX_LINES = 4  # of each side
@@ -18,7 +18,7 @@ MAX_WIDTH = 160
 _BOUNDARY = re.compile(r'(?<=[>\n])|(?=<)|(?<=,)(?= ?")')
 
 
-def pieces(page: StoredPage) -> list[str]:
+def pieces(page: Page) -> list[str]:
     head = [f"{name}: {field(page.headers, name)}" for name in COMPARED_HEADERS]
     body = _BOUNDARY.split(page.body.decode(errors="backslashreplace"))
     return [f"status {page.status}", *head, *filter(None, body)]

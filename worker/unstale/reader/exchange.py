@@ -11,10 +11,10 @@ from unstale.reader.context import Context
 from unstale.reader.history import History, amend
 from unstale.reader.messages import Edits, Headers, Reply
 from unstale.reader.orders import Order, Report
-from unstale.reader.page import StoredPage
+from unstale.reader.page import Page
 from unstale.reader.render import Render
 from unstale.reader.response import lifetime
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording import declared
 from unstale.store import pages
 from unstale.store.operation import Operation, Unavailable
@@ -31,7 +31,7 @@ _SIGNED_URL = re.compile(rb"X-(?:Amz|Goog)-Expires=\d|Expires=\d{10}(?:&|\\u0026
 _PASSING = (Reason.ERROR, Reason.LEARNING, Reason.OVERTAKEN)
 
 # What a driver does next. A refusal has it pass the request to the site untouched, and None ends the request.
-Outcome = Union[Reply, Refusal, Report, "Exchange", None]
+Outcome = Union[Reply, Bypass, Report, "Exchange", None]
 
 
 def next_due(since: float, checked: float, short_life: float) -> float:
@@ -52,7 +52,7 @@ class Exchange:
 
     def __init__(self, context: Context, render: Render, lease: Lease | None) -> None:
         self.render, self.replied = render, False
-        self.refusal: Refusal | None = None  # why nothing was stored
+        self.refusal: Bypass | None = None  # why nothing was stored
         self._context, self._key, self._lease = context, render.key, lease
         self._began, self._concluded = time.time(), False
         self._hold(render.deadline - time.monotonic())
@@ -84,7 +84,7 @@ class Exchange:
     def abandon(self) -> None:
         """The visitor has gone. That is no fault of the site's, so others may try at once."""
         if not self.render.ended:
-            self.render.refusal = Refusal(Reason.ERROR, "the visitor left")
+            self.render.refusal = Bypass(Reason.ERROR, "the visitor left")
 
     def end(self) -> Operation[None]:
         self.render.fail()
@@ -103,7 +103,7 @@ class Exchange:
         yield from ()
         return None
 
-    def count(self, refusal: Refusal | None) -> None:
+    def count(self, refusal: Bypass | None) -> None:
         """The visitor is answered from this exchange."""
         self._context.tally.count("miss", self._key.target, self._key.address.host, refusal)
 
@@ -123,7 +123,7 @@ class Exchange:
         try:
             yield from self._conclude()
         except Unavailable as error:
-            self.refusal = self.refusal or Refusal(Reason.UNAVAILABLE, str(error))
+            self.refusal = self.refusal or Bypass(Reason.UNAVAILABLE, str(error))
             with suppress(Unavailable):  # Redis may only be full
                 yield from self._release()
         finally:
@@ -140,7 +140,7 @@ class Exchange:
         if self._lease:
             yield from pages.release(self._lease)
 
-    def _give_up(self, refusal: Refusal) -> Operation[None]:
+    def _give_up(self, refusal: Bypass) -> Operation[None]:
         self.refusal = refusal
         if self._lease and refusal.seconds:
             return pages.mark_unstorable(self._lease, refusal.encode(), refusal.seconds)
@@ -161,7 +161,7 @@ class KeyedRender(Exchange):
             found = yield from render.recording.dependencies(lease)
         else:
             found = render.refusal or declared(lease, self._key.target.params)
-        if isinstance(found, Refusal):
+        if isinstance(found, Bypass):
             if found.reason not in _PASSING:
                 yield from amend(self._key, lambda history: history.forget(self._key))
             # A worker's next attempt must not be turned away by its last.
@@ -185,9 +185,9 @@ class KeyedRender(Exchange):
                 due=due,
             )
             if not (yield from store):
-                self.refusal = Refusal(Reason.OVERTAKEN)
+                self.refusal = Bypass(Reason.OVERTAKEN)
 
-    def _life(self, page: StoredPage) -> tuple[float, float]:
+    def _life(self, page: Page) -> tuple[float, float]:
         """Since when the page is known to have been the same, and when it is due for a spot check."""
         unchecked = "unseen" in self._key.target.route.accept
         return self._began, math.inf if unchecked else self._began + self._context.config.short_life
@@ -199,7 +199,7 @@ class KeyedRender(Exchange):
         texts: tuple[bytes | bytearray, ...] = ascii(render.headers).encode(), render.body
         if "unseen" not in route.accept and any(map(_SIGNED_URL.search, texts)):
             cap = min(cap, self._context.config.short_life)
-            yield from leave_doubt(self._key.address, Refusal(Reason.SIGNED_URL), cap)
+            yield from leave_doubt(self._key.address, Bypass(Reason.SIGNED_URL), cap)
         return cap
 
 
@@ -219,4 +219,4 @@ class OrderedRender(KeyedRender):
             yield from super()._conclude()
         elif self.render.page and self.render.recording and self._lease:
             found = yield from self.render.recording.dependencies(self._lease)
-            self.refusal = found if isinstance(found, Refusal) else None
+            self.refusal = found if isinstance(found, Bypass) else None

@@ -20,7 +20,7 @@ from unstale.reader.orders import ORDER_HEADER, Order, Report, verify
 from unstale.reader.page import site_etags
 from unstale.reader.target import MAX_TARGET, Target, parse_target
 from unstale.reader.visitor import Visitor, read_visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import pages, survey
 from unstale.store.keys import Address
 from unstale.store.link import Link
@@ -56,47 +56,47 @@ class Reader:
         try:
             order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
             if order and request.identity:
-                return Report(order.name, Refusal(Reason.IDENTITY, request.identity))
+                return Report(order.name, Bypass(Reason.IDENTITY, request.identity))
             if order:
                 return (yield from self.accept(order))
         except Unavailable as error:
-            return Refusal(Reason.UNAVAILABLE, str(error))
+            return Bypass(Reason.UNAVAILABLE, str(error))
         return (yield from self._answer(request))
 
     def _answer(self, request: Request) -> Operation[Outcome]:
         visitor = self.visitor(request)
         return self.lookup.answer(visitor) if isinstance(visitor, Visitor) else self._refuse(request, visitor)
 
-    def _refuse(self, request: Request, refusal: Refusal) -> Operation[Refusal]:
+    def _refuse(self, request: Request, refusal: Bypass) -> Operation[Bypass]:
         if refusal.reason == Reason.NO_AGENT and isinstance(target := self.target(request.target), Target):
             with suppress(Unavailable):
                 yield from self.context.remind(target.route, refusal.reason, [refusal.detail])
         return refusal
 
-    def visitor(self, request: Request) -> Visitor | Refusal:
+    def visitor(self, request: Request) -> Visitor | Bypass:
         if request.method not in ("GET", "HEAD"):
-            return Refusal(Reason.METHOD)
-        if isinstance(target := self.target(request.target), Refusal):
+            return Bypass(Reason.METHOD)
+        if isinstance(target := self.target(request.target), Bypass):
             return target
         if (no_log := self._no_log()) and target.route.record:
             return no_log
-        if isinstance(site := locate(self.config, request), Refusal):
+        if isinstance(site := locate(self.config, request), Bypass):
             return site
         variant = Variant(self._proxied, site[0], self._site_release(), (), request.root)
         visitor = read_visitor(self.config, request, target, site[1], variant)
         # With no render log, there is no telling which cookies the site reads.
         if no_log and isinstance(visitor, Visitor) and visitor.unknown_cookie:
-            return Refusal(Reason.COOKIE, visitor.unknown_cookie)
+            return Bypass(Reason.COOKIE, visitor.unknown_cookie)
         return visitor
 
-    def target(self, raw: str) -> Target | Refusal:
+    def target(self, raw: str) -> Target | Bypass:
         # Click ids are long, and do not count towards the limit of what is left.
-        return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Refusal(Reason.URL_TOO_LONG)
+        return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Bypass(Reason.URL_TOO_LONG)
 
     def accept(self, order: Order) -> Operation[Outcome]:
         key = stored_key(self.config, order.name, order.request)
         if key is None:
-            return Report(order.name, Refusal(Reason.NO_ROUTE))
+            return Report(order.name, Bypass(Reason.NO_ROUTE))
         if not (no_log := self._no_log()):
             key = make_key(key.target, key.address.host, replace(key.variant, release=self._site_release()))
         elif key.target.route.record:
@@ -108,17 +108,17 @@ class Reader:
             self.context, self.context.render(key), found if isinstance(found, Lease) else None, order
         )
 
-    def _no_log(self) -> Refusal | None:
+    def _no_log(self) -> Bypass | None:
         """Why renders have no log, if so."""
-        return self.context.agent if self._proxied and isinstance(self.context.agent, Refusal) else None
+        return self.context.agent if self._proxied and isinstance(self.context.agent, Bypass) else None
 
     def _site_release(self) -> str:
         return self.context.agent if isinstance(self.context.agent, str) else self.release
 
-    def passed(self, request: Request, refusal: Refusal) -> Edits:
+    def passed(self, request: Request, refusal: Bypass) -> Edits:
         """Counts a request that goes to the site, and says what of ours is to be taken out of it."""
         target, site = self.target(request.target), locate(self.config, request)
-        host = "" if isinstance(site, Refusal) else site[1]
+        host = "" if isinstance(site, Bypass) else site[1]
         self.context.tally.count("bypass", target if isinstance(target, Target) else None, host, refusal)
         # These can keep a whole site uncached.
         if (
@@ -141,7 +141,7 @@ class Reader:
         """RFC 9111, section 4.4. The worker would drop them too, but perhaps after the next GET."""
         self.context.tally.note_site_names(headers)  # such as the cookie that a sign-in sets
         site = locate(self.config, request)
-        if not 200 <= status < 400 or isinstance(site, Refusal):
+        if not 200 <= status < 400 or isinstance(site, Bypass):
             return
         base, targets = f"{site[0]}://{site[1]}", {request.target}
         for name in ("location", "content-location"):

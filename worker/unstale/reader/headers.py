@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unstale.config import Map, Route
 from unstale.reader.key import ALWAYS_KEYED, NEVER_KEYED
 from unstale.reader.target import wildcards
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 
 BROWSER_ACCEPT = "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8"
 
@@ -104,12 +104,12 @@ class Roles(NamedTuple):
 
 
 @lru_cache(maxsize=512)
-def roles(config: Map, route: Route, names: tuple[str, ...]) -> Roles | Refusal:
+def roles(config: Map, route: Route, names: tuple[str, ...]) -> Roles | Bypass:
     """Sorts a request's headers by their names, which visitors with the same browser share."""
     keyed, traits, ignored = [], set(), wildcards(config.ignore_headers)
     for name in names:
         if name in _PASSED:
-            return Refusal(_PASSED[name])
+            return Bypass(_PASSED[name])
         if name in ALWAYS_KEYED:
             continue
         if name in route.vary:
@@ -119,7 +119,7 @@ def roles(config: Map, route: Route, names: tuple[str, ...]) -> Roles | Refusal:
         elif name in TRAITS:
             traits.add(name)
         elif _CREDENTIAL.search(name) and name != "sec-fetch-user":
-            return Refusal(Reason.HEADER, name)
+            return Bypass(Reason.HEADER, name)
         elif name not in NEVER_KEYED and not _INERT.fullmatch(name):
             keyed.append(name)
     ordered = tuple(name for name in TRAITS if name in traits)

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from unstale.reader.headers import PRESUMED
 from unstale.reader.key import Key, Variant
-from unstale.reader.page import Digests, StoredPage
+from unstale.reader.page import Digests, Page
 from unstale.reader.response import MAX_VARY_LENGTH
 from unstale.reader.visitor import Joined, Kind
 from unstale.store import history as stored
 from unstale.store.operation import Operation
-from unstale.store.pages import Page
+from unstale.store.pages import Stored
 from unstale.tags import digest
 
 MAX_SIGHTINGS = 16
@@ -60,7 +60,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
             return kind.keys() <= dict(key.variant.headers).keys()
         return kind_token(key, kind) in self.cleared
 
-    def learn(self, page: StoredPage) -> Self:
+    def learn(self, page: Page) -> Self:
         joined = self.joined | dict.fromkeys(page.vary, True)
         joined = joined if len(ascii(joined)) <= 2 * MAX_VARY_LENGTH else dict.fromkeys(page.vary, True)
         return replace(self, joined=joined, traits=page.traits, cookies=page.cookies)
@@ -71,7 +71,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         sightings = (*others, new)[-MAX_SIGHTINGS:]
         return replace(self, cleared=self.cleared.replace(new.kind, ""), sightings=sightings)
 
-    def settle(self, key: Key, page: StoredPage) -> Self:
+    def settle(self, key: Key, page: Page) -> Self:
         """Takes a render from the key, and clears each kind that the site has sent the same."""
         variant = _variant_token(key.variant)
         alike = [seen.kind for seen in self.sightings if seen.variant == variant and page.is_like(seen.sent)]
@@ -93,8 +93,8 @@ class Cached(NamedTuple):
 
     key: Key
     history: History
-    stored: Page | None
-    page: StoredPage | None
+    stored: Stored | None
+    page: Page | None
 
 
 @lru_cache(maxsize=1024)

@@ -19,13 +19,13 @@ from unstale.reader.difference import pieces, staleness
 from unstale.reader.exchange import Exchange, KeyedRender, Outcome, next_due
 from unstale.reader.history import History, amend
 from unstale.reader.key import Key
-from unstale.reader.page import Digests, StoredPage
+from unstale.reader.page import Digests, Page
 from unstale.reader.render import Render
 from unstale.reader.visitor import ADDRESS, Kind, Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import pages
 from unstale.store.operation import Operation, Unavailable
-from unstale.store.pages import Lease, Page
+from unstale.store.pages import Lease, Stored
 from unstale.store.purge import purge_address
 
 BARRED_SECONDS = 3600
@@ -37,8 +37,8 @@ class Dispute:
     visitor: Visitor
     kind: Kind
     history: History
-    stored: Page
-    page: StoredPage
+    stored: Stored
+    page: Page
     sent: Digests = Digests("")  # noqa: RUF009
     unexplained: bool = False  # by any commit
 
@@ -60,7 +60,7 @@ class Dispute:
         return {name: name in self.history.joined or name not in self.kind for name in names}
 
 
-def doubt_route(key: Key, stored: Page, short_life: float) -> Operation[None]:
+def doubt_route(key: Key, stored: Stored, short_life: float) -> Operation[None]:
     """A page that had earned a long life was stale, so the others of its route may be."""
     if stored.due - stored.since > 2 * short_life:
         yield from pages.make_due(key.target.route)
@@ -82,7 +82,7 @@ class Inquiry(KeyedRender):
             yield from doubt_route(self._key, dispute.stored, self._context.config.short_life)
         yield from super()._conclude()
 
-    def _life(self, page: StoredPage) -> tuple[float, float]:
+    def _life(self, page: Page) -> tuple[float, float]:
         since, due = super()._life(page)
         if not page.is_like(self._dispute.page.digests):
             return since, due
@@ -164,7 +164,7 @@ def _next_trial(context: Context, key: Key, dispute: Dispute, suspects: list[str
         return Repeat(context, key, dispute)
     if len(dispute.suspects) > 1 and suspects:
         tried = dispute.visitor.key(dispute.history.joined | dispute.joining(suspects[:1]))
-        if not isinstance(tried, Refusal):
+        if not isinstance(tried, Bypass):
             return Trial(context, key, tried, dispute, suspects)
     return (yield from _join(key, dispute, dispute.suspects))  # the next check shows whether that is enough
 
@@ -175,7 +175,7 @@ def _join(key: Key, dispute: Dispute, names: list[str]) -> Operation[Outcome]:
             n: exact or history.joined.get(n, False) for n, exact in dispute.joining(names).items()
         }
         history, wider = replace(history, joined=joined), dispute.visitor.key(joined)
-        if isinstance(wider, Refusal) or not dispute.sent.unordered:  # the response could not be stored
+        if isinstance(wider, Bypass) or not dispute.sent.unordered:  # the response could not be stored
             return history
         kind = dispute.visitor.kind(joined, dispute.page.traits, dispute.page.status)
         return history.sight(wider, kind, dispute.sent)

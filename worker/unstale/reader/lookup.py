@@ -9,14 +9,14 @@ from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS, Patience
 from unstale.reader.messages import Reply, cache_status
 from unstale.reader.miss import Miss, give_up_comparing, page_suits
-from unstale.reader.page import StoredPage, decode_page, serve
+from unstale.reader.page import Page, decode_page, serve
 from unstale.reader.recent import Recent
 from unstale.reader.spot_check import FirstCheck, PageCheck
 from unstale.reader.visitor import Joined, Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store import pages
 from unstale.store.operation import Operation, Unavailable
-from unstale.store.pages import Denial, Lease, Page
+from unstale.store.pages import Denial, Lease, Stored
 
 MAX_REMEMBERED = 20_000
 MAX_HOT_BYTES = 16 * 2**20
@@ -34,7 +34,7 @@ class Lookup:
     def answer(self, visitor: Visitor) -> Operation[Outcome]:
         patience = None
         try:
-            while not isinstance(cached := (yield from self._find(visitor)), Refusal):
+            while not isinstance(cached := (yield from self._find(visitor)), Bypass):
                 key, history, stored, page = cached
                 if refusal := _obstacle(visitor, cached):
                     return refusal
@@ -61,15 +61,15 @@ class Lookup:
                     return found.refusal
                 yield from patience.wait(found)
         except Unavailable as error:
-            return Refusal(Reason.UNAVAILABLE, str(error))
+            return Bypass(Reason.UNAVAILABLE, str(error))
         return cached
 
-    def _find(self, visitor: Visitor) -> Operation[Cached | Refusal]:
+    def _find(self, visitor: Visitor) -> Operation[Cached | Bypass]:
         url = visitor.target.text
         joined = self._guesses.get(url, {})
         varied: dict[str, bool] = {}
         key = visitor.key(joined)
-        while not isinstance(key, Refusal):
+        while not isinstance(key, Bypass):
             cached = self._hot.get(key.address.name)
             if not (cached and cached.stored and (yield from pages.is_unchanged(key.address, cached.stored))):
                 cached = yield from self._fetch(key)
@@ -81,7 +81,7 @@ class Lookup:
                     self._guesses.clear()
                 joined = self._guesses[url] = wanted
                 guessed, key = key, visitor.key(joined)
-                if isinstance(key, Refusal) or key.variant != guessed.variant:
+                if isinstance(key, Bypass) or key.variant != guessed.variant:
                     continue
             return cached if cached.key is key else cached._replace(key=key)
         self._guesses.pop(url, None)
@@ -102,12 +102,12 @@ class Lookup:
     ) -> Operation[Outcome | Denial]:
         key, page, keyed = cached.key, cached.page, _is_keyed(visitor, cached)
         if not keyed and visitor.request.method == "HEAD":
-            return Refusal(Reason.HEAD)
+            return Bypass(Reason.HEAD)
         waits = patience.left(new_url=not (keyed or page)) and (bool(check) or not visitor.waited)
         lease = yield from pages.lease(
             key.address, exclusive=waits, check=check or None, asked=patience.asked
         )
-        if isinstance(lease, Page):
+        if isinstance(lease, Stored):
             return (yield from _share(self._context, visitor, cached, decode_page(lease.content)))
         if not isinstance(lease, Lease):
             return lease
@@ -115,7 +115,7 @@ class Lookup:
         if latest is not cached and _state(latest, visitor) != _state(cached, visitor):
             # Another reader has just finished this very check. If the render comes next, the lease is kept
             # for it: a crowd that handed it round would seem to its waiters like one renderer after another.
-            if check or isinstance(latest, Refusal) or not _renders_next(visitor, latest, key):
+            if check or isinstance(latest, Bypass) or not _renders_next(visitor, latest, key):
                 yield from pages.release(lease)
                 return Denial("stored")
             cached, keyed = latest, True
@@ -141,40 +141,38 @@ def _renders_next(visitor: Visitor, cached: Cached, leased: Key) -> bool:
     )
 
 
-def _state(cached: Cached | Refusal, visitor: Visitor) -> object:
+def _state(cached: Cached | Bypass, visitor: Visitor) -> object:
     """All that decides whether the visitor needs a check."""
-    if isinstance(cached, Refusal):
+    if isinstance(cached, Bypass):
         return None
     key, history, stored, page = cached
     suited = page and page_suits(visitor, key, history, page)
     return key.variant, history.knows(key), stored and (stored.id, stored.due), suited
 
 
-def _obstacle(visitor: Visitor, cached: Cached) -> Refusal | None:
+def _obstacle(visitor: Visitor, cached: Cached) -> Bypass | None:
     history, page = cached.history, cached.page
     if cookie := visitor.cookie_among(page.cookies if page else history.cookies):
-        return Refusal(Reason.COOKIE, cookie)
+        return Bypass(Reason.COOKIE, cookie)
     if history.barred_until and history.barred_until > time.time():
-        return Refusal(Reason.REQUEST_MATTERS)
-    return Refusal(Reason.REDIRECT) if page and visitor.loses_parameters(page.status) else None
+        return Bypass(Reason.REQUEST_MATTERS)
+    return Bypass(Reason.REDIRECT) if page and visitor.loses_parameters(page.status) else None
 
 
 def _hit(
-    context: Context, visitor: Visitor, key: Key, stored: Page, page: StoredPage
-) -> Operation[Reply | Refusal]:
+    context: Context, visitor: Visitor, key: Key, stored: Stored, page: Page
+) -> Operation[Reply | Bypass]:
     if stored.unread:
         yield from pages.mark_read(key.address)
     if not (reply := serve(page, visitor.request, "unstale; hit")):
-        return Refusal(Reason.CSRF, "this process cannot make a token")
+        return Bypass(Reason.CSRF, "this process cannot make a token")
     context.tally.hit(key.target.route)
     return reply
 
 
-def _share(
-    context: Context, visitor: Visitor, cached: Cached, page: StoredPage
-) -> Operation[Reply | Refusal]:
+def _share(context: Context, visitor: Visitor, cached: Cached, page: Page) -> Operation[Reply | Bypass]:
     """The page changes too often to be stored, but this render of it began after the visitor had asked."""
-    key, history, overtaken = cached.key, cached.history, Refusal(Reason.OVERTAKEN)
+    key, history, overtaken = cached.key, cached.history, Bypass(Reason.OVERTAKEN)
     if not page_suits(visitor, key, history, page):
         history = yield from give_up_comparing(key)
     label = cache_status(overtaken, "miss")[1]

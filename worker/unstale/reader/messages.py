@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 
 Headers = list[tuple[str, str]]  # names in lower case
 Edits = dict[str, str | None]  # to a request's headers. None takes one out
@@ -31,7 +31,7 @@ class Reply:
     body: bytes
 
 
-def cache_status(refusal: Refusal, forward: str = "bypass") -> tuple[str, str]:
+def cache_status(refusal: Bypass, forward: str = "bypass") -> tuple[str, str]:
     if refusal.reason == Reason.METHOD:
         return "cache-status", "unstale; fwd=method"
     return "cache-status", f"unstale; fwd={forward}; detail={refusal.reason}"

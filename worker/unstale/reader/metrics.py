@@ -17,7 +17,7 @@ from unstale.config import Route
 from unstale.reader.messages import Headers
 from unstale.reader.response import NO_NAME, cookie_name
 from unstale.reader.target import Target
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording.python.recorder import recording_to
 from unstale.store import traffic
 from unstale.store.link import Link
@@ -62,12 +62,12 @@ class Tally:
         if time.monotonic() > self._next_report:
             self._report_soon()
 
-    def count(self, result: str, target: Target | None, host: str, refusal: Refusal | None) -> None:
+    def count(self, result: str, target: Target | None, host: str, refusal: Bypass | None) -> None:
         """A "miss" or a "bypass". With no refusal, the page was stored."""
         route = target.route if target else None
         self._counts[route, result, refusal.reason if refusal else ""] += 1
         if refusal and refusal.reason is Reason.COOKIE and not _COOKIE_NAME.fullmatch(refusal.detail):
-            refusal = Refusal(Reason.COOKIE, NO_NAME)
+            refusal = Bypass(Reason.COOKIE, NO_NAME)
         with self._lock:
             if refusal and refusal.detail and refusal.reason in _NAMED:
                 name = refusal.detail[: traffic.MAX_NAME]

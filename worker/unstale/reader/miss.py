@@ -9,9 +9,9 @@ from unstale.reader.exchange import KeyedRender, Outcome
 from unstale.reader.history import Cached, History, amend
 from unstale.reader.key import Key
 from unstale.reader.messages import Reply, cache_status, field
-from unstale.reader.page import StoredPage, serve, shared_headers
+from unstale.reader.page import Page, serve, shared_headers
 from unstale.reader.visitor import Names, Visitor
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 
@@ -42,7 +42,7 @@ def suits(
     return history.suits(key, visitor.kind(history.joined, traits, status))
 
 
-def page_suits(visitor: Visitor, key: Key, history: History, page: StoredPage) -> bool:
+def page_suits(visitor: Visitor, key: Key, history: History, page: Page) -> bool:
     return suits(visitor, key, history, page.status, page.vary, page.traits, page.cookies)
 
 
@@ -89,7 +89,7 @@ class Miss(KeyedRender):
         route, reply = self._key.target.route, None
         if self._shows_outage():
             reply = Reply(
-                render.status, [*render.headers, cache_status(Refusal(Reason.ERROR), "miss")], bytes(body)
+                render.status, [*render.headers, cache_status(Bypass(Reason.ERROR), "miss")], bytes(body)
             )
         elif not render.ended:
             if request.method == "GET" and self._suits_so_far():

@@ -9,8 +9,8 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 import msgspec
 
 from unstale.reader.messages import Reply
-from unstale.reader.page import StoredPage
-from unstale.reasons import Refusal
+from unstale.reader.page import Page
+from unstale.reasons import Bypass
 
 ORDER_HEADER = "unstale-order"
 REPORT_TYPE = "application/vnd.unstale.report"
@@ -25,8 +25,8 @@ class Order(msgspec.Struct, frozen=True, array_like=True):
 
 class Report(msgspec.Struct, frozen=True):
     name: str  # of the address that was rendered: a middleware puts in its own release
-    refusal: Refusal | None = None
-    page: StoredPage | None = None  # if it was not to be stored, and its response may be shared
+    refusal: Bypass | None = None
+    page: Page | None = None  # if it was not to be stored, and its response may be shared
 
     def reply(self) -> Reply:
         headers = [("content-type", REPORT_TYPE), ("cache-control", "no-store")]

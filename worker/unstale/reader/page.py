@@ -40,7 +40,7 @@ class Digests(NamedTuple):
     unordered: str = ""
 
 
-class StoredPage(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     status: int
     headers: Headers
     vary: tuple[str, ...]  # request headers that a key must hold for this page to answer it
@@ -71,10 +71,10 @@ class StoredPage(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
         return msgspec.msgpack.encode(msgspec.structs.replace(self, headers=shortened(self.headers)))
 
 
-_decode = msgspec.msgpack.Decoder(StoredPage).decode
+_decode = msgspec.msgpack.Decoder(Page).decode
 
 
-def decode_page(encoded: bytes | memoryview) -> StoredPage:
+def decode_page(encoded: bytes | memoryview) -> Page:
     page = _decode(encoded)
     page.headers = in_full(page.headers)
     return page
@@ -98,7 +98,7 @@ def shared_headers(
 
 def make_page(
     route: Route, status: int, headers: Headers, pieces: Sequence[bytes], *, streamed: bool, form: bool
-) -> StoredPage:
+) -> Page:
     """The body is the pieces. In a page with a form, there is a hole between each two."""
     body, holes = b"".join(pieces), tuple(accumulate(map(len, pieces[:-1]))) if form else None
     gzipped = (
@@ -107,7 +107,7 @@ def make_page(
         and "no-transform" not in members(field(headers, "cache-control"))
     )
     head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], holes)).encode()
-    return StoredPage(
+    return Page(
         status=status,
         headers=shared_headers(route, headers, gzipped=gzipped, private=form),
         vary=varies_on(headers),
@@ -123,7 +123,7 @@ def make_page(
     )
 
 
-def serve(page: StoredPage, request: Request, cache_status: str) -> Reply | None:
+def serve(page: Page, request: Request, cache_status: str) -> Reply | None:
     """None if the page has a form, and no token can be made for this visitor."""
     ours = [("age", str(max(int(time.time()) - page.time, 0))), ("cache-status", cache_status)]
     gzip = page.gzipped and accepts_gzip(request)
@@ -155,11 +155,11 @@ def accepts_gzip(request: Request) -> bool:
     return _accepts_gzip(request.headers.get("accept-encoding", "")[:200])
 
 
-def _unzipped(page: StoredPage) -> bytes:
+def _unzipped(page: Page) -> bytes:
     return _bodies.get(page.etag) or _bodies.put(page.etag, body := page.body, len(body))
 
 
-def _etag(page: StoredPage) -> str:
+def _etag(page: Page) -> str:
     """A site's own ETag may stay the same when the page does not, so ours is added to it."""
     if page.site_etag.endswith('"'):
         return f'{page.site_etag[:-1]}~u{page.etag}"'

@@ -10,10 +10,10 @@ from unstale.reader.headers import TRAITS
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Headers, field
-from unstale.reader.page import GZIP, MAX_BODY, Digests, StoredPage, make_page
+from unstale.reader.page import GZIP, MAX_BODY, Digests, Page, make_page
 from unstale.reader.readings import CRAWLER, READINGS
 from unstale.reader.response import judge, varies_on
-from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Bypass, Reason
 from unstale.recording import Recording
 from unstale.recording.log import RenderLog
 from unstale.recording.python import csrf
@@ -39,8 +39,8 @@ class Render:
         self.headers: Headers = []
         self.binding_headers: Headers = []  # those that decide whether it is stored, and for how long
         self.body = bytearray()
-        self.page: StoredPage | None = None
-        self.refusal: Refusal | None = None
+        self.page: Page | None = None
+        self.refusal: Bypass | None = None
         self.deadline = time.monotonic() + MAX_RENDER_SECONDS
         self._own, self._gzip, self._parts = own, gzip, 0
         self._agent = recording if isinstance(recording, AgentRecording) else None
@@ -150,7 +150,7 @@ class Render:
 
     def fail(self) -> None:
         if not self.ended:
-            self.refusal = Refusal(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS)
+            self.refusal = Bypass(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS)
 
     def _is_undone(self, name: str, value: str) -> bool:
         """Whether a header tells of something that is taken out of the response once it is whole."""
@@ -167,7 +167,7 @@ class Render:
         # The proxy cannot tell how many parts the site sent: they may have arrived as one.
         streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
         cut = csrf.cut(body, self.headers, self.log) if self.log else ([body], self.headers)
-        if isinstance(cut, Refusal):
+        if isinstance(cut, Bypass):
             self.refusal = cut
         elif self.tokens and streamed and not self._gzip:
             self._refuse(Reason.CSRF, "the page is streamed")
@@ -186,7 +186,7 @@ class Render:
         return None
 
     def _refuse(self, reason: Reason, detail: str = "") -> None:
-        self.refusal = Refusal(reason, detail, SKIP_SECONDS)
+        self.refusal = Bypass(reason, detail, SKIP_SECONDS)
 
 
 def _leads_back(key: Key, location: str) -> bool:

@@ -8,7 +8,7 @@ from email.utils import mktime_tz, parsedate_tz
 from unstale.config import Route
 from unstale.reader.key import ALWAYS_KEYED, MAX_VARY, NEVER_KEYED
 from unstale.reader.messages import Headers, field, members
-from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Bypass, Reason
 
 MAX_VARY_LENGTH = 500
 NO_NAME = "(no name)"
@@ -19,26 +19,26 @@ _FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
 _LIFETIME = re.compile(r"\b(s-maxage|max-age)=\"?(-?[0-9]+)")
 
 
-def judge(route: Route, status: int, headers: Headers) -> Refusal | None:
+def judge(route: Route, status: int, headers: Headers) -> Bypass | None:
     """Why a response with this head must not be shared, if so."""
     if status >= 500:
-        return Refusal(Reason.ERROR, f"status {status}", ERROR_SKIP_SECONDS)
+        return Bypass(Reason.ERROR, f"status {status}", ERROR_SKIP_SECONDS)
     if status not in STATUSES:
-        return Refusal(Reason.STATUS, str(status), SKIP_SECONDS)
+        return Bypass(Reason.STATUS, str(status), SKIP_SECONDS)
     for name, value in headers:
         if name in ("set-cookie", "set-cookie2"):
-            return Refusal(Reason.SET_COOKIE, cookie_name(value), SKIP_SECONDS)
+            return Bypass(Reason.SET_COOKIE, cookie_name(value), SKIP_SECONDS)
         if name.startswith("content-security-policy") and "'nonce-" in value.lower():
-            return Refusal(Reason.NONCE, "", SKIP_SECONDS)
+            return Bypass(Reason.NONCE, "", SKIP_SECONDS)
         if name == "content-type" and _STREAM.search(value):
-            return Refusal(Reason.STREAM, "", SKIP_SECONDS)
+            return Bypass(Reason.STREAM, "", SKIP_SECONDS)
         if name == "content-encoding" and value.lower() != "identity":
-            return Refusal(Reason.ENCODED, value, SKIP_SECONDS)
+            return Bypass(Reason.ENCODED, value, SKIP_SECONDS)
     if "private" not in route.accept and (forbidden := forbids_sharing(headers)):
-        return Refusal(Reason.CACHE_CONTROL, forbidden, SKIP_SECONDS)
+        return Bypass(Reason.CACHE_CONTROL, forbidden, SKIP_SECONDS)
     vary = varies_on(headers)
     if len(vary) > MAX_VARY or len(ascii(vary)) > MAX_VARY_LENGTH or not NEVER_KEYED.isdisjoint(vary):
-        return Refusal(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
+        return Bypass(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
     return None
 
 

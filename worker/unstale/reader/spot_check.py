@@ -10,10 +10,10 @@ from unstale.reader.exchange import Exchange, Outcome, next_due
 from unstale.reader.history import MAX_SIGHTINGS, Cached, History, amend, kind_token
 from unstale.reader.inquiry import Dispute, Inquiry
 from unstale.reader.messages import Edits, Reply, cache_status, field
-from unstale.reader.page import StoredPage, accepts_gzip
+from unstale.reader.page import Page, accepts_gzip
 from unstale.reader.response import forbids_sharing, without_lifetimes
 from unstale.reader.visitor import ADDRESS, Visitor
-from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import SKIP_SECONDS, Bypass, Reason
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
@@ -37,7 +37,7 @@ class SpotCheck(Exchange):
 
     def _reply(self, body: bytes | bytearray) -> Reply:
         render, headers = self.render, self.render.headers
-        why = self.refusal or Refusal(Reason.SPOT_CHECK, self._cause())
+        why = self.refusal or Bypass(Reason.SPOT_CHECK, self._cause())
         if not (render.refusal or forbids_sharing(headers)) and why.reason != Reason.COOKIE:
             headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
         self.count(why)
@@ -58,7 +58,7 @@ class SpotCheck(Exchange):
     def _is_personal(self) -> bool:
         """Whether the site found a cookie of the visitor's, so that the response says nothing of the page."""
         if cookie := self._visitor.cookie_among(self.render.cookies_read):
-            self.refusal = Refusal(Reason.COOKIE, cookie)
+            self.refusal = Bypass(Reason.COOKIE, cookie)
         return bool(cookie)
 
 
@@ -74,9 +74,9 @@ class FirstCheck(SpotCheck):
             (yield from render.recording.dependencies(lease)) if page and render.recording else self.refusal
         )
         if self._may_record_address():
-            found = Refusal(Reason.ADDRESS, "it copies the address, and writes", SKIP_SECONDS)
+            found = Bypass(Reason.ADDRESS, "it copies the address, and writes", SKIP_SECONDS)
         # The worker has the new statements by now, so the next render can be stored.
-        if isinstance(found, Refusal) and found.reason != Reason.LEARNING:
+        if isinstance(found, Bypass) and found.reason != Reason.LEARNING:
             return (yield from self._give_up(found))
         assert page
         history = yield from amend(self._key, lambda history: self._sight(history.learn(page), page))
@@ -94,9 +94,9 @@ class FirstCheck(SpotCheck):
         accepted = "address" in self._key.target.route.accept
         return bool(log and log.address_copied and log.shapes("write") and not accepted)
 
-    def _sight(self, history: History, page: StoredPage) -> History:
+    def _sight(self, history: History, page: Page) -> History:
         key = self._visitor.key(history.joined)  # the response may have named more headers in Vary
-        if isinstance(key, Refusal):
+        if isinstance(key, Bypass):
             return history
         return history.sight(key, self._visitor.kind(history.joined, page.traits, page.status), page.digests)
 

@@ -13,7 +13,7 @@ from string import punctuation
 from urllib.parse import quote, unquote, unquote_plus
 
 from unstale.config import Map, Route
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 
 MAX_TARGET = 2048
 MAX_PARAMETERS = 64
@@ -36,45 +36,45 @@ class Target:
     trimmed: bool  # some were ignored
 
 
-def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | Refusal:
+def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | Bypass:
     raw_path, _, raw_query = raw.partition("?")
     path = _ESCAPE.sub(_normal_escape, quote(raw_path, PATH_CHARACTERS + "%", "latin-1"))
     found = config.match(unquote(path)) if path.startswith("/") else None
     if not found:
-        return Refusal(Reason.NO_ROUTE)
+        return Bypass(Reason.NO_ROUTE)
     route, params = found
     if "#" in raw or _AMBIGUOUS_PATH.search(path) or _decode(path) is None:
-        return Refusal(Reason.AMBIGUOUS_URL, "the path")
+        return Bypass(Reason.AMBIGUOUS_URL, "the path")
     # Python's servers agree that "+" in a path is a plus. Some PHP routers read it as a space.
     if proxied and "+" in path and any("+" in value for value in params.values()):
-        return Refusal(Reason.AMBIGUOUS_URL, '"+" in the path')
+        return Bypass(Reason.AMBIGUOUS_URL, '"+" in the path')
 
     pairs = quote(raw_query, punctuation, "latin-1").split("&") if raw_query else []
     if len(pairs) > MAX_PARAMETERS:
-        return Refusal(Reason.URL_TOO_LONG)
+        return Bypass(Reason.URL_TOO_LONG)
     ignored, lookalikes = wildcards(config.ignore_query), set(map(_skeleton, route.query))
     kept = []
     for pair in pairs:
         encoded_name, _, encoded_value = pair.partition("=")
         name = unquote_plus(encoded_name)
         if route.query and ";" in pair:
-            return Refusal(Reason.AMBIGUOUS_URL, '";" in the query')
+            return Bypass(Reason.AMBIGUOUS_URL, '";" in the query')
         if name in route.query:
             # The site is given "%20", which no one reads as a plus.
             value = _decode(encoded_value.replace("+", "%20"))
             if name in params or not value or value != value.strip() or _CONTROL.search(value):
-                return Refusal(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
+                return Bypass(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
             params[name] = value
             kept.append(f"{quote(name)}={encoded_value.replace('+', '%20')}")
         elif _skeleton(name) in lookalikes:
-            return Refusal(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
+            return Bypass(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
         elif not ignored.fullmatch(name):
             if _SECRET_PARAMETER.search(name):
-                return Refusal(Reason.SECRET_IN_URL, name)
+                return Bypass(Reason.SECRET_IN_URL, name)
             kept.append(pair)
     text = f"{path}?{'&'.join(kept)}" if kept else path
     if len(text) > MAX_TARGET:
-        return Refusal(Reason.URL_TOO_LONG)
+        return Bypass(Reason.URL_TOO_LONG)
     return Target(route, {**route.query, **params}, text, len(kept) < len(pairs))
 
 

@@ -12,7 +12,7 @@ from unstale.reader.messages import Request
 from unstale.reader.readings import READINGS
 from unstale.reader.response import NO_NAME
 from unstale.reader.target import Target, wildcards
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 
 # Headers that a URL has turned out to depend on. True if the key needs a header's exact value, and False if
 # the value that stands for the visitor's kind will do.
@@ -39,7 +39,7 @@ class Visitor:
     is_key: bool = False  # it is nothing but its key, as for a fragment, so there is nothing to compare
     waited: bool = False  # for a render from the key, which turned out not to suit them
 
-    def key(self, joined: Joined) -> Key | Refusal:
+    def key(self, joined: Joined) -> Key | Bypass:
         held = self.keyed
         if joined:
             given = self.request.headers
@@ -55,9 +55,9 @@ class Visitor:
         if not held:
             return make_key(self.target, self.host, self.variant)
         if not NEVER_KEYED.isdisjoint(held):
-            return Refusal(Reason.VARY, ", ".join(held))
+            return Bypass(Reason.VARY, ", ".join(held))
         if len(held) > MAX_VARY or sum(map(len, (*held, *held.values()))) > MAX_VARIED_BYTES:
-            return Refusal(Reason.VARIANT_TOO_LONG, ", ".join(held)[:200])
+            return Bypass(Reason.VARIANT_TOO_LONG, ", ".join(held)[:200])
         return make_key(self.target, self.host, self.variant.with_headers(held))
 
     def agrees_with(self, key: Key, vary: tuple[str, ...]) -> bool:
@@ -104,16 +104,16 @@ def _value(headers: Mapping[str, str], name: str) -> str | None:
 
 def read_visitor(
     config: Map, request: Request, target: Target, host: str, variant: Variant
-) -> Visitor | Refusal:
+) -> Visitor | Bypass:
     headers = request.headers
     if request.identity:
-        return Refusal(Reason.IDENTITY, request.identity)
-    if isinstance(names := roles(config, target.route, tuple(headers)), Refusal):
+        return Bypass(Reason.IDENTITY, request.identity)
+    if isinstance(names := roles(config, target.route, tuple(headers)), Bypass):
         return names
     if headers.get("content-length", "0") not in ("0", ""):
-        return Refusal(Reason.REQUEST_BODY)
+        return Bypass(Reason.REQUEST_BODY)
     if "text/event-stream" in headers.get("accept", ""):
-        return Refusal(Reason.STREAM)
+        return Bypass(Reason.STREAM)
     keyed = {name: headers[name] for name in names.keyed} if names.keyed else {}
     traits = {name: headers[name] for name in names.traits}
     for name in names.classed:
@@ -124,7 +124,7 @@ def read_visitor(
     if not (jar := headers.get("cookie")):
         return Visitor(request, target, host, variant, keyed, traits)
     if target.route.vary_cookies:
-        if isinstance(varied := _varied_cookies(target.route, jar), Refusal):
+        if isinstance(varied := _varied_cookies(target.route, jar), Bypass):
             return varied
         keyed |= {"cookie": varied} if varied else {}
     names_only = _COOKIE_VALUE.sub("=", jar)
@@ -133,12 +133,12 @@ def read_visitor(
     return Visitor(request, target, host, variant, keyed, traits, cookies, unknown)
 
 
-def _varied_cookies(route: Route, header: str) -> str | Refusal:
+def _varied_cookies(route: Route, header: str) -> str | Bypass:
     varied = {}
     for cookie in header.split(";"):
         name, _, value = cookie.strip(" \t").partition("=")
         if name in varied:
-            return Refusal(Reason.COOKIE, name)
+            return Bypass(Reason.COOKIE, name)
         if name in route.vary_cookies:
             varied[name] = value
     return "; ".join(f"{name}={varied[name]}" for name in sorted(varied))

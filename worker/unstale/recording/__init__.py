@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from contextlib import AbstractContextManager
 
 from unstale.config import Map, Route
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.recording.asking import ask
 from unstale.recording.dependencies import Dependencies, Rendered, decide, declared, left_out
 from unstale.recording.log import RenderLog
@@ -44,7 +44,7 @@ class Recording:
         self._amid_writes = fragment and open_writes.any_open()
 
     @property
-    def fault(self) -> Refusal | None:
+    def fault(self) -> Bypass | None:
         return self.log.fault
 
     def active(self) -> AbstractContextManager[object]:
@@ -55,7 +55,7 @@ class Recording:
         """Finishes the log. It is safe to call again."""
         self.recorder.stop()
 
-    def dependencies(self, lease: Lease) -> Operation[Dependencies | Refusal]:
+    def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         """Called once, when the body is whole. Under ASGI that is still inside `active`."""
         log = self.recorder.stop()
         log.partial = install() != self._not_imported
@@ -70,17 +70,17 @@ class Recording:
 
 def settle(
     log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str]
-) -> Operation[Dependencies | Refusal]:
+) -> Operation[Dependencies | Bypass]:
     """The I/O around `decide`."""
     named = config.replicas and any(view.replica for view in log.connections)
     page = Rendered(log, config, lease, params, (yield from followed_replicas(lease.shard)) if named else ())
     plans, in_time = yield from ask(config, lease.shard, page.plans_needed())
     found = decide(page, plans)
-    if isinstance(found, Refusal):
+    if isinstance(found, Bypass):
         if found.reason == Reason.FORGOTTEN:
             yield from post(Notice(page.route.id, Reason.FORGOTTEN, left_out(page, plans)))
     elif found.shapes and not in_time:  # the worker was not yet looking for changes to what it read
-        return Refusal(Reason.LEARNING)
+        return Bypass(Reason.LEARNING)
     elif found.doubt:
         yield from leave_doubt(lease.address, found.doubt, min(found.ttl, found.within))
     return found

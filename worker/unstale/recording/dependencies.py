@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unstale.config import Map, Route
-from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import SKIP_SECONDS, Bypass, Reason
 from unstale.recording.asking import Plans
 from unstale.recording.coverage import forgotten, overlaps
 from unstale.recording.log import RenderLog
@@ -40,7 +40,7 @@ class Dependencies(NamedTuple):
     tags: Collection[Tag]
     shapes: Collection[str]  # the ids of the recorded plans that made some of the tags
     ttl: float
-    doubt: Refusal | None = None  # why the page's life is less than the route's
+    doubt: Bypass | None = None  # why the page's life is less than the route's
     within: float = math.inf  # seconds from the render's start to the first time ahead that it read
 
 
@@ -63,11 +63,11 @@ class Rendered:
         return read_shapes(self.log, self.route)
 
     @cached_property
-    def faults(self) -> list[Refusal]:
+    def faults(self) -> list[Bypass]:
         return list(_faults(self))
 
     @cached_property
-    def obstacle(self) -> Refusal | None:
+    def obstacle(self) -> Bypass | None:
         """What stops the page from being stored, whatever the plans say."""
         found = (fault for fault in self.faults if self.route.record or fault.reason not in _UNFOLLOWED)
         return next(found, None)
@@ -87,12 +87,12 @@ def declared(lease: Lease, params: Mapping[str, str]) -> Dependencies:
     return Dependencies(page_tags(lease.plan.recipes, params), (), lease.address.route.ttl)
 
 
-def decide(page: Rendered, plans: Plans) -> Dependencies | Refusal:
+def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
     if obstacle := page.obstacle:
         return obstacle._replace(seconds=0 if obstacle.reason in _PASSING else SKIP_SECONDS)
     route, found = page.route, declared(page.lease, page.params)
     if _clock_stood_still(page, plans):
-        return Refusal(Reason.FROZEN_CLOCK)
+        return Bypass(Reason.FROZEN_CLOCK)
     if refusal := _recorded_refusal(plans.values()) if route.record else _declared_refusal(page, plans):
         return refusal
     if route.record:
@@ -102,28 +102,28 @@ def decide(page: Rendered, plans: Plans) -> Dependencies | Refusal:
         found = found._replace(ttl=min(found.ttl, SHORT_TTL, page.config.short_life), doubt=doubt)
     within = page.log.expires - page.log.began if page.log.expires else math.inf
     if within <= 0.001:
-        return Refusal(Reason.OVERTAKEN)
+        return Bypass(Reason.OVERTAKEN)
     return found._replace(
-        within=within, doubt=Refusal(Reason.TIME_AHEAD) if within < found.ttl else found.doubt
+        within=within, doubt=Bypass(Reason.TIME_AHEAD) if within < found.ttl else found.doubt
     )
 
 
-def _faults(page: Rendered) -> Iterator[Refusal]:
+def _faults(page: Rendered) -> Iterator[Bypass]:
     log, route = page.log, page.route
     if log.address and "address" not in route.accept:
-        yield Refusal(Reason.ADDRESS)
-    yield from (Refusal(*refusal) for refusal in list(log.refusals.items()))
-    yield from (Refusal(Reason.UNTRACKED_SQL, what) for what in log.shapes("opaque"))
+        yield Bypass(Reason.ADDRESS)
+    yield from (Bypass(*refusal) for refusal in list(log.refusals.items()))
+    yield from (Bypass(Reason.UNTRACKED_SQL, what) for what in log.shapes("opaque"))
     if len(page.read.runs) + len(page.writes) > MAX_SHAPES:
-        yield Refusal(Reason.UNTRACKED_SQL, f"more than {MAX_SHAPES} different statements")
+        yield Bypass(Reason.UNTRACKED_SQL, f"more than {MAX_SHAPES} different statements")
     for view in log.connections:
         yield from mismatches(view, page.lease.plan.database, page.replicas)
     if any(query.uncommitted and {s.kind for s in query.statements} != {"write"} for query in log.queries):
-        yield Refusal(Reason.UNCOMMITTED)  # as by MERGE, where we cannot tell what it changed
+        yield Bypass(Reason.UNCOMMITTED)  # as by MERGE, where we cannot tell what it changed
     if route.record and log.partial:
-        yield Refusal(Reason.LEARNING, "a library was imported during the render")
+        yield Bypass(Reason.LEARNING, "a library was imported during the render")
     if route.record and not page.read.runs and not log.prefetch:
-        yield Refusal(Reason.NO_SQL)
+        yield Bypass(Reason.NO_SQL)
 
 
 def _clock_stood_still(page: Rendered, plans: Plans) -> bool:
@@ -134,13 +134,13 @@ def _clock_stood_still(page: Rendered, plans: Plans) -> bool:
     return in_views or any(map(USES_NOW.search, page.log.shapes("read")))
 
 
-def _recorded_refusal(plans: Collection[Plan | None]) -> Refusal | None:
+def _recorded_refusal(plans: Collection[Plan | None]) -> Bypass | None:
     for plan in plans:
         if isinstance(plan, RefusedPlan):
-            return Refusal(Reason.UNTRACKED_SQL, plan.refusal, 0 if plan.passing else SKIP_SECONDS)
+            return Bypass(Reason.UNTRACKED_SQL, plan.refusal, 0 if plan.passing else SKIP_SECONDS)
         if isinstance(plan, ReadsPlan) and (tables := [name for name in plan.reads if plan.reads[name]]):
-            return Refusal(Reason.WRITES, tables[0])  # the next render may have nothing left to write
-    return None if all(plans) else Refusal(Reason.LEARNING)
+            return Bypass(Reason.WRITES, tables[0])  # the next render may have nothing left to write
+    return None if all(plans) else Bypass(Reason.LEARNING)
 
 
 def left_out(page: Rendered, plans: Plans) -> list[str]:
@@ -148,23 +148,23 @@ def left_out(page: Rendered, plans: Plans) -> list[str]:
     return forgotten(page.lease.plan, map(plans.get, page.read.runs))
 
 
-def _declared_refusal(page: Rendered, plans: Plans) -> Refusal | None:
+def _declared_refusal(page: Rendered, plans: Plans) -> Bypass | None:
     if names := left_out(page, plans):
-        return Refusal(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
+        return Bypass(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
     if any(overlaps(page.lease.plan, plans[shape]) for shape in page.writes):
-        return Refusal(Reason.UNCOMMITTED)
+        return Bypass(Reason.UNCOMMITTED)
     return None
 
 
-def _doubts(page: Rendered, plans: Plans) -> Iterator[Refusal]:
+def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:
     """The reasons to keep the page only briefly."""
     yield from page.faults
-    yield from (Refusal(*doubt) for doubt in list(page.log.doubts.items()))
+    yield from (Bypass(*doubt) for doubt in list(page.log.doubts.items()))
     ages = any(isinstance(plan, ShapePlan) and plan.ages for plan in plans.values())
     if (page.read.from_clock or ages) and "now" not in page.route.accept:
-        yield Refusal(Reason.CLOCK)
+        yield Bypass(Reason.CLOCK)
     if page.log.partial or any(not p or (isinstance(p, RefusedPlan) and p.passing) for p in plans.values()):
-        yield Refusal(Reason.UNCHECKED)
+        yield Bypass(Reason.UNCHECKED)
 
 
 def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:

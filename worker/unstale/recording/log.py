@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from unstale.reasons import ERROR_SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, Bypass, Reason
 from unstale.recording.source import ConnectionView
 from unstale.recording.statements import Kind, Statement, Style, read
 
@@ -55,10 +55,10 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
 
     @property
-    def fault(self) -> Refusal | None:
+    def fault(self) -> Bypass | None:
         """Why the response shows nothing of the page, whatever its status."""
         detail = self.refusals.get(Reason.ERROR)
-        return None if detail is None else Refusal(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
+        return None if detail is None else Bypass(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
 
     def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:
         """Each once, in the order in which they first ran."""

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 import msgspec
 
 from unstale.config import Map
-from unstale.reasons import ERROR_SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import ERROR_SKIP_SECONDS, Bypass, Reason
 from unstale.recording import Dependencies, settle
 from unstale.recording.log import RenderLog
 from unstale.store.operation import Operation
@@ -38,9 +38,7 @@ class AgentRecording:
         self.is_next_page = False
         self.log = RenderLog(0)  # until it comes, the render may have read any cookie
         # Why the response shows nothing of the page, so far as it has come.
-        self.fault: Refusal | None = Refusal(
-            Reason.NO_AGENT, "none answered this request", ERROR_SKIP_SECONDS
-        )
+        self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request", ERROR_SKIP_SECONDS)
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -72,11 +70,11 @@ class AgentRecording:
     def stop(self) -> None:
         """The agent has done that."""
 
-    def dependencies(self, lease: Lease) -> Operation[Dependencies | Refusal]:
+    def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         return settle(self.log, self._config, lease, self._params)
 
     def _fail(self, detail: str) -> None:
-        self.fault = self.fault or Refusal(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
+        self.fault = self.fault or Bypass(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
 
 
 # The recording for which the site is being asked.

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 import msgspec
 
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.plans import Database
 
 # It needs no privilege and reads no table. Our own schema is on the path of a role that shares its name.
@@ -44,22 +44,20 @@ def read_view(row: Sequence[Any], render_age: float = 0, skew: float = 0) -> Con
     return ConnectionView(Database(*row[:3]), row[3], row[4], row[5], max(row[6] - render_age, 0), skew)
 
 
-def mismatches(
-    view: ConnectionView, tracked: Database | None, replicas: Collection[str]
-) -> Iterator[Refusal]:
+def mismatches(view: ConnectionView, tracked: Database | None, replicas: Collection[str]) -> Iterator[Bypass]:
     seen = view.source
     if view.head_start and view.has_written:
-        yield Refusal(Reason.UNCOMMITTED)
+        yield Bypass(Reason.UNCOMMITTED)
     if not tracked or seen.database != tracked.database:
-        yield Refusal(Reason.OTHER_DATABASE, f"it read {seen.database}")
+        yield Bypass(Reason.OTHER_DATABASE, f"it read {seen.database}")
         return
     if view.head_start and view.keeps_snapshot:
-        yield Refusal(Reason.OLD_SNAPSHOT)
+        yield Bypass(Reason.OLD_SNAPSHOT)
     if view.replica and seen.started not in replicas:
-        yield Refusal(Reason.REPLICA)
+        yield Bypass(Reason.REPLICA)
     if not view.replica and seen.started != tracked.started:
-        yield Refusal(Reason.OTHER_DATABASE, f"it read {seen.database} on another server")
+        yield Bypass(Reason.OTHER_DATABASE, f"it read {seen.database} on another server")
     # With an empty path the site names every schema, so the worker's path cannot matter.
     if seen.search_path not in (tracked.search_path, "{pg_catalog}"):
         detail = f"the site has {seen.search_path}, the worker {tracked.search_path}"
-        yield Refusal(Reason.SEARCH_PATH, detail)
+        yield Bypass(Reason.SEARCH_PATH, detail)

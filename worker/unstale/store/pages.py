@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, overload
 from zlib import crc32
 
 from unstale.config import Route
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.drops import Cause
 from unstale.store.inbox import Hurry, clock, post
 from unstale.store.keys import Address, Shard, plan_id
@@ -24,7 +24,7 @@ LOOK_SECONDS = 1.0  # a worker that has not looked at the replicas for this long
 _REGAINING = "Redis is back, but the worker has not confirmed the cache since"
 
 
-class Page(NamedTuple):
+class Stored(NamedTuple):
     request: bytes  # what the address leaves out of the request that renders it again
     content: memoryview
     unread: bool  # the worker rendered it, and no one has called `mark_read` since
@@ -36,7 +36,7 @@ class Page(NamedTuple):
 
 
 class Found(NamedTuple):
-    page: Page | None
+    page: Stored | None
     history: bytes | None
 
 
@@ -67,10 +67,10 @@ class Denial(NamedTuple):
     time: int = 0  # by Redis's clock, if busy
 
     @property
-    def refusal(self) -> Refusal:
+    def refusal(self) -> Bypass:
         if self.reason == "unstorable":
-            return Refusal.decode(self.detail)
-        return Refusal(Reason(self.reason), "" if self.reason == "busy" else self.detail)
+            return Bypass.decode(self.detail)
+        return Bypass(Reason(self.reason), "" if self.reason == "busy" else self.detail)
 
 
 def look_up(address: Address) -> Operation[Found]:
@@ -92,7 +92,7 @@ def look_up(address: Address) -> Operation[Found]:
     return Found(page, history)
 
 
-def is_unchanged(address: Address, page: Page) -> Operation[bool]:
+def is_unchanged(address: Address, page: Stored) -> Operation[bool]:
     """Whether `look_up` would find again just what it found with this page, whose body is not read.
 
     The page is read last. It was there before and is there still, so it was there when the tokens were.
@@ -107,12 +107,12 @@ def is_unchanged(address: Address, page: Page) -> Operation[bool]:
     return True
 
 
-def get(address: Address) -> Operation[Page | None]:
+def get(address: Address) -> Operation[Stored | None]:
     """For inspection: it does not count as a use."""
     return _served(*(yield Call(("MGET", *_keys(address.shard((yield SHARDS)), address)))))
 
 
-def extend(address: Address, page: Page, due: float) -> Operation[bool]:
+def extend(address: Address, page: Stored, due: float) -> Operation[bool]:
     """False if that very page is no longer there."""
     shard = address.shard((yield SHARDS))
     arguments = (plan_id(address.route.id), page.id, struct.pack(">d", due))
@@ -133,7 +133,7 @@ def mark_read(address: Address) -> Operation[None]:
 
 @overload
 def lease(
-    address: Address, *, exclusive: bool = True, check: str | None = None, replacing: Page | None = None
+    address: Address, *, exclusive: bool = True, check: str | None = None, replacing: Stored | None = None
 ) -> Operation[Lease | Denial]: ...
 @overload
 def lease(
@@ -141,17 +141,17 @@ def lease(
     *,
     exclusive: bool = True,
     check: str | None = None,
-    replacing: Page | None = None,
+    replacing: Stored | None = None,
     asked: int,
-) -> Operation[Lease | Denial | Page]: ...
+) -> Operation[Lease | Denial | Stored]: ...
 def lease(
     address: Address,
     *,
     exclusive: bool = True,
     check: str | None = None,
-    replacing: Page | None = None,
+    replacing: Stored | None = None,
     asked: int = 0,
-) -> Operation[Lease | Denial | Page]:
+) -> Operation[Lease | Denial | Stored]:
     """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
 
     `check` names a spot check, which has a lock of its own and ignores a stored page. `replacing` deletes
@@ -246,18 +246,18 @@ def _keys(shard: Shard, address: Address) -> tuple[str, str, str]:
     return shard.pages + address.name, shard.live, shard.route_key(plan_id(address.route.id))
 
 
-def _served(value: bytes | None, token: bytes | None, route: bytes | None) -> Page | None:
+def _served(value: bytes | None, token: bytes | None, route: bytes | None) -> Stored | None:
     if value and token and route and value.startswith(token + route[:TOKEN_LENGTH]):
         return _page(value, route[TOKEN_LENGTH:])
     return None
 
 
-def _page(value: bytes, route_recalls: bytes | None) -> Page:
+def _page(value: bytes, route_recalls: bytes | None) -> Stored:
     _, _, recalls, id, since, due, unread, length = HEADER.unpack_from(value)
     if route_recalls not in (recalls, None) and due != math.inf:
         due = 0.0
     start = HEADER.size + length
-    return Page(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, since, due)
+    return Stored(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, since, due)
 
 
 def _regain(shard: Shard) -> Operation[None]:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import msgspec
 
-from unstale.reasons import Refusal
+from unstale.reasons import Bypass
 from unstale.store.inbox import Shape
 from unstale.store.keys import Address, Shard
 from unstale.store.operation import SHARDS, Call, Operation
@@ -91,15 +91,15 @@ def followed_replicas(shard: Shard) -> Operation[list[str]]:
     return [run.partition("/")[0] for run in (runs or b"").decode().split()]
 
 
-def leave_doubt(address: Address, doubt: Refusal, seconds: float) -> Operation[None]:
+def leave_doubt(address: Address, doubt: Bypass, seconds: float) -> Operation[None]:
     """Notes, for `explain`, what a render read that we cannot track, so that its page is kept briefly."""
     shard = address.shard((yield SHARDS))
     yield script("note", shard, doubt.encode(), int(seconds * 1000), keys=(_doubt_key(shard, address),))
 
 
-def read_doubt(address: Address) -> Operation[Refusal | None]:
+def read_doubt(address: Address) -> Operation[Bypass | None]:
     found = yield Call(("GET", _doubt_key(address.shard((yield SHARDS)), address)))
-    return Refusal.decode(found.decode(errors="replace")) if found else None
+    return Bypass.decode(found.decode(errors="replace")) if found else None
 
 
 def _read_plan(encoded: bytes) -> Plan:

@@ -8,7 +8,7 @@ from unstale.store import pages
 from unstale.store.inbox import clock
 from unstale.store.keys import FORMAT, Address, Shard, split_name
 from unstale.store.operation import SHARDS, Call, Operation, Unavailable
-from unstale.store.pages import Page
+from unstale.store.pages import Stored
 from unstale.store.plans import Plan, all_plans
 from unstale.store.scripts import FIELD_LENGTH, PAGES_PER_CALL, script
 from unstale.tags import Tag
@@ -97,7 +97,7 @@ def list_copies(address: Address) -> Operation[list[str]]:
     return names
 
 
-def served_copies(address: Address) -> Operation[list[tuple[Address, Page]]]:
+def served_copies(address: Address) -> Operation[list[tuple[Address, Stored]]]:
     """Those of the target's copies that a reader would serve."""
     copies = []
     for name in (yield from list_copies(address)):
@@ -106,7 +106,7 @@ def served_copies(address: Address) -> Operation[list[tuple[Address, Page]]]:
     return copies
 
 
-def tags_of(address: Address, page: Page) -> Operation[set[Tag]]:
+def tags_of(address: Address, page: Stored) -> Operation[set[Tag]]:
     """It reads the shard's whole index, a little at a time, so it is not for readers."""
     shard, tags, cursor = address.shard((yield SHARDS)), set[Tag](), b""
     while True:

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from unstale.reasons import Reason, Refusal
+from unstale.reasons import Bypass, Reason
 from unstale.store.inbox import printable
 from unstale.store.keys import Shard
 from unstale.store.operation import SHARDS, Call, Operation
@@ -46,7 +46,7 @@ class Series(NamedTuple):
 class Met(NamedTuple):
     """A refusal that a reader met."""
 
-    refusal: Refusal
+    refusal: Bypass
     host: str  # "" if the request did not make it clear
     time: float
 
@@ -87,7 +87,7 @@ def last_refusals(target: str) -> Operation[list[Met]]:
     for encoded in (yield Call(("HMGET", key, _field(target, False), _field(target, True)))):
         with suppress(ValueError):  # none, or a reason that only a later release knows
             moment, host, refusal = (encoded or b"").decode().split(" ", 2)
-            found.append(Met(Refusal.decode(refusal), host, float(moment)))
+            found.append(Met(Bypass.decode(refusal), host, float(moment)))
     return found
 
 

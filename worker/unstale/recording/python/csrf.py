@@ -14,7 +14,7 @@ from secrets import token_bytes
 from string import ascii_letters, digits
 from typing import Any
 
-from unstale.reasons import SKIP_SECONDS, Reason, Refusal
+from unstale.reasons import SKIP_SECONDS, Bypass, Reason
 from unstale.recording.log import RenderLog
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.request.flow import is_discarded
@@ -58,7 +58,7 @@ def is_csrf_cookie(set_cookie: str) -> bool:
     return _can_issue() and set_cookie.strip().partition("=")[0] == django_setting("CSRF_COOKIE_NAME")
 
 
-def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Headers] | Refusal:
+def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Headers] | Bypass:
     """The pieces between the log's tokens, and the headers without the CSRF cookie. `body` is not encoded.
 
     With any tokens, a visitor needs `issue`, even if there is one piece.
@@ -158,5 +158,5 @@ def _traces(text: bytes) -> Iterator[bytes]:
         yield from (form.lower() for form in (part, part[::-1], part.hex().encode(), *encoded))
 
 
-def _refusal(detail: str) -> Refusal:
-    return Refusal(Reason.CSRF, detail, SKIP_SECONDS)
+def _refusal(detail: str) -> Bypass:
+    return Bypass(Reason.CSRF, detail, SKIP_SECONDS)
