@@ -40,7 +40,7 @@ def test_the_site_hears_forwarded_headers_only_from_trusted_proxies(rig):
     for source in ("127.0.0.1", "127.0.0.7"):
         rig.get("/account", source=source, **claims)
     assert [[seen.headers.get(name.replace("_", "-")) for name in claims] for seen in rig.site.seen] == [
-        ["10.0.0.1, 127.0.0.1", "https", "10.0.0.1"],
+        ["10.0.0.1", "https", "10.0.0.1"],
         ["127.0.0.7", "http", None],
     ]
 

@@ -14,8 +14,9 @@ from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
 from unstale.proxy.round_trip import RoundTrip, has_body
 from unstale.proxy.tunnel import tunnel
+from unstale.proxy.x_forwarded import with_x_forwarded
 from unstale.reader.key import CLIENT
-from unstale.reader.messages import Headers, end_to_end, field
+from unstale.reader.messages import end_to_end, field
 from unstale.reader.orders import ORDER_HEADER
 from unstale.recording.reported import awaited
 
@@ -58,7 +59,10 @@ class Forwarder:
             return await refuse(400, "The request's target is not a path.", scope, send)
         url = self.url(target.decode(errors="replace"))
         headers = [h for h in end_to_end(decode_headers(scope["headers"])) if h[0] not in _NOT_PASSED]
-        headers += [*_forwarding(scope, headers), ("via", self.via)]
+        peer = (scope.get("client") or ("",))[0]
+        if peer != CLIENT:  # a render from the key has these headers already
+            headers = with_x_forwarded(headers, peer, scope["scheme"].replace("ws", "http"))
+        headers.append(("via", self.via))
         headers = [(name, header_text(value)) for name, value in headers]
         if scope["type"] == "websocket":
             return await tunnel(url, headers, self.seconds, scope, receive, send)
@@ -76,17 +80,3 @@ class Forwarder:
         )
         session = self.session if shared else self._single_use
         return await RoundTrip(self.seconds, scope, receive, send).run(session, url, headers)
-
-
-def _forwarding(scope: Scope, headers: Headers) -> Headers:
-    """Takes X-Forwarded-For out of the headers, and returns what is to be added."""
-    client, chain = (scope.get("client") or ("",))[0], field(headers, "x-forwarded-for")
-    if client == CLIENT:  # a key's, which has them all
-        return []
-    headers[:] = [header for header in headers if header[0] != "x-forwarded-for"]
-    ours = {
-        "x-forwarded-for": f"{chain}, {client}" if chain else client,
-        "x-forwarded-proto": scope["scheme"].replace("ws", "http"),
-        "x-forwarded-host": field(headers, "host"),
-    }
-    return [(name, value) for name, value in ours.items() if not field(headers, name)]
