@@ -122,6 +122,9 @@ class Reason(StrEnum):
         'Compare with the database\'s now() instead, or give the route accept = ["now"]')
     FRAMEWORK_CACHE = ("framework-cache", "The render took something from the framework's cache",
         "If the site works it out again when it is missing, add the key's prefix to [record] recompute")
+    IGNORED_TABLE = ("ignored-table", "The render read a table that is in [record] ignore",
+        "Take it out of that list, and run `unstale install`."
+        ' If the page may outlive what it read there, give the route accept = ["unseen"]')
     SERVICE = ("service", "The render read from another service or process",
         'If the page may outlive what it read there, give the route accept = ["unseen"]')
     FILE = ("file", "The render read a file that may change without a deploy",

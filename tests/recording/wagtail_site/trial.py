@@ -11,6 +11,7 @@ import re
 import subprocess
 import sys
 from contextlib import closing, contextmanager, suppress
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import httpx
@@ -83,6 +84,8 @@ class Magazine:
                 noticed = True
                 noticed = repr(self.render(url)[0]) != page
             doubts = [*log.doubts, *log.refusals, *["clock"] * read_shapes(log, route).from_clock]
+            ignore = self.site.config.record.ignore
+            doubts += [t for t in self.render(url)[1] if any(fnmatchcase(t, entry) for entry in ignore)]
             yield {"url": url, "values": len(values), "same": same, "noticed": noticed, "doubts": doubts}
 
     def shortest_life(self, urls):

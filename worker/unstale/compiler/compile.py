@@ -76,6 +76,7 @@ def compile_query(
         relations=frozenset(references.relations) - ignore.tables,
         definitions="\n".join(sorted(references.definitions)),
         reads=reads,
+        ignored_tables=frozenset(references.ignored | (references.whole.keys() & ignore.tables)),
     )
 
 

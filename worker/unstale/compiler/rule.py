@@ -88,6 +88,7 @@ class CompiledQuery:
     relations: frozenset[str]  # every table, view and materialized view that it rests on
     definitions: str  # the views, policies and functions that it was compiled from
     reads: Mapping[str, frozenset[str] | None] = field(hash=False)  # by table. None is every column
+    ignored_tables: frozenset[str] = frozenset()  # it reads these too, but no rule follows them
 
     def mentions(self, names: Iterable[str]) -> bool:
         """Whether it, or a definition that it rests on, may hold one of these names."""

@@ -49,14 +49,15 @@ def plan_shape(
         return Planned(query)
     queries = (query,)
     timed = bool(USES_NOW.search(query.definitions))
+    ignored = tuple(sorted(query.ignored_tables))
     if shape.check:
         reads = {}
         for table, named in query.reads.items():
             columns = frozenset(snapshot.installed.seen[table].columns if named is None else named)
             reads[table] = tuple(sorted(columns - ignore.columns_of(table)))
-        return Planned(
-            ReadsPlan(shape=shape, reads=reads, basis=_basis(queries, snapshot), views_use_now=timed), queries
-        )
+        basis = _basis(queries, snapshot)
+        check = ReadsPlan(basis=basis, ignored_tables=ignored, shape=shape, reads=reads, views_use_now=timed)
+        return Planned(check, queries)
     if drift := _drift(watches(queries).values(), snapshot):
         return Planned(RefusedPlan(shape=shape, refusal=drift), queries)
     recipes = tuple(dict.fromkeys(query.recipes))
@@ -65,7 +66,7 @@ def plan_shape(
         recipes += (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
     basis, ages = _basis(queries, snapshot), isinstance(query, AgeingQuery)
-    plan = ShapePlan(wide, basis, shape=shape, recipes=recipes, views_use_now=timed, ages=ages)
+    plan = ShapePlan(wide, basis, ignored, shape=shape, recipes=recipes, views_use_now=timed, ages=ages)
     return Planned(plan, queries)
 
 

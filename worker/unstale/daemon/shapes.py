@@ -128,7 +128,15 @@ class ShapeRegistry:
                     return AgeingQuery(**vars(query(shape.sql, shape.unused, ["now"])))
             # The names after FROM and JOIN are still enough to find a table that a route leaves out.
             tables: set[str] = set()
+            ignored: set[str] = set()
             for name in sorted(set(_SOURCE.findall(shape.sql)))[:MAX_SOURCES] if shape.check else ():
                 with suppress(QueryError):  # a column or a CTE, as it turns out
-                    tables.update(query(f"select 1 from {name}").reads)
-            return RefusedPlan(shape=shape, refusal=str(error)[:MAX_MESSAGE], tables=tuple(sorted(tables)))
+                    source = query(f"select 1 from {name}")
+                    tables.update(source.reads)
+                    ignored.update(source.ignored_tables)
+            return RefusedPlan(
+                shape=shape,
+                refusal=str(error)[:MAX_MESSAGE],
+                tables=tuple(sorted(tables)),
+                ignored_tables=tuple(sorted(ignored)),
+            )

@@ -47,6 +47,7 @@ class References:
         self.accept = {name.lower().removesuffix("()") for name in accept}
         self.relations: dict[str, Relation] = {}
         self.whole: dict[str, str] = {}  # the tables to track whole, and why
+        self.ignored: set[str] = set()  # those that were passed over, since `[record] ignore` names them
         self.definitions: set[str] = set()
         self._followed: set[tuple[Function | Relation, bool, bool]] = set()
 

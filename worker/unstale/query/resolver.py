@@ -227,7 +227,10 @@ class Resolver:
             hint = f'. Did you mean "{elsewhere[0]}"?' if elsewhere else hint
             raise UnknownName(name, f'table "{f"{schema}.{name}" if schema else name}" does not exist{hint}')
         untracked = OtherRows(), FromItem(name, [(column.name, Op("")) for column in relation.columns])
-        if relation.name in self.ignore.tables or not self.references.add(relation):
+        if relation.name in self.ignore.tables:
+            self.references.ignored.add(relation.name)
+            return untracked
+        if not self.references.add(relation):
             return untracked
         try:
             if relation.definition:

@@ -1,15 +1,24 @@
-"""What a declared route's render read, and its map leaves out."""
+"""What a render read, and its map leaves out."""
 
 from collections.abc import Iterable, Iterator
 
 from unstale.store.inbox import MAX_DETAILS
-from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan
+from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan, StatementPlan
 
 
 def forgotten(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
     """Tables, as `public.posts`, and columns, as `public.posts.title`."""
     checked = (plan for plan in shapes if isinstance(plan, ReadsPlan | RefusedPlan))
     return sorted({name for plan in checked for name in _uncovered(route, plan)})[:MAX_DETAILS]
+
+
+def ignored_tables(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
+    """The tables in `[record] ignore` that were read. A change to one of them would not drop the page."""
+    read = {table for plan in shapes if isinstance(plan, StatementPlan) for table in plan.ignored_tables}
+    # A route's own queries are followed in spite of `ignore`. We do not know which columns of an ignored
+    # table the render used, so only a query of all of them is sure to cover it.
+    covered = {table for table, columns in route.reads.items() if columns is None}
+    return sorted(read - covered)[:MAX_DETAILS]
 
 
 def _uncovered(route: RoutePlan, plan: ReadsPlan | RefusedPlan) -> Iterator[str]:

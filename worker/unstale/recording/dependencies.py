@@ -9,7 +9,7 @@ from typing import NamedTuple
 from unstale.config import Map, Route
 from unstale.reasons import SKIP_SECONDS, Bypass, Reason
 from unstale.recording.asking import Plans
-from unstale.recording.coverage import forgotten, overlaps
+from unstale.recording.coverage import forgotten, ignored_tables, overlaps
 from unstale.recording.log import RenderLog
 from unstale.recording.shapes import Params, ShapeRuns, read_shapes
 from unstale.recording.source import USES_NOW, mismatches
@@ -160,6 +160,8 @@ def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:
     """The reasons to keep the page only briefly."""
     yield from page.faults
     yield from (Bypass(*doubt) for doubt in list(page.log.doubts.items()))
+    if tables := ignored_tables(page.lease.plan, map(plans.get, page.read.runs)):
+        yield Bypass(Reason.IGNORED_TABLE, ", ".join(tables))
     ages = any(isinstance(plan, ShapePlan) and plan.ages for plan in plans.values())
     if (page.read.from_clock or ages) and "now" not in page.route.accept:
         yield Bypass(Reason.CLOCK)

@@ -37,7 +37,13 @@ class RoutePlan(_Tagged, frozen=True):
     rules: dict[str, tuple[str, ...]] = {}  # their ids by query, to say which query dropped a page
 
 
-class ShapePlan(_Tagged, frozen=True, kw_only=True):
+class StatementPlan(_Tagged, frozen=True):
+    """What the plans of recorded statements have in common."""
+
+    ignored_tables: tuple[str, ...] = ()  # those in `[record] ignore` that the statement reads
+
+
+class ShapePlan(StatementPlan, frozen=True, kw_only=True):
     """How a recorded statement's values make tags."""
 
     shape: Shape
@@ -46,7 +52,7 @@ class ShapePlan(_Tagged, frozen=True, kw_only=True):
     ages: bool = False  # it uses the site's present in a way that no rule follows
 
 
-class ReadsPlan(_Tagged, frozen=True, kw_only=True):
+class ReadsPlan(StatementPlan, frozen=True, kw_only=True):
     """The columns that a statement reads, by table, to check a declared route against."""
 
     shape: Shape
@@ -54,7 +60,7 @@ class ReadsPlan(_Tagged, frozen=True, kw_only=True):
     views_use_now: bool = False
 
 
-class RefusedPlan(_Tagged, frozen=True, kw_only=True):
+class RefusedPlan(StatementPlan, frozen=True, kw_only=True):
     """Why no page of the route, or none that ran the statement, can be stored."""
 
     refusal: str
