@@ -29,6 +29,14 @@ def test_it_ignores_the_framework_tables_that_are_there_and_no_column(db, databa
     assert set(map_watches(db, config)) == {"public.auth_user", "public.wagtailcore_page", '"Shop [1]".items'}
 
 
+def test_it_watches_tokens_and_the_results_of_tasks(db, database_url, tmp_path):
+    watched = {"public.authtoken_token", "public.django_celery_results_taskresult"}
+    for table in (*watched, "django_celery_beat_periodictask"):
+        db.execute(f"create table {table} (id int)")
+    init(database_url, tmp_path / "map.toml")
+    assert set(map_watches(db, load_map(tmp_path / "map.toml"))) == watched
+
+
 def test_it_never_overwrites_a_map(database_url, tmp_path):
     (path := tmp_path / "map.toml").write_text("mine")
     result = init(database_url, path)

@@ -17,17 +17,19 @@ from unstale.postgres.connection import read
 from unstale.postgres.templates import template
 from unstale.query import resolve_ignore
 
-# Only frameworks' own tables, which public pages all but never show. One that no page reads drops nothing,
-# ignored or not. No column of any other is here: a page can rest on one, such as a count of children or a
-# flag for drafts, without showing it.
+# Frameworks' own tables that public pages all but never read. Ignoring one spares its writers the trigger,
+# and a page that does read it gets the short life. Tokens and tasks' results are not here, since pages are
+# meant to read them. Nor is any column: a page can rest on one, such as a count of children or a flag for
+# drafts, without showing it.
 USUAL = {
     "Migrations": (
         "django_migrations alembic_version schema_migrations ar_internal_metadata"
         " _prisma_migrations __drizzle_migrations knex_migrations* kysely_migration*"
     ),
-    "Sessions and sign-ins": "django_session authtoken_token",
+    "Sessions": "django_session",
     "Queues, and logs of the admin": (
-        "django_admin_log django_celery_* django_tasks_* delayed_jobs good_job* solid_queue_* solid_cable_*"
+        "django_admin_log django_celery_beat_* django_tasks_*"
+        " delayed_jobs good_job* solid_queue_* solid_cable_*"
         " wagtailadmin_* wagtailcore_*logentry wagtailcore_referenceindex wagtailcore_pagesubscription"
         " wagtailcore_comment wagtailcore_commentreply wagtailcore_workflowstate wagtailcore_taskstate"
     ),
@@ -52,8 +54,8 @@ record = true
 [record]
 # Where `unstale install` puts triggers.
 tables = [{tables}]
-# Changes to these drop no page, so remove any that a page shows.
-# `unstale status` ranks what drops the most pages.
+# These tables get no trigger. A page that reads one is kept for 30 s at most,
+# and `unstale explain` says so. Remove the table from here to keep it longer.
 ignore = [{ignore}]
 """
 _NOT_FOUND = (
