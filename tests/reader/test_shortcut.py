@@ -153,7 +153,7 @@ def test_a_request_asks_for_no_log_on_behalf_of_the_one_before_it(make_rig, monk
 def test_a_body_that_looks_like_a_request_is_a_body(rig, front):
     body = f"GET /posts/a HTTP/1.1\r\nHost: {HOST}\r\n\r\n".encode()
     front.visitor.sendall(
-        b"POST /account HTTP/1.1\r\nconnection: close\r\ncontent-length: %d\r\n\r\n" % len(body)
+        b"POST /account HTTP/1.1\r\nhost: a\r\nconnection: close\r\ncontent-length: %d\r\n\r\n" % len(body)
     )
     eventually(lambda: front.asgi)
     front.visitor.sendall(body)
@@ -203,13 +203,13 @@ def test_a_visitor_who_reads_nothing_is_not_sent_ever_more(rig, front):
     ids=lambda head: repr(head[:40]),
 )
 def test_an_unusual_head_is_left_to_the_parser(head):
-    assert read_plain(b"GET / HTTP/1.1\r\nConnection: Keep-Alive\r\n\r\n", "", False)
-    assert read_plain(f"{head}\r\n\r\n".encode(), "", False) is None
+    assert read_plain(b"GET / HTTP/1.1\r\nConnection: Keep-Alive\r\nHost: a\r\n\r\n", "", False)
+    assert read_plain(f"{head}\r\nHost: a\r\n\r\n".encode(), "", False) is None
 
 
 def test_only_a_trusted_proxy_is_believed():
-    head = b"GET / HTTP/1.1\r\nX-Forwarded-Host: other\r\n\r\n"
-    assert read_plain(head, "", True).headers == {"x-forwarded-host": "other"}
+    head = b"GET / HTTP/1.1\r\nHost: a\r\nX-Forwarded-Host: other\r\n\r\n"
+    assert read_plain(head, "", True).headers == {"host": "a", "x-forwarded-host": "other"}
     assert read_plain(head, "", False) is None
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from unstale.proxy.host import settle_host
 from unstale.proxy.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, MIN_UPLOAD_BYTES, Timeouts
 
 _TICKS = 10  # in the shortest time-out: one timer for the connection costs less than one for each request
@@ -28,6 +29,8 @@ class _Input(Enum):
 
 
 class VisitorConnection(HttpToolsProtocol):
+    url: bytes
+
     def __init__(self, timeouts: Timeouts, **uvicorns: Any) -> None:
         super().__init__(**uvicorns)
         self._timeouts, self._tick = timeouts, min(timeouts.visitor, timeouts.idle) / _TICKS
@@ -92,6 +95,8 @@ class VisitorConnection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        # uvicorn answers 400 to what is raised here. The list is changed in place, since the scope has it.
+        self.url, self.headers[:] = settle_host(self.url, self.headers, self.parser.get_http_version())
         previous, self._is_used = self.cycle, True
         super().on_headers_complete()
         self.headers = self.headers.copy()  # or trailers would join the request's headers

@@ -8,6 +8,7 @@ from functools import lru_cache, partial
 
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE
 
+from unstale.proxy.host import is_valid_host
 from unstale.proxy.limits import MAX_HEADERS
 from unstale.reader.messages import Request
 
@@ -32,7 +33,7 @@ def read_plain(data: bytes, client: str, trusted: bool) -> Request | None:
     if not (get := _GET.fullmatch(lines.pop(0))) or len(lines) > MAX_HEADERS:
         return None
     headers = dict(map(_FIELD_READERS[trusted], lines))
-    if "" in headers or len(headers) < len(lines):
+    if "" in headers or "host" not in headers or len(headers) < len(lines):
         return None
     return Request("GET", "http", get[1], headers, client)
 
@@ -51,6 +52,8 @@ def _read_field(trusted: bool, line: str) -> tuple[str, str]:
         return _UNUSUAL
     name, value = found[1].lower(), found[2].strip(" \t")
     if name in _ABOUT_CONNECTION and (name, value.lower()) != ("connection", "keep-alive"):
+        return _UNUSUAL
+    if name == "host" and not is_valid_host(value):
         return _UNUSUAL
     return (name, value) if trusted or not FORWARDING.fullmatch(name) else _UNUSUAL
 

@@ -20,7 +20,7 @@ def with_x_forwarded(headers: Headers, peer: str, scheme: str) -> Headers:
         "x-forwarded-proto": forwarded.get("proto", "").lower() or scheme,
         "x-forwarded-host": forwarded.get("host") or field(headers, "host"),
     }
-    missing = {name: value for name, value in ours.items() if not field(headers, name)}
+    missing = {name: value for name, value in ours.items() if value and not field(headers, name)}
     kept = [header for header in headers if header[0] not in missing]
     return [*kept, *missing.items()]
 

@@ -1,0 +1,180 @@
+"""`unstale proxy` speaks HTTP as RFC 9110 and RFC 9112 say. Both the visitor and the site are raw sockets."""
+
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import ExitStack, suppress
+from socketserver import StreamRequestHandler, ThreadingTCPServer
+from threading import Thread
+
+import pytest
+
+from tests.harness import HOST, patient
+from tests.reader.rig import ROUTES, fetch
+from tests.waiting import eventually
+
+PAGE = b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\ncontent-length: 6\r\n\r\na page"
+HANDSHAKE = (
+    "connection: upgrade",
+    "upgrade: websocket",
+    "sec-websocket-version: 13",
+    f"sec-websocket-key: {'A' * 22}==",
+)
+
+
+class Handler(StreamRequestHandler):
+    def handle(self):
+        with suppress(ConnectionError):
+            while lines := list(iter(lambda: self.rfile.readline().decode().strip(), "")):
+                self.server.heads.append(lines)
+                self.server.respond(self.connection)
+
+
+@pytest.fixture(scope="module")
+def server():
+    with ThreadingTCPServer(("127.0.0.1", 0), Handler) as server:
+        server.daemon_threads = True
+        Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def site(server):
+    """`respond` writes each answer to the connection, and `heads` has the lines of each request."""
+    server.heads, server.respond = [], lambda connection: connection.sendall(PAGE)
+    return server
+
+
+@pytest.fixture(scope="module")
+def process(server, redis_server, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("proxy")
+    settings = f'origin = "http://127.0.0.1:{server.server_address[1]}"\ntrusted_proxies = ["127.0.0.1"]'
+    (folder / "unstale.toml").write_text(f"{settings}\n{ROUTES}")
+    env = {name: value for name, value in os.environ.items() if not name.startswith("UNSTALE_")}
+    env["REDIS_URL"] = patient(redis_server.url())
+    command = [sys.executable, "-m", "unstale", "proxy", "--listen=127.0.0.1:0", "--origin-timeout=600"]
+    log = folder / "log"
+    with log.open("a") as output, subprocess.Popen(command, cwd=folder, env=env, stderr=output) as process:
+        try:
+            yield int(eventually(lambda: re.search(r" on 127.0.0.1:(\d+)", log.read_text()), 60)[1]), log
+        finally:
+            process.kill()
+
+
+@pytest.fixture
+def port(process, site, make_rig):
+    make_rig("proxy")  # which plays the worker, so that pages can be stored
+    port, log = process
+    yield port
+    text = log.read_text()
+    log.write_text("")
+    assert "Traceback" not in text, text
+
+
+@pytest.fixture
+def visit(port):
+    def visit(*requests):
+        visitor = cleanup.enter_context(socket.create_connection(("127.0.0.1", port), timeout=60))
+        visitor.sendall(b"".join(requests))
+        return visitor
+
+    with ExitStack() as cleanup:
+        yield visit
+
+
+def head(target, *fields, host=HOST, version="1.1"):
+    hosts = [] if host is None else [f"host: {host}"]
+    return "\r\n".join([f"GET {target} HTTP/{version}", *hosts, *fields, "", ""]).encode()
+
+
+def until_closed(visitor):
+    return b"".join(iter(lambda: visitor.recv(1 << 20), b""))
+
+
+def until(ending, visitor):
+    data = b""
+    while not data.endswith(ending):
+        byte = visitor.recv(1)
+        assert byte, data
+        data += byte
+    return data
+
+
+def statuses(data):
+    return [int(status) for status in re.findall(rb"HTTP/1\.1 (\d+) ", data)]
+
+
+def warm(port, target, **headers):
+    eventually(lambda: fetch(port, target, **headers).cache == "hit")
+
+
+# Which host is meant
+
+
+@pytest.mark.parametrize(
+    ("target", "path", "host"),
+    [
+        ("http://right.test/account?a=%7e", "/account?a=%7e", "right.test"),
+        ("HTTP://right.test:81?a=1", "/?a=1", "right.test:81"),
+        ("https://[2001:db8::1]", "/", "[2001:db8::1]"),
+    ],
+)
+@pytest.mark.parametrize("fields", [(), HANDSHAKE], ids=["plain", "websocket"])
+def test_the_site_gets_the_host_of_an_absolute_target(site, visit, target, path, host, fields):
+    until(b"a page", visit(head(target, *fields, host="wrong.test")))
+    line, *headers = site.heads[0]
+    assert line == f"GET {path} HTTP/1.1"
+    assert {f"host: {host}", f"x-forwarded-host: {host}", "x-forwarded-proto: http"} <= set(headers)
+    assert "wrong.test" not in str(headers)
+
+
+def test_an_absolute_target_gets_the_stored_page_of_its_own_host(port, visit):
+    def is_hit(target, host):
+        return b"unstale; hit" in until(
+            b"a page", visit(head(target, "accept-encoding: identity", host=host))
+        )
+
+    warm(port, "/posts/a")
+    assert is_hit(f"http://{HOST}/posts/a", "other.test")
+    assert not is_hit("http://other.test/posts/a", HOST)
+
+
+BAD_HOSTS = {
+    "none": {"host": None},
+    "two": {"host": f"{HOST}\r\nHost: other.test"},
+    "the same twice": {"host": f"{HOST}\r\nhost: {HOST}"},
+    "two in HTTP/1.0": {"host": f"{HOST}\r\nhost: other.test", "version": "1.0"},
+    **{repr(host): {"host": host} for host in ("", "a, b", "a/b", "ann@a", "a:b", ":80", "[::1", "é")},
+}
+
+
+@pytest.mark.parametrize("bad", BAD_HOSTS.values(), ids=BAD_HOSTS)
+def test_a_request_without_one_valid_host_is_refused(site, port, visit, bad):
+    warm(port, "/posts/a")
+    site.heads.clear()
+    for request in (
+        head("/account", **bad),
+        head(f"http://{HOST}/account", **bad),
+        head("/socket", *HANDSHAKE, **bad),
+        head("/posts/a", "accept-encoding: identity", f"x-forwarded-host: {HOST}", **bad),  # else a hit
+    ):
+        assert statuses(until(b"\r\n", visit(request))) == [400], request
+    assert site.heads == []
+
+
+@pytest.mark.parametrize("target", ["http://ann@a.test/", "http:///account", "ftp://a.test/"])
+def test_an_absolute_target_that_names_no_website_is_refused(visit, target):
+    assert statuses(until(b"\r\n", visit(head(target)))) == [400]
+
+
+@pytest.mark.parametrize("host", ["my_site", "A.test.:", "192.0.2.1:80", "[::1]:80", "a.test \t"])
+def test_an_unusual_host_is_left_to_the_site(visit, host):
+    assert statuses(until(b"\r\n", visit(head("/account", host=host)))) == [200]
+
+
+def test_http_1_0_needs_no_host(site, visit):
+    assert until_closed(visit(head("/account", host=None, version="1.0"))).endswith(b"a page")
+    assert "x-forwarded-host" not in str(site.heads)
