@@ -7,7 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack, suppress
 from socketserver import StreamRequestHandler, ThreadingTCPServer
-from threading import Thread
+from threading import Event, Thread
 
 import pytest
 
@@ -178,3 +178,51 @@ def test_an_unusual_host_is_left_to_the_site(visit, host):
 def test_http_1_0_needs_no_host(site, visit):
     assert until_closed(visit(head("/account", host=None, version="1.0"))).endswith(b"a page")
     assert "x-forwarded-host" not in str(site.heads)
+
+
+# HTTP/1.0
+
+
+class Stream:
+    """A site that sends the first part of a body, and the rest when it is told to."""
+
+    def __init__(self, rest=b"4\r\nlast\r\n0\r\n\r\n"):
+        self.rest, self.go_on = rest, Event()
+
+    def __call__(self, connection):
+        connection.sendall(
+            b"HTTP/1.1 200 OK\r\ncontent-type: text/html\r\ntransfer-encoding: chunked\r\n\r\n"
+        )
+        connection.sendall(b"6\r\nfirst \r\n")
+        self.go_on.wait(60)
+        connection.sendall(self.rest)
+        connection.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.mark.parametrize("target", ["/account", "/posts/a"])
+def test_http_1_0_gets_a_stream_as_it_comes_and_without_chunks(site, visit, target):
+    site.respond = stream = Stream()
+    visitor = visit(head(target, "connection: keep-alive", version="1.0"))
+    assert b"transfer-encoding" not in until(b"\r\n\r\n", visitor)
+    assert until(b"first ", visitor) == b"first "
+    stream.go_on.set()
+    assert until_closed(visitor) == b"last"
+
+
+def test_http_1_0_gets_all_of_a_long_stream(site, visit):
+    site.respond = stream = Stream(b"10000\r\n%b\r\n" % bytes(0x10000) * 100 + b"0\r\n\r\n")
+    stream.go_on.set()
+    assert until_closed(visit(head("/account", version="1.0"))).count(0) == 100 * 0x10000
+
+
+def test_http_1_0_can_tell_that_a_stream_broke_off(site, visit):
+    site.respond = stream = Stream(rest=b"")
+    visitor = visit(head("/account", version="1.0"))
+    until(b"first ", visitor)
+    stream.go_on.set()
+    with pytest.raises(ConnectionResetError):
+        until_closed(visitor)
+
+
+def test_http_1_0_is_never_told_to_continue(visit):
+    assert statuses(until_closed(visit(head("/account", "expect: 100-continue", version="1.0")))) == [200]

@@ -12,7 +12,9 @@ from typing import Any
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
+from unstale.asgi import Receive, Scope, Send
 from unstale.proxy.host import settle_host
+from unstale.proxy.http10 import Unchunked
 from unstale.proxy.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, MIN_UPLOAD_BYTES, Timeouts
 
 _TICKS = 10  # in the shortest time-out: one timer for the connection costs less than one for each request
@@ -119,6 +121,19 @@ class VisitorConnection(HttpToolsProtocol):
             self._state = _Input.STOPPED
             if self.cycle:
                 self.cycle.keep_alive = False
+
+    # Responses
+
+    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
+        """uvicorn calls this when it is a request's turn to be answered."""
+
+        async def answer(scope: Scope, receive: Receive, send: Send) -> None:
+            if scope["http_version"] == "1.0":
+                cycle.waiting_for_100_continue = False  # it would take "100 Continue" for the response
+                send = Unchunked(cycle, send)
+            await app(scope, receive, send)
+
+        super()._start_asgi_task(cycle, answer)  # type: ignore[arg-type]
 
     # Time-outs
 
