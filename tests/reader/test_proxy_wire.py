@@ -26,7 +26,7 @@ HANDSHAKE = (
 
 class Handler(StreamRequestHandler):
     def handle(self):
-        with suppress(ConnectionError):
+        with suppress(OSError):
             while lines := list(iter(lambda: self.rfile.readline().decode().strip(), "")):
                 self.server.heads.append(lines)
                 self.server.respond(self.connection)
@@ -226,3 +226,69 @@ def test_http_1_0_can_tell_that_a_stream_broke_off(site, visit):
 
 def test_http_1_0_is_never_told_to_continue(visit):
     assert statuses(until_closed(visit(head("/account", "expect: 100-continue", version="1.0")))) == [200]
+
+
+# A visitor who closes their half of the connection
+
+
+def half_closed(visitor):
+    visitor.shutdown(socket.SHUT_WR)
+    return visitor
+
+
+def test_a_visitor_who_half_closes_gets_a_hit(port, visit):
+    warm(port, "/posts/a")
+    for _ in range(20):  # the close may come during the look-up, or after it
+        answer = until_closed(half_closed(visit(head("/posts/a", "accept-encoding: identity"))))
+        assert b"unstale; hit" in answer and answer.endswith(b"a page")
+
+
+@pytest.mark.parametrize("rest", [b"", b"GET /unfinished"])
+def test_a_visitor_who_half_closes_gets_an_answer_to_each_whole_request(visit, rest):
+    visitor = half_closed(visit(head("/posts/a"), head("/account"), head("/account"), rest))
+    assert statuses(until_closed(visitor)) == [200, 200, 200]
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_a_visitor_who_half_closes_gets_a_slow_answer_unchanged(site, visit, version):
+    go_on = Event()
+    site.respond = lambda connection: go_on.wait(60) and connection.sendall(PAGE)
+    visitor = half_closed(visit(head("/account", version=version)))
+    start = visitor.recv(100)  # by which the proxy tests whether they are still there
+    go_on.set()
+    answer = start + until_closed(visitor)
+    assert answer.startswith(b"HTTP/1.1 200 OK\r\n") and answer.endswith(b"\r\n\r\na page")
+
+
+def test_a_visitor_who_half_closes_during_a_stream_gets_the_rest(site, port, visit):
+    site.respond = stream = Stream()
+    visitor = visit(head("/account"))
+    until(b"first \r\n", visitor)
+    half_closed(visitor)
+    until_closed(half_closed(visit()))  # by now the proxy has seen both closes
+    stream.go_on.set()
+    assert until_closed(visitor) == b"4\r\nlast\r\n0\r\n\r\n"
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+@pytest.mark.parametrize("when", ["before the answer", "in a stream"])
+def test_a_visitor_who_has_really_gone_frees_the_site(site, visit, version, when):
+    left, freed = Event(), Event()
+
+    def respond(connection):
+        if when == "in a stream":
+            connection.sendall(b"HTTP/1.1 200 OK\r\n\r\nfirst")
+            left.wait(60)
+            connection.sendall(b"second")
+        with suppress(ConnectionError):
+            connection.recv(1)
+        freed.set()
+
+    site.respond = respond
+    visitor = visit(head("/account", version=version))
+    eventually(lambda: site.heads)
+    if when == "in a stream":
+        until(b"first" if version == "1.0" else b"first\r\n", visitor)
+    visitor.close()
+    left.set()
+    assert freed.wait(60)

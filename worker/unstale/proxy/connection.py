@@ -13,6 +13,7 @@ from typing import Any
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
 
 from unstale.asgi import Receive, Scope, Send
+from unstale.proxy.half_close import abort_when_gone
 from unstale.proxy.host import settle_host
 from unstale.proxy.http10 import Unchunked
 from unstale.proxy.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, MIN_UPLOAD_BYTES, Timeouts
@@ -53,6 +54,17 @@ class VisitorConnection(HttpToolsProtocol):
         for cycle in self._ahead:  # uvicorn tells only the last
             _disconnect(cycle)
         super().connection_lost(exc)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        """A visitor may close their half and still wait for answers. True keeps our half open."""
+        cycles = (*self._ahead, self.cycle)
+        unanswered = [cycle for cycle in cycles if cycle and not cycle.response_complete]
+        if not unanswered or self.cycle.disconnected or self._state is _Input.IN_BODY:
+            return False
+        self._state = _Input.STOPPED
+        self.cycle.keep_alive = False
+        abort_when_gone(self.transport, unanswered[0])
+        return True
 
     def _is_at_rest(self) -> bool:
         """Whether what comes next starts a request, whose response may be sent at once."""

@@ -15,7 +15,7 @@ from unstale.store.operation import Operation
 class ShortcutConnection(VisitorConnection):
     """Keeps a plain GET from the parser while its page is looked up.
 
-    The parser gets it after all if it is no hit, or if more data or a shutdown comes first.
+    The parser gets it after all if it is no hit, or if more data, its end or a shutdown comes first.
     """
 
     def __init__(self, proxy: Proxy, timeouts: Timeouts, **uvicorns: Any) -> None:
@@ -35,6 +35,10 @@ class ShortcutConnection(VisitorConnection):
                 return
             self._kept = b""
         super().data_received(data)
+
+    def eof_received(self) -> bool:  # type: ignore[override]
+        self._give_up()
+        return super().eof_received()
 
     def shutdown(self) -> None:
         self._give_up()
