@@ -292,3 +292,53 @@ def test_a_visitor_who_has_really_gone_frees_the_site(site, visit, version, when
     visitor.close()
     left.set()
     assert freed.wait(60)
+
+
+# Interim responses
+
+HINTS = b"HTTP/1.1 103 Early Hints\r\nlink: </a.css>; rel=preload\r\n\r\n"
+
+
+@pytest.mark.parametrize("target", ["/account", "/posts/a"])
+def test_early_hints_reach_the_visitor_before_the_page_is_ready(site, visit, target):
+    go_on = Event()
+
+    def respond(connection):
+        connection.sendall(HINTS)
+        go_on.wait(60)
+        connection.sendall(PAGE)
+
+    site.respond = respond
+    visitor = visit(head(target))
+    assert until(b"\r\n\r\n", visitor) == HINTS
+    go_on.set()
+    assert statuses(until(b"a page", visitor)) == [200]
+
+
+def test_each_request_gets_its_own_interim_responses_without_their_hop_by_hop_headers(site, visit):
+    processing = b"HTTP/1.1 102 Processing\r\nconnection: x-hop\r\nx-hop: 1\r\n\r\n"
+    site.respond = lambda connection: connection.sendall(processing + HINTS + PAGE)
+    answers = until_closed(half_closed(visit(head("/account"), head("/account"))))
+    assert statuses(answers) == [102, 103, 200] * 2
+    assert b"x-hop" not in answers
+
+
+def test_http_1_0_gets_no_interim_response(site, visit):
+    site.respond = lambda connection: connection.sendall(HINTS + PAGE)
+    assert statuses(until_closed(visit(head("/account", version="1.0")))) == [200]
+
+
+def test_an_interim_response_is_no_part_of_the_stored_page(site, visit):
+    def hit():
+        answer = until(b"a page", visit(head("/posts/a")))
+        return answer if b"unstale; hit" in answer else None
+
+    site.respond = lambda connection: connection.sendall(HINTS + PAGE)
+    answer = eventually(hit)
+    assert statuses(answer) == [200] and b"a.css" not in answer
+
+
+def test_a_switch_of_protocols_that_no_one_asked_for_is_an_error(site, visit):
+    switch = b"HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: websocket\r\n\r\n"
+    site.respond = lambda connection: connection.sendall(switch)
+    assert statuses(until(b"\r\n", visit(head("/account")))) == [502]

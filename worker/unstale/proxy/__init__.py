@@ -2,6 +2,7 @@
 
 `server` and `processes` run it. `connection` gives visitors their limits and time-outs, and `shortcut` and
 `plain` answer most hits before they reach ASGI. `agent` asks a site that runs an agent for its render logs.
+`host`, `http10`, `half_close` and `interim` each add a rule of HTTP that uvicorn or aiohttp leaves out.
 """
 
 from unstale.proxy.app import Proxy

@@ -4,6 +4,7 @@ import aiohttp
 from aiohttp import http_writer
 from multidict import CIMultiDict
 
+from unstale.proxy.interim import SiteResponse
 from unstale.proxy.limits import CONNECT_SECONDS, MAX_HEAD_BYTES
 
 SITE_ERRORS = (aiohttp.ClientError, TimeoutError)
@@ -40,6 +41,7 @@ def _session(
     return aiohttp.ClientSession(
         connector=connector,
         middlewares=middlewares,
+        response_class=SiteResponse,
         cookie_jar=aiohttp.DummyCookieJar(),
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),

@@ -16,6 +16,7 @@ from unstale.asgi import Receive, Scope, Send
 from unstale.proxy.half_close import abort_when_gone
 from unstale.proxy.host import settle_host
 from unstale.proxy.http10 import Unchunked
+from unstale.proxy.interim import recipient
 from unstale.proxy.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, MIN_UPLOAD_BYTES, Timeouts
 
 _TICKS = 10  # in the shortest time-out: one timer for the connection costs less than one for each request
@@ -141,8 +142,12 @@ class VisitorConnection(HttpToolsProtocol):
 
         async def answer(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["http_version"] == "1.0":
-                cycle.waiting_for_100_continue = False  # it would take "100 Continue" for the response
+                # It would take an interim response, ours or the site's, for the final one.
+                cycle.waiting_for_100_continue = False
+                recipient.set(None)
                 send = Unchunked(cycle, send)
+            else:
+                recipient.set(cycle)
             await app(scope, receive, send)
 
         super()._start_asgi_task(cycle, answer)  # type: ignore[arg-type]

@@ -36,6 +36,8 @@ class RoundTrip:
                 self._limit,
                 session.request(method, url, headers=headers, data=data, allow_redirects=False) as response,
             ):
+                if response.status == 101:
+                    raise aiohttp.ClientConnectionError("it switched protocols, which no one had asked for")
                 self._allow(None)
                 self._answered = True
                 await relay(response, self._seconds, self._send)
