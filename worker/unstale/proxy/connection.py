@@ -110,8 +110,10 @@ class VisitorConnection(HttpToolsProtocol):
         super().on_message_begin()
 
     def on_headers_complete(self) -> None:
+        # Space after a header's value is no part of it, but older versions of uvicorn keep it.
+        headers = [(name, value.rstrip(b" \t")) for name, value in self.headers]
         # uvicorn answers 400 to what is raised here. The list is changed in place, since the scope has it.
-        self.url, self.headers[:] = settle_host(self.url, self.headers, self.parser.get_http_version())
+        self.url, self.headers[:] = settle_host(self.url, headers, self.parser.get_http_version())
         previous, self._is_used = self.cycle, True
         super().on_headers_complete()
         self.headers = self.headers.copy()  # or trailers would join the request's headers

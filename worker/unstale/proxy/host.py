@@ -20,7 +20,7 @@ def is_valid_host(host: str) -> bool:
 
 def settle_host(target: bytes, headers: RawHeaders, version: str) -> tuple[bytes, RawHeaders]:
     """Gives the target as a path, and headers with the host that is meant. Raises BadHost."""
-    hosts = [value.strip(b" \t") for name, value in headers if name == b"host"]
+    hosts = [value for name, value in headers if name == b"host"]
     if len(hosts) > 1:
         raise BadHost("there are several Host headers")
     if hosts:
