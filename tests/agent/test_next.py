@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
+from unstale.reader.unordered import unordered_pieces
 
 from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
 from unstale.reader import readings
-from unstale.reader.unordered import unordered_pieces
 
 SCHEMA = """
 create table authors (id int primary key, name text not null);
@@ -181,7 +181,7 @@ def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_fo
     for browser in (IPHONE, BROWSER["user_agent"]):
         response = site.get("/posts/post-1", user_agent=browser)
         assert (response.cache, streamed in response.text) == ("hit", True)
-    assert site.get("/greeting?header=user-agent", user_agent=IPHONE).cache == "spot-check"
+    assert site.get("/greeting?header=user-agent", user_agent=IPHONE).cache == "new-url"
 
 
 def test_a_list_of_bots_that_may_match_a_browser_is_not_taken_for_crawlers():

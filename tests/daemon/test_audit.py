@@ -9,7 +9,7 @@ import pytest
 from tests.blog import MAP, RETITLE_A, SCHEMA, A, B
 from tests.reader.rig import AsgiServer
 from tests.waiting import eventually
-from unstale.reader.difference import pieces, staleness
+from unstale.reader.comparison import pieces, staleness
 from unstale.reader.page import Page
 
 

@@ -15,7 +15,7 @@ import pytest
 import yaml
 from prometheus_client import REGISTRY
 
-import unstale.reader.metrics  # noqa: F401 (it fills REGISTRY)
+import unstale.reader.tally  # noqa: F401 (it fills REGISTRY)
 from tests.waiting import eventually
 from unstale.daemon.metrics import Metrics
 from unstale.demo.servers import Postgres, Redis, Server, free_port

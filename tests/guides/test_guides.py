@@ -30,7 +30,7 @@ CHROME = {
     "sec-fetch-user": "?1",
     "upgrade-insecure-requests": "1",
 }
-KEPT = ("hit", "spot-check")  # on a slow machine, a page may come due
+KEPT = ("hit", "new-url")  # on a slow machine, a page may come due
 UNPLANNED = ("learning", "overtaken")  # the worker planned a statement only after the render had begun
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
 
@@ -67,13 +67,13 @@ def start(site):
     eventually(lambda: site.terminal.listens(8000) and site.terminal.listens(9410), 90)
     site.terminal.paste("unstale sync")
     answers = (ask(site.terminal, f"/?try={number}") for number in itertools.count())
-    eventually(lambda: (answer := next(answers)).is_success and outcome(answer) == "spot-check", 90)
+    eventually(lambda: (answer := next(answers)).is_success and outcome(answer) == "new-url", 90)
 
 
 def warm(browser, page):
     def hit():
         response = browser.get(page).raise_for_status()
-        assert outcome(response) in ("hit", "miss", "spot-check", *UNPLANNED)
+        assert outcome(response) in ("hit", "miss", "new-url", *UNPLANNED)
         return outcome(response) == "hit" and response.text
 
     return eventually(hit)

@@ -6,7 +6,7 @@ import pytest
 
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
 from tests.waiting import eventually
-from unstale.reader import exchange, inquiry, leases, lookup, metrics, spot_check
+from unstale.reader import leases, life, render, serve, tally
 from unstale.store import pages
 
 
@@ -19,7 +19,7 @@ def servers():
 @pytest.fixture
 def make_rig(servers, redis_url, caplog, monkeypatch):
     # Tests count Redis's commands and keys, so a reader reports its counts only when it is told to.
-    monkeypatch.setattr(metrics.Tally, "_report_soon", lambda _: None)
+    monkeypatch.setattr(tally.Tally, "_report_soon", lambda _: None)
     with ExitStack() as cleanup:
         yield lambda kind, redis_url=redis_url: Rig(kind, servers, redis_url, cleanup)
         # A reader that is still at work would write to the next test's Redis.
@@ -39,11 +39,11 @@ def rig(request, make_rig):
 def lasting_locks(monkeypatch):
     """A lock is held until its render ends, however long a busy machine makes that."""
     monkeypatch.setattr(pages, "LOCK_SECONDS", 600)
-    monkeypatch.setattr(leases.Keeper, "keep", lambda *_: None)
+    monkeypatch.setattr(leases.LeaseKeeper, "keep", lambda *_: None)
 
 
 class Clock:
-    """The readers' own, by which pages come due. It moves only when it is told to."""
+    """The readers' own, by which lives end. It moves only when it is told to."""
 
     monotonic = staticmethod(time.monotonic)
 
@@ -60,9 +60,9 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (exchange, inquiry, lookup):
+    for module in (render, serve):
         monkeypatch.setattr(module, "time", clock)
-    monkeypatch.setattr(spot_check, "SYNC_SECONDS", 30)  # a loaded machine is no missing worker
+    monkeypatch.setattr(life, "SYNC_SECONDS", 30)  # a loaded machine is no missing worker
     return clock
 
 

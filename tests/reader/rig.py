@@ -18,6 +18,7 @@ from tests.waiting import eventually
 from unstale import asgi, wsgi
 from unstale.config import parse_map
 from unstale.proxy import Forwarder, Proxy
+from unstale.recording.python.request.watcher import parsing
 from unstale.store import inbox, survey
 from unstale.store.drops import Cause
 from unstale.store.keys import Address, plan_id
@@ -92,6 +93,8 @@ class Site:
     def wsgi(self, environ, start_response):
         headers = {k[5:].lower().replace("_", "-"): v for k, v in environ.items() if k.startswith("HTTP_")}
         length = int(environ.get("CONTENT_LENGTH") or 0)
+        with parsing():  # or no page would be stored
+            client = str(environ["REMOTE_ADDR"])
         status, headers, body = self._answer(
             Seen(
                 environ["REQUEST_METHOD"],
@@ -99,7 +102,7 @@ class Site:
                 environ["PATH_INFO"].encode("latin-1").decode(errors="replace"),
                 environ["QUERY_STRING"],
                 headers,
-                environ["REMOTE_ADDR"],
+                client,
                 environ["wsgi.input"].read(length) if length else b"",
             )
         )
@@ -112,7 +115,9 @@ class Site:
             message = await receive()
             content, more = content + message.get("body", b""), message.get("more_body")
         headers = dict(asgi.decode_headers(scope["headers"]))
-        query, client = scope["query_string"].decode(), scope["client"][0]
+        query = scope["query_string"].decode()
+        with parsing():  # or no page would be stored
+            client = str(scope["client"][0])
         seen = Seen(scope["method"], scope["scheme"], scope["path"], query, headers, client, content)
         status, headers, body = await in_thread(self._answer, seen)
         await send({"type": "http.response.start", "status": status, "headers": asgi.encode_headers(headers)})
@@ -266,7 +271,7 @@ class Rig:
 
     def introduce(self, target, **headers):
         """The first request for a URL, after which the next one renders it from its key."""
-        assert self.get(target, **headers).cache == "spot-check"
+        assert self.get(target, **headers).cache == "new-url"
         self.site.seen.clear()
 
     def warm(self, target, **headers):

@@ -53,6 +53,6 @@ def test_many_crawlers_raise_no_alarm_and_no_advice_to_ignore_them(next_site, mo
     tally = rig.front.app._reader.context.tally
     monkeypatch.setattr(tally, "note_site_names", lambda _, used: names.update(used))
     for number in range(MAX_SIGHTINGS + 1):
-        assert rig.get("/posts/a", user_agent=f"bot {number}").cache == "spot-check"
+        assert rig.get("/posts/a", user_agent=f"bot {number}").cache == "new-url"
     assert [told for told in rig.link.run(inbox.receive(0.02)) if isinstance(told, inbox.Notice)] == []
     assert "user-agent" in names

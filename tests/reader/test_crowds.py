@@ -19,7 +19,7 @@ from unstale.asgi import CacheMiddleware
 from unstale.demo.servers import Redis
 from unstale.reader import leases, lookup
 from unstale.reader.context import Context
-from unstale.reader.flow import Reader
+from unstale.reader.reader import Reader
 from unstale.reasons import Bypass, Reason
 from unstale.recording import Recording
 from unstale.store import pages, scripts
@@ -68,7 +68,7 @@ def test_a_lease_for_a_check_that_another_has_just_made_serves_for_the_render(ma
     def late(*args, **options):
         asked.append(args)
         if len(asked) == 1:
-            assert rig.get("/posts/a").cache == "spot-check"
+            assert rig.get("/posts/a").cache == "new-url"
             eventually(lambda: len(rig.front.busy) == 1)
         return lease(*args, **options)
 
@@ -179,7 +179,7 @@ def test_redis_failing_just_after_it_granted_a_check_leaves_no_lock_held(make_ri
     rig, lookups, original = make_rig("wsgi"), itertools.count(), pages.look_up
     monkeypatch.setattr(pages, "look_up", look_up)
     monkeypatch.setattr(lookup, "MAX_RENDER_SECONDS", 600)
-    assert [rig.get("/posts/a").cache for _ in range(2)] == ["unavailable", "spot-check"]
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["unavailable", "new-url"]
 
 
 def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):

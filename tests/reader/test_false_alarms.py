@@ -23,7 +23,7 @@ def test_a_site_behind_a_load_balancer_may_not_know_its_public_url(rig, clock, n
     forwarded = {"x_forwarded_proto": "https", "x_forwarded_host": "public.test"}
     warm(rig, **forwarded)
     clock.skip(30)
-    assert [visit(rig, **forwarded).cache for _ in range(2)] == ["spot-check", "hit"]
+    assert [visit(rig, **forwarded).cache for _ in range(2)] == ["new-url", "hit"]
 
 
 def test_a_check_that_is_too_slow_shows_nothing(rig, clock, notices, monkeypatch):
@@ -61,7 +61,7 @@ def test_a_page_that_picks_one_of_a_few_texts_is_unsteady(make_rig, clock):
     rig.front.app = wsgi.CacheMiddleware(site, config=rig.config, redis_url=rig.redis_url)
     warm(rig)
     clock.skip(30)
-    assert [visit(rig).cache for _ in range(2)] == ["spot-check", "hit"]
+    assert [visit(rig).cache for _ in range(2)] == ["new-url", "hit"]
     assert told(notices, "unsteady")
 
 

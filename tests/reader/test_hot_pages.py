@@ -5,10 +5,10 @@ import random
 
 import pytest
 import redis
+from unstale.reader.form import Form
 
 from tests.reader.rig import page
 from unstale.reader import lookup, visitor
-from unstale.reader.form import Form
 from unstale.reader.recent import Recent
 from unstale.store import pages
 from unstale.store.purge import purge_address

@@ -43,7 +43,7 @@ def test_a_page_for_someone_logged_in_is_neither_stored_nor_taken_from_the_cache
 
 def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked(rig):
     headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann"}
-    for outcome in ("spot-check", "miss"):
+    for outcome in ("new-url", "miss"):
         assert rig.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == outcome
     assert "ann" not in repr(rig.site.seen[-1])
     assert rig.site.seen[-1].headers["x-forwarded-for"] == CLIENT
@@ -215,7 +215,7 @@ def test_a_mounted_site_is_matched_by_its_whole_path_and_keyed_by_its_root(make_
     inner = rig.front.app
     mounted = {name: "/posts"} | ({"PATH_INFO": "/a"} if kind == "wsgi" else {})
     rig.front.app = lambda request, *rest: inner(request | mounted, *rest)
-    assert [rig.get("/posts/a").cache for _ in range(2)] == ["spot-check", "miss"]
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["new-url", "miss"]
     assert rig.site.seen[-1].path == ("/a" if kind == "wsgi" else "/posts/a")
     assert len(rig.change("a")) == 2
 

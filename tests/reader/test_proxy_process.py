@@ -241,7 +241,7 @@ def test_a_visitor_who_stops_reading_frees_the_site(rig, proxy, visit):
 
 def test_a_first_visitor_who_does_not_read_holds_no_one_up(rig, proxy, visit):
     rig.site.respond = lambda _: page(iter([b"a" * 190_000] * 10))
-    assert fetch(proxy(), "/posts/long").cache == "spot-check"
+    assert fetch(proxy(), "/posts/long").cache == "new-url"
     visit(proxy(), head("/posts/long"))
     eventually(lambda: len(rig.site.seen) == 2)
     assert len(fetch(proxy(), "/posts/long").content) == 1_900_000
@@ -318,7 +318,7 @@ def test_a_page_that_stalls_before_the_visitor_has_any_of_it_is_a_504(rig, proxy
 
 
 def test_a_page_that_stalls_is_never_stored(rig, proxy):
-    assert fetch(proxy("origin"), "/posts/stalls").cache == "spot-check"
+    assert fetch(proxy("origin"), "/posts/stalls").cache == "new-url"
     rig.origin.app = Stream(b"half", headers=[(b"content-length", b"99")])
     with pytest.raises(IncompleteRead):
         fetch(proxy("origin"), "/posts/stalls")

@@ -12,7 +12,7 @@ from tests.reader.rig import BROWSER, page
 from unstale.cli import main
 from unstale.config import parse_map
 from unstale.demo.servers import free_port
-from unstale.reader.flow import Reader
+from unstale.reader.reader import Reader
 from unstale.reasons import Bypass, Reason
 from unstale.store import traffic
 from unstale.store.link import Link
@@ -112,7 +112,7 @@ def test_status_gives_each_routes_hit_rate_and_reasons(rig, ask):
     assert [(*key, r["requests"], r["line"]) for key, r in reasons(found).items()] == [
         ("header", "x-api-key", 3, None),
         ("miss", None, 1, None),
-        ("spot-check", "(new URL)", 1, None),
+        ("new-url", "(new URL)", 1, None),
     ]
     assert found["unrouted"]["requests"] == 1
     rows = [line.split() for line in ask(rig, "status").splitlines()]
@@ -234,6 +234,6 @@ def test_no_one_is_advised_to_ignore_the_parameter_of_nexts_router(make_rig, ask
     rig.get("/posts/a?ref=1")
     found = reasons(ask(rig, "status", "--json"))
     assert (
-        found["spot-check", "?_rsc"]["advice"],
-        "ignore_query" in found["spot-check", "?ref"]["advice"],
+        found["new-url", "?_rsc"]["advice"],
+        "ignore_query" in found["new-url", "?ref"]["advice"],
     ) == (None, True)

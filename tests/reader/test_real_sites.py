@@ -141,7 +141,7 @@ def test_a_site_is_cached_fresh_and_private(running, pool):
         "update posts set title = 'Second' where title = 'First'; insert into posts values ('new', 'New')"
     )
     eventually(lambda: len(site.cached(POST, "/posts/new")) == 2)  # by the worker, with no visitor
-    if fetch(port, "/posts/new").cache == "spot-check":  # the proxy had cleared this address alone
+    if fetch(port, "/posts/new").cache == "new-url":  # the proxy had cleared this address alone
         before += 1
     for target, title in ((POST, "Second"), ("/posts/new", "New"), ("/posts/other", "Other")):
         response = fetch(port, target)

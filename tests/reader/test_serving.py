@@ -15,7 +15,7 @@ LONG = "words " * 500
 
 
 def test_a_page_is_rendered_once_until_its_row_changes(rig):
-    assert rig.get("/posts/a").headers["cache-status"] == "unstale; fwd=miss; detail=spot-check"
+    assert rig.get("/posts/a").headers["cache-status"] == "unstale; fwd=miss; detail=new-url"
     first, second = rig.get("/posts/a"), rig.get("/posts/a")
     assert first.headers["cache-status"] == "unstale; fwd=miss; stored"
     assert second.headers["cache-status"] == "unstale; hit"
@@ -71,7 +71,7 @@ def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
     rig.get("/posts/a?utm_source=mail&x=1&gclid=abc", cookie="_ga=1; _hjSession=2")
     assert (rig.site.seen[0].query, rig.site.seen[0].headers.get("cookie")) == ("x=1", None)
     assert rig.get("/posts/a?x=1&fbclid=9", cookie="_ga=2").cache == "hit"
-    assert rig.get("/posts/a?x=2").cache == "spot-check"
+    assert rig.get("/posts/a?x=2").cache == "new-url"
 
 
 def test_a_redirect_keeps_the_visitors_click_ids(rig):
@@ -336,7 +336,7 @@ def test_requests_are_counted_by_route_pattern(rig):
                 {"route": "/posts/{slug}", "result": result, "reason": reason},
             )
             or 0
-            for result, reason in (("miss", "spot-check"), ("miss", ""), ("hit", ""), ("bypass", "cookie"))
+            for result, reason in (("miss", "new-url"), ("miss", ""), ("hit", ""), ("bypass", "cookie"))
         ]
 
     before = counts()

@@ -321,7 +321,7 @@ def test_neither_a_release_nor_a_lucky_check_gives_such_a_page_a_long_life(rig, 
 def test_a_click_id_that_a_page_repeats_does_not_get_the_page_barred(rig, notices):
     rig.site.respond = lambda seen: page(f"next={seen.query}")
     warm(rig)
-    assert visit(rig, "/posts/a?utm_source=mail", accept_language="th").cache == "spot-check"
+    assert visit(rig, "/posts/a?utm_source=mail", accept_language="th").cache == "new-url"
     assert visit(rig, accept_language="th").cache == "hit"
 
 
@@ -343,7 +343,7 @@ def test_a_forgotten_input_heals_within_the_bound_and_is_reported(rig, clock, no
     assert visit(rig).text == "/posts/a v1"
     clock.skip(30)
     responses = [visit(rig), visit(rig)]
-    assert [(r.text, r.cache) for r in responses] == [("/posts/a v2", "spot-check"), ("/posts/a v2", "hit")]
+    assert [(r.text, r.cache) for r in responses] == [("/posts/a v2", "new-url"), ("/posts/a v2", "hit")]
     assert told(notices, "missed-input") == [[f"http://{HOST}/posts/a", "- /posts/a v1", "+ /posts/a v2"]]
     rig.site.version = 3
     clock.skip(30)  # its life has begun again
@@ -379,7 +379,7 @@ def test_one_stale_page_that_had_earned_a_long_life_makes_its_route_due(rig, clo
     for target, rest in (("/posts/a", 100), ("/posts/b", 1000)):
         warm(rig, target)
         clock.skip(rest)
-        assert visit(rig, target).cache == "spot-check"
+        assert visit(rig, target).cache == "new-url"
     rig.site.version = 2
     assert [visit(rig, f"/posts/{slug}").text for slug in "bab"] == [
         "/posts/b v1",
@@ -393,7 +393,7 @@ def test_others_get_hits_during_a_check(rig, clock, notices, pool):
     clock.skip(30)
     others = []
     rig.site.respond = lambda _: (others.append(rig.get("/posts/a", **BROWSER).cache), page("/posts/a v1"))[1]
-    assert (visit(rig).cache, others) == ("spot-check", ["hit"])
+    assert (visit(rig).cache, others) == ("new-url", ["hit"])
 
 
 def test_one_visitor_whose_cookie_the_site_renews_does_not_get_the_page_barred(rig, clock, notices):
@@ -402,7 +402,7 @@ def test_one_visitor_whose_cookie_the_site_renews_does_not_get_the_page_barred(r
     clock.skip(30)
     assert rig.get("/posts/a", cookie="_ga=bad").headers["set-cookie"] == "_ga=good"
     rig.settle()
-    assert [rig.get("/posts/a").cache for _ in range(2)] == ["spot-check", "hit"]
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["new-url", "hit"]
 
 
 def test_a_site_that_fails_during_a_check_loses_no_page(rig, clock, notices):
@@ -453,7 +453,7 @@ def test_compression_is_no_difference(rig, clock, notices):
     assert warm(rig) == {"a page"}
     clock.skip(30)
     assert ([visit(rig).cache for _ in range(2)], len(rig.site.seen), notices) == (
-        ["spot-check", "hit"],
+        ["new-url", "hit"],
         3,
         [],
     )
@@ -464,7 +464,7 @@ def test_the_order_of_a_streams_parts_raises_no_alarm_and_that_of_a_list_heals(r
     rig.site.respond = lambda _: page(iter(shuffle(parts, 8)))
     warm(rig)
     clock.skip(30)
-    assert visit(rig).cache == "spot-check"
+    assert visit(rig).cache == "new-url"
     clock.skip(100)
     assert visit(rig).cache == "hit"
     rig.site.respond = lambda _: page(iter(parts))

@@ -41,7 +41,7 @@ def test_a_streamed_page_reaches_its_visitor_at_once_and_is_stored_when_it_ends(
 
     gate = Event()
     rig.site.respond = lambda _: page(gated(gate))
-    assert read_in_step() == "unstale; fwd=miss; detail=spot-check"
+    assert read_in_step() == "unstale; fwd=miss; detail=new-url"
     rig.warm("/posts/a")
     rig.change("a")
     assert read_in_step() == "unstale; fwd=miss"  # too early to say "stored"
@@ -186,7 +186,7 @@ def test_a_visitor_who_stops_reading_holds_no_one_up(rig, monkeypatch):
     rig.site.respond = lambda _: page(repeat(b"x" * 100_000, 500)) if len(rig.site.seen) == 1 else page()
     with opened(rig.port, "/posts/a"):
         response = rig.get("/posts/a")
-    assert (response.text, response.cache) == ("a page", "spot-check")
+    assert (response.text, response.cache) == ("a page", "new-url")
 
 
 def test_ranges_and_uploads_go_to_the_site(rig):

@@ -53,7 +53,7 @@ class Recorded(Site):
         """The end of Cache-Status, once the worker knows the page's statements."""
         for _ in range(100):
             status = self.get(target).headers["cache-status"].rpartition(" ")[2].removeprefix("detail=")
-            if status not in ("spot-check", "learning", "overtaken"):
+            if status not in ("new-url", "learning", "overtaken"):
                 return status
             self.sync()
         return status

@@ -7,7 +7,7 @@ from unstale.store.operation import SHARDS
 
 def test_a_new_statement_is_stored_from_its_second_render(site):
     site.view = lambda slug: site.execute("select title from posts where slug = %s", [slug])
-    assert site.get("/one").headers["cache-status"].endswith("detail=spot-check")
+    assert site.get("/one").headers["cache-status"].endswith("detail=new-url")
     site.sync()
     assert site.get("/one").headers["cache-status"].endswith("stored")
 

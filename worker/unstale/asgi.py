@@ -6,12 +6,11 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
-from unstale.reader.exchange import Exchange, Outcome
-from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
-from unstale.reader.links import LoopLinks
-from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
+from unstale.reader.messages import Edits, Headers, Part, Reply, Request, cache_status
 from unstale.reader.orders import Order, Report
+from unstale.reader.origin import Outcome, Run
+from unstale.reader.reader import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
 from unstale.reasons import Bypass
@@ -19,6 +18,7 @@ from unstale.recording import Recording
 from unstale.recording.python.request import watch_scope
 from unstale.release import find_release, named_release
 from unstale.store.link import AsyncLink
+from unstale.store.loop_links import LoopLinks
 from unstale.store.operation import Operation
 
 Scope = MutableMapping[str, Any]
@@ -61,9 +61,9 @@ class CacheMiddleware:
     ) -> None:
         request = read_request(scope)
         request.identity = self._identity(scope)
-        outcome = await self._follow(begun or self._reader.look_up(request), scope, receive, send)
+        outcome = await self._follow(begun or self._reader.answer(request), scope, receive, send)
         if isinstance(outcome, Bypass):
-            await self._pass(request, outcome, scope, receive, send)
+            await self._bypass(request, outcome, scope, receive, send)
         elif outcome:
             await send_reply(outcome.reply() if isinstance(outcome, Report) else outcome, send)
 
@@ -73,7 +73,7 @@ class CacheMiddleware:
         async def nobody(*_: Message) -> Any:
             await asyncio.Future()
 
-        report = await self._follow(self._reader.accept(order), {"type": "http"}, nobody, nobody)
+        report = await self._follow(self._reader.obey(order), {"type": "http"}, nobody, nobody)
         assert isinstance(report, Report)
         return report
 
@@ -82,9 +82,9 @@ class CacheMiddleware:
     ) -> Reply | Bypass | Report | None:
         link = await self._links.current()
         outcome = await link.run(first)
-        while isinstance(outcome, Exchange):
+        while isinstance(outcome, Run):
             # In a task of its own, so that what one run leaves in context variables cannot reach the next.
-            await asyncio.create_task(_AsgiExchange(outcome, link, receive, send).drive(self.app, scope))
+            await asyncio.create_task(_AsgiRun(outcome, link, receive, send).drive(self.app, scope))
             outcome = await link.run(outcome.after())
         return outcome
 
@@ -97,7 +97,9 @@ class CacheMiddleware:
         tls = (scope.get("extensions") or {}).get("tls")
         return "a client certificate" if tls and tls.get("client_cert_chain") else ""
 
-    async def _pass(self, request: Request, why: Bypass, scope: Scope, receive: Receive, send: Send) -> None:
+    async def _bypass(
+        self, request: Request, why: Bypass, scope: Scope, receive: Receive, send: Send
+    ) -> None:
         async def label(message: Message) -> None:
             if message["type"] == "http.response.start":
                 headers = list(message.get("headers", ()))
@@ -107,44 +109,46 @@ class CacheMiddleware:
                 message = {**message, "headers": headers + encode_headers([cache_status(why)])}
             await send(message)
 
-        edits = self._reader.passed(request, why)
+        edits = self._reader.note_bypass(request, why)
         await self.app(_edited_scope(scope, edits) if edits else scope, receive, label)
 
 
-class _AsgiExchange:
-    """Stands between the site and the server for one exchange."""
+class _AsgiRun:
+    """Stands between the site and the server for one run."""
 
-    def __init__(self, exchange: Exchange, link: AsyncLink, receive: Receive, send: Send) -> None:
-        self._exchange, self._run, self._receive, self._send = exchange, link.run, receive, send
-        self._decided, self._ended = asyncio.Event(), asyncio.Event()
+    def __init__(self, run: Run, link: AsyncLink, receive: Receive, send: Send) -> None:
+        self._run, self._link, self._receive, self._send = run, link, receive, send
+        self._visitor_settled = asyncio.Event()  # they are being sent this response, or never will be
+        self._render_decided = asyncio.Event()
         self._limit = asyncio.timeout(None)
         self._asked = self._streamed = self._finished = False
 
     async def drive(self, app: App, scope: Scope) -> None:
-        exchange, render = self._exchange, self._exchange.render
-        if exchange.edits is None:
+        run, render = self._run, self._run.render
+        if run.edits is None:
             scope, listen = _keyed_scope(scope, render.key), self._listen
         else:
-            scope = _at_url(scope, render.key) if exchange.at_key_url else scope
-            scope, listen = _edited_scope(scope, exchange.edits), self._listen_to_visitor
+            scope = _edited_scope(scope, run.edits)
+            # If an earlier run has replied, that one may have taken the request's empty body.
+            listen = self._listen if run.has_replied else self._listen_to_visitor
         # With extensions, a body could go round `send`.
         scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
             async with self._limit:
                 with render.recorded():
-                    log_to = isinstance(render.recording, Recording) and render.recording.log
-                    watched = watch_scope(scope, log_to, own=exchange.edits is not None) if log_to else scope
-                    await app(watched, listen, self._collect)
-            if self._finished and self._streamed and (reply := await self._run(exchange.feed(b"", False))):
-                await send_reply(reply, self._send)
+                    if isinstance(render.recording, Recording):
+                        scope = watch_scope(scope, render.recording.log, own=run.edits is not None)
+                    await app(scope, listen, self._collect)
+            if self._finished and self._streamed and not render.is_decided:
+                await self._pass_on(await self._link.run(run.feed(b"", False)))
         except Exception as error:
-            if exchange.passes_on(error):
+            if run.fail():
                 raise
             if not self._limit.expired():  # a traceback helps only if the site's own code is in it
                 traced = not render.key.variant.proxied
                 log.warning("rendering %s from its key failed: %r", render.key.url, error, exc_info=traced)
         finally:
-            await self._run(exchange.end())
+            await self._link.run(run.end())
 
     async def _listen(self) -> Message:
         if not self._asked:
@@ -152,53 +156,58 @@ class _AsgiExchange:
             return {"type": "http.request", "body": b"", "more_body": False}
         # A site that hears of a disconnect may cut the page short, so it hears only when it is too
         # late to store it.
-        await self._decided.wait()
+        await self._visitor_settled.wait()
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_STREAM_SECONDS):
-                await self._ended.wait()
-        while self._exchange.replied and (await self._receive())["type"] != "http.disconnect":
-            pass
+                await self._render_decided.wait()
+        while self._run.has_replied and not self._run.is_discarded:
+            if (await self._receive())["type"] == "http.disconnect":
+                break
         return {"type": "http.disconnect"}
 
     async def _listen_to_visitor(self) -> Message:
         message = await self._receive()
         if message["type"] == "http.disconnect":
-            self._exchange.abandon()  # the site may now cut the page short
+            self._run.abandon()
         return message
 
     async def _collect(self, message: Message) -> None:
-        exchange = self._exchange
-        if exchange.discarded:
+        run = self._run
+        if run.is_discarded:
             await asyncio.sleep(0)
         elif message["type"] == "http.response.start":
             headers = decode_headers(message.get("headers", ()))
-            await self._run(exchange.begin(message["status"], headers, framed=message.get("framed", True)))
+            await self._link.run(run.begin(message["status"], headers, framed=message.get("framed", True)))
         else:
             try:
                 await self._take(message.get("body", b""), message.get("more_body", False))
             except BaseException:
-                exchange.abandon()  # the site may swallow this, and end the body early
+                run.abandon()  # the site may swallow this, and end the body early
                 raise
         self._finished = message["type"] == "http.response.body" and not message.get("more_body")
-        if exchange.replied or exchange.discarded or self._finished:
-            self._decided.set()
-        if exchange.render.ended or self._finished:
-            self._ended.set()
-        if exchange.discarded and not self._limit.expired():
+        if run.has_replied or run.is_discarded or self._finished:
+            self._visitor_settled.set()
+        if run.render.is_decided or self._finished:
+            self._render_decided.set()
+        if run.is_discarded and not self._limit.expired():
             when = self._limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
             self._limit.reschedule(None if self._finished else when)
 
     async def _take(self, part: bytes, more: bool) -> None:
-        exchange, relaying = self._exchange, self._exchange.replied
+        run = self._run
         # Starlette's middleware ends a stream that has failed as if it were whole, and only then
         # raises. So a stream that may be stored is whole when the site returns.
-        self._streamed |= more and exchange.render.length < 0 and exchange.edits is None
-        reply = await self._run(exchange.feed(part, more or self._streamed))
-        with exchange.sending():
-            if reply:
-                await send_reply(reply, self._send, more=more)
-            elif relaying:
-                await self._send({"type": "http.response.body", "body": part, "more_body": more})
+        self._streamed |= more and run.render.length < 0 and run.edits is None
+        await self._pass_on(await self._link.run(run.feed(part, more, may_yet_fail=self._streamed)))
+
+    async def _pass_on(self, output: Reply | Part | None) -> None:
+        with self._run.sending():
+            if isinstance(output, Reply):
+                await send_reply(output, self._send)
+            elif output:
+                await self._send(
+                    {"type": "http.response.body", "body": output.body, "more_body": output.more}
+                )
 
 
 def read_request(scope: Scope) -> Request:
@@ -227,24 +236,18 @@ def read_request(scope: Scope) -> Request:
 
 
 def _keyed_scope(scope: Scope, key: Key) -> Scope:
-    return {
-        **_at_url({**scope, "headers": []}, key),
-        "http_version": "1.1",
-        "method": "GET",
-        "root_path": key.variant.root,
-        "headers": encode_headers(key.headers),
-        "client": (CLIENT, 0),
-    }
-
-
-def _at_url(scope: Scope, key: Key) -> Scope:
     path, _, query = key.address.target.partition("?")
     return {
-        **_edited_scope(scope, {**key.url_headers}),
+        **scope,
+        "http_version": "1.1",
+        "method": "GET",
         "scheme": key.variant.scheme,
+        "root_path": key.variant.root,
         "path": unquote(path),
         "raw_path": path.encode(),
         "query_string": query.encode(),
+        "headers": encode_headers(key.headers),
+        "client": (CLIENT, 0),
     }
 
 
@@ -254,11 +257,11 @@ def _edited_scope(scope: Scope, edits: Edits) -> Scope:
     return {**scope, "headers": kept + added}
 
 
-async def send_reply(reply: Reply, send: Send, *, more: bool = False) -> None:
+async def send_reply(reply: Reply, send: Send) -> None:
     await send(
         {"type": "http.response.start", "status": reply.status, "headers": encode_headers(reply.headers)}
     )
-    await send({"type": "http.response.body", "body": reply.body, "more_body": more})
+    await send({"type": "http.response.body", "body": reply.body, "more_body": reply.more})
 
 
 def encode_headers(headers: Headers) -> list[tuple[bytes, bytes]]:

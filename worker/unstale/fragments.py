@@ -10,19 +10,18 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 from unstale.errors import MapError
-from unstale.reader.exchange import Exchange, Outcome
-from unstale.reader.flow import MapSource, Reader
+from unstale.reader import serve
 from unstale.reader.key import FRAGMENT_HOST, Variant
-from unstale.reader.links import LoopLinks
 from unstale.reader.messages import Reply, Request
-from unstale.reader.miss import Miss
-from unstale.reader.spot_check import PageCheck
+from unstale.reader.origin import Run
+from unstale.reader.reader import MapSource, Reader
+from unstale.reader.request import Cookies, Visitor
 from unstale.reader.target import spell_url
-from unstale.reader.visitor import Visitor
 from unstale.reasons import Bypass, Reason
 from unstale.recording import follow_writes, is_recording
 from unstale.release import find_release
 from unstale.store import inbox
+from unstale.store.loop_links import LoopLinks
 from unstale.store.operation import Operation, Unavailable
 from unstale.tags import digest
 
@@ -37,52 +36,32 @@ class Fragments:
 
     def get_or_render(self, path: str, render: Callable[[], str], *, variant: str = "") -> str:
         """`render` must depend on nothing but the path, the variant and what the route reads."""
-        run = self._reader.link.run
-
-        def drive(exchange: Exchange) -> str:
-            try:
-                with exchange.render.recorded():
-                    text = render()
-                run(_collect(exchange, text))
-                return text
-            finally:
-                run(exchange.end())
-
-        found = run(self._look_up(path, variant))
-        if not isinstance(found, Exchange):
+        link = self._reader.link
+        found = link.run(self._look_up(path, variant))
+        if not isinstance(found, Run):
             return render() if found is None else found
-        text = drive(found)
-        with suppress(Exception):  # the caller has their text, whatever comes of an inquiry
-            inquiry = run(_inquiry(found))
-            while isinstance(inquiry, Exchange):
-                drive(inquiry)
-                inquiry = run(inquiry.after())
-        return text
+        try:
+            with found.render.recorded():
+                text = render()
+            link.run(self._collect(found, text))
+            return text
+        finally:
+            link.run(found.end())
 
     async def aget_or_render(
         self, path: str, render: Callable[[], Awaitable[str]], *, variant: str = ""
     ) -> str:
-        run = (await self._links.current()).run
-
-        async def drive(exchange: Exchange) -> str:
-            try:
-                with exchange.render.recorded():
-                    text = await render()
-                await run(_collect(exchange, text))
-                return text
-            finally:
-                await run(exchange.end())
-
-        found = await run(self._look_up(path, variant))
-        if not isinstance(found, Exchange):
+        link = await self._links.current()
+        found = await link.run(self._look_up(path, variant))
+        if not isinstance(found, Run):
             return await render() if found is None else found
-        text = await drive(found)
-        with suppress(Exception):
-            inquiry = await run(_inquiry(found))
-            while isinstance(inquiry, Exchange):
-                await drive(inquiry)
-                inquiry = await run(inquiry.after())
-        return text
+        try:
+            with found.render.recorded():
+                text = await render()
+            await link.run(self._collect(found, text))
+            return text
+        finally:
+            await link.run(found.end())
 
     def wait_until_fresh(self, seconds: float = 5) -> bool:
         """Waits until all that was committed before the call has been applied. False if it cannot tell."""
@@ -91,7 +70,8 @@ class Fragments:
     async def await_until_fresh(self, seconds: float = 5) -> bool:
         return await (await self._links.current()).run(_fresh(seconds))
 
-    def _look_up(self, path: str, variant: str) -> Operation[str | Exchange | None]:
+    def _look_up(self, path: str, variant: str) -> Operation[str | Run | None]:
+        """The cached text, or a run that may store it, or None if it is only to be rendered."""
         reader = self._reader
         target = reader.target(spell_url(path))
         if isinstance(target, Bypass):
@@ -103,32 +83,27 @@ class Fragments:
             # The page around it could outlive a cached fragment that is about to be dropped, and
             # recording would not see the fragment's SQL.
             return None
-        request, keyed = (
-            Request("GET", "http", target.text, {}),
-            {"variant": digest(variant, 22)} if variant else {},
-        )
         visitor = Visitor(
-            request, target, FRAGMENT_HOST, Variant(release=reader.release), keyed, {}, is_key=True
+            reader.config,
+            Request("GET", "http", target.text, {}),
+            target,
+            FRAGMENT_HOST,
+            Variant(release=reader.release),
+            always_held={"variant": digest(variant, 22)} if variant else {},
+            cookies=Cookies(),
         )
-        found = yield from reader.lookup.answer(visitor)
+        found = yield from serve.answer(reader.context, visitor)
         if isinstance(found, Bypass):
             reader.context.tally.count("bypass", target, FRAGMENT_HOST, found)
         if isinstance(found, Reply):
             return found.body.decode(errors="surrogatepass")
-        return found if isinstance(found, Exchange) else None
+        return found if isinstance(found, Run) else None
 
-
-def _collect(exchange: Exchange, text: str) -> Operation[None]:
-    yield from exchange.begin(200, [])
-    if not (yield from exchange.feed(text.encode(errors="surrogatepass"), False)) and isinstance(
-        exchange, Miss
-    ):
-        exchange.count(exchange.refusal)
-
-
-def _inquiry(exchange: Exchange) -> Operation[Outcome]:
-    """Only a check leads to more renders. After a miss the caller has their text, stored or not."""
-    return (yield from exchange.after()) if isinstance(exchange, PageCheck) else None
+    def _collect(self, run: Run, text: str) -> Operation[None]:
+        yield from run.begin(200, [])
+        if not (yield from run.feed(text.encode(errors="surrogatepass"), False)):
+            # A run counts a miss as it replies. The caller gets their text even when it does not.
+            self._reader.context.tally.count("miss", run.render.key.target, FRAGMENT_HOST, run.render.bypass)
 
 
 def _fresh(seconds: float) -> Operation[bool]:

@@ -10,11 +10,11 @@ from typing import Any
 from urllib.parse import unquote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
-from unstale.reader.exchange import Exchange
-from unstale.reader.flow import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.messages import Edits, Headers, Reply, Request, cache_status
 from unstale.reader.orders import Report
+from unstale.reader.origin import Run
+from unstale.reader.reader import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.target import spell_path
 from unstale.reasons import Bypass
 from unstale.recording.python.request import watch_environ
@@ -45,20 +45,20 @@ class CacheMiddleware:
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
         request, link = _read_request(environ), self._reader.link
-        outcome = link.run(self._reader.look_up(request))
-        while isinstance(outcome, Exchange):
-            exchange = _WsgiExchange(outcome, link, self.app, environ, start_response)
-            if exchange.replies():
-                return exchange
+        outcome = link.run(self._reader.answer(request))
+        if isinstance(outcome, Run):
+            wsgi_run = _WsgiRun(outcome, link, self.app, environ, start_response)
+            if wsgi_run.replies():
+                return wsgi_run
             outcome = link.run(outcome.after())
         if isinstance(outcome, Bypass):
-            return self._pass(request, outcome, environ, start_response)
-        assert outcome  # an exchange that ends the request has replied
+            return self._bypass(request, outcome, environ, start_response)
+        assert isinstance(outcome, Reply | Report)  # only a run that has replied leaves anything else
         reply = outcome.reply() if isinstance(outcome, Report) else outcome
         _start(reply, start_response)
         return [reply.body]
 
-    def _pass(
+    def _bypass(
         self, request: Request, why: Bypass, environ: WSGIEnvironment, start_response: StartResponse
     ) -> Iterable[bytes]:
         def label(status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
@@ -66,84 +66,88 @@ class CacheMiddleware:
                 self._reader.link.run(self._reader.drop_written(request, int(status[:3]), _lower(headers)))
             return start_response(status, [*headers, cache_status(why)], exc_info)
 
-        return self.app(_edit(environ, self._reader.passed(request, why)), label)
+        return self.app(_edit(environ, self._reader.note_bypass(request, why)), label)
 
 
-class _WsgiExchange:
-    """Stands between the site and the server for one exchange. If it replies, it is the response's body."""
+class _WsgiRun:
+    """Stands between the site and the server for one run. If it replies, it is the response's body."""
 
     def __init__(
         self,
-        exchange: Exchange,
+        run: Run,
         link: Link,
         app: WSGIApplication,
         environ: WSGIEnvironment,
         start_response: StartResponse,
     ) -> None:
-        self._exchange, self._link, self._run = exchange, link, link.run
+        self._run, self._link = run, link
         self._app, self._environ, self._start_response = app, environ, start_response
         self._head: tuple[int, Headers] | None = None
         self._begun = False
-        self._body = self._drive()
+        self._write_out: Callable[[bytes], object] | None = None  # the server's, once the reply has begun
+        self._body = self._drive_and_resume()
 
     def replies(self) -> bool:
-        """Runs the site until the visitor is answered, or the exchange is over."""
+        """Runs the site until the visitor's response has begun, or the run is over."""
         return next(self._body, None) is not None
 
     def __iter__(self) -> Iterator[bytes]:
         return self._body
 
     def close(self) -> None:
-        """The visitor has their response. What a spot check leads to is done in the time after it."""
         self._body.close()
-        outcome = self._run(self._exchange.after())
-        while isinstance(outcome, Exchange):
-            _WsgiExchange(outcome, self._link, self._app, self._environ, self._start_response).replies()
-            outcome = self._run(outcome.after())
 
-    def _drive(self) -> Generator[bytes, None, None]:
+    def _drive_and_resume(self) -> Generator[bytes, None, None]:
         """Yields nothing if it does not reply. Otherwise an extra b"" says that it has."""
-        exchange, render, started = self._exchange, self._exchange.render, False
-        if exchange.edits is None:
+        yield from self._drive(announce=True)
+        if self._run.has_replied:
+            rest = self._link.run(self._run.after())
+            if isinstance(rest, Run):
+                self._run, self._head, self._begun = rest, None, False
+                yield from self._drive(announce=False)
+
+    def _drive(self, *, announce: bool) -> Generator[bytes, None, None]:
+        run, render = self._run, self._run.render
+        if run.edits is None:
             environ = _keyed_environ(self._environ, render.key)
         else:
-            url = _url_variables(render.key) if exchange.at_key_url else {}
-            environ = _edit({**self._environ, **url}, exchange.edits)
+            environ = _edit(dict(self._environ), run.edits)
         result: Iterable[bytes] = ()
         try:
             with render.recorded():
-                log_to = render.log
-                watched = (
-                    watch_environ(environ, log_to, own=exchange.edits is not None) if log_to else environ
-                )
-                result = self._app(watched, self._start)
+                if render.log:
+                    environ = watch_environ(environ, render.log, own=run.edits is not None)
+                result = self._app(environ, self._start)
                 parts = iter(result)
             if isinstance(result, list | tuple):
                 self._begin(sum(map(len, result)))
             more = True
-            while more and not exchange.discarded:
+            while more and not run.is_discarded:
                 with render.recorded():
                     part = next(parts, None)
                 more = part is not None
                 output = self._take(part or b"", more)
-                with exchange.sending():
-                    if exchange.replied and not started:
-                        started = True
+                with run.sending():
+                    if announce and run.has_replied:
+                        announce = False
                         yield b""
                     if output:
                         yield output
         except GeneratorExit:
-            exchange.abandon()
+            run.abandon()
             raise
-        except Exception as error:
-            if exchange.passes_on(error):
+        except Exception:
+            was_discarded = run.is_discarded
+            if run.fail():
                 raise
-            if not exchange.discarded:
+            if not was_discarded:
                 log.warning("rendering %s from its key failed", render.key.url, exc_info=True)
         finally:
-            self._run(exchange.end())
+            self._link.run(run.end())
             if close := getattr(result, "close", None):
                 close()
+        if announce and run.has_replied:  # through `write`, and the site was then cut short
+            yield b""
 
     def _start(self, status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
         if exc_info and self._begun:
@@ -152,9 +156,10 @@ class _WsgiExchange:
         return self._write
 
     def _write(self, part: bytes) -> None:
-        if output := self._take(part, True):
+        output = self._take(part, True)
+        if output and self._write_out:
             self._write_out(output)
-        if self._exchange.discarded:
+        if self._run.is_discarded:
             raise BrokenPipeError("this render is discarded")
 
     def _begin(self, length: int | None = None) -> None:
@@ -165,18 +170,17 @@ class _WsgiExchange:
         self._begun, (status, headers) = True, self._head
         if length is not None and "content-length" not in dict(headers):
             headers.append(("content-length", str(length)))
-        self._run(self._exchange.begin(status, headers))
+        self._link.run(self._run.begin(status, headers))
 
     def _take(self, part: bytes, more: bool) -> bytes:
         """Returns what the visitor is to be sent now."""
         self._begin()
-        if self._exchange.discarded:
+        if self._run.is_discarded:
             return b""
-        relaying = self._exchange.replied
-        if reply := self._run(self._exchange.feed(part, more)):
-            self._write_out = _start(reply, self._start_response)
-            return reply.body
-        return part if relaying else b""
+        output = self._link.run(self._run.feed(part, more))
+        if isinstance(output, Reply):
+            self._write_out = _start(output, self._start_response)
+        return output.body if output else b""
 
 
 def _read_request(environ: WSGIEnvironment) -> Request:
@@ -214,23 +218,13 @@ def _layout(variables: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str
 
 
 def _keyed_environ(environ: WSGIEnvironment, key: Key) -> WSGIEnvironment:
-    return {
-        **{name: value for name, value in environ.items() if _is_constant(name, value)},
-        **{_variable(name): value for name, value in key.headers},
-        **_url_variables(key),
-        "REQUEST_METHOD": "GET",
-        "SERVER_PROTOCOL": "HTTP/1.1",
-        "REMOTE_ADDR": CLIENT,
-        "wsgi.input": BytesIO(),
-    }
-
-
-def _url_variables(key: Key) -> WSGIEnvironment:
     path, _, query = key.address.target.partition("?")
     root, secure = key.variant.root.encode().decode("latin-1"), key.variant.scheme == "https"
     name, _, port = re.sub(r":(?=\d+$)", " ", key.address.host).partition(" ")
     return {
-        **{_variable(name): value for name, value in key.url_headers.items()},
+        **{variable: value for variable, value in environ.items() if _is_constant(variable, value)},
+        **{_variable(header): value for header, value in key.headers},
+        "REQUEST_METHOD": "GET",
         "SCRIPT_NAME": root,
         "PATH_INFO": unquote(path, "latin-1").removeprefix(root),
         "QUERY_STRING": query,
@@ -238,6 +232,9 @@ def _url_variables(key: Key) -> WSGIEnvironment:
         "REQUEST_URI": key.address.target,
         "SERVER_NAME": name,
         "SERVER_PORT": port or ("443" if secure else "80"),
+        "SERVER_PROTOCOL": "HTTP/1.1",
+        "REMOTE_ADDR": CLIENT,
+        "wsgi.input": BytesIO(),
         "wsgi.url_scheme": key.variant.scheme,
     }
 

@@ -61,9 +61,9 @@ class Front:
         """The first answer that is a hit, or that says why there will be none."""
         for _ in range(100):
             response = self.get(path, **headers)
-            if response.cache not in ("spot-check", "miss", "learning", "overtaken", "unconfirmed"):
+            if response.cache not in ("new-url", "miss", "learning", "overtaken", "unconfirmed"):
                 break
-            if response.cache not in ("spot-check", "miss"):
+            if response.cache not in ("new-url", "miss"):
                 self.deployment.sync()
         return response
 

@@ -49,7 +49,7 @@ class Magazine:
         for _ in range(20):
             response = _get(self._cached, url)
             status = response.headers["cache-status"]
-            if not re.search("learning|writes|overtaken|spot-check", status):
+            if not re.search("learning|writes|overtaken|new-url", status):
                 return _content(response), status
         raise AssertionError(f"{url} does not settle: {status}")
 

@@ -10,8 +10,6 @@ from rich.text import Text
 from unstale.cli.common import console, say
 from unstale.config import Map, Route
 from unstale.config.cookies import IGNORED_COOKIES
-from unstale.reader.headers import TRAITS
-from unstale.reader.spot_check import DUE, NEW_KIND, NEW_URL
 from unstale.reader.target import wildcards
 from unstale.reasons import Bypass, Reason
 from unstale.store.inbox import printable
@@ -27,14 +25,11 @@ _PERSONAL = re.compile(
 _PREFERENCE = re.compile(r"theme|lang|locale|currency|consent|scheme|dark|time.?zone", re.I)
 # Scripts send these to get another response, so a site reads them even if no render has shown it yet.
 _ASKS_FOR_MORE = wildcards(
-    (*TRAITS, "cookie", "origin", "rsc", "next-*", "hx-*", "turbo-*", "x-inertia*", "x-requested-with")
+    ("cookie", "origin", "rsc", "next-*", "hx-*", "turbo-*", "x-inertia*", "x-requested-with")
 )
-_CHECKS = {
-    NEW_URL: "The first request for a URL goes to the site, and the second stores its page",
-    NEW_KIND: "Each page is checked once for each language, class of device and country",
+_KNOWN_CAUSES = {
     "?_rsc": "Next.js's router fetches pages by URLs of its own, whose first request goes to the site",
     "cookie": "Each value of vary_cookies gets a copy of its own, whose first request goes to the site",
-    DUE: "Pages are compared with the site's own answer, less often the longer they stay the same",
 }
 
 
@@ -45,16 +40,16 @@ class Advice:
     line: str | None = None  # to put in the map, if what `advice` says of the site is so
 
 
-def advise(config: Map, route: Route | None, refusal: Bypass, site_names: Collection[str]) -> Advice:
+def advise(config: Map, route: Route | None, bypass: Bypass, site_names: Collection[str]) -> Advice:
     """`site_names` are the cookies and headers that the site is known to use."""
-    reason, detail = refusal.reason, printable(refusal.detail)
+    reason, detail = bypass.reason, printable(bypass.detail)
     if reason is Reason.COOKIE and route and _PLAIN_NAME.fullmatch(detail):
         return _about_cookie(config, route, detail, detail in site_names)
     if reason is Reason.COOKIE:
-        return Advice(printable(str(refusal)))
-    if reason is Reason.SPOT_CHECK and route:
-        return _about_check(config, route, detail, site_names)
-    return Advice(printable(str(refusal)), reason.advice or None)
+        return Advice(printable(str(bypass)))
+    if reason is Reason.NEW_URL and route:
+        return _about_new_url(config, route, detail, site_names)
+    return Advice(printable(str(bypass)), reason.advice or None)
 
 
 def show_advice(found: Advice) -> None:
@@ -96,9 +91,9 @@ def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:
     )
 
 
-def _about_check(config: Map, route: Route, cause: str, site_names: Collection[str]) -> Advice:
-    if not cause or cause in _CHECKS:
-        return Advice(_CHECKS.get(cause, Reason.SPOT_CHECK.meaning))
+def _about_new_url(config: Map, route: Route, cause: str, site_names: Collection[str]) -> Advice:
+    if not cause or cause in _KNOWN_CAUSES:
+        return Advice(_KNOWN_CAUSES.get(cause, Reason.NEW_URL.meaning))
     if cause.startswith("?"):
         # No line: nothing here can tell `?page=2`, which makes another page, from a click's id.
         return Advice(

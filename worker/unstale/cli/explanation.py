@@ -20,28 +20,28 @@ from unstale.daemon.origin import Origin
 from unstale.daemon.recorded import recorded_queries
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
-from unstale.reader.flow import Reader
-from unstale.reader.history import History, decode_history
-from unstale.reader.key import Key, make_key, stored_key
+from unstale.reader import machine, serve
+from unstale.reader.history import read_history
+from unstale.reader.key import Key, Variant, make_key, stored_key
+from unstale.reader.lookups import Lookups
 from unstale.reader.messages import Request
 from unstale.reader.orders import Report
-from unstale.reader.page import Page, decode_page
+from unstale.reader.page import decode_page
+from unstale.reader.reader import Reader
+from unstale.reader.request import Visitor
 from unstale.reader.target import Target
-from unstale.reader.visitor import Names, Visitor
-from unstale.reasons import Bypass, Reason
+from unstale.reasons import About, Bypass, Reason
 from unstale.release import named_release
-from unstale.store import history as histories
-from unstale.store import pages, survey, traffic
+from unstale.store import survey, traffic
 from unstale.store.drops import last_drop
 from unstale.store.inbox import printable
 from unstale.store.keys import Address
 from unstale.store.link import Link
 from unstale.store.pages import Stored
 from unstale.store.plans import read_doubt
-from unstale.store.traffic import ABOUT_VISITOR
 from unstale.tags import digest
 
-VISITOR_SECONDS = 3600  # for which one visitor's refusal is worth telling
+VISITOR_SECONDS = 3600  # for which one visitor's bypass is worth telling
 
 
 class Copy(msgspec.Struct):
@@ -108,7 +108,7 @@ class _Investigation:
 
     def run(self, *, own_headers: bool) -> None:
         found = self._found
-        copy, history = self._find_copies()
+        copy, variant = self._find_copies()
         try:
             found.depends_on = self._dependencies(copy)
         except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
@@ -116,15 +116,15 @@ class _Investigation:
         if drop := self._run(last_drop(self._address)):
             found.last_drop = drop_report(drop)
         met, last = [], None
-        for refusal, host, moment in self._run(traffic.last_refusals(self._target.text)):
-            ago, about_visitor = max(0, time.time() - moment), refusal.reason in ABOUT_VISITOR
+        for bypass, host, moment in self._run(traffic.last_bypasss(self._target.text)):
+            ago, about_visitor = max(0, time.time() - moment), bypass.reason.about is About.VISITOR
             if (self._host and host not in ("", self._host)) or (about_visitor and ago > VISITOR_SECONDS):
                 continue
-            met.append(self._obstacle(refusal, ago))
+            met.append(self._obstacle(bypass, ago))
             # One visitor's headers are no answer to a question about others, nor the cause of a later drop.
             if not (about_visitor and (own_headers or (drop and drop.time > moment))):
                 last = last or met[-1]
-        obstacle = self._first_obstacle(copy and decode_page(copy[1].content), history, last)
+        obstacle = self._first_obstacle(variant, copy[0].host if copy else "", last)
         found.cached = bool(found.copies) and not obstacle
         found.also_met = [
             o for o in met if not obstacle or (o.reason, o.meaning) != (obstacle.reason, obstacle.meaning)
@@ -135,24 +135,24 @@ class _Investigation:
             found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
             found.advice = doubt.reason.advice or None
 
-    def _find_copies(self) -> tuple[tuple[Address, Stored] | None, History | None]:
-        """Lists them, and returns one of them, and the URL's history."""
-        found, release, last, history = self._found, self._reader.release, None, None
+    def _find_copies(self) -> tuple[tuple[Address, Stored] | None, Variant | None]:
+        """Lists them, and returns one of them, with its variant."""
+        found, release, last, last_variant = self._found, self._reader.release, None, None
         for address, stored in self._run(survey.served_copies(self._address)):
             if not (key := stored_key(self._reader.config, address.name, stored.request)):
                 continue
             if self._host and (self._request.scheme, self._host) != (key.variant.scheme, address.host):
                 found.other_sites = sorted({*found.other_sites, key.url})
                 continue
-            history, variant = decode_history(self._run(histories.read(address)), None), key.variant
+            history, variant = self._run(read_history(key)), key.variant
             # A site finds its own release, so with none of ours, the one that last used the URL counts.
             if release == variant.release or (
                 not release and history.releases[-1:] in ((), (digest(variant.release),))
             ):
-                last, page = (address, stored), decode_page(stored.content)
+                last, last_variant, page = (address, stored), variant, decode_page(stored.content)
                 left, headers = round(self._run(survey.seconds_left(address))), dict(variant.headers)
                 found.copies.append(Copy(key.url, variant.release, headers, page.status, page.time, left))
-        return last, history
+        return last, last_variant
 
     def _dependencies(self, copy: tuple[Address, Stored] | None) -> RouteReport:
         config, route = self._reader.config, self._target.route
@@ -168,51 +168,48 @@ class _Investigation:
         return route_report(route, (*declared, *recorded))
 
     def _first_obstacle(
-        self, page: Page | None, history: History | None, last_met: Obstacle | None
+        self, stored_as: Variant | None, host: str, last_met: Obstacle | None
     ) -> Obstacle | None:
-        """What stands between this request and a hit, in the order in which a reader would come to it."""
+        """What stands between this request and a hit. The readers' own machine is asked first."""
         config = self._reader.config
         self._request.headers.setdefault("host", urlsplit(config.origin or "//localhost").netloc)
-        if isinstance(visitor := self._reader.visitor(self._request), Bypass):
+        visitor = self._reader.visitor(self._request)
+        if isinstance(visitor, Bypass):
             return self._obstacle(visitor)
-        if isinstance(plain := visitor.key({}), Bypass):
-            return self._obstacle(plain)
-        if not history and (encoded := self._run(histories.read(plain.address))):
-            history = decode_history(encoded, None)
-        if (known := page or history) and (cookie := self._cookie(visitor, known.cookies)):
-            return cookie
-        if history and history.barred_until > time.time():
-            return self._obstacle(Bypass(Reason.REQUEST_MATTERS))
-        if page:
+        if stored_as:  # ask as the reader that stored it would
+            visitor.variant = stored_as.with_headers({})
+            visitor.host = host
+        state = self._run(serve.decide(self._reader.context, visitor, may_wait=False))
+        if isinstance(state, Bypass):
+            return self._obstacle(state)
+        if stored_as:
             return None
-        lease = self._run(pages.lease(plain.address, exclusive=False))  # which holds nothing
-        if isinstance(lease, pages.Denial) and lease.reason != "stored":
-            return self._obstacle(lease.refusal)
+        assert isinstance(state, machine.RunForVisitor | machine.RunForKey | machine.Serve)
         if last_met:
             return last_met
-        report = asyncio.run(_probe(config, plain)) if config.origin else None
-        if report and (refusal := report.refusal):
-            if refusal.reason is Reason.ERROR and not refusal.seconds:  # a render that failed has some
-                self._found.origin_error = f"{config.origin} gave no answer: {printable(refusal.detail)}"
-            elif refusal.reason is Reason.NO_AGENT and not agent_secret():
+        report = asyncio.run(_probe(config, state.key)) if config.origin else None
+        if report and (bypass := report.bypass):
+            if bypass.reason is Reason.NO_ANSWER:
+                self._found.origin_error = f"{config.origin} gave no answer: {printable(bypass.detail)}"
+            elif bypass.reason is Reason.NO_AGENT and not agent_secret():
                 self._found.origin_error = "this shell lacks the proxy's UNSTALE_AGENT_SECRET"
             else:
-                return self._obstacle(refusal)
+                return self._obstacle(bypass)
         if report and report.page:
             self._found.origin_status = report.page.status
-            return self._cookie(visitor, report.page.cookies)
-        if not history:
-            self._found.unjudged_cookie = printable(visitor.unknown_cookie) or None
+            return self._personal(visitor, report.page.lookups)
+        if isinstance(state, machine.RunForVisitor):
+            self._found.unjudged_cookie = printable(visitor.cookies.unknown) or None
         return None
 
-    def _cookie(self, visitor: Visitor, looked_up: Names) -> Obstacle | None:
-        self._site_names.update(looked_up or ())
-        name = visitor.cookie_among(looked_up)
-        return self._obstacle(Bypass(Reason.COOKIE, name)) if name else None
+    def _personal(self, visitor: Visitor, lookups: Lookups) -> Obstacle | None:
+        self._site_names.update(lookups.cookies)
+        bypass = visitor.bypass_for(lookups)
+        return self._obstacle(bypass) if bypass else None
 
-    def _obstacle(self, refusal: Bypass, seconds_ago: float | None = None) -> Obstacle:
-        advice = advise(self._reader.config, self._target.route, refusal, self._site_names)
-        return Obstacle(**vars(advice), reason=refusal.reason, seconds_ago=seconds_ago)
+    def _obstacle(self, bypass: Bypass, seconds_ago: float | None = None) -> Obstacle:
+        advice = advise(self._reader.config, self._target.route, bypass, self._site_names)
+        return Obstacle(**vars(advice), reason=bypass.reason, seconds_ago=seconds_ago)
 
 
 def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
@@ -223,7 +220,7 @@ def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
 async def _probe(config: Map, key: Key) -> Report:
     async with Origin(config, redis_url()) as origin:
         report = await origin.fresh(key)
-        if report.refusal and report.refusal.reason == Reason.NO_MIDDLEWARE:
+        if report.bypass and report.bypass.reason == Reason.NO_MIDDLEWARE:
             as_proxy = msgspec.structs.replace(key.variant, proxied=True)
             return await origin.fresh(make_key(key.target, key.address.host, as_proxy))
         return report

@@ -11,7 +11,6 @@ from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
 from unstale.cli.hit_rates import Row, show_hit_rates
 from unstale.config import Map, database_url, redis_url
-from unstale.daemon.notices import LISTS
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.reasons import Reason
 
@@ -111,7 +110,7 @@ def _show_notice(pattern: str, notice: NoticeStatus) -> None:
     when = f"{notice.count:,} time(s), last {span(notice.seconds_ago)} ago"
     console.print(Text.assemble("\n", (f"{pattern}: {notice.reason}", "yellow"), (f", {when}", "dim")))
     say(notice.meaning, "  ")
-    for line in [", ".join(notice.details)] if notice.reason in LISTS else notice.details:
+    for line in [", ".join(notice.details)] if notice.reason.notice_lists else notice.details:
         console.print(Text(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
     say(notice.advice, "  ")
 

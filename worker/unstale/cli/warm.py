@@ -82,7 +82,7 @@ class Warmer:
         return await self._session.get(url, headers=headers, allow_redirects=False)
 
     async def warm(self, request: Request) -> str:
-        """A new URL takes a spot check and then a render. A recorded one may take more."""
+        """A new URL is stored on its second request. A recorded one may take more."""
         outcomes = [await self._visit(request)]
         while (
             len(outcomes) < MAX_VISITS

@@ -25,4 +25,5 @@ __cf_bm cf_clearance _cfuvid __cfruid aws-waf-token _abck ak_bmsc bm_sz bm_sv bm
 incap_ses_* visid_incap_* nlbi_* _px2 _px3 _pxvid _pxhd pxcts
 """
 
+CONSENT_COOKIES = tuple(_CONSENT.split())
 IGNORED_COOKIES = tuple((_ANALYTICS + _CONSENT + _LOAD_BALANCERS + _BOT_CHECKS).split())

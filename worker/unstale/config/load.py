@@ -58,7 +58,7 @@ class _MapKeys(msgspec.Struct):
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
     ignore_cookies: tuple[str, ...] = (DEFAULTS,)
-    ignore_query: tuple[str, ...] = (DEFAULTS,)
+    ignore_query: tuple[str, ...] | None = None
     ignore_headers: tuple[str, ...] = ()
     trusted_proxies: tuple[str, ...] = ()
     replicas: tuple[str, ...] = ()
@@ -88,7 +88,9 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             raise ValueError(f"the map is longer than {MAX_BYTES:,} characters")
         keys = _convert(_parse_toml(text), _MapKeys)
         keys.ignore_cookies = _with_defaults(keys.ignore_cookies, IGNORED_COOKIES)
-        keys.ignore_query = _with_defaults(keys.ignore_query, CLICK_IDS)
+        ignore_query = (
+            CLICK_IDS if keys.ignore_query is None else _with_defaults(keys.ignore_query, CLICK_IDS)
+        )
         if not re.fullmatch(r"[a-z0-9_]{0,30}", keys.namespace):
             raise ValueError("namespace takes up to 30 lower-case letters, digits and underscores")
         if not keys.routes:
@@ -113,7 +115,8 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             routes=_routes(keys, record),
             record=record,
             ignore_cookies=keys.ignore_cookies,
-            ignore_query=keys.ignore_query,
+            ignore_query=ignore_query,
+            sets_ignore_query=keys.ignore_query is not None,
             ignore_headers=tuple(name.lower() for name in keys.ignore_headers),
             trusted_proxies=proxies,
             replicas=keys.replicas,
@@ -161,7 +164,8 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
             raise ValueError(f'"{name}" is not the name of a header or a cookie')
     with _within("ttl"):
         ttl = _duration("1d" if keys.ttl is None else keys.ttl)
-    definition = (text, keys, shared.reads, shared.ignore_cookies, record if keys.record else None)
+    ignored = shared.ignore_cookies, shared.ignore_query is None
+    definition = (text, keys, shared.reads, ignored, record if keys.record else None)
     return Route(
         pattern=pattern,
         reads=keys.reads or (),

@@ -58,6 +58,7 @@ class Map:
     record: Record
     ignore_cookies: tuple[str, ...]  # `*` is a wildcard
     ignore_query: tuple[str, ...]  # likewise
+    sets_ignore_query: bool  # so the map vouches for them, and does not just take our list
     ignore_headers: tuple[str, ...]  # likewise, in lower case
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
     replicas: tuple[str, ...]  # names of environment variables that hold their URLs

@@ -10,11 +10,11 @@ from typing import Literal
 
 from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
-from unstale.reader.difference import pieces, staleness
-from unstale.reader.inquiry import doubt_route
+from unstale.reader.comparison import is_same, pieces, staleness
 from unstale.reader.key import Key, stored_key
+from unstale.reader.life import doubt_route
 from unstale.reader.page import Page, decode_page
-from unstale.reasons import Reason
+from unstale.reasons import About
 from unstale.store import inbox, pages, survey
 from unstale.store.keys import Address, split_name
 from unstale.store.operation import SHARDS
@@ -25,8 +25,6 @@ Outcome = Literal["fresh", "stale", "unstable", "changed", "error"]
 # Together over a second, so that a clock on the page shows itself.
 PAUSES = (0.1, 1.0)
 SYNC_SECONDS = 5
-# The site has answered, with something that no cache may serve: the page is no longer public.
-WITHDRAWN = (Reason.STATUS, Reason.CACHE_CONTROL, Reason.SET_COOKIE)
 
 
 @dataclass(frozen=True)
@@ -78,7 +76,7 @@ class Auditor:
                 outcome, details = "changed", []
         if outcome == "stale":
             await self._run(purge_address(address, "check", render_again=True))
-            await self._run(doubt_route(key, cached, self._config.short_life))
+            await self._run(doubt_route(self._config, address.route, cached))
         return Finding(key.url, address.route.pattern.text, outcome, details)
 
     async def _compare(self, key: Key, page: Page) -> tuple[Outcome, list[str]]:
@@ -87,16 +85,16 @@ class Auditor:
         for pause in (0, *PAUSES):
             await asyncio.sleep(pause)
             report = await self._origin.fresh(key)
-            refusal = f"{report.refusal.reason} {report.refusal.detail}".strip() if report.refusal else ""
+            bypass = f"{report.bypass.reason} {report.bypass.detail}".strip() if report.bypass else ""
             if report.name != key.address.name:
                 return "changed", []  # the site runs another release now
             if report.page:
                 renders.append(pieces(report.page))
-            elif report.refusal and report.refusal.reason in WITHDRAWN:
-                renders.append([f"a response that cannot be cached ({refusal})"])
+            elif report.bypass and report.bypass.reason.about is About.PAGE:  # it is no longer public
+                renders.append([f"a response that cannot be cached ({bypass})"])
             else:
-                return "error", [f"no fresh render: {refusal}"]
-            if report.page and page.is_like(report.page.digests):
+                return "error", [f"no fresh render: {bypass}"]
+            if report.page and is_same(page, report.page):
                 return "fresh" if len(renders) == 1 else "unstable", []
         difference = staleness(cached, renders)
         return "stale" if difference else "unstable", difference

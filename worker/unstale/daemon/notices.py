@@ -13,18 +13,6 @@ from unstale.store.inbox import Notice
 
 log = logging.getLogger("unstale")
 
-# How long `status` shows each kind after it was last seen. Other reasons make no notice.
-SHOWN_SECONDS = {
-    Reason.FORGOTTEN: 600,
-    Reason.NO_AGENT: 600,
-    Reason.MISSED_INPUT: 86_400,
-    Reason.UNSTEADY: 3600,
-    Reason.REQUEST_MATTERS: 3600,
-    Reason.NEEDLESS_CHECKS: 3600,
-    Reason.TOO_MANY_VARIANTS: 3600,
-}
-# The details of these are names, which add up. Those of the others are an example, and the latest is kept.
-LISTS = {Reason.FORGOTTEN, Reason.NEEDLESS_CHECKS, Reason.TOO_MANY_VARIANTS}
 MAX_LISTED = 50
 MAX_KEPT = 100
 # The log gets the first few examples of one kind on one route, and then one a minute.
@@ -47,7 +35,7 @@ class Noticed(msgspec.Struct):
         return [text for text, _ in self.details]
 
     def describe(self) -> str:
-        details = (", " if self.reason in LISTS else " ").join(self.texts)
+        details = (", " if self.reason.notice_lists else " ").join(self.texts)
         return f"{self.reason.meaning}: {details}. {self.reason.advice}"
 
 
@@ -55,14 +43,14 @@ def recent(noticed: Iterable[Noticed]) -> list[Noticed]:
     return [
         msgspec.structs.replace(entry, details=[(text, seen) for text, seen in entry.details if seen > since])
         for entry in noticed
-        if entry.seen > (since := time.time() - SHOWN_SECONDS[entry.reason])
+        if entry.seen > (since := time.time() - entry.reason.notice_seconds)
     ]
 
 
 def take_notice(noticed: list[Noticed], notice: Notice, config: Map, metrics: Metrics) -> None:
     """Adds it to `noticed`, in which the most recent comes last."""
     pattern = next((route.pattern.text for route in config.routes if route.id == notice.route), None)
-    if pattern is None or notice.reason not in SHOWN_SECONDS:
+    if pattern is None or not notice.reason.notice_seconds:
         return
     metrics.notices.labels(pattern, notice.reason).inc()
     if notice.reason is Reason.FORGOTTEN:
@@ -73,7 +61,7 @@ def take_notice(noticed: list[Noticed], notice: Notice, config: Map, metrics: Me
     noticed[:] = [*entries.values(), entry][-MAX_KEPT:]
     entry.count, entry.seen = entry.count + 1, time.time()
     before, details = entry.texts, [(text, entry.seen) for text in notice.details]
-    if notice.reason in LISTS:
+    if notice.reason.notice_lists:
         entry.details = list(dict(entry.details + details).items())[:MAX_LISTED]
         due = True
     else:

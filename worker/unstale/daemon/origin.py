@@ -50,7 +50,7 @@ class Origin:
                 # Only a middleware can record, so what one stored is for one to store again.
                 return await (self._proxy.carry_out(order) if key.variant.proxied else self._send(key, order))
         except aiohttp.ClientError as error:
-            return Report(order.name, Bypass(Reason.ERROR, str(error)))
+            return Report(order.name, Bypass(Reason.NO_ANSWER, str(error)))
         except TimeoutError:
             return Report(order.name, Bypass(Reason.TOO_SLOW))
 

@@ -16,7 +16,7 @@ from tenacity import (
 from unstale.config import Map, Route
 from unstale.daemon.origin import Origin
 from unstale.reader.key import Key, stored_key
-from unstale.reasons import Bypass, Reason, Retry
+from unstale.reasons import About, Bypass, Reason, Retry
 from unstale.store import queue
 from unstale.store.operation import Unavailable
 from unstale.store.queue import Job
@@ -26,17 +26,6 @@ ATTEMPTS = 5
 POLL_SECONDS = 0.05
 MAX_BACKOFF_SECONDS = 5
 CLAIM_SECONDS = 3  # how long a dead worker keeps its jobs. A living one renews
-
-_OUTCOMES = {
-    Reason.STORED: "skipped",  # a visitor was quicker
-    Reason.BUSY: "skipped",
-    Reason.OVERTAKEN: "overtaken",
-    Reason.NO_AGENT: "failed",
-    **dict.fromkeys(
-        (Reason.ERROR, Reason.NO_MIDDLEWARE, Reason.TOO_SLOW, Reason.UNCONFIRMED, Reason.UNAVAILABLE),
-        "failed",
-    ),
-}
 
 log = logging.getLogger("unstale")
 
@@ -83,7 +72,7 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
         retrying = AsyncRetrying(
             # A job is no longer claimed once a later change has queued the page anew.
             retry=retry_if_result(
-                lambda refusal: bool(refusal and job.claimed) and refusal.reason.retry is not Retry.NEVER
+                lambda bypass: bool(bypass and job.claimed) and bypass.reason.retry is not Retry.NEVER
             ),
             stop=stop_after_attempt(ATTEMPTS),
             wait=wait_random_exponential(0.25, MAX_BACKOFF_SECONDS, min=0.1),
@@ -100,13 +89,21 @@ async def _work(config: Map, origin: Origin, job: Job, on_result: Callable[[Rout
         finally:
             attempts.cancel()
             await asyncio.gather(attempts, return_exceptions=True)
-        refusal = attempts.result()
+        bypass = attempts.result()
         await origin.link.run(queue.finish(job))
-        outcome = _OUTCOMES.get(refusal.reason, "refused") if refusal else "stored"
-        if refusal and outcome == "failed":
-            log.warning("could not render %s again: %s %s", key.url, refusal.reason, refusal.detail)
+        outcome = _outcome(bypass.reason) if bypass else "stored"
+        if bypass and outcome == "failed":
+            log.warning("could not render %s again: %s %s", key.url, bypass.reason, bypass.detail)
         on_result(key.target.route, outcome)
 
 
+def _outcome(reason: Reason) -> str:
+    if reason is Reason.BUSY:  # a visitor was quicker
+        return "skipped"
+    if reason is Reason.OVERTAKEN:
+        return "overtaken"
+    return "failed" if reason.about is About.SITE or reason.retry is Retry.LATER else "refused"
+
+
 async def _attempt(origin: Origin, job: Job, key: Key) -> Bypass | None:
-    return (await origin.store(key, job.unread + 1)).refusal
+    return (await origin.store(key, job.unread + 1)).bypass

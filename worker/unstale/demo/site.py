@@ -89,9 +89,9 @@ def _stamp(cache_status: str, seconds: float) -> str:
         kind, words = "hit", f"<b>From the cache</b> in {took}"
     elif "; stored" in cache_status:
         kind, words = "miss", f"<b>Rendered</b> in {took}, and stored"
-    elif "fwd=stale; detail=spot-check" in cache_status:
-        kind, words = "hit", f"<b>Not dropped.</b> Rendered in {took} only to spot-check the stored page"
-    elif "detail=spot-check" in cache_status:
+    elif "fwd=stale; detail=new-url" in cache_status:
+        kind, words = "hit", f"<b>Not dropped.</b> Rendered in {took} only to new-url the stored page"
+    elif "detail=new-url" in cache_status:
         kind, words = "miss", f"<b>Rendered</b> in {took}, as a spot check of a new URL"
     else:
         kind, words = "miss", f"<b>Rendered</b> in {took}, and not stored"

@@ -9,9 +9,9 @@ from unstale.proxy.client import SITE_ERRORS
 from unstale.proxy.forwarder import Forwarder
 from unstale.proxy.plain import FORWARDING, read_plain
 from unstale.proxy.responses import refuse, refuse_for_site
-from unstale.reader.exchange import Outcome
 from unstale.reader.forwarded import is_trusted
 from unstale.reader.orders import Order, Report
+from unstale.reader.origin import Outcome
 from unstale.recording.reported import awaited
 from unstale.store.link import AsyncLink
 from unstale.store.operation import Operation
@@ -66,7 +66,7 @@ class Proxy(CacheMiddleware):
             if (release := greeter.known_release()) is None:
                 return False
             self._reader.context.agent = release
-        self._link.begin(self._reader.look_up(request), finish, go_on)
+        self._link.begin(self._reader.answer(request), finish, go_on)
         return True
 
     async def carry_out(self, order: Order) -> Report:

@@ -5,8 +5,8 @@ import asyncio
 import aiohttp
 
 from unstale.asgi import Message, Scope, Send, decode_headers, encode_headers, send_reply
-from unstale.reader.flow import log
 from unstale.reader.messages import Headers, Reply, end_to_end, field
+from unstale.reader.reader import log
 
 
 def site_headers(response: aiohttp.ClientResponse) -> Headers:

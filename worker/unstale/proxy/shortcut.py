@@ -7,8 +7,8 @@ from unstale.proxy.app import BEGUN, Proxy
 from unstale.proxy.connection import VisitorConnection
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.plain import response_head
-from unstale.reader.exchange import Outcome
 from unstale.reader.messages import Reply
+from unstale.reader.origin import Outcome
 from unstale.store.operation import Operation
 
 

@@ -1,14 +1,26 @@
-"""One HTTP policy for the three readers. Drivers do the I/O.
+"""One HTTP policy for the WSGI middleware, the ASGI middleware and the proxy, which are its drivers.
 
-`flow` takes a request, and `visitor` sorts it into a key, a kind and cookies. `lookup` then serves a stored
-`page`, or hands the driver an `exchange` with the site: a `miss`, or a `spot_check`, which an `inquiry` may
-follow. The URL's `history` holds what checks have shown.
+The rule: a stored page is rendered from its key alone, and the key holds what that render read.
+
+Read the files in this order:
+
+| File | Job |
+|---|---|
+| `machine` | The states of one request, and the pure step between them. Start with its diagram |
+| `lookups` | What a render read of its request |
+| `request`, `headers`, `key` | A visitor, their key for given lookups, and whether a render suits them |
+| `serve` | Runs the machine against Redis, until there is an answer or the site must run |
+| `origin`, `render`, `response` | One run of the site: what the visitor is sent, and whether it is a page |
+| `storing`, `history`, `life` | What a finished run leaves in Redis, and for how long it is served |
+| `page`, `slots`, `comparison` | A page as it is stored and sent, and whether two are the same |
+| `reader` | What drivers call. It refuses the requests that never reach the machine |
 
 Invariants:
 
-- A render that may be stored sees its `Key` and nothing else of the visitor's request.
-- Nothing of the response to a visitor's own request is kept, but for its digest.
+- A render that may be stored sees its `Key`, and nothing else of the visitor's request.
+- Nothing of the response to a visitor's own request is stored, but for the names that it looked up.
 - A key is rendered only after the site has sent one of its visitors a response that could be stored.
-- A page is served only to a kind of visitor that it suits, who holds no cookie that its render looked up.
-- In doubt, the request is passed to the site untouched.
+- A render from a key reaches only visitors who agree with that key on all that it looked up.
+- A page is never served past its life.
+- In doubt, the request bypasses the cache.
 """

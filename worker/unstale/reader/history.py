@@ -1,134 +1,79 @@
-"""What spot checks have shown of a URL. It outlives the URL's pages, and losing it only costs checks."""
+"""What readers remember of a URL. It outlives the URL's pages, and losing it only costs some misses."""
 
 from collections.abc import Callable
 from functools import lru_cache
-from typing import NamedTuple, Self
+from typing import Self
 
 import msgspec
 from msgspec.structs import replace
 
-from unstale.reader.headers import PRESUMED
 from unstale.reader.key import Key, Variant
-from unstale.reader.page import Digests, Page
-from unstale.reader.response import MAX_VARY_LENGTH
-from unstale.reader.visitor import Joined, Kind
-from unstale.store import history as stored
+from unstale.reader.lookups import NO_LOOKUPS, Lookups
+from unstale.store import history as histories
 from unstale.store.operation import Operation
-from unstale.store.pages import Stored
 from unstale.tags import digest
 
-MAX_SIGHTINGS = 16
-MAX_CLEARED = 500
+MAX_KNOWN = 200
 MAX_RELEASES = 3
-_TOKEN = 8  # characters
+_DIGEST_LENGTH = 8
 _ATTEMPTS = 20
 
 
-class Sighting(NamedTuple):
-    """What the site sent to a visitor's own request, to compare with a render from the key."""
-
-    variant: str
-    kind: str
-    sent: Digests
-
-
 class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    releases: tuple[str, ...] = ()  # digests of the last few to write it, the latest last
-    cleared: str = ""  # tokens, oldest first: of variants that were stored, and of kinds that they suited
-    sightings: tuple[Sighting, ...] = ()
-    # What its last render looked up.
-    traits: tuple[str, ...] | None = ()
-    cookies: tuple[str, ...] | None = ()
-    joined: dict[str, bool] = {}
-    unsteady: bool = False  # no two renders are alike, so checks show nothing and the key holds the kind
-    barred_until: float = 0  # it depends on something in the request that no key can hold
-    checks: int = 0  # of new kinds of visitor, that found no difference
-
-    def in_key(self) -> Joined:
-        if not self.unsteady:
-            return self.joined
-        return dict.fromkeys(PRESUMED if self.traits is None else self.traits, False) | self.joined
+    lookups: Lookups = NO_LOOKUPS  # all that the URL's renders have looked up, from which keys are made
+    known: str = ""  # digests of the known variants, joined, with the latest last
+    releases: tuple[str, ...] = ()  # digests of the last few that rendered it, likewise
+    earned_life: float = 0  # in seconds: see life.py
 
     def knows(self, key: Key) -> bool:
         """Whether the site has answered a visitor with this key in a way that could have been stored."""
-        token = _variant_token(key.variant)
-        return token in self.cleared or any(seen.variant == token for seen in self.sightings)
+        return _variant_digest(key.variant) in self.known
 
-    def suits(self, key: Key, kind: Kind) -> bool:
-        """Whether the key's page is right for this kind of visitor."""
-        if self.unsteady:
-            return kind.keys() <= dict(key.variant.headers).keys()
-        return kind_token(key, kind) in self.cleared
+    def knowing(self, key: Key) -> Self:
+        known = self.forgetting(key).known + _variant_digest(key.variant)
+        return replace(self, known=known[-MAX_KNOWN * _DIGEST_LENGTH :])
 
-    def learn(self, page: Page) -> Self:
-        joined = self.joined | dict.fromkeys(page.vary, True)
-        joined = joined if len(ascii(joined)) <= 2 * MAX_VARY_LENGTH else dict.fromkeys(page.vary, True)
-        return replace(self, joined=joined, traits=page.traits, cookies=page.cookies)
+    def forgetting(self, key: Key) -> Self:
+        """The key's next request will be its visitor's own again."""
+        return replace(self, known=self.known.replace(_variant_digest(key.variant), ""))
 
-    def sight(self, key: Key, kind: Kind, sent: Digests) -> Self:
-        new = Sighting(_variant_token(key.variant), kind_token(key, kind), sent)
-        others = [seen for seen in self.sightings if seen.kind != new.kind]
-        sightings = (*others, new)[-MAX_SIGHTINGS:]
-        return replace(self, cleared=self.cleared.replace(new.kind, ""), sightings=sightings)
+    def adding(self, lookups: Lookups) -> Self:
+        together = self.lookups.union(lookups)
+        return replace(self, lookups=lookups if together.is_too_long else together)
 
-    def settle(self, key: Key, page: Page) -> Self:
-        """Takes a render from the key, and clears each kind that the site has sent the same."""
-        variant = _variant_token(key.variant)
-        alike = [seen.kind for seen in self.sightings if seen.variant == variant and page.is_like(seen.sent)]
-        waiting = tuple(seen for seen in self.sightings if seen.variant != variant)
-        return replace(self.learn(page), sightings=waiting).clear(variant, *alike)
+    def after_render(self, release: str, lookups: Lookups) -> Self:
+        """A new release may read less of a request, so its first render replaces the lookups.
 
-    def clear(self, *tokens: str) -> Self:
-        cleared = self.cleared + "".join(token for token in tokens if token not in self.cleared)
-        return replace(self, cleared=cleared[-MAX_CLEARED * _TOKEN :])
-
-    def forget(self, key: Key) -> Self:
-        variant = _variant_token(key.variant)
-        waiting = tuple(seen for seen in self.sightings if seen.variant != variant)
-        return replace(self, cleared=self.cleared.replace(variant, ""), sightings=waiting)
-
-
-class Cached(NamedTuple):
-    """What Redis holds for a visitor's key."""
-
-    key: Key
-    history: History
-    stored: Stored | None
-    page: Page | None
+        Only its first does, since two releases may run side by side.
+        """
+        ours = digest(release)
+        history = self.adding(lookups) if ours in self.releases else replace(self, lookups=lookups)
+        others = [other for other in self.releases if other != ours]
+        return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
 
 
 @lru_cache(maxsize=1024)
-def decode_history(encoded: bytes | None, release: str | None) -> History:
-    """With no release, as the last one to write it has it."""
-    history = msgspec.msgpack.decode(encoded, type=History) if encoded else History()
-    if release is None:
-        return history
-    # A new release may read less of a request. It starts afresh only once, since two may run side by side.
-    if (ours := digest(release)) not in history.releases:
-        history = replace(history, joined={}, unsteady=False, checks=0)
-    others = [other for other in history.releases if other != ours]
-    return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
+def decode_history(encoded: bytes | None) -> History:
+    return msgspec.msgpack.decode(encoded, type=History) if encoded else History()
 
 
-def amend(key: Key, change: Callable[[History], History]) -> Operation[History]:
-    """Returns the history as changed, even if other readers kept it from being written."""
+def read_history(key: Key) -> Operation[History]:
+    return decode_history((yield from histories.read(key.address)))
+
+
+def change_history(key: Key, change: Callable[[History], History]) -> Operation[None]:
+    """If another reader writes the history meanwhile, `change` is applied again to theirs."""
     for _ in range(_ATTEMPTS):
-        encoded = yield from stored.read(key.address)
-        after = change(decode_history(encoded, key.variant.release))
-        new = msgspec.msgpack.encode(after)
-        if new == encoded or (yield from stored.swap(key.address, encoded, new)):
-            break
-    return after
+        encoded = yield from histories.read(key.address)
+        before = decode_history(encoded)
+        after = change(before)
+        if after == before or (
+            yield from histories.swap(key.address, encoded, msgspec.msgpack.encode(after))
+        ):
+            return
 
 
-def kind_token(key: Key, kind: Kind) -> str:
-    return _token(key.variant, *kind.items())
-
-
-def _variant_token(variant: Variant) -> str:
-    return _token(replace(variant, release=""), None)
-
-
-@lru_cache(maxsize=512)  # few, since a trait may be as long as a header
-def _token(*parts: object) -> str:
-    return digest(repr(parts), _TOKEN)
+@lru_cache(maxsize=512)
+def _variant_digest(variant: Variant) -> str:
+    """The same in every release, so that a deploy does not make all URLs new."""
+    return digest(repr(replace(variant, release="")), _DIGEST_LENGTH)

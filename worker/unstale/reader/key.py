@@ -1,32 +1,28 @@
-"""A key is all that the site learns of a request whose response may be stored."""
+"""A key is all that the site learns of a request whose response may be stored: a URL and a variant."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from urllib.parse import quote
 
 import msgspec
 
 from unstale.config import Map
-from unstale.reader.messages import HOP_BY_HOP, Headers
+from unstale.reader.messages import Headers
 from unstale.reader.target import Target, parse_target
 from unstale.store.keys import Address, split_name
 from unstale.tags import digest
 
+# The client's address in a render from a key.
 # Reserved for documentation, so on no one's allow-list. The better-known ranges will not do: sites
 # test for their own network with `ipaddress`, which calls those private.
 CLIENT = "233.252.0.1"
-MAX_VARY = 16
-MAX_VARIED_BYTES = 2048
+MAX_HEADERS = 32
+MAX_HEADER_BYTES = 2048  # of them all
 FRAGMENT_HOST = "(fragment)"  # no request can name it
 
 # A page may vary on these at no cost: the key holds them in its own way, or the site never sees them.
 ALWAYS_KEYED = frozenset({"accept-encoding", "cookie", "host", "x-forwarded-host", "x-forwarded-proto"})
-# These belong to one connection or one visitor, so a page that varies on them is no one else's.
-NEVER_KEYED = HOP_BY_HOP | {
-    *("*", "forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order"),
-    *("if-none-match", "if-modified-since"),
-}
 
 
 class Variant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
@@ -60,19 +56,26 @@ class Key:
     variant: Variant
     address: Address
 
+    @cached_property
+    def held(self) -> dict[str, str]:
+        """The visitor's headers that it holds."""
+        return dict(self.variant.headers)
+
     @property
     def url(self) -> str:
         return f"{self.variant.scheme}://{self.address.host}{self.address.target}"
 
     @property
-    def url_headers(self) -> dict[str, str]:
-        host = self.address.host
-        return {"host": host, "x-forwarded-host": host, "x-forwarded-proto": self.variant.scheme}
-
-    @property
     def headers(self) -> Headers:
         """Those of the request that renders it."""
-        return [*self.url_headers.items(), ("x-forwarded-for", CLIENT), *self.variant.headers]
+        host = self.address.host
+        return [
+            ("host", host),
+            ("x-forwarded-host", host),
+            ("x-forwarded-proto", self.variant.scheme),
+            ("x-forwarded-for", CLIENT),
+            *self.variant.headers,
+        ]
 
 
 @lru_cache(maxsize=4096)

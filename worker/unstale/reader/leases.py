@@ -1,4 +1,4 @@
-"""Waiting for a page that another reader renders, and keeping one's own lease alive."""
+"""A lease is the right to render a page. Its lock makes others wait, and soon ends unless it is renewed."""
 
 import threading
 import time
@@ -6,36 +6,13 @@ from contextlib import suppress
 
 from unstale.store import pages
 from unstale.store.link import Link
-from unstale.store.operation import Operation, Pause, Unavailable
-from unstale.store.pages import LOCK_SECONDS, Denial, Lease
+from unstale.store.operation import Unavailable
+from unstale.store.pages import LOCK_SECONDS, Lease
 
 MAX_RENDER_SECONDS = 30.0
-MAX_WAIT_SECONDS = 10.0
 
 
-class Patience:
-    """One request's waiting for other readers."""
-
-    def __init__(self) -> None:
-        self.asked = 0  # when it first found another at work, by Redis's clock
-        self._deadline, self._pause = time.monotonic() + MAX_WAIT_SECONDS, 0.005
-        self._renderers: set[str] = set()
-
-    def left(self, *, new_url: bool = False) -> bool:
-        """A URL's first check and its first render are two. A third renderer means that one has died, or that
-        the page is not settling, and to wait behind a fourth would be to queue. If a URL is still new after
-        one check, there is nothing to hope from the next."""
-        return len(self._renderers) <= (1 if new_url else 3) and time.monotonic() < self._deadline
-
-    def wait(self, denial: Denial) -> Operation[None]:
-        if denial.reason == "busy":
-            self._renderers.add(denial.detail)
-            self.asked = self.asked or denial.time
-        yield Pause(self._pause)
-        self._pause = min(self._pause * 1.5, 0.05)
-
-
-class Keeper:
+class LeaseKeeper:
     """Renews leases from a thread, since a render may block its own thread or event loop."""
 
     def __init__(self, link: Link) -> None:

@@ -11,6 +11,8 @@ HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authentication-info", "proxy-authorization"}
 )
+# A response with one of these is no longer true to it once a single byte of its body is changed.
+DIGEST_HEADERS = frozenset({"content-digest", "repr-digest", "digest", "content-md5", "signature"})
 
 
 @dataclass(slots=True)
@@ -29,12 +31,21 @@ class Reply:
     status: int
     headers: Headers
     body: bytes
+    more: bool = False  # the rest of the body follows, in parts
 
 
-def cache_status(refusal: Bypass, forward: str = "bypass") -> tuple[str, str]:
-    if refusal.reason == Reason.METHOD:
+@dataclass(slots=True)
+class Part:
+    """More of the body of a reply that has begun."""
+
+    body: bytes
+    more: bool
+
+
+def cache_status(bypass: Bypass, forward: str = "bypass") -> tuple[str, str]:
+    if bypass.reason == Reason.METHOD:
         return "cache-status", "unstale; fwd=method"
-    return "cache-status", f"unstale; fwd={forward}; detail={refusal.reason}"
+    return "cache-status", f"unstale; fwd={forward}; detail={bypass.reason}"
 
 
 def field(headers: Headers, name: str) -> str:

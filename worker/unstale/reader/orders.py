@@ -25,7 +25,7 @@ class Order(msgspec.Struct, frozen=True, array_like=True):
 
 class Report(msgspec.Struct, frozen=True):
     name: str  # of the address that was rendered: a middleware puts in its own release
-    refusal: Bypass | None = None
+    bypass: Bypass | None = None
     page: Page | None = None  # if it was not to be stored, and its response may be shared
 
     def reply(self) -> Reply:

@@ -1,4 +1,4 @@
-"""The form that a page is stored in, and how it is served."""
+"""The form that a page is stored in, and how it is sent."""
 
 import re
 import time
@@ -8,138 +8,120 @@ from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
 from itertools import accumulate
-from typing import NamedTuple
 
 import msgspec
 
+from unstale import frameworks
 from unstale.config import Route
-from unstale.reader.common_headers import in_full, shortened
-from unstale.reader.form import Form
-from unstale.reader.messages import Headers, Reply, Request, end_to_end, field, members
+from unstale.reader.lookups import NO_LOOKUPS, Lookups
+from unstale.reader.messages import DIGEST_HEADERS, Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.recent import Recent
-from unstale.reader.response import varies_on, without_lifetimes
-from unstale.reader.unordered import unordered_pieces
-from unstale.recording.python import csrf
+from unstale.reader.response import without_lifetimes
+from unstale.reader.slots import SlottedBody
 
 MAX_BODY = 2_000_000
 GZIP = 31  # zlib's name for the format
-COMPARED_HEADERS = ("location", "content-type", "content-language")
+# A page has changed if one of these has. Others, such as a request's id, may differ on every render.
+COMPARED_HEADERS = ("location", "content-type", "content-language", "content-security-policy")
 
 _MIN_COMPRESSED = 500
 _MAX_DERIVED_BYTES = 8 * 2**20
 _COMPRESSIBLE = re.compile(r"text/|[/+](json|xml|javascript)\b")
-_OURS = frozenset({"age", "cache-status", "content-length", "date", "etag", "vary"})
-_ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding"})
-_OUR_SUFFIX = re.compile(r'~u[\w-]{20}(?=")')
-
-
-class Digests(NamedTuple):
-    """All that is kept of what the site sent to a visitor's own request."""
-
-    etag: str
-    unordered: str = ""
+_OURS = frozenset({"age", "content-length", "date", "etag", "vary"})
+_ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding", "content-digest"})
+_OUR_SUFFIX = re.compile(r'~u[\w-]{20}(~gzip)?(?=")')
 
 
 class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     status: int
     headers: Headers
-    vary: tuple[str, ...]  # request headers that a key must hold for this page to answer it
-    etag: str  # a digest of the status, the COMPARED_HEADERS and the body
+    digest: str  # of the status, the COMPARED_HEADERS and the body
     time: int
     gzipped: bool
     content: bytes
-    unordered: str = ""  # if it was streamed: a digest that is the same in whatever order its parts came
+    lookups: Lookups = NO_LOOKUPS  # those of its render
+    streamed: bool = False  # so its parts may come in another order next time
     site_etag: str = ""
-    # If it needs Django's CSRF cookie: the places in the body where each visitor gets a token of their own.
-    holes: tuple[int, ...] | None = None
-    # What its render looked up. None if that is not known.
-    traits: tuple[str, ...] | None = None
-    cookies: tuple[str, ...] | None = None
+    # If each visitor needs a token of their own: the places in the body where it goes.
+    slots: tuple[int, ...] | None = None
 
     @property
     def body(self) -> bytes:
         return zlib.decompress(self.content, GZIP) if self.gzipped else self.content
 
-    @property
-    def digests(self) -> Digests:
-        return Digests(self.etag, self.unordered)
-
-    def is_like(self, other: Digests) -> bool:
-        return self.etag == other.etag or self.unordered == other.unordered != ""
-
     def encode(self) -> bytes:
-        return msgspec.msgpack.encode(msgspec.structs.replace(self, headers=shortened(self.headers)))
+        return msgspec.msgpack.encode(self)
 
 
-_decode = msgspec.msgpack.Decoder(Page).decode
+decode_page = msgspec.msgpack.Decoder(Page).decode
 
-
-def decode_page(encoded: bytes | memoryview) -> Page:
-    page = _decode(encoded)
-    page.headers = in_full(page.headers)
-    return page
-
-
-# By ETag. To unzip a body, or zip a form's, costs more than the rest of a hit.
-_bodies = Recent[bytes](_MAX_DERIVED_BYTES)
-_forms = Recent[Form](_MAX_DERIVED_BYTES)
+# By the page's digest. To unzip a body, or to zip one that has slots, costs more than the rest of a hit.
+_plain_bodies = Recent[bytes](_MAX_DERIVED_BYTES)
+_slotted_bodies = Recent[SlottedBody](_MAX_DERIVED_BYTES)
 
 
 def shared_headers(
     route: Route, headers: Headers, *, gzipped: bool = False, private: bool = False
 ) -> Headers:
-    kept = without_lifetimes(
-        [header for header in end_to_end(headers) if header[0] not in _OURS], private=private
-    )
+    """The site's headers, as each visitor gets them with a page."""
+    kept = [header for header in end_to_end(headers) if header[0] not in _OURS]
+    kept = without_lifetimes(kept, private=private)
     vary = [*members(field(headers, "vary")), *route.vary]
-    vary += ["cookie"] * bool(route.vary_cookies) + ["accept-encoding"] * gzipped
+    if route.vary_cookies:
+        vary.append("cookie")
+    if gzipped:
+        vary.append("accept-encoding")
     return [*kept, ("vary", ", ".join(dict.fromkeys(vary)).title())] if vary else kept
 
 
 def make_page(
-    route: Route, status: int, headers: Headers, pieces: Sequence[bytes], *, streamed: bool, form: bool
+    route: Route,
+    status: int,
+    headers: Headers,
+    pieces: Sequence[bytes],
+    lookups: Lookups = NO_LOOKUPS,
+    *,
+    streamed: bool = False,
+    has_slots: bool = False,
 ) -> Page:
-    """The body is the pieces. In a page with a form, there is a hole between each two."""
-    body, holes = b"".join(pieces), tuple(accumulate(map(len, pieces[:-1]))) if form else None
-    gzipped = (
-        len(body) >= _MIN_COMPRESSED
-        and bool(_COMPRESSIBLE.search(field(headers, "content-type").lower()))
-        and "no-transform" not in members(field(headers, "cache-control"))
-    )
-    head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], holes)).encode()
+    """The body is the pieces. If it has slots, there is one between each two."""
+    body = b"".join(pieces)
+    slots = tuple(accumulate(map(len, pieces[:-1]))) if has_slots else None
+    gzipped = len(body) >= _MIN_COMPRESSED and _may_compress(headers)
+    head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], slots)).encode()
     return Page(
         status=status,
-        headers=shared_headers(route, headers, gzipped=gzipped, private=form),
-        vary=varies_on(headers),
-        etag=_digest(head, body),
+        headers=shared_headers(route, headers, gzipped=gzipped, private=has_slots),
+        digest=urlsafe_b64encode(sha256(head + body).digest()[:15]).decode(),
         time=int(time.time()),
         gzipped=gzipped,
         content=zlib.compress(body, wbits=GZIP) if gzipped else body,
-        unordered=_digest(head, b"\n".join(unordered_pieces(field(headers, "content-type"), body)))
-        if streamed
-        else "",
+        lookups=lookups,
+        streamed=streamed,
         site_etag=field(headers, "etag"),
-        holes=holes,
+        slots=slots,
     )
 
 
-def serve(page: Page, request: Request, cache_status: str) -> Reply | None:
-    """None if the page has a form, and no token can be made for this visitor."""
+def reply_with(page: Page, request: Request, cache_status: str) -> Reply | None:
+    """None if the page has slots, and no token can be made for this visitor."""
     ours = [("age", str(max(int(time.time()) - page.time, 0))), ("cache-status", cache_status)]
     gzip = page.gzipped and accepts_gzip(request)
-    if page.holes is not None:
-        if not (issued := csrf.issue(request.headers.get("cookie", ""))):
+    if page.slots is not None:
+        issued = frameworks.issue_token(request.headers.get("cookie", ""))
+        if not issued:
             return None
-        form, (token, cookies) = _forms.get(page.etag), issued
-        form = form or _forms.put(page.etag, made := Form(page.body, page.holes), made.size)
-        body = form.zipped(token) if gzip else form.filled(token)
+        token, cookies = issued
+        slotted = _slotted_body(page, page.slots)
+        body = slotted.zipped(token) if gzip else slotted.filled(token)
         ours += cookies
     else:
-        ours.append(("etag", _etag(page)))
+        etag = _etag(page, gzip)
+        ours.append(("etag", etag))
         held = request.headers.get("if-none-match")
-        if held and page.status == 200 and (page.etag in held or held == "*"):
+        if held and page.status == 200 and (etag.removeprefix("W/") in held or held == "*"):
             return Reply(304, [header for header in page.headers if header[0] not in _ABOUT_BODY] + ours, b"")
-        body = page.content if gzip or not page.gzipped else _unzipped(page)
+        body = page.content if gzip or not page.gzipped else _plain_body(page)
     if gzip:
         ours.append(("content-encoding", "gzip"))
     ours.append(("content-length", str(len(body))))
@@ -155,19 +137,37 @@ def accepts_gzip(request: Request) -> bool:
     return _accepts_gzip(request.headers.get("accept-encoding", "")[:200])
 
 
-def _unzipped(page: Page) -> bytes:
-    return _bodies.get(page.etag) or _bodies.put(page.etag, body := page.body, len(body))
+def _may_compress(headers: Headers) -> bool:
+    if "no-transform" in members(field(headers, "cache-control")):
+        return False
+    if not DIGEST_HEADERS.isdisjoint(dict(headers)):
+        return False
+    return bool(_COMPRESSIBLE.search(field(headers, "content-type").lower()))
 
 
-def _etag(page: Page) -> str:
-    """A site's own ETag may stay the same when the page does not, so ours is added to it."""
-    if page.site_etag.endswith('"'):
-        return f'{page.site_etag[:-1]}~u{page.etag}"'
-    return f'W/"{page.etag}"'  # weak, since both encodings share it
+def _plain_body(page: Page) -> bytes:
+    body = _plain_bodies.get(page.digest)
+    if body is None:
+        body = page.body
+        _plain_bodies.put(page.digest, body, len(body))
+    return body
 
 
-def _digest(head: bytes, body: bytes) -> str:
-    return urlsafe_b64encode(sha256(head + body).digest()[:15]).decode()
+def _slotted_body(page: Page, slots: tuple[int, ...]) -> SlottedBody:
+    body = _slotted_bodies.get(page.digest)
+    if body is None:
+        body = SlottedBody(page.body, slots)
+        _slotted_bodies.put(page.digest, body, body.size)
+    return body
+
+
+def _etag(page: Page, gzip: bool) -> str:
+    """A site's own ETag may stay the same when the page does not, so our digest is added to it."""
+    if not page.site_etag.endswith('"'):
+        return f'W/"{page.digest}"'
+    # A strong ETag names exact bytes, so each encoding needs its own. Both share a weak one.
+    encoding = "~gzip" if gzip and not page.site_etag.startswith("W/") else ""
+    return f'{page.site_etag[:-1]}~u{page.digest}{encoding}"'
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""One run of the site, collected into a page. Nothing here talks to Redis."""
+"""Collects one response of the site's into a page, or finds why it cannot be one. It uses no Redis."""
 
 import re
 import time
@@ -6,100 +6,73 @@ import zlib
 from contextlib import AbstractContextManager, nullcontext
 from urllib.parse import unquote_plus, urljoin, urlsplit
 
-from unstale.reader.headers import TRAITS
+from unstale import frameworks
+from unstale.config import Map
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
-from unstale.reader.messages import Headers, field
-from unstale.reader.page import GZIP, MAX_BODY, Digests, Page, make_page
-from unstale.reader.readings import CRAWLER, READINGS
-from unstale.reader.response import judge, varies_on
-from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Bypass, Reason
+from unstale.reader.lookups import Lookups, read_lookups
+from unstale.reader.messages import DIGEST_HEADERS, Headers, field
+from unstale.reader.page import GZIP, MAX_BODY, Page, make_page
+from unstale.reader.response import is_error, judge
+from unstale.reasons import About, Bypass, Reason
 from unstale.recording import Recording
-from unstale.recording.log import RenderLog
-from unstale.recording.python import csrf
-from unstale.recording.python.request.language import LANGUAGE
+from unstale.recording.log import ALL, RenderLog
 from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
-MAX_NAMES = 1000  # characters, of the cookies that a page looked up
 
-_PASSING = (Reason.ERROR, Reason.TOO_SLOW, Reason.NO_AGENT)
 _NONCE = re.compile(rb"http-equiv=.?content-security-policy[^<>]{0,2000}nonce-", re.IGNORECASE)
 
 
 class Render:
-    """It ends with a `page`, or with a `refusal` that says why the response cannot be one."""
+    """It is decided once it has a `page`, or a `bypass` that says why the response cannot be one."""
 
     def __init__(
-        self, key: Key, recording: Recording | AgentRecording | None, *, own: bool = False, gzip: bool = False
+        self, config: Map, key: Key, recording: Recording | AgentRecording | None, *, gzip: bool = False
     ) -> None:
-        """`own` is for a visitor's own request, and `gzip` says that it accepts that."""
+        """`gzip` says that the request accepts that encoding, as a visitor's own may."""
         self.key, self.recording = key, recording
-        self.status, self.length = 0, -1
+        self.began = time.time()
+        self.deadline = time.monotonic() + MAX_RENDER_SECONDS
+        self.status, self.length = 0, -1  # the length is -1 if the site did not give one
         self.headers: Headers = []
         self.binding_headers: Headers = []  # those that decide whether it is stored, and for how long
         self.body = bytearray()
         self.page: Page | None = None
-        self.refusal: Bypass | None = None
-        self.deadline = time.monotonic() + MAX_RENDER_SECONDS
-        self._own, self._gzip, self._parts = own, gzip, 0
-        self._agent = recording if isinstance(recording, AgentRecording) else None
+        self.bypass: Bypass | None = None
+        self._config, self._gzip, self._parts = config, gzip, 0
+        self._head_forbids_sharing = self._shows_address = self._broke_off = False
 
     @property
-    def ended(self) -> bool:
-        return bool(self.page or self.refusal)
+    def is_decided(self) -> bool:
+        return bool(self.page or self.bypass)
 
     @property
     def log(self) -> RenderLog | None:
         return self.recording.log if self.recording else None
 
     @property
-    def digests(self) -> Digests:
-        """Responses that cannot be stored are alike if they have the same status and the same obstacle."""
-        return (
-            self.page.digests
-            if self.page
-            else Digests(f"{self.status} {self.refusal and self.refusal.reason}")
-        )
+    def lookups(self) -> Lookups:
+        """So far."""
+        lookups = read_lookups(self._config, self.log, self.status, self.headers)
+        if self._has_failed and self.log and self.log.is_awaited:
+            # The request never reached the agent. To ask again for each browser would add to the outage.
+            return lookups._replace(headers=frozenset())
+        return lookups
 
     @property
-    def tells_nothing(self) -> bool:
-        """Whether it met a fault in one request, or a passing state of the site's, and not the page."""
-        failed = self.refusal is not None and self.refusal.reason in _PASSING
-        return failed or self.status in (400, 408, 413, 414, 425, 429, 431)
-
-    @property
-    def traits_read(self) -> tuple[str, ...] | None:
-        log = self.log
-        if not log or log.headers is None or (log.address_copied and self.status in (404, 410)):
-            return None
-        return tuple(name for name in TRAITS if name in log.headers)
-
-    @property
-    def vary(self) -> tuple[str, ...]:
-        """What a key must hold for the page to answer it."""
-        names = varies_on(self.headers)
-        if self._agent and self._agent.is_next_page:
-            return CRAWLER, *names
-        read = (self.log and self.log.headers) or ()
-        if LANGUAGE in read and "accept-language" not in read:  # LocaleMiddleware names it in Vary
-            return LANGUAGE, *(name for name in names if name != "accept-language")
-        return names
-
-    @property
-    def cookies_read(self) -> tuple[str, ...] | None:
-        read = self.log.cookies if self.log else None
-        return None if read is None or len(ascii(read)) > MAX_NAMES else tuple(sorted(read))
-
-    @property
-    def names_used(self) -> set[str]:
-        """The cookies and headers that the site is known to have looked up, or to vary on."""
-        headers = (*((self.log and self.log.headers) or ()), *self.vary)
-        return {*(self.cookies_read or ()), *(READINGS[h].header if h in READINGS else h for h in headers)}
-
-    @property
-    def tokens(self) -> list[str]:
-        return self.log.csrf_tokens if self.log else []
+    def suits_no_one(self) -> Bypass | None:
+        """Why no visitor may be sent this response to the key, whatever their request holds."""
+        if self._tokens and not self.page:  # only a page has slots, where each gets a token of their own
+            return Bypass(Reason.CSRF)
+        if self._has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
+            return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
+        if self._depends_on_address():
+            return Bypass(Reason.ADDRESS)
+        # We cannot see why the site kept this response private. It may have been for the key's address.
+        if self._head_forbids_sharing and ALL in self.lookups.headers:
+            return self.bypass
+        return None
 
     def recorded(self) -> AbstractContextManager[object]:
         """Around all of the site's code."""
@@ -110,83 +83,106 @@ class Render:
         self.status, self.headers = status, headers
         length = field(headers, "content-length").strip()
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
-        self._gzip &= field(headers, "content-encoding").lower() == "gzip"
-        self.binding_headers = [header for header in headers if not self._is_undone(*header)]
-        if refusal := judge(self.key.target.route, status, self.binding_headers):
-            self.refusal = refusal
-        elif self.recording and self.recording.fault:
-            self.refusal = self.recording.fault
-        elif status in (301, 308) and _leads_back(self.key, field(headers, "location")):
-            self._refuse(Reason.REDIRECT)
-        elif self.length > MAX_BODY:
-            self._refuse(Reason.TOO_LARGE)
-        elif not framed:
-            self._refuse(Reason.UNFRAMED)
-        elif self.length < 0:
+        if self.length < 0:
             self.deadline = min(self.deadline, time.monotonic() + MAX_STREAM_SECONDS)
+        self._gzip &= field(headers, "content-encoding").lower() == "gzip"
+        self.binding_headers = [header for header in headers if self._is_binding(*header)]
+
+        verdict = judge(self.key.target.route, status, self.binding_headers)
+        if not verdict and status in (301, 308) and _leads_back(self.key, field(headers, "location")):
+            verdict = Bypass(Reason.REDIRECT)
+        self._head_forbids_sharing = verdict is not None and verdict.reason.about is About.PAGE
+        self.bypass = self.bypass or verdict or self._obstacle()
+        if not (self.bypass or framed):
+            self.bypass = Bypass(Reason.UNFRAMED)
 
     def feed(self, part: bytes, more: bool) -> None:
-        if self.ended:
+        if self.is_decided:
             return
         self.body += part
         self._parts += bool(part)
-        if len(self.body) > MAX_BODY:
-            self._refuse(Reason.TOO_LARGE)
-        elif time.monotonic() > self.deadline:
-            self._refuse(Reason.TOO_SLOW)
-        elif self.recording and self.recording.fault:
-            self.refusal = self.recording.fault
-        elif not more and self.length not in (-1, len(self.body)):
-            self.fail()
-        elif not more:
-            try:
-                self._finish(
-                    zlib.decompressobj(GZIP).decompress(self.body, MAX_BODY + 1)
-                    if self._gzip
-                    else bytes(self.body)
-                )
-            except zlib.error:
-                self.fail()
+        self._shows_address |= CLIENT.encode() in self.body[-len(part) - len(CLIENT) :]
+        self.bypass = self._obstacle()
+        if not (self.bypass or more):
+            self._finish()
 
-    def fail(self) -> None:
-        if not self.ended:
-            self.refusal = Bypass(Reason.ERROR, "the response broke off", ERROR_SKIP_SECONDS)
+    def break_off(self) -> None:
+        if not self.is_decided:
+            self.bypass, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
 
-    def _is_undone(self, name: str, value: str) -> bool:
-        """Whether a header tells of something that is taken out of the response once it is whole."""
-        if self._agent and self._agent.is_frameworks_own(name, value):
-            return True
-        if name == "set-cookie":
-            return bool(self.tokens) and csrf.is_csrf_cookie(value)
-        return name == "content-encoding" and self._gzip
+    @property
+    def _has_failed(self) -> bool:
+        return self._broke_off or is_error(self.status)
 
-    def _finish(self, body: bytes) -> None:
-        if len(body) > MAX_BODY:
-            return self._refuse(Reason.TOO_LARGE)
-        route = self.key.target.route
-        # The proxy cannot tell how many parts the site sent: they may have arrived as one.
-        streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
-        cut = csrf.cut(body, self.headers, self.log) if self.log else ([body], self.headers)
-        if isinstance(cut, Bypass):
-            self.refusal = cut
-        elif self.tokens and streamed and not self._gzip:
-            self._refuse(Reason.CSRF, "the page is streamed")
-        elif b"nonce-" in body and _NONCE.search(body):
-            self._refuse(Reason.NONCE)
-        elif CLIENT.encode() in body and "address" not in route.accept:
-            self._refuse(Reason.ADDRESS, "the page shows it")
-        else:
-            pieces, headers = cut
-            # Whether a visitor's own response came in parts may be down to its compression.
-            self.page = make_page(
-                route, self.status, headers, pieces, streamed=streamed or self._own, form=bool(self.tokens)
-            )
-            self.page.vary = self.vary
-            self.page.traits, self.page.cookies = self.traits_read, self.cookies_read
+    @property
+    def _tokens(self) -> list[str]:
+        return self.log.csrf_tokens if self.log else []
+
+    def _obstacle(self) -> Bypass | None:
+        """What can turn up at any point of a response, and keeps it from being a page."""
+        if self.recording and self.recording.fault:
+            return self.recording.fault
+        if max(self.length, len(self.body)) > MAX_BODY:
+            return Bypass(Reason.TOO_LARGE)
+        if time.monotonic() > self.deadline:
+            return Bypass(Reason.TOO_SLOW)
+        if self._depends_on_address():
+            return Bypass(Reason.ADDRESS)
         return None
 
-    def _refuse(self, reason: Reason, detail: str = "") -> None:
-        self.refusal = Bypass(reason, detail, SKIP_SECONDS)
+    def _depends_on_address(self) -> bool:
+        if "address" in self.key.target.route.accept:
+            return False
+        if self._shows_address or (self.log and self.log.address):
+            return True
+        # "Not found" is how sites hide a page from all but some addresses. Only a log can rule that out,
+        # and one that is an agent's may come only at the end of the body.
+        is_awaited = self.log is not None and self.log.is_awaited
+        return self.status in (404, 410) and not is_awaited and ALL in self.lookups.headers
+
+    def _is_binding(self, name: str, value: str) -> bool:
+        """False for a header that is not the site's word, or that tells of something that we undo."""
+        if self.log and frameworks.is_default_header(self.log.framework, name, value):
+            return False
+        if name == "set-cookie":
+            return not (self._tokens and frameworks.is_slot_cookie(value))
+        return not (name == "content-encoding" and self._gzip)
+
+    def _finish(self) -> None:
+        if self.length not in (-1, len(self.body)):
+            self.break_off()
+            return
+        try:
+            body = zlib.decompressobj(GZIP).decompress(self.body, MAX_BODY + 1) if self._gzip else self.body
+        except zlib.error:
+            self.break_off()
+            return
+        made = self._make_page(bytes(body))
+        if isinstance(made, Page):
+            self.page = made
+        else:
+            self.bypass = made
+
+    def _make_page(self, body: bytes) -> Page | Bypass:
+        lookups = self.lookups
+        # The proxy cannot tell how many parts the site sent: they may have arrived as one.
+        streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
+        if len(body) > MAX_BODY:
+            return Bypass(Reason.TOO_LARGE)
+        if lookups.is_too_long:
+            return Bypass(Reason.VARY, "the render looked up too many names")
+        if b"nonce-" in body and _NONCE.search(body):
+            return Bypass(Reason.NONCE)
+        if self._tokens and streamed and not self._gzip:
+            return Bypass(Reason.CSRF, "the page is streamed")
+        if self._tokens and not DIGEST_HEADERS.isdisjoint(dict(self.headers)):
+            return Bypass(Reason.CSRF, "a header vouches for the page's exact bytes")
+        cut = frameworks.cut_slots(body, self.headers, self.log) if self.log else ([body], self.headers)
+        if isinstance(cut, Bypass):
+            return cut
+        pieces, headers = cut
+        route, has_slots = self.key.target.route, bool(self._tokens)
+        return make_page(route, self.status, headers, pieces, lookups, streamed=streamed, has_slots=has_slots)
 
 
 def _leads_back(key: Key, location: str) -> bool:

@@ -6,10 +6,12 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 
 from unstale.config import Route
-from unstale.reader.key import ALWAYS_KEYED, MAX_VARY, NEVER_KEYED
+from unstale.reader.headers import NEVER_KEYED
+from unstale.reader.key import ALWAYS_KEYED
 from unstale.reader.messages import Headers, field, members
-from unstale.reasons import ERROR_SKIP_SECONDS, SKIP_SECONDS, Bypass, Reason
+from unstale.reasons import Bypass, Reason
 
+MAX_VARY = 16
 MAX_VARY_LENGTH = 500
 NO_NAME = "(no name)"
 STATUSES = (200, 301, 308, 404, 410)
@@ -19,26 +21,32 @@ _FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
 _LIFETIME = re.compile(r"\b(s-maxage|max-age)=\"?(-?[0-9]+)")
 
 
+def is_error(status: int) -> bool:
+    """Whether the site is failing or overloaded, which says nothing of the page."""
+    return status >= 500 or status == 429
+
+
 def judge(route: Route, status: int, headers: Headers) -> Bypass | None:
     """Why a response with this head must not be shared, if so."""
-    if status >= 500:
-        return Bypass(Reason.ERROR, f"status {status}", ERROR_SKIP_SECONDS)
+    if is_error(status):
+        return Bypass(Reason.ERROR, f"status {status}")
     if status not in STATUSES:
-        return Bypass(Reason.STATUS, str(status), SKIP_SECONDS)
+        return Bypass(Reason.STATUS, str(status))
     for name, value in headers:
         if name in ("set-cookie", "set-cookie2"):
-            return Bypass(Reason.SET_COOKIE, cookie_name(value), SKIP_SECONDS)
+            return Bypass(Reason.SET_COOKIE, cookie_name(value))
         if name.startswith("content-security-policy") and "'nonce-" in value.lower():
-            return Bypass(Reason.NONCE, "", SKIP_SECONDS)
+            return Bypass(Reason.NONCE)
         if name == "content-type" and _STREAM.search(value):
-            return Bypass(Reason.STREAM, "", SKIP_SECONDS)
+            return Bypass(Reason.STREAM)
         if name == "content-encoding" and value.lower() != "identity":
-            return Bypass(Reason.ENCODED, value, SKIP_SECONDS)
+            return Bypass(Reason.ENCODED, value)
     if "private" not in route.accept and (forbidden := forbids_sharing(headers)):
-        return Bypass(Reason.CACHE_CONTROL, forbidden, SKIP_SECONDS)
-    vary = varies_on(headers)
-    if len(vary) > MAX_VARY or len(ascii(vary)) > MAX_VARY_LENGTH or not NEVER_KEYED.isdisjoint(vary):
-        return Bypass(Reason.VARY, ", ".join(vary)[:200], SKIP_SECONDS)
+        return Bypass(Reason.CACHE_CONTROL, forbidden)
+    vary = sorted(set(members(field(headers, "vary"))) - ALWAYS_KEYED)
+    is_too_long = len(vary) > MAX_VARY or len(ascii(vary)) > MAX_VARY_LENGTH
+    if is_too_long or "*" in vary or not NEVER_KEYED.isdisjoint(vary):
+        return Bypass(Reason.VARY, ", ".join(vary)[:200])
     return None
 
 
@@ -59,10 +67,6 @@ def lifetime(route: Route, headers: Headers) -> float:
     """For how much longer the site lets a shared cache keep it. That may have run out since `judge`."""
     given = (left for left in _lifetimes(headers).values() if left > 0 or "private" not in route.accept)
     return min(given, default=float("inf"))
-
-
-def varies_on(headers: Headers) -> tuple[str, ...]:
-    return tuple(sorted(set(members(field(headers, "vary"))) - ALWAYS_KEYED))
 
 
 def without_lifetimes(headers: Headers, *, private: bool = False) -> Headers:

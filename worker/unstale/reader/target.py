@@ -33,7 +33,7 @@ class Target:
     route: Route
     params: Mapping[str, str]
     text: str  # in normal form, without ignored parameters
-    trimmed: bool  # some were ignored
+    ignored: str  # the name of one of those, or "" if the request had none
 
 
 def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | Bypass:
@@ -53,7 +53,7 @@ def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | By
     if len(pairs) > MAX_PARAMETERS:
         return Bypass(Reason.URL_TOO_LONG)
     ignored, lookalikes = wildcards(config.ignore_query), set(map(_skeleton, route.query))
-    kept = []
+    kept, dropped = [], ""
     for pair in pairs:
         encoded_name, _, encoded_value = pair.partition("=")
         name = unquote_plus(encoded_name)
@@ -68,14 +68,16 @@ def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | By
             kept.append(f"{quote(name)}={encoded_value.replace('+', '%20')}")
         elif _skeleton(name) in lookalikes:
             return Bypass(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
-        elif not ignored.fullmatch(name):
-            if _SECRET_PARAMETER.search(name):
-                return Bypass(Reason.SECRET_IN_URL, name)
+        elif ignored.fullmatch(name):
+            dropped = dropped or name or "(no name)"
+        elif _SECRET_PARAMETER.search(name):
+            return Bypass(Reason.SECRET_IN_URL, name)
+        else:
             kept.append(pair)
     text = f"{path}?{'&'.join(kept)}" if kept else path
     if len(text) > MAX_TARGET:
         return Bypass(Reason.URL_TOO_LONG)
-    return Target(route, {**route.query, **params}, text, len(kept) < len(pairs))
+    return Target(route, {**route.query, **params}, text, dropped)
 
 
 def spell_path(path: bytes, raw: str) -> str:

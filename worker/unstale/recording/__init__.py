@@ -28,7 +28,21 @@ from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 from unstale.store.plans import followed_replicas, leave_doubt
 
-__all__ = ["Dependencies", "Recording", "declared", "follow_writes", "install", "is_recording", "settle"]
+__all__ = [
+    "Dependencies",
+    "Recording",
+    "declared",
+    "follow_writes",
+    "install",
+    "is_recording",
+    "settle",
+    "unrecorded",
+]
+
+
+def unrecorded() -> AbstractContextManager[object]:
+    """Around work of our own that is no part of the render in which it happens."""
+    return recording_to(None)
 
 
 class Recording:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from unstale.config import Map, Route
-from unstale.reasons import SKIP_SECONDS, Bypass, Reason
+from unstale.reasons import Bypass, Reason
 from unstale.recording.asking import Plans
 from unstale.recording.coverage import forgotten, ignored_tables, overlaps
 from unstale.recording.log import RenderLog
@@ -22,18 +22,6 @@ MAX_SHAPES = 300
 MAX_RUNS = 200  # of one shape. Past that, the page depends on it whatever the values
 MAX_TAGS = 1000
 SHORT_TTL = 30.0  # or max_staleness, if that is less
-
-# These leave a recorded page with no tags to trust. A declared page has the map's, so it is kept briefly.
-_UNFOLLOWED = {
-    Reason.UNTRACKED_SQL,
-    Reason.UNHOOKED_DRIVER,
-    Reason.OTHER_DATABASE,
-    Reason.SEARCH_PATH,
-    Reason.OLD_SESSION,
-    Reason.PRERENDERED,
-}
-# The very next render may be free of these, so requests need not skip the cache.
-_PASSING = {Reason.LEARNING, Reason.UNCOMMITTED}
 
 
 class Dependencies(NamedTuple):
@@ -69,7 +57,7 @@ class Rendered:
     @cached_property
     def obstacle(self) -> Bypass | None:
         """What stops the page from being stored, whatever the plans say."""
-        found = (fault for fault in self.faults if self.route.record or fault.reason not in _UNFOLLOWED)
+        found = (fault for fault in self.faults if self.route.record or not fault.reason.reads_cover_it)
         return next(found, None)
 
     @cached_property
@@ -89,7 +77,7 @@ def declared(lease: Lease, params: Mapping[str, str]) -> Dependencies:
 
 def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
     if obstacle := page.obstacle:
-        return obstacle._replace(seconds=0 if obstacle.reason in _PASSING else SKIP_SECONDS)
+        return obstacle
     route, found = page.route, declared(page.lease, page.params)
     if _clock_stood_still(page, plans):
         return Bypass(Reason.FROZEN_CLOCK)
@@ -110,8 +98,6 @@ def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
 
 def _faults(page: Rendered) -> Iterator[Bypass]:
     log, route = page.log, page.route
-    if log.address and "address" not in route.accept:
-        yield Bypass(Reason.ADDRESS)
     yield from (Bypass(*refusal) for refusal in list(log.refusals.items()))
     yield from (Bypass(Reason.UNTRACKED_SQL, what) for what in log.shapes("opaque"))
     if len(page.read.runs) + len(page.writes) > MAX_SHAPES:
@@ -137,7 +123,7 @@ def _clock_stood_still(page: Rendered, plans: Plans) -> bool:
 def _recorded_refusal(plans: Collection[Plan | None]) -> Bypass | None:
     for plan in plans:
         if isinstance(plan, RefusedPlan):
-            return Bypass(Reason.UNTRACKED_SQL, plan.refusal, 0 if plan.passing else SKIP_SECONDS)
+            return Bypass(Reason.LEARNING if plan.passing else Reason.UNTRACKED_SQL, plan.refusal)
         if isinstance(plan, ReadsPlan) and (tables := [name for name in plan.reads if plan.reads[name]]):
             return Bypass(Reason.WRITES, tables[0])  # the next render may have nothing left to write
     return None if all(plans) else Bypass(Reason.LEARNING)
@@ -150,7 +136,7 @@ def left_out(page: Rendered, plans: Plans) -> list[str]:
 
 def _declared_refusal(page: Rendered, plans: Plans) -> Bypass | None:
     if names := left_out(page, plans):
-        return Bypass(Reason.FORGOTTEN, ", ".join(names), SKIP_SECONDS)
+        return Bypass(Reason.FORGOTTEN, ", ".join(names))
     if any(overlaps(page.lease.plan, plans[shape]) for shape in page.writes):
         return Bypass(Reason.UNCOMMITTED)
     return None

@@ -6,9 +6,15 @@ from typing import Any
 
 import msgspec
 
-from unstale.reasons import ERROR_SKIP_SECONDS, Bypass, Reason
+from unstale.reasons import Bypass, Reason
 from unstale.recording.source import ConnectionView
 from unstale.recording.statements import Kind, Statement, Style, read
+
+ALL = "*"  # among the names that a render looked up: it read them as a whole
+# To look up one of these is to read the client's address.
+ADDRESS_HEADER = re.compile(
+    r"remote-addr|(.*-)?(forwarded(-for)?|(real|client|connecting|socket|user)-?ip|(viewer|external)-address)"
+)
 
 _COPY_OUT = re.compile(
     r"\s*copy\b\s*(?:\((?P<query>.*)\)|"
@@ -46,19 +52,28 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
     expires: float | None = None  # the first time ahead that it read, as in a row's `expires_at`
     partial: bool = False  # a library was imported during the render, and so was hooked too late
-    # The names that it looked up, of headers in lower case. None if it read them all, or was not watched.
-    headers: set[str] | None = None
+    # The names that it looked up, with ALL if it read them as a whole. None if that was not watched.
+    headers: set[str] | None = None  # in lower case
     cookies: set[str] | None = None
+    parameters: set[str] | None = None  # of the query
     address: bool = False  # it used the client's address
-    address_copied: bool = False  # it kept a copy, which compiled code can use unseen
+    address_copied: bool = False
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
+    # The proxy sets these two itself.
+    by_agent: bool = False
+    framework: str = ""  # as the agent names the one that rendered the page
+
+    @property
+    def is_awaited(self) -> bool:
+        """Whether this stands in for the log of an agent that has reported nothing yet."""
+        return self.by_agent and not self.began and self.headers is None
 
     @property
     def fault(self) -> Bypass | None:
         """Why the response shows nothing of the page, whatever its status."""
         detail = self.refusals.get(Reason.ERROR)
-        return None if detail is None else Bypass(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
+        return None if detail is None else Bypass(Reason.ERROR, detail)
 
     def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:
         """Each once, in the order in which they first ran."""

@@ -7,16 +7,13 @@ from contextvars import ContextVar
 import msgspec
 
 from unstale.config import Map
-from unstale.reasons import ERROR_SKIP_SECONDS, Bypass, Reason
+from unstale.reasons import Bypass, Reason
 from unstale.recording import Dependencies, settle
 from unstale.recording.log import RenderLog
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 
 MAX_LOG_BYTES = 1_000_000
-
-# Next.js sends this with every dynamic page, so it is not the site's word.
-_NEXT_DEFAULT = ("cache-control", "private, no-cache, no-store, max-age=0, must-revalidate")
 
 
 class Acknowledgement(msgspec.Struct):
@@ -26,7 +23,6 @@ class Acknowledgement(msgspec.Struct):
     release: str
     length: int | None = None  # of the site's own body
     encoding: str = ""  # the site's own Content-Encoding
-    headers: set[str] | None = None  # those that the render has looked up so far
     framework: str = ""
 
 
@@ -35,10 +31,9 @@ class AgentRecording:
 
     def __init__(self, config: Map, params: Mapping[str, str], release: str) -> None:
         self._config, self._params, self._release = config, params, release
-        self.is_next_page = False
-        self.log = RenderLog(0)  # until it comes, the render may have read any cookie
+        self.log = RenderLog(0, by_agent=True)  # until it comes, the render may have read anything
         # Why the response shows nothing of the page, so far as it has come.
-        self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request", ERROR_SKIP_SECONDS)
+        self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request")
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -49,7 +44,7 @@ class AgentRecording:
             awaited.reset(token)
 
     def acknowledge(self, said: Acknowledgement) -> None:
-        self.is_next_page, self.log.headers, self.fault = said.framework == "next", said.headers, None
+        self.log.framework, self.fault = said.framework, None
         if said.release != self._release:
             self._fail("another release of the site answered")
 
@@ -60,12 +55,9 @@ class AgentRecording:
             log = None
         if log is None:
             return self._fail("the agent's log is missing, malformed or too long")
-        self.log = msgspec.structs.replace(log, csrf_tokens=[])
+        self.log = msgspec.structs.replace(log, csrf_tokens=[], by_agent=True, framework=self.log.framework)
         self.fault = self.fault or log.fault
         return None
-
-    def is_frameworks_own(self, name: str, value: str) -> bool:
-        return self.is_next_page and (name, value) == _NEXT_DEFAULT
 
     def stop(self) -> None:
         """The agent has done that."""
@@ -74,7 +66,7 @@ class AgentRecording:
         return settle(self.log, self._config, lease, self._params)
 
     def _fail(self, detail: str) -> None:
-        self.fault = self.fault or Bypass(Reason.ERROR, detail, ERROR_SKIP_SECONDS)
+        self.fault = self.fault or Bypass(Reason.ERROR, detail)
 
 
 # The recording for which the site is being asked.

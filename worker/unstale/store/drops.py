@@ -24,7 +24,7 @@ CauseKind = Literal[
     "plan",  # the map, a trigger or the schema changed
     "purge",
     "request",  # one to the URL, with a method that may change it
-    "check",  # a spot check or an audit found the page stale
+    "check",  # a revalidation or an audit found the page stale
     "flush",
 ]
 

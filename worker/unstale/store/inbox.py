@@ -36,7 +36,7 @@ class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
 
 
 class Notice(msgspec.Struct, tag=True):
-    """Something about a route that its operator should know. daemon/notices.py lists the reasons."""
+    """Something about a route that its operator should know. Its reason has `notice_seconds`."""
 
     route: str  # its id
     reason: Reason

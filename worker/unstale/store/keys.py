@@ -100,11 +100,6 @@ class Address:
         return f"{self.host}{self.target}#{self.variant}" if self.variant else self.host + self.target
 
     @property
-    def is_plain(self) -> bool:
-        """Whether it is the copy for visitors whose headers and cookies make no difference."""
-        return self.variant.rpartition(";")[2] in ("", "https")
-
-    @property
     def tag(self) -> Tag:
         """Shared by every copy of the target. Its wide tag is the route's."""
         return self.route.tag + digest(self.target)

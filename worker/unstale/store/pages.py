@@ -1,11 +1,10 @@
 """What a reader does: get a page, lease it, store it."""
 
 import math
-import struct
 from collections.abc import Collection
 from dataclasses import dataclass
 from secrets import token_bytes, token_hex
-from typing import Literal, NamedTuple, overload
+from typing import Literal, NamedTuple
 from zlib import crc32
 
 from unstale.config import Route
@@ -16,7 +15,7 @@ from unstale.store.keys import Address, Shard, plan_id
 from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Read, Unavailable, Values
 from unstale.store.plans import RefusedPlan, RoutePlan, decode_plan
 from unstale.store.scripts import GROUP_LENGTH, HEADER, PAGE_ID_LENGTH, TOKEN_LENGTH, script
-from unstale.tags import TAG_LENGTH, Tag, digest
+from unstale.tags import TAG_LENGTH, Tag
 
 # How long waiters stay behind a renderer that has died. A living one renews.
 LOCK_SECONDS = 2.0
@@ -29,8 +28,8 @@ class Stored(NamedTuple):
     content: memoryview
     unread: bool  # the worker rendered it, and no one has called `mark_read` since
     id: bytes  # no other page has it, not even the next one at this address
-    since: float  # as given to `store`
-    due: float  # as given to `store` or `extend`, or 0 after `make_due`
+    life: float  # in seconds, as given to `store`
+    ends: float  # likewise, the time at which that ends. 0 after `end_lives`
     # From `look_up`: a small read, and what it gives until the page, its tokens or its history change.
     proof: tuple[Read, Values] | None = None
 
@@ -50,7 +49,6 @@ class Lease:
     stamp: bytes  # that of the last invalidation whose change the render is sure to see
     replicas: bool  # whether the render may read one
     granted: int = 0  # by Redis's clock
-    check: str | None = None
 
 
 class Denial(NamedTuple):
@@ -60,17 +58,18 @@ class Denial(NamedTuple):
         "unconfirmed",  # no worker has confirmed the cache within max_staleness
         "unknown-route",  # the worker's map does not have this route, or defines it differently
         "untracked",  # the worker cannot see all changes to what the route reads
-        "unstorable",  # as a recent render found
-        "too-many-variants",
+        "hit-for-pass",  # a recent render could not be stored; the detail says why
     ]
     detail: str = ""
-    time: int = 0  # by Redis's clock, if busy
+    time: int = 0  # by Redis's clock, if busy or stored
 
     @property
-    def refusal(self) -> Bypass:
-        if self.reason == "unstorable":
+    def bypass(self) -> Bypass:
+        if self.reason == "hit-for-pass":
             return Bypass.decode(self.detail)
-        return Bypass(Reason(self.reason), "" if self.reason == "busy" else self.detail)
+        if self.reason in ("busy", "stored"):
+            return Bypass(Reason.BUSY)
+        return Bypass(Reason(self.reason), self.detail)
 
 
 def look_up(address: Address) -> Operation[Found]:
@@ -112,15 +111,13 @@ def get(address: Address) -> Operation[Stored | None]:
     return _served(*(yield Call(("MGET", *_keys(address.shard((yield SHARDS)), address)))))
 
 
-def extend(address: Address, page: Stored, due: float) -> Operation[bool]:
-    """False if that very page is no longer there."""
-    shard = address.shard((yield SHARDS))
-    arguments = (plan_id(address.route.id), page.id, struct.pack(">d", due))
-    return bool((yield script("extend", shard, *arguments, keys=(shard.pages + address.name,))))
+def remove(address: Address, page: Stored) -> Operation[None]:
+    """Only that very page, and not one that has replaced it."""
+    yield script("remove", address.shard((yield SHARDS)), page.id, Cause("check").encode())
 
 
-def make_due(route: Route) -> Operation[None]:
-    """The route's present pages are due until each is extended, but for those that are never due."""
+def end_lives(route: Route) -> Operation[None]:
+    """Those of the route's present pages, but for any whose life has no end."""
     id = plan_id(route.id)
     for shard in (yield SHARDS):
         yield script("recall", shard, id, keys=(shard.route_key(id),))
@@ -131,41 +128,19 @@ def mark_read(address: Address) -> Operation[None]:
     yield script("read", shard, keys=(shard.pages + address.name,))
 
 
-@overload
 def lease(
-    address: Address, *, exclusive: bool = True, check: str | None = None, replacing: Stored | None = None
-) -> Operation[Lease | Denial]: ...
-@overload
-def lease(
-    address: Address,
-    *,
-    exclusive: bool = True,
-    check: str | None = None,
-    replacing: Stored | None = None,
-    asked: int,
-) -> Operation[Lease | Denial | Stored]: ...
-def lease(
-    address: Address,
-    *,
-    exclusive: bool = True,
-    check: str | None = None,
-    replacing: Stored | None = None,
-    asked: int = 0,
+    address: Address, *, exclusive: bool = True, replacing: Stored | None = None, asked: int = 0
 ) -> Operation[Lease | Denial | Stored]:
     """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
 
-    `check` names a spot check, which has a lock of its own and ignores a stored page. `replacing` deletes
-    that very page, or else is denied as "stored". `asked` is the time of the caller's first "busy" denial:
-    a render that began later, and was overtaken, is then returned as a page that is not stored.
+    It is denied while there is a page, unless that is the one given as `replacing`. `asked` is the time of
+    the caller's first denial: a render that began later, and was overtaken, is then returned as if stored.
     """
     shard = address.shard((yield SHARDS))
     id, holder = plan_id(address.route.id), token_hex(8) if exclusive else ""
-    locks = (_lock(shard, address, check), _lock(shard, address, None))
-    keys = (shard.pages + address.name, *locks, shard.route_key(id), *_crowd_keys(shard, address))
-    group, release = _group(address)
-    copies = (address.tag.encode() + group, release, int(address.is_plain))
-    replaced = (replacing.id, Cause("check").encode()) if replacing else (b"", b"")
-    arguments = (id, holder, int(LOCK_SECONDS * 1000), *copies, *replaced, asked)
+    page, lock = shard.pages + address.name, _lock(shard, address)
+    keys = (page, lock, shard.route_key(id), *_crowd_keys(shard, address))
+    arguments = (id, holder, int(LOCK_SECONDS * 1000), replacing.id if replacing else b"", asked)
     outcome, *rest = yield script("lease", shard, *arguments, *shard.take_uses(), keys=keys)
     if outcome == b"full":
         raise Unavailable(NO_ROOM)
@@ -175,7 +150,7 @@ def lease(
         return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "", *rest[1:])
     plan = decode_plan(rest[0])
     if outcome == b"granted" and isinstance(plan, RoutePlan):
-        return Lease(address, shard, plan, holder, rest[1], rest[2], bool(rest[3]), rest[4], check)
+        return Lease(address, shard, plan, holder, rest[1], rest[2], bool(rest[3]), rest[4])
     return Denial("untracked", plan.refusal if isinstance(plan, RefusedPlan) else "")
 
 
@@ -187,7 +162,7 @@ def release(lease: Lease) -> Operation[None]:
     yield _hold(lease, "", 0)
 
 
-def mark_unstorable(lease: Lease, reason: str, seconds: float) -> Operation[None]:
+def hit_for_pass(lease: Lease, reason: str, seconds: float) -> Operation[None]:
     """Ends the lease. For a while, further ones are denied with this reason."""
     yield _hold(lease, f"!{reason}", seconds)
 
@@ -202,14 +177,15 @@ def store(
     within: float = math.inf,
     shapes: Collection[str] = (),
     unread: int = 0,
-    since: float = 0,
-    due: float = math.inf,
+    life: float = math.inf,
+    ends: float = math.inf,
 ) -> Operation[bytes | None]:
     """Ends the lease, and returns the page's id. None if something that it depends on has changed since.
 
     `ttl` counts from the store, and `within` from the lease, so that no delay can lengthen it. `shapes` are
     the ids of the recorded plans that made some of the tags. `unread` counts the worker's renders, this one
-    included, since a visitor last read the page.
+    included, since a visitor last read the page. If the URL has all the variants that it may, the least
+    used goes.
     """
     address, shard, renders = lease.address, lease.shard, lease.address.route.on_change == "render"
     if any(len(tag) != TAG_LENGTH or not tag.isascii() for tag in tags):
@@ -217,10 +193,11 @@ def store(
     if lease.replicas and not (yield from _await_look(shard)):
         yield from release(lease)
         return None
-    id = _group(address)[0] + token_bytes(PAGE_ID_LENGTH - GROUP_LENGTH)
+    group, siblings = _group(address)
+    id = group + token_bytes(PAGE_ID_LENGTH - GROUP_LENGTH)
     tokens = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
     value = (
-        HEADER.pack(*tokens, b"", id, since, due, unread if renders else 0, len(request)) + request + content
+        HEADER.pack(*tokens, b"", id, life, ends, unread if renders else 0, len(request)) + request + content
     )
     joined = "".join(dict.fromkeys((address.tag, *tags)))
     arguments = (
@@ -233,8 +210,9 @@ def store(
         "" if within == math.inf else within,
         int(renders),
         joined,
+        siblings,
     )
-    keys = (shard.pages + address.name, _lock(shard, address, lease.check), shard.name + address.history)
+    keys = (shard.pages + address.name, _lock(shard, address), shard.name + address.history)
     plans = (plan_id(address.route.id), *shapes)
     outcome = yield script("store", shard, *arguments, *plans, keys=keys + _crowd_keys(shard, address))
     if outcome < 0:
@@ -253,11 +231,11 @@ def _served(value: bytes | None, token: bytes | None, route: bytes | None) -> St
 
 
 def _page(value: bytes, route_recalls: bytes | None) -> Stored:
-    _, _, recalls, id, since, due, unread, length = HEADER.unpack_from(value)
-    if route_recalls not in (recalls, None) and due != math.inf:
-        due = 0.0
+    _, _, recalls, id, life, ends, unread, length = HEADER.unpack_from(value)
+    if route_recalls not in (recalls, None) and ends != math.inf:
+        ends = 0.0
     start = HEADER.size + length
-    return Stored(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, since, due)
+    return Stored(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, life, ends)
 
 
 def _regain(shard: Shard) -> Operation[None]:
@@ -283,14 +261,12 @@ def _await_look(shard: Shard) -> Operation[bool]:
 
 
 def _hold(lease: Lease, value: str, seconds: float) -> Call:
-    lock = _lock(lease.shard, lease.address, lease.check)
+    lock = _lock(lease.shard, lease.address)
     return script("hold", lease.shard, lease.holder, value, int(seconds * 1000), keys=(lock,))
 
 
-def _lock(shard: Shard, address: Address, check: str | None) -> str:
-    return shard.key(
-        f"lease:{address.name}" if check is None else f"check:{digest(check, 12)}:{address.name}"
-    )
+def _lock(shard: Shard, address: Address) -> str:
+    return shard.key(f"lease:{address.name}")
 
 
 def _crowd_keys(shard: Shard, address: Address) -> tuple[str, str]:

@@ -19,8 +19,8 @@ MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
 MAX_VARIANTS = 64
 DEFAULT_MEMORY = 256 * 2**20
 
-# The shard's token, the route's, how often the route's pages had been made due, the page's id, `since`,
-# `due`, re-renders since the last read, and the request's length.
+# The shard's token, the route's, how often the route's lives had been ended, the page's id, its life,
+# when that ends, re-renders since the last read, and the request's length.
 HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s{PAGE_ID_LENGTH}sddBH")
 
 _CONSTANTS = {
@@ -30,7 +30,6 @@ _CONSTANTS = {
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
     "RECALLS_OFFSET": 2 * TOKEN_LENGTH,
-    "DUE_OFFSET": HEADER.size - 11,
     "UNREAD_OFFSET": HEADER.size - 3,
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,
@@ -64,8 +63,20 @@ _CONSTANTS = {
 }
 # A full Redis refuses these before they start. All others must work however full it is.
 _NEED_MEMORY = ("lease", "store", "swap", "note", "tally", "probe")
-_NEED_RECORDS = ("lease", "store", "swap", "note", "hold", "invalidate", "sweep", "list", "confirm", "usage")
-_NEED_PAST = ("lease", "invalidate", "sweep", "open")
+_NEED_RECORDS = (
+    "lease",
+    "store",
+    "swap",
+    "note",
+    "hold",
+    "remove",
+    "invalidate",
+    "sweep",
+    "list",
+    "confirm",
+    "usage",
+)
+_NEED_PAST = ("remove", "invalidate", "sweep", "open")
 
 
 def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] = ()) -> Call:

@@ -1,7 +1,7 @@
 """What readers have met, added up over all of them, for `status`, `explain` and the worker's metrics.
 
 - Counts of requests: one set for each quarter of an hour, and one that workers empty into their metrics.
-- The last refusal of each URL, under a digest, since a URL may be a secret.
+- The last bypass of each URL, under a digest, since a URL may be a secret.
 - The names of the cookies and headers that the site uses, which no one must be advised to ignore.
 
 It has a share of max_memory to itself, so it never pushes a page out. Losing it costs only these answers.
@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from unstale.reasons import Bypass, Reason
+from unstale.reasons import Bypass
 from unstale.store.inbox import printable
 from unstale.store.keys import Shard
 from unstale.store.operation import SHARDS, Call, Operation
@@ -26,12 +26,6 @@ PERIOD_SECONDS = 900
 PERIODS = 4  # that are kept, the present one included
 MAX_NAME = 64
 MAX_DETAIL = 240
-
-# These tell of one visitor. They are kept apart, or an editor's visit would hide what is wrong with the page.
-ABOUT_VISITOR = frozenset(
-    {Reason.COOKIE, Reason.AUTHORIZATION, Reason.HEADER, Reason.VARIANT_TOO_LONG}
-    | {Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.BAD_HOST}
-)
 
 
 class Series(NamedTuple):
@@ -44,18 +38,19 @@ class Series(NamedTuple):
 
 
 class Met(NamedTuple):
-    """A refusal that a reader met."""
+    """A bypass that a reader met."""
 
-    refusal: Bypass
+    bypass: Bypass
     host: str  # "" if the request did not make it clear
     time: float
 
 
-# By a URL's target, and whether it is ABOUT_VISITOR. None says that the last one no longer holds.
-Refusals = Mapping[tuple[str, bool], Met | None]
+# By a URL's target, and whether it is about one visitor: those are kept apart, or an editor's visit would
+# hide what is wrong with the page. None says that the last one no longer holds.
+Bypasses = Mapping[tuple[str, bool], Met | None]
 
 
-def report(counts: Mapping[Series, int], refusals: Refusals, site_names: Iterable[str]) -> Operation[None]:
+def report(counts: Mapping[Series, int], bypasss: Bypasses, site_names: Iterable[str]) -> Operation[None]:
     shard = (yield SHARDS)[0]
     totals, names = Counter[str](), Counter[str]()
     for series, count in counts.items():
@@ -63,11 +58,11 @@ def report(counts: Mapping[Series, int], refusals: Refusals, site_names: Iterabl
     found = {
         "totals": totals,
         "names": names,
-        "refusals": {_field(*about): _encode(met) if met else "" for about, met in refusals.items()},
+        "bypasss": {_field(*about): _encode(met) if met else "" for about, met in bypasss.items()},
         "site_names": dict.fromkeys(map(short_name, site_names), int(time.time())),
     }
     counted = (*_count_keys(shard, _period()), *_count_keys(shard, "new"))
-    keys = (*counted, shard.key("refusals"), shard.key("site-names"))
+    keys = (*counted, shard.key("bypasss"), shard.key("site-names"))
     yield script("tally", shard, msgspec.json.encode(found), PERIODS * PERIOD_SECONDS, keys=keys)
 
 
@@ -81,13 +76,13 @@ def take_new_counts() -> Operation[Counter[Series]]:
     return _read_counts(["new"], take=True)
 
 
-def last_refusals(target: str) -> Operation[list[Met]]:
+def last_bypasss(target: str) -> Operation[list[Met]]:
     """That about the page, and then that about a visitor, where there are such."""
-    key, found = (yield SHARDS)[0].key("refusals"), []
+    key, found = (yield SHARDS)[0].key("bypasss"), []
     for encoded in (yield Call(("HMGET", key, _field(target, False), _field(target, True)))):
         with suppress(ValueError):  # none, or a reason that only a later release knows
-            moment, host, refusal = (encoded or b"").decode().split(" ", 2)
-            found.append(Met(Bypass.decode(refusal), host, float(moment)))
+            moment, host, bypass = (encoded or b"").decode().split(" ", 2)
+            found.append(Met(Bypass.decode(bypass), host, float(moment)))
     return found
 
 
@@ -119,7 +114,7 @@ def _field(target: str, about_visitor: bool) -> str:
 
 
 def _encode(met: Met) -> str:
-    return f"{met.time:.1f} {met.host[:100]} {_clip(met.refusal.encode(), MAX_DETAIL)}"
+    return f"{met.time:.1f} {met.host[:100]} {_clip(met.bypass.encode(), MAX_DETAIL)}"
 
 
 def _read_counts(periods: Iterable[int | str], *, take: bool) -> Operation[Counter[Series]]:

@@ -1,4 +1,4 @@
--- Renews a lease's lock, frees it, or leaves in its place the reason why the page cannot be stored.
+-- Renews a lease's lock, frees it, or leaves in its place a hit-for-pass: why the page cannot be stored.
 local lock = KEYS[OWN_KEYS]
 local holder, value, milliseconds = unpack(ARGV)
 

@@ -1,6 +1,6 @@
--- Grants the right to render a page and store it, or says why not. A spot check has a lock of its own.
-local page, lock, page_lock, route, waiting, shared = unpack(KEYS, OWN_KEYS)
-local id, holder, milliseconds, group, release, plain, replacing, cause, asked = unpack(ARGV, 1, 9)
+-- Grants the right to render a page and store it, or says why not.
+local page, lock, route, waiting, shared = unpack(KEYS, OWN_KEYS)
+local id, holder, milliseconds, replacing, asked = unpack(ARGV, 1, 5)
 
 local token, route_token, plan, stamp, replayed, limit =
   unpack(redis.call('HMGET', state, 'token', 'token:' .. id, 'plan:' .. id, 'stamp', 'replayed', 'limit'))
@@ -11,7 +11,7 @@ if confirmed and not plan then
   return {'unknown-route'}
 end
 if not (intact() and confirmed) then return {'unconfirmed'} end
-count_uses(10)
+count_uses(6)
 if not route_token then return {'untracked', plan} end
 if limit == '0' then return {'full'} end
 
@@ -28,35 +28,22 @@ local function shared_render()
   if same_plans and began > tonumber(asked) then return {'shared', redis.call('GETRANGE', shared, 16, -1)} end
 end
 
-local function locked(key)
-  local held = redis.call('GET', key)
-  if held and held:sub(1, 1) == '!' then return {'unstorable', held:sub(2)} end
-  if held and key == lock and holder ~= '' and held ~= holder then
-    if lock == page_lock then redis.call('SET', waiting, '', 'PX', milliseconds) end
+local function already_stored()
+  local stored = header(page)
+  local served = stored.token == token and stored.route_token == route_token
+  if served and stored.id ~= replacing then return {'stored', '', now()} end
+end
+
+local function locked()
+  local held = redis.call('GET', lock)
+  if held and held:sub(1, 1) == '!' then return {'hit-for-pass', held:sub(2)} end
+  if held and holder ~= '' and held ~= holder then
+    redis.call('SET', waiting, '', 'PX', milliseconds)
     return {'busy', held, now()}
   end
 end
 
-local function too_many_variants()
-  if plain == '1' then return nil end -- or crawlers, with a copy each, could keep the browsers' copy out
-  local count = 0
-  for _, copy in ipairs(copies_of(group)) do
-    if copy.key ~= page and (copy.name .. '#'):sub(1, #release) == release then count = count + 1 end
-  end
-  if count >= MAX_VARIANTS then return {'too-many-variants'} end
-end
-
-local stored, denial = header(page), nil
-local served = stored.token == token and stored.route_token == route_token
-if replacing ~= '' then
-  if not served or stored.id ~= replacing then return {'stored'} end
-  local names = delete_pages({stored.field})
-  if names[1] then note_drop(cause, names[1]) end
-elseif lock ~= page_lock then
-  denial = locked(page_lock) or locked(lock)
-else
-  denial = served and {'stored'} or asked ~= '0' and shared_render() or locked(lock) or too_many_variants()
-end
+local denial = already_stored() or asked ~= '0' and shared_render() or locked()
 if denial then return denial end
 if holder ~= '' then redis.call('SET', lock, holder, 'PX', milliseconds) end
 

@@ -56,7 +56,7 @@ local function header(page)
   }
 end
 
--- How often the route's pages were made due. A page that carries another count is due.
+-- How often the lives of the route's pages were ended. That of a page with another count has ended.
 local function recalls(plan_id)
   return struct.pack('>I4', number('recalls:' .. plan_id))
 end

@@ -1,4 +1,4 @@
--- Makes all of a route's pages due for a spot check.
+-- Ends the lives of all of a route's pages.
 local route, id = KEYS[OWN_KEYS], ARGV[1]
 local route_token = redis.call('HGET', state, 'token:' .. id)
 if not route_token then return end

@@ -1,8 +1,8 @@
 -- Stores a page, unless something that it depends on changed after its lease began.
 -- Returns 1 if it did, 0 if the page was overtaken, and -1 if there is no room.
 local page, lock, history, waiting, shared = unpack(KEYS, OWN_KEYS)
-local holder, stamp, granted, name, value, milliseconds, within, renders, tags = unpack(ARGV, 1, 9)
-local FIRST_PLAN = 10 -- the route's, and then those of recorded statements
+local holder, stamp, granted, name, value, milliseconds, within, renders, tags, siblings = unpack(ARGV, 1, 10)
+local FIRST_PLAN = 11 -- the route's, and then those of recorded statements
 local page_token, _, _, id = struct.unpack(HEADER, value)
 local field = id:sub(1, FIELD_LENGTH)
 stamp = tonumber(stamp)
@@ -47,10 +47,16 @@ if overtaken then
 end
 
 -- The name's last page may have expired, and its tags must not find this one.
-local others = 0
+local others, least_used = 0, nil
 for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
-  if copy.name == name then delete({copy}) else others = others + 1 end
+  if copy.name == name then
+    delete({copy})
+  elseif (copy.name .. '#'):sub(1, #siblings) == siblings then
+    others = others + 1
+    if not least_used or copy.heat < least_used.heat then least_used = copy end
+  end
 end
+if others >= MAX_VARIANTS then delete({least_used}) end
 
 -- A URL that was popular before a change still is. Its copies share what its history has earned.
 local count, history_field = #tags / TAG_LENGTH, history:sub(#shard + 1)

@@ -1,5 +1,5 @@
 -- Adds one reader's report to what traffic.py describes. Visitors choose names and URLs, so each key is cut to a size.
-local totals, names, new_totals, new_names, refusals, site_names = unpack(KEYS, OWN_KEYS)
+local totals, names, new_totals, new_names, bypasss, site_names = unpack(KEYS, OWN_KEYS)
 local report, seconds = cjson.decode(ARGV[1]), ARGV[2]
 if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
 local DAY, room = 86400, number('limit') * TRAFFIC_SHARE
@@ -20,10 +20,10 @@ for _, key in ipairs({totals, new_totals}) do keep_highest(key, 'ZINCRBY', repor
 for _, key in ipairs({names, new_names}) do keep_highest(key, 'ZINCRBY', report.names, fitting(4000, 100), seconds) end
 keep_highest(site_names, 'ZADD', report.site_names, fitting(1000, 500), 30 * DAY)
 
-if not next(report.refusals) then return end
-for field, refusal in pairs(report.refusals) do
-  if refusal == '' then redis.call('HDEL', refusals, field) else redis.call('HSET', refusals, field, refusal) end
+if not next(report.bypasss) then return end
+for field, bypass in pairs(report.bypasss) do
+  if bypass == '' then redis.call('HDEL', bypasss, field) else redis.call('HSET', bypasss, field, bypass) end
 end
-local excess = redis.call('HLEN', refusals) - fitting(1000, 5000)
-if excess > 0 then redis.call('HDEL', refusals, unpack(redis.call('HRANDFIELD', refusals, excess))) end
-redis.call('EXPIRE', refusals, DAY)
+local excess = redis.call('HLEN', bypasss) - fitting(1000, 5000)
+if excess > 0 then redis.call('HDEL', bypasss, unpack(redis.call('HRANDFIELD', bypasss, excess))) end
+redis.call('EXPIRE', bypasss, DAY)

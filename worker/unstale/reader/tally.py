@@ -17,27 +17,17 @@ from unstale.config import Route
 from unstale.reader.messages import Headers
 from unstale.reader.response import NO_NAME, cookie_name
 from unstale.reader.target import Target
-from unstale.reasons import Bypass, Reason
-from unstale.recording.python.recorder import recording_to
+from unstale.reasons import About, Bypass, Reason
+from unstale.recording import unrecorded
 from unstale.store import traffic
 from unstale.store.link import Link
 from unstale.store.operation import Unavailable
-from unstale.store.traffic import ABOUT_VISITOR, Met, Series
+from unstale.store.traffic import Met, Series
 
 REPORT_SECONDS = 1.0  # between two reports
 FIRST_REPORT_SECONDS = 0.1  # after a quiet spell, so that someone who tries a page can ask about it at once
 MAX_PENDING = 200  # names in one report, and likewise URLs
 
-# The detail of these is a name, or a few of them, and never a visitor's value.
-_NAMED = frozenset(
-    {Reason.COOKIE, Reason.HEADER, Reason.IDENTITY, Reason.SECRET_IN_URL, Reason.SPOT_CHECK}
-    | {Reason.SET_COOKIE, Reason.VARY, Reason.STATUS, Reason.WRITES, Reason.FORGOTTEN}
-)
-# These say nothing about the next GET of the URL.
-_NOT_REMEMBERED = frozenset(
-    {Reason.METHOD, Reason.HEAD, Reason.RANGE, Reason.PRECONDITION, Reason.UPGRADE, Reason.REQUEST_BODY}
-    | {Reason.BUSY, Reason.STORED, Reason.UNCONFIRMED}
-)
 # Anything else is likely to be a piece of a value that held a semicolon.
 _COOKIE_NAME = re.compile(r"[\w!#$%&'*+.^`|~:@\[\]-]+", re.ASCII)
 
@@ -53,7 +43,7 @@ class Tally:
         self._counts = defaultdict[tuple[Route | None, str, str], int](int)
         self._reported, self._exposed = Counts(), Counts()
         self._named = Counter[Series]()
-        self._refusals: dict[tuple[str, bool], Met | None] = {}
+        self._bypasses: dict[tuple[str, bool], Met | None] = {}
         self._site_names: set[str] = set()
         _tallies.add(self)
 
@@ -62,24 +52,24 @@ class Tally:
         if time.monotonic() > self._next_report:
             self._report_soon()
 
-    def count(self, result: str, target: Target | None, host: str, refusal: Bypass | None) -> None:
-        """A "miss" or a "bypass". With no refusal, the page was stored."""
+    def count(self, result: str, target: Target | None, host: str, bypass: Bypass | None) -> None:
+        """A "miss" or a "bypass". With no bypass, the page was stored."""
         route = target.route if target else None
-        self._counts[route, result, refusal.reason if refusal else ""] += 1
-        if refusal and refusal.reason is Reason.COOKIE and not _COOKIE_NAME.fullmatch(refusal.detail):
-            refusal = Bypass(Reason.COOKIE, NO_NAME)
+        self._counts[route, result, bypass.reason if bypass else ""] += 1
+        if bypass and bypass.reason is Reason.COOKIE and not _COOKIE_NAME.fullmatch(bypass.detail):
+            bypass = Bypass(Reason.COOKIE, NO_NAME)
         with self._lock:
-            if refusal and refusal.detail and refusal.reason in _NAMED:
-                name = refusal.detail[: traffic.MAX_NAME]
-                series = Series(route.tag if route else "", result, refusal.reason, name)
+            if bypass and bypass.detail and bypass.reason.counted_by_name:
+                name = bypass.detail[: traffic.MAX_NAME]
+                series = Series(route.tag if route else "", result, bypass.reason, name)
                 if series in self._named or len(self._named) < MAX_PENDING:
                     self._named[series] += 1
-            if target and len(self._refusals) < MAX_PENDING:
-                if not refusal or refusal.reason is Reason.SPOT_CHECK:
-                    self._refusals[target.text, False] = self._refusals[target.text, True] = None
-                elif refusal.reason not in _NOT_REMEMBERED:
-                    about = target.text, refusal.reason in ABOUT_VISITOR
-                    self._refusals[about] = Met(refusal, host, time.time())
+            if target and len(self._bypasses) < MAX_PENDING:
+                if not bypass or bypass.reason is Reason.NEW_URL:
+                    self._bypasses[target.text, False] = self._bypasses[target.text, True] = None
+                elif not bypass.reason.momentary:
+                    about = target.text, bypass.reason.about is About.VISITOR
+                    self._bypasses[about] = Met(bypass, host, time.time())
         if time.monotonic() > self._next_report:
             self._report_soon()
 
@@ -96,13 +86,13 @@ class Tally:
         self.expose()
         with self._lock:
             counts, self._named = self._named, Counter()
-            refusals, self._refusals = self._refusals, {}
+            bypasses, self._bypasses = self._bypasses, {}
             site_names, self._site_names = self._site_names, set()
             new = self._take_new(self._reported)
         for (route, result, reason), count in new.items():
             counts[Series(route.tag if route else "", result, reason)] += count
         try:
-            self._link.run(traffic.report(counts, refusals, site_names))
+            self._link.run(traffic.report(counts, bypasses, site_names))
         except Unavailable:
             with self._lock:
                 self._reported.subtract(new)  # so that an outage shows once it is over
@@ -125,7 +115,7 @@ class Tally:
         timer = threading.Timer(self._next_report - now, self.report)
         timer.name, timer.daemon = "unstale-tally", True
         # It is no part of a render. If no thread can be started, the visitor still gets their page.
-        with recording_to(None), suppress(RuntimeError):
+        with unrecorded(), suppress(RuntimeError):
             timer.start()
 
 

@@ -1,4 +1,4 @@
-"""Tells a page that is stale from one that differs on every render, by a timestamp or a nonce."""
+"""Whether two renders of a key are the same page, and how they differ. The reader and the audit share it."""
 
 import re
 from collections import Counter
@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import reduce
 from operator import and_, or_
 
+from unstale import frameworks
 from unstale.reader.messages import field
 from unstale.reader.page import COMPARED_HEADERS, Page
 from unstale.store.inbox import printable
@@ -18,10 +19,22 @@ MAX_WIDTH = 160
 _BOUNDARY = re.compile(r'(?<=[>\n])|(?=<)|(?<=,)(?= ?")')
 
 
+def is_same(old: Page, new: Page) -> bool:
+    """A stream's parts come as each is ready, so their order does not count.
+
+    That forgives some real changes too, which is safe: the answer decides only how long the new page lives.
+    """
+    if old.digest == new.digest:
+        return True
+    if not (old.streamed and new.streamed):
+        return False
+    return _head(old) == _head(new) and _unordered(old) == _unordered(new)
+
+
 def pieces(page: Page) -> list[str]:
-    head = [f"{name}: {field(page.headers, name)}" for name in COMPARED_HEADERS]
+    """The page as `staleness` takes it."""
     body = _BOUNDARY.split(page.body.decode(errors="backslashreplace"))
-    return [f"status {page.status}", *head, *filter(None, body)]
+    return [*_head(page), *filter(None, body)]
 
 
 def staleness(cached: list[str], renders: Sequence[list[str]]) -> list[str]:
@@ -39,6 +52,16 @@ def staleness(cached: list[str], renders: Sequence[list[str]]) -> list[str]:
         return _lines(list(gone), list(new))
     moved = [(before, after) for before, after in zip(cached, renders[0], strict=True) if before != after]
     return _lines([before for before, _ in moved], [after for _, after in moved])
+
+
+def _head(page: Page) -> list[str]:
+    return [f"status {page.status}", *(f"{name}: {field(page.headers, name)}" for name in COMPARED_HEADERS)]
+
+
+def _unordered(page: Page) -> list[bytes]:
+    body = page.body
+    found = frameworks.timeless_pieces(field(page.headers, "content-type"), body)
+    return sorted(re.split(rb"[<>;\n]", body) if found is None else found)
 
 
 def _lines(gone: list[str], new: list[str]) -> list[str]:

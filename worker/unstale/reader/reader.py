@@ -10,16 +10,18 @@ from msgspec.structs import replace
 
 from unstale import config as settings
 from unstale.config import Map
+from unstale.reader import serve
 from unstale.reader.context import Context
-from unstale.reader.exchange import OrderedRender, Outcome
 from unstale.reader.forwarded import locate
 from unstale.reader.key import Variant, make_key, stored_key
-from unstale.reader.lookup import Lookup
+from unstale.reader.lookups import presumed_lookups
+from unstale.reader.machine import RunForKey
 from unstale.reader.messages import Edits, Headers, Request, field
 from unstale.reader.orders import ORDER_HEADER, Order, Report, verify
+from unstale.reader.origin import Outcome, Run
 from unstale.reader.page import site_etags
+from unstale.reader.request import Visitor, read_visitor
 from unstale.reader.target import MAX_TARGET, Target, parse_target
-from unstale.reader.visitor import Visitor, read_visitor
 from unstale.reasons import Bypass, Reason
 from unstale.store import pages, survey
 from unstale.store.keys import Address
@@ -43,102 +45,74 @@ class Reader:
         self.link = Link(self.redis_url, self.config.name)
         self.release = release
         self.context = Context(self.config, self.link, proxied=proxied)
-        self.lookup, self._proxied = Lookup(self.context), proxied
         self._parse = lru_cache(maxsize=4096)(partial(parse_target, self.config, proxied=proxied))
-        self._warned: set[str] = set()
+        self._presumed = presumed_lookups(self.config)
+        self._logged: set[Reason] = set()
 
-    def look_up(self, request: Request) -> Operation[Outcome]:
-        if ORDER_HEADER in request.headers and not self._proxied:
-            return self._obey(request)
-        return self._answer(request)
-
-    def _obey(self, request: Request) -> Operation[Outcome]:
-        try:
-            order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
-            if order and request.identity:
-                return Report(order.name, Bypass(Reason.IDENTITY, request.identity))
-            if order:
-                return (yield from self.accept(order))
-        except Unavailable as error:
-            return Bypass(Reason.UNAVAILABLE, str(error))
-        return (yield from self._answer(request))
-
-    def _answer(self, request: Request) -> Operation[Outcome]:
-        visitor = self.visitor(request)
-        return self.lookup.answer(visitor) if isinstance(visitor, Visitor) else self._refuse(request, visitor)
-
-    def _refuse(self, request: Request, refusal: Bypass) -> Operation[Bypass]:
-        if refusal.reason == Reason.NO_AGENT and isinstance(target := self.target(request.target), Target):
-            with suppress(Unavailable):
-                yield from self.context.remind(target.route, refusal.reason, [refusal.detail])
-        return refusal
+    def answer(self, request: Request) -> Operation[Outcome]:
+        # The proxy takes no orders over the network: a worker runs a proxy of its own.
+        if ORDER_HEADER in request.headers and not self.context.proxied:
+            return self._answer_order(request)
+        return self._answer_visitor(request)
 
     def visitor(self, request: Request) -> Visitor | Bypass:
+        """A bypass if the request alone shows that the cache is not for it."""
         if request.method not in ("GET", "HEAD"):
             return Bypass(Reason.METHOD)
-        if isinstance(target := self.target(request.target), Bypass):
+        target = self.target(request.target)
+        if isinstance(target, Bypass):
             return target
-        if (no_log := self._no_log()) and target.route.record:
-            return no_log
-        if isinstance(site := locate(self.config, request), Bypass):
+        why_no_log = self.context.why_no_log
+        if why_no_log and target.route.record:
+            return why_no_log
+        site = locate(self.config, request)
+        if isinstance(site, Bypass):
             return site
-        variant = Variant(self._proxied, site[0], self._site_release(), (), request.root)
-        visitor = read_visitor(self.config, request, target, site[1], variant)
-        # With no render log, there is no telling which cookies the site reads.
-        if no_log and isinstance(visitor, Visitor) and visitor.unknown_cookie:
-            return Bypass(Reason.COOKIE, visitor.unknown_cookie)
+        scheme, host = site
+        variant = Variant(self.context.proxied, scheme, self._site_release(), (), request.root)
+        visitor = read_visitor(self.config, request, target, host, variant)
+        if why_no_log and isinstance(visitor, Visitor):
+            visitor.presumed = self._presumed
         return visitor
 
     def target(self, raw: str) -> Target | Bypass:
         # Click ids are long, and do not count towards the limit of what is left.
         return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Bypass(Reason.URL_TOO_LONG)
 
-    def accept(self, order: Order) -> Operation[Outcome]:
+    def obey(self, order: Order) -> Operation[Outcome]:
+        """Renders a key for a worker or a command, with no visitor."""
         key = stored_key(self.config, order.name, order.request)
         if key is None:
             return Report(order.name, Bypass(Reason.NO_ROUTE))
-        if not (no_log := self._no_log()):
+        why_no_log = self.context.why_no_log
+        if why_no_log and key.target.route.record:
+            return Report(order.name, why_no_log)
+        if not why_no_log:  # we know which release will answer, and it may not be the key's
             key = make_key(key.target, key.address.host, replace(key.variant, release=self._site_release()))
-        elif key.target.route.record:
-            return Report(order.name, no_log)
         found = yield from pages.lease(key.address, exclusive=order.store)
         if isinstance(found, Denial) and order.store:
-            return Report(key.address.name, found.refusal)
-        return OrderedRender(
-            self.context, self.context.render(key), found if isinstance(found, Lease) else None, order
-        )
+            return Report(key.address.name, found.bypass)
+        return Run(self.context, RunForKey(key, found if isinstance(found, Lease) else None), order)
 
-    def _no_log(self) -> Bypass | None:
-        """Why renders have no log, if so."""
-        return self.context.agent if self._proxied and isinstance(self.context.agent, Bypass) else None
-
-    def _site_release(self) -> str:
-        return self.context.agent if isinstance(self.context.agent, str) else self.release
-
-    def passed(self, request: Request, refusal: Bypass) -> Edits:
+    def note_bypass(self, request: Request, bypass: Bypass) -> Edits:
         """Counts a request that goes to the site, and says what of ours is to be taken out of it."""
         target, site = self.target(request.target), locate(self.config, request)
         host = "" if isinstance(site, Bypass) else site[1]
-        self.context.tally.count("bypass", target if isinstance(target, Target) else None, host, refusal)
-        # These can keep a whole site uncached.
-        if (
-            refusal.reason in (Reason.IDENTITY, Reason.UNTRUSTED_PROXY, Reason.HEADER)
-            and refusal.reason not in self._warned
-        ):
-            self._warned.add(refusal.reason)
-            log.warning(
-                "not caching requests like %r: %s %r",
-                target.text if isinstance(target, Target) else "",
-                refusal.reason,
-                refusal.detail,
-            )
+        self.context.tally.count("bypass", target if isinstance(target, Target) else None, host, bypass)
+        if bypass.reason.logged_once and bypass.reason not in self._logged:
+            self._logged.add(bypass.reason)
+            url = target.text if isinstance(target, Target) else ""
+            log.warning("not caching requests like %r: %s %r", url, bypass.reason, bypass.detail)
         edits: Edits = {ORDER_HEADER: None} if ORDER_HEADER in request.headers else {}
         if held := request.headers.get("if-match"):
             edits["if-match"] = site_etags(held)
         return edits
 
     def drop_written(self, request: Request, status: int, headers: Headers) -> Operation[None]:
-        """RFC 9111, section 4.4. The worker would drop them too, but perhaps after the next GET."""
+        """After a write such as a POST, drops its URL and the one that it leads to (RFC 9111, section 4.4).
+
+        The worker would drop them too, but perhaps after the next GET.
+        """
         self.context.tally.note_site_names(headers)  # such as the cookie that a sign-in sets
         site = locate(self.config, request)
         if not 200 <= status < 400 or isinstance(site, Bypass):
@@ -155,3 +129,30 @@ class Reader:
                     yield from purge_address(
                         Address(target.route, site[1], target.text), "request", render_again=True
                     )
+
+    def _answer_order(self, request: Request) -> Operation[Outcome]:
+        try:
+            order = verify(request.headers[ORDER_HEADER], (yield from survey.secret()))
+            if order and request.identity:
+                return Report(order.name, Bypass(Reason.IDENTITY, request.identity))
+            if order:
+                return (yield from self.obey(order))
+        except Unavailable as error:
+            return Bypass(Reason.UNAVAILABLE, str(error))
+        return (yield from self._answer_visitor(request))
+
+    def _answer_visitor(self, request: Request) -> Operation[Outcome]:
+        visitor = self.visitor(request)
+        if isinstance(visitor, Visitor):
+            return serve.answer(self.context, visitor)
+        return self._bypass(request, visitor)
+
+    def _bypass(self, request: Request, bypass: Bypass) -> Operation[Bypass]:
+        target = self.target(request.target)
+        if bypass.reason.notice_seconds and isinstance(target, Target):
+            with suppress(Unavailable):
+                yield from self.context.remind(target.route, bypass.reason, [bypass.detail])
+        return bypass
+
+    def _site_release(self) -> str:
+        return self.context.agent if isinstance(self.context.agent, str) else self.release

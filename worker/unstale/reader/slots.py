@@ -1,4 +1,4 @@
-"""A page with holes, made ready to take each visitor's token without being compressed again."""
+"""A slot is a place in a stored page that each hit fills with the visitor's own token."""
 
 import struct
 import zlib
@@ -8,9 +8,11 @@ _GZIP_HEAD = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LAST_BLOCK = b"\x03\0"
 
 
-class Form:
-    def __init__(self, body: bytes, holes: tuple[int, ...]) -> None:
-        self._pieces = [body[start:end] for start, end in pairwise((0, *holes, None))]
+class SlottedBody:
+    """Made ready to take any token without being compressed again."""
+
+    def __init__(self, body: bytes, slots: tuple[int, ...]) -> None:
+        self._pieces = [body[start:end] for start, end in pairwise((0, *slots, None))]
         # After a full flush, a piece refers to nothing before it. So anything may come between two.
         deflater = zlib.compressobj(wbits=-zlib.MAX_WBITS)
         self._deflated = [deflater.compress(p) + deflater.flush(zlib.Z_FULL_FLUSH) for p in self._pieces]

@@ -1,0 +1,33 @@
+"""All that the reader must know of particular frameworks. It uses only what is named here."""
+
+from unstale.frameworks import django, nextjs
+from unstale.frameworks.django_csrf import cut as cut_slots
+from unstale.frameworks.django_csrf import is_csrf_cookie as is_slot_cookie
+from unstale.frameworks.django_csrf import issue as issue_token
+from unstale.frameworks.nextjs import timeless_pieces
+
+__all__ = [
+    "REDUCTIONS",
+    "cut_slots",
+    "is_default_header",
+    "is_slot_cookie",
+    "issue_token",
+    "reduced_lookups",
+    "timeless_pieces",
+]
+
+# By the name that stands for each among a render's lookups.
+REDUCTIONS = django.REDUCTIONS | nextjs.REDUCTIONS
+
+
+def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[set[str], set[str]]:
+    """The headers that a render looked up, and those in its Vary, once the framework's own are allowed for.
+
+    `framework` is what the site's agent calls the one that rendered the page, or "".
+    """
+    return headers | nextjs.own_lookups(framework), vary - django.needless_vary(headers)
+
+
+def is_default_header(framework: str, name: str, value: str) -> bool:
+    """Whether the framework sends this response header with every page, so that it is not the site's word."""
+    return nextjs.is_default_header(framework, name, value)

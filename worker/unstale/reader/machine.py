@@ -1,0 +1,289 @@
+"""The states of one request, and the step from each to the next. Nothing here does any I/O.
+
+    start ─→ LookUp ── a live page suits the visitor ──────────────────────────────────→ Serve
+              │ ↑ ↺ the URL's renders look up more headers than this key holds
+              │ └────────────────────────────────────────────────────── Wait
+              │ no page, or its life has ended                           ↑
+              ↓                                                          │
+            TakeLease ── another reader is rendering it, or just has ────┘
+              │
+              ├─ the key is new ───→ RunForVisitor    They get that response. The key becomes known.
+              │
+              └─ the key is known ─→ RunForKey        Its page is stored, if it can be.
+                                       ├─ it suits them, and is a page ────────────────→ Serve
+                                       ├─ it suits them, and is a stream or no page ───→ Relay
+                                       ├─ it does not suit them ───────────────────────→ Bypass
+                                       └─ it ceased to suit them during a Relay ───────→ Resume
+
+Start, LookUp and TakeLease can also end in Bypass, where the site gets the request untouched. A visitor
+bypasses who has a cookie or a click id that the page looks up, and all do if Redis grants no lease.
+
+A render suits a visitor if it found, in all that it looked up, just what their own request holds. So the site
+runs once for a request, or not at all. It runs twice only when a render from the key looks up something new.
+
+Each state says what is to be done, and which event comes of that. `serve.py` does it up to the point where
+the site must run, and `origin.py` from there on.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from unstale.reader.history import History
+from unstale.reader.key import FRAGMENT_HOST, Key
+from unstale.reader.lookups import Lookups
+from unstale.reader.page import Page
+from unstale.reader.request import Visitor
+from unstale.reasons import Bypass, Reason
+from unstale.store.pages import Denial, Lease, Stored
+
+MAX_WAIT_SECONDS = 10.0
+# A URL's first request and its first render are two renderers. A third means that one has died, or that the
+# page is not settling. To wait behind a fourth would be to queue.
+MAX_RENDERERS = 3
+# If a key is still new after one request, its responses cannot be stored, so there is nothing to wait for.
+MAX_RENDERERS_OF_NEW_KEY = 1
+
+
+class Copy(NamedTuple):
+    """A page in Redis."""
+
+    page: Page
+    stored: Stored  # what the store keeps beside it, such as when its life ends
+
+
+class Coalescing(NamedTuple):
+    """How one request has waited for other readers' renders so far."""
+
+    turns: int = 0
+    renderers: frozenset[str] = frozenset()
+    since: int = 0  # when it first found one at work, in microseconds by Redis's clock
+    is_over: bool = False  # it has waited long enough
+
+
+# The states
+
+
+@dataclass(slots=True)
+class LookUp:
+    """Fetch the key's page and the URL's history from Redis. The event is `Found`."""
+
+    key: Key
+    lookups: Lookups  # from which the key was made
+    coalescing: Coalescing
+    is_guess: bool = False  # those lookups are only what this process remembers of the URL
+
+
+@dataclass(slots=True)
+class TakeLease:
+    """Ask Redis for the right to render. The event is `Granted`, `Shared` or a `Denial`."""
+
+    look_up: LookUp
+    ended: Copy | None  # the key's page, if it has one whose life has ended
+    is_known: bool
+    exclusive: bool  # otherwise it goes ahead beside whoever else is rendering
+
+
+@dataclass(slots=True)
+class Wait:
+    """Sleep. The event is None."""
+
+    seconds: float
+    then: LookUp
+
+
+@dataclass(slots=True)
+class RunForVisitor:
+    """Give the site the visitor's own request, and the visitor its response. Only its lookups are kept."""
+
+    key: Key
+    lease: Lease
+    ended: Copy | None
+
+
+@dataclass(slots=True)
+class RunForKey:
+    """Give the site the key alone, and send the visitor nothing yet. Each event is `Progress`."""
+
+    key: Key
+    lease: Lease | None  # none only for a worker's render that is not to be stored
+    ended: Copy | None = None
+    interrupted: bool = False  # the visitor has been sent its start, and then it ceased to suit them
+
+
+@dataclass(slots=True)
+class Relay:
+    """Send the visitor the key's response as it comes. Each event is `Progress`."""
+
+    run: RunForKey
+
+
+@dataclass(slots=True)
+class Resume:
+    """Give the site the visitor's own request, and send them what follows the start that they have."""
+
+    key: Key
+
+
+@dataclass(slots=True)
+class Serve:
+    """Send the visitor a whole page."""
+
+    key: Key
+    page: Page
+    stored: Stored | None = None  # if it is a hit
+    not_stored: Bypass | None = None  # if it is a miss, and its page could not be stored
+
+
+State = LookUp | TakeLease | Wait | RunForVisitor | RunForKey | Relay | Resume | Serve | Bypass
+
+
+# The events
+
+
+class Found(NamedTuple):
+    history: History
+    copy: Copy | None
+    now: float
+
+
+class Granted(NamedTuple):
+    lease: Lease
+    history: History  # as it is now
+
+
+class Shared(NamedTuple):
+    """Another reader's page, which rows overtook before it was stored. It began after this visitor asked."""
+
+    page: Page
+
+
+class Progress(NamedTuple):
+    """A render from the key, as far as it has come."""
+
+    lookups: Lookups
+    suits_no_one: Bypass | None = None  # it used something that each visitor has their own of
+    is_due_soon: bool = False  # the rest of a body of known length is coming, and is worth waiting for
+    page: Page | None = None  # once it is whole, if its response may be shared
+    not_stored: Bypass | None = None  # as soon as that is certain
+
+
+Event = Found | Granted | Shared | Denial | Progress | None
+
+
+def start(visitor: Visitor, guess: Lookups | None = None, *, may_wait: bool = True) -> State:
+    """`guess` is what this process last made the URL's keys from. It saves a round trip when it is right."""
+    if bypass := visitor.bypass_for(visitor.presumed):
+        return bypass
+    coalescing = _NOT_YET if may_wait else Coalescing(is_over=True)
+    if guess and isinstance(key := visitor.key(guess), Key):
+        return LookUp(key, guess, coalescing, is_guess=True)
+    return _look_up(visitor, visitor.presumed, coalescing)
+
+
+def step(visitor: Visitor, state: State, event: Event) -> State:
+    match state, event:
+        case LookUp(), Found():
+            return _after_look_up(visitor, state, event)
+        case TakeLease(), Granted():
+            return _after_grant(visitor, state, event)
+        case TakeLease(), Shared():
+            return _after_sharing(visitor, state.look_up.key, event.page)
+        case TakeLease(), Denial():
+            return _after_denial(state.look_up, event)
+        case Wait(), None:
+            return state.then
+        case RunForKey(), Progress():
+            return _while_holding_back(visitor, state, event)
+        case Relay(), Progress():
+            return _while_relaying(visitor, state, event)
+    raise ValueError(f"{type(event).__name__} cannot follow {type(state).__name__}")
+
+
+_NOT_YET = Coalescing()
+
+
+def _look_up(visitor: Visitor, lookups: Lookups, coalescing: Coalescing) -> State:
+    key = visitor.key(lookups)
+    return key if isinstance(key, Bypass) else LookUp(key, lookups, coalescing)
+
+
+def _after_look_up(visitor: Visitor, state: LookUp, found: Found) -> State:
+    key, copy = state.key, found.copy
+    if copy and found.now < copy.stored.ends and visitor.agrees_with(key, copy.page.lookups):
+        return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page, copy.stored)
+
+    # There is no hit under this key. It may be the wrong one, so make it from all that is known.
+    lookups = found.history.lookups.union(visitor.presumed if state.is_guess else state.lookups)
+    if copy:
+        lookups = lookups.union(copy.page.lookups)
+    look_up = _look_up(visitor, lookups, state.coalescing)
+    if not isinstance(look_up, LookUp) or look_up.key.variant != key.variant:
+        return look_up
+
+    if bypass := visitor.bypass_for(lookups):
+        return bypass
+    # A fragment has no request but its key, so it needs no first request.
+    is_known = found.history.knows(key) or visitor.host == FRAGMENT_HOST
+    if not is_known and visitor.request.method == "HEAD":
+        return Bypass(Reason.HEAD)
+    most_renderers = MAX_RENDERERS if is_known else MAX_RENDERERS_OF_NEW_KEY
+    waits = not state.coalescing.is_over and len(state.coalescing.renderers) <= most_renderers
+    return TakeLease(look_up, ended=copy, is_known=is_known, exclusive=waits)
+
+
+def _after_grant(visitor: Visitor, state: TakeLease, granted: Granted) -> State:
+    key, history = state.look_up.key, granted.history
+    # Another visitor's first request may have ended between our look-up and our lease.
+    has_become_known = history.knows(key) and not _misfit(visitor, key, history.lookups)
+    if state.is_known or has_become_known:
+        return RunForKey(key, granted.lease, state.ended)
+    return RunForVisitor(key, granted.lease, state.ended)
+
+
+def _after_sharing(visitor: Visitor, key: Key, page: Page) -> State:
+    return _misfit(visitor, key, page.lookups) or Serve(key, page, not_stored=Bypass(Reason.OVERTAKEN))
+
+
+def _after_denial(look_up: LookUp, denial: Denial) -> State:
+    before = look_up.coalescing
+    if denial.reason not in ("busy", "stored") or before.is_over:
+        return denial.bypass
+    since = before.since or denial.time
+    coalescing = Coalescing(
+        turns=before.turns + 1,
+        renderers=before.renderers | {denial.detail} if denial.reason == "busy" else before.renderers,
+        since=since,
+        is_over=denial.time - since > MAX_WAIT_SECONDS * 1e6,
+    )
+    seconds = min(0.005 * 1.5 ** min(before.turns, 10), 0.05)
+    return Wait(seconds, then=replace(look_up, coalescing=coalescing))
+
+
+def _while_holding_back(visitor: Visitor, state: RunForKey, progress: Progress) -> State:
+    is_decided = bool(progress.page or progress.not_stored)
+    if state.interrupted:
+        return Resume(state.key) if is_decided else state
+    if progress.is_due_soon:
+        return state
+    if misfit := progress.suits_no_one or _misfit(visitor, state.key, progress.lookups):
+        # The render goes on to its end, since its page is right for others and teaches the new lookup.
+        return misfit if is_decided else state
+    if progress.page:
+        return Serve(state.key, progress.page, not_stored=progress.not_stored)
+    if visitor.request.method == "HEAD" and not is_decided:
+        return state
+    return Relay(state)
+
+
+def _while_relaying(visitor: Visitor, state: Relay, progress: Progress) -> State:
+    if progress.suits_no_one or _misfit(visitor, state.run.key, progress.lookups):
+        return _while_holding_back(visitor, replace(state.run, interrupted=True), progress)
+    return state
+
+
+def _misfit(visitor: Visitor, key: Key, lookups: Lookups) -> Bypass | None:
+    """Why a render from the key, with these lookups, does not suit the visitor. None if it does."""
+    if bypass := visitor.bypass_for(lookups):
+        return bypass
+    # The key lacks a header of theirs. The one that holds it has not been met yet.
+    return None if visitor.agrees_with(key, lookups) else Bypass(Reason.NEW_URL)

@@ -1,0 +1,101 @@
+"""Runs the machine for one visitor, until they have an answer or the site must run.
+
+It is a generator of Redis commands, so the blocking drivers and the asynchronous ones all run this one loop.
+"""
+
+import time
+
+from unstale.reader.context import Context
+from unstale.reader.history import read_history
+from unstale.reader.leases import MAX_RENDER_SECONDS
+from unstale.reader.machine import (
+    Event,
+    Found,
+    Granted,
+    LookUp,
+    RunForKey,
+    RunForVisitor,
+    Serve,
+    Shared,
+    State,
+    TakeLease,
+    Wait,
+    start,
+    step,
+)
+from unstale.reader.messages import Reply, cache_status
+from unstale.reader.origin import Run
+from unstale.reader.page import decode_page, reply_with
+from unstale.reader.request import Visitor
+from unstale.reasons import Bypass, Reason
+from unstale.store import pages
+from unstale.store.operation import Operation, Pause, Unavailable
+from unstale.store.pages import Lease, Stored
+
+
+def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run]:
+    try:
+        state = yield from decide(context, visitor)
+        if isinstance(state, Serve) and state.stored and state.stored.unread:
+            yield from pages.mark_read(state.key.address)
+    except Unavailable as error:
+        return Bypass(Reason.UNAVAILABLE, str(error))
+    if isinstance(state, Serve):
+        return _serve(context, visitor, state)
+    if isinstance(state, RunForVisitor | RunForKey):
+        return Run(context, state, visitor)
+    assert isinstance(state, Bypass)
+    return state
+
+
+def decide(context: Context, visitor: Visitor, *, may_wait: bool = True) -> Operation[State]:
+    """Ends in Serve, Bypass, RunForVisitor or RunForKey.
+
+    One that may not wait takes no lock either, so `explain` can ask what would happen.
+    """
+    state = start(visitor, context.memory.guess(visitor.target), may_wait=may_wait)
+    while True:
+        event: Event
+        match state:
+            case LookUp():
+                if not state.is_guess:
+                    context.memory.remember(visitor.target, state.lookups)
+                history, copy = yield from context.memory.fetch(state.key)
+                event = Found(history, copy, time.time())
+            case TakeLease():
+                event = yield from _take_lease(context, state)
+            case Wait():
+                yield Pause(state.seconds)
+                event = None
+            case _:
+                return state
+        state = step(visitor, state, event)
+
+
+def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
+    key = state.look_up.key
+    found = yield from pages.lease(
+        key.address,
+        exclusive=state.exclusive,
+        replacing=state.ended.stored if state.ended else None,
+        asked=state.look_up.coalescing.since,
+    )
+    if isinstance(found, Stored):
+        return Shared(decode_page(found.content))
+    if not isinstance(found, Lease):
+        return found
+    history = yield from read_history(key)
+    context.keeper.keep(found, MAX_RENDER_SECONDS)  # at once: preparing a render may take a while
+    return Granted(found, history)
+
+
+def _serve(context: Context, visitor: Visitor, state: Serve) -> Reply | Bypass:
+    label = cache_status(state.not_stored, "miss")[1] if state.not_stored else "unstale; hit"
+    reply = reply_with(state.page, visitor.request, label)
+    if not reply:
+        return Bypass(Reason.CSRF, "this process cannot make a token")
+    if state.not_stored:
+        context.tally.count("miss", visitor.target, visitor.host, state.not_stored)
+    else:
+        context.tally.hit(visitor.target.route)
+    return reply

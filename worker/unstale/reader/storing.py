@@ -1,0 +1,129 @@
+"""What a run of the site leaves in Redis, as soon as its render is decided. Each function ends the lease."""
+
+from msgspec.structs import replace
+
+from unstale.config import Map
+from unstale.reader.history import History, change_history
+from unstale.reader.key import Key
+from unstale.reader.life import Life, longest_ttl, next_life, report_if_unexplained
+from unstale.reader.lookups import Lookups
+from unstale.reader.machine import Copy, RunForKey, RunForVisitor
+from unstale.reader.page import Page
+from unstale.reader.render import Render
+from unstale.reader.request import Visitor
+from unstale.reasons import About, Bypass, Reason
+from unstale.recording import Dependencies, declared
+from unstale.store import pages
+from unstale.store.operation import Operation
+from unstale.store.pages import Lease
+
+
+def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -> Operation[Bypass]:
+    """After a visitor's own request. Nothing is stored, and the result says why."""
+    key, lease, lookups = state.key, state.lease, render.lookups
+    has_failed = render.bypass is not None and render.bypass.reason.about is About.SITE
+    personal = visitor.bypass_for(lookups)
+    if personal and not has_failed:
+        # The site found their cookie or click id, so the response says nothing of the page that others get.
+        yield from change_history(key, lambda history: history.adding(_lookups_behind(personal, lookups)))
+        yield from pages.release(lease)
+        return personal
+
+    found = yield from dependencies(render, lease)
+    # The worker is told of new statements now, so they will not keep the next render from being stored.
+    if isinstance(found, Bypass) and found.reason is not Reason.LEARNING:
+        yield from _give_up(visitor.config, render, lease, state.ended, found)
+        return found
+
+    def learn(history: History) -> History:
+        history = history.after_render(key.variant.release, lookups)
+        their_key = visitor.key(history.lookups.union(visitor.presumed))
+        return history.knowing(their_key) if isinstance(their_key, Key) else history
+
+    yield from change_history(key, learn)
+    yield from pages.release(lease)
+    return Bypass(Reason.NEW_URL, what_is_new(key))
+
+
+def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -> Operation[Bypass | None]:
+    """After a render from the key. The result says why its page was not stored, if it was not.
+
+    `unread` counts the worker's renders of the page, this one included, since a visitor last read it.
+    """
+    key, lease, page = state.key, state.lease, render.page
+    assert lease
+    found = yield from dependencies(render, lease)
+    if isinstance(found, Bypass):
+        # The worker is about to try again, and must not be turned away by the mark of its own failure.
+        marks = not (unread and found.reason.about is About.SITE)
+        yield from _give_up(config, render, lease, state.ended, found, marks=marks)
+        return found
+
+    assert page
+    ttl = min(found.ttl, (yield from longest_ttl(config, render)))
+    life = yield from next_life(config, key, page, state.ended, ttl)
+    # The history comes first, so that whoever looks for the page makes the right key.
+    yield from change_history(key, lambda history: _after_storing(history, key, page, life))
+    stored = yield from pages.store(
+        lease,
+        found.tags,
+        key.variant.encode(),
+        page.encode(),
+        ttl=ttl,
+        within=found.within,
+        shapes=found.shapes,
+        unread=unread,
+        life=life.seconds,
+        ends=render.began + life.seconds,
+    )
+    return None if stored else Bypass(Reason.OVERTAKEN)
+
+
+def dependencies(render: Render, lease: Lease) -> Operation[Dependencies | Bypass]:
+    """The rows that the page depends on, or why it cannot be stored."""
+    if render.bypass:
+        return render.bypass
+    if render.recording:
+        return (yield from render.recording.dependencies(lease))
+    return declared(lease, render.key.target.params)
+
+
+def what_is_new(key: Key) -> str:
+    """For `status`: the headers that the key holds, or else a parameter of the URL, or else ""."""
+    if key.held:
+        return ", ".join(key.held)
+    for pair in key.target.text.partition("?")[2].split("&"):
+        name, equals, _ = pair.partition("=")
+        if equals and name not in key.target.route.query:
+            return f"?{name}"
+    return ""
+
+
+def _after_storing(history: History, key: Key, page: Page, life: Life) -> History:
+    history = history.after_render(key.variant.release, page.lookups).knowing(key)
+    return history if life.earned is None else replace(history, earned_life=life.earned)
+
+
+def _lookups_behind(personal: Bypass, lookups: Lookups) -> Lookups:
+    """Only what sent this visitor to the site. A member's render reads more than a guest's does."""
+    if personal.reason is Reason.COOKIE:
+        return Lookups(cookies=frozenset({personal.detail[:100]}))
+    return Lookups() if lookups.is_too_long else Lookups(parameters=lookups.parameters)
+
+
+def _give_up(
+    config: Map, render: Render, lease: Lease, ended: Copy | None, why: Bypass, *, marks: bool = True
+) -> Operation[None]:
+    key = render.key
+    if why.reason.about is About.PAGE:
+        # The URL no longer answers with a page. Its next request is the visitor's own, as for a new URL.
+        yield from change_history(key, lambda history: history.forgetting(key))
+        if ended and not render.page:
+            now = [f"a response that cannot be cached: {why}"]
+            yield from report_if_unexplained(config, key, ended, now)
+        if ended:
+            yield from pages.remove(key.address, ended.stored)
+    if marks and why.reason.hit_for_pass:
+        yield from pages.hit_for_pass(lease, why.encode(), why.reason.hit_for_pass)
+    else:
+        yield from pages.release(lease)
