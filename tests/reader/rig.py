@@ -11,13 +11,16 @@ from http.client import HTTPConnection
 from typing import NamedTuple
 
 import uvicorn
+from starlette.requests import Request as StarletteRequest
 from werkzeug.serving import WSGIRequestHandler, make_server
+from werkzeug.wrappers import Request as WerkzeugRequest
 
 from tests.harness import HOST, patient
 from tests.waiting import eventually
 from unstale import asgi, wsgi
 from unstale.config import parse_map
 from unstale.proxy import Forwarder, Proxy
+from unstale.recording.python.request.containers import watcher_of
 from unstale.recording.python.request.watcher import parsing
 from unstale.store import inbox, survey
 from unstale.store.drops import Cause
@@ -80,32 +83,76 @@ def page(body="a page", status=200, **headers):
     return status, list(fields.items()), body
 
 
+class Asked:
+    """What `respond` is given. Under a middleware, what it uses of this is what the render has read.
+
+    `header`, `cookie` and `parameter` look up one name, through Werkzeug or Starlette. `headers` and `query`
+    are reads of the whole, and `client` is one of the address.
+    """
+
+    def __init__(self, seen, headers, request, watcher):
+        self.method, self.scheme, self.path, self.body = seen.method, seen.scheme, seen.path, seen.body
+        self._headers, self._request, self._watcher = headers, request, watcher
+        self._is_wsgi = isinstance(request, WerkzeugRequest)
+
+    def read_all_headers(self):
+        if self._watcher:
+            self._watcher.all_headers()
+
+    @property
+    def headers(self):
+        self.read_all_headers()
+        return self._headers
+
+    @property
+    def query(self):
+        if self._is_wsgi:
+            return self._request.environ["QUERY_STRING"]
+        return self._request.scope["query_string"].decode()
+
+    @property
+    def client(self):
+        return str(self._request.environ["REMOTE_ADDR"] if self._is_wsgi else self._request.client.host)
+
+    def header(self, name):
+        return self._request.headers.get(name)
+
+    def cookie(self, name):
+        return self._request.cookies.get(name)
+
+    def parameter(self, name):
+        return (self._request.args if self._is_wsgi else self._request.query_params).get(name)
+
+
 class Site:
     def __init__(self):
         self.seen = []
         self.version = 1
-        self.respond = lambda seen: page(f"{seen.path} v{self.version}")
+        self.respond = lambda asked: page(f"{asked.path} v{self.version}")
+        # So the middlewares presume as much as the proxy, which has no log. Otherwise only `respond` reads.
+        self.reads_all_headers = True
 
-    def _answer(self, seen):
+    def _answer(self, seen, asked):
         self.seen.append(seen)
-        return self.respond(seen)
+        if self.reads_all_headers:
+            asked.read_all_headers()
+        return self.respond(asked)
 
     def wsgi(self, environ, start_response):
-        headers = {k[5:].lower().replace("_", "-"): v for k, v in environ.items() if k.startswith("HTTP_")}
-        length = int(environ.get("CONTENT_LENGTH") or 0)
-        with parsing():  # or no page would be stored
-            client = str(environ["REMOTE_ADDR"])
-        status, headers, body = self._answer(
-            Seen(
+        with parsing():  # the record is the test's, and no read of the render's
+            fields = {k[5:].lower().replace("_", "-"): v for k, v in environ.items() if k.startswith("HTTP_")}
+            length = int(environ.get("CONTENT_LENGTH") or 0)
+            seen = Seen(
                 environ["REQUEST_METHOD"],
                 environ["wsgi.url_scheme"],
                 environ["PATH_INFO"].encode("latin-1").decode(errors="replace"),
                 environ["QUERY_STRING"],
-                headers,
-                client,
+                {name: str(value) for name, value in fields.items()},
+                str(environ["REMOTE_ADDR"]),
                 environ["wsgi.input"].read(length) if length else b"",
             )
-        )
+            asked = Asked(seen, fields, WerkzeugRequest(environ, populate_request=False), watcher_of(environ))
+        status, headers, body = self._answer(seen, asked)
         start_response(f"{status} Scripted", headers)
         return [body] if isinstance(body, bytes) else body
 
@@ -114,12 +161,19 @@ class Site:
         while more:
             message = await receive()
             content, more = content + message.get("body", b""), message.get("more_body")
-        headers = dict(asgi.decode_headers(scope["headers"]))
-        query = scope["query_string"].decode()
-        with parsing():  # or no page would be stored
-            client = str(scope["client"][0])
-        seen = Seen(scope["method"], scope["scheme"], scope["path"], query, headers, client, content)
-        status, headers, body = await in_thread(self._answer, seen)
+        with parsing():  # the record is the test's, and no read of the render's
+            fields = dict(asgi.decode_headers(scope["headers"]))
+            seen = Seen(
+                scope["method"],
+                scope["scheme"],
+                scope["path"],
+                scope["query_string"].decode(),
+                {name: str(value) for name, value in fields.items()},
+                str(scope["client"][0]),
+                content,
+            )
+            asked = Asked(seen, fields, StarletteRequest(scope), watcher_of(scope["headers"]))
+        status, headers, body = await in_thread(self._answer, seen, asked)
         await send({"type": "http.response.start", "status": status, "headers": asgi.encode_headers(headers)})
         if not isinstance(body, bytes):
             gone = asyncio.create_task(receive())
@@ -316,11 +370,7 @@ class Rig:
         eventually(lambda: not self.front.busy)
 
     def address(self, target):
-        return Address(
-            self.config.match(target)[0],
-            HOST,
-            target,
-        )
+        return Address(self.config.match(target)[0], HOST, target)
 
     def seconds_left(self, target):
         return self.link.run(survey.seconds_left(self.address(target)))
