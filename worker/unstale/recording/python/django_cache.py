@@ -1,50 +1,72 @@
-"""Django's cache, which would hide from the log the SQL behind each value."""
+"""Django's cache, which would hide from the log the SQL behind each value.
+
+A render misses some keys on purpose, so that it runs that SQL. Calls for those go to its `ScratchCache`.
+Any other value that it takes gives its page the short life.
+"""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial, wraps
+from importlib import import_module
 from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import excused
-from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import around, before
+from unstale.recording.python.django_scratch import PASS_ON, ScratchCache
+from unstale.recording.python.recorder import Recorder, recording_to, running
+from unstale.recording.python.wrapping import around, before, replace
 
-# Wagtail asks for this at each link in a rich text, so a render gets back what it has worked out itself.
-SITE_PATHS = "wagtail_site_root_paths"
 # The code that reads these keys works the value out again when it is missing.
 RECOMPUTED = (
     "template.cache.",
     "views.decorators.cache.",
     "sorl-thumbnail",
     "wagtail-rendition-",
-    SITE_PATHS,
+    "wagtail_site_root_paths",
     "wagtail_locales_display_name",
 )
-_WRITERS = {"add", "set", "set_many", "touch", "incr", "decr", "delete", "delete_many", "clear", "close"}
+_COUNTERS = {"incr", "decr"}
+_OF_ONE_KEY = {"get", "has_key", "set", "add", "touch", "delete", "incr_version", *_COUNTERS}
+_OF_MANY_KEYS = {"get_many", "set_many", "delete_many"}
 _MISSING = object()
 
 
 def hook(module: Any) -> None:
     """Each backend has its own `get`, so each is hooked as its class is made."""
     base = module.BaseCache
-    readers: dict[str, Any] = {"get": _get, "get_many": _get_many, "has_key": _has_key}
-
-    def hook_backend(backend: Any) -> None:
-        for name in vars(backend).keys() & {*readers, *_WRITERS}:
-            around(backend, name, _unwatched)
-        for name in vars(backend).keys() & readers:
-            around(backend, name, readers[name])
-        for name in vars(backend).keys() & {"set", "incr", "decr"}:
-            before(backend, name, _set if name == "set" else _taken)
-        for child in backend.__subclasses__():
-            hook_backend(child)
 
     def subclassed(backend: Any, /, **options: Any) -> None:
         super(base, backend).__init_subclass__(**options)
-        hook_backend(backend)
+        _hook_backend(backend)
 
-    hook_backend(base)
+    _hook_backend(base)
     base.__init_subclass__ = classmethod(subclassed)
+
+
+def _hook_backend(backend: Any) -> None:
+    """A later hook goes around an earlier one, and so runs first."""
+    defined = set(vars(backend))
+    for name in defined & {*_OF_ONE_KEY, *_OF_MANY_KEYS, "clear", "close"}:
+        around(backend, name, _unwatched)
+    for name in defined & _COUNTERS:
+        before(backend, name, _taken)
+    hooks: dict[str, Callable[..., Any]] = {
+        "get": _get,
+        "has_key": _has_key,
+        "get_many": _get_many,
+        "set_many": _set_many,
+        "delete_many": _delete_many,
+        "clear": _clear,
+    }
+    for name in defined & hooks.keys():
+        around(backend, name, hooks[name])
+    for name in defined & _OF_ONE_KEY:
+        around(backend, name, partial(_to_scratch, name))
+    for name in _OF_ONE_KEY | _OF_MANY_KEYS:
+        if f"a{name}" in defined:
+            replace(backend, f"a{name}", _through_blocking(name, getattr(backend, f"a{name}")))
+    for child in backend.__subclasses__():
+        _hook_backend(child)
 
 
 def _unwatched(_recorder: Recorder, method: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -52,9 +74,16 @@ def _unwatched(_recorder: Recorder, method: Any, /, *args: Any, **kwargs: Any) -
         return method(*args, **kwargs)
 
 
-def _hidden(recorder: Recorder, key: object) -> bool:
+def _hidden(recorder: Recorder, cache: Any, key: object) -> bool:
     """A declared route may not cover the SQL behind RECOMPUTED, so it takes those values and a short life."""
+    if type(cache).__name__ == "DummyCache":  # it holds nothing, not even what the render has set
+        return False
     return str(key).startswith(recorder.recompute + (RECOMPUTED if recorder.keeps_values else ()))
+
+
+def _scratch(recorder: Recorder) -> ScratchCache:
+    scratch: ScratchCache = recorder.state.setdefault("scratch cache", ScratchCache(recorder.log))
+    return scratch
 
 
 def _taken(recorder: Recorder, _cache: Any, /, key: object, *_: Any, **__: Any) -> None:
@@ -62,29 +91,88 @@ def _taken(recorder: Recorder, _cache: Any, /, key: object, *_: Any, **__: Any) 
     recorder.doubt(Reason.FRAMEWORK_CACHE, f'a key that starts with "{start}"')
 
 
-def _set(recorder: Recorder, _cache: Any, /, key: Any, value: Any, *_: Any, **__: Any) -> None:
-    if key == SITE_PATHS and recorder.keeps_values:
-        recorder.state[SITE_PATHS] = tuple(value)
+def _to_scratch(
+    name: str, recorder: Recorder, method: Any, /, cache: Any, key: Any, *args: Any, **kwargs: Any
+) -> Any:
+    if not _hidden(recorder, cache, key):
+        return method(cache, key, *args, **kwargs)
+    answer = getattr(_scratch(recorder), name)(cache, key, *args, **kwargs)
+    if answer is not PASS_ON:
+        return answer
+    if name in _COUNTERS:
+        _taken(recorder, cache, key)
+    with recording_to(None):  # a backend may build `incr` or `add` on its own `get`, which must not miss
+        return method(cache, key, *args, **kwargs)
+
+
+def _through_blocking(name: str, original: Any) -> Any:
+    """For a hidden key, an asynchronous method calls its blocking twin, which has the hooks."""
+
+    async def wrapper(cache: Any, /, *args: Any, **kwargs: Any) -> Any:
+        if recorder := running():
+            first = args[0] if args else kwargs.get("key", kwargs.get("keys", kwargs.get("data")))
+            keys = first if name in _OF_MANY_KEYS else [first]
+            # To look through an iterator would use it up.
+            if not isinstance(keys, Collection) or any(_hidden(recorder, cache, key) for key in keys):
+                twin = import_module("asgiref.sync").sync_to_async(getattr(cache, name))
+                return await twin(*args, **kwargs)
+        return await original(cache, *args, **kwargs)
+
+    return wraps(original)(wrapper)
 
 
 def _get(
     recorder: Recorder, get: Any, /, cache: Any, key: Any, default: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
-    if key == SITE_PATHS and key in recorder.state:
-        return list(recorder.state[key])
-    if _hidden(recorder, key) or (value := get(cache, key, _MISSING, *args, **kwargs)) is _MISSING:
+    value = get(cache, key, _MISSING, *args, **kwargs)
+    if value is _MISSING:
         return default
     _taken(recorder, cache, key)
     return value
 
 
-def _get_many(recorder: Recorder, get: Any, /, cache: Any, keys: Iterable[Any], *args: Any, **kw: Any) -> Any:
-    for key in (found := get(cache, [key for key in keys if not _hidden(recorder, key)], *args, **kw)):
-        _taken(recorder, cache, key)
-    return found
-
-
 def _has_key(recorder: Recorder, has_key: Any, /, cache: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-    if found := not _hidden(recorder, key) and has_key(cache, key, *args, **kwargs):
+    if found := has_key(cache, key, *args, **kwargs):
         _taken(recorder, cache, key)
     return found
+
+
+def _get_many(recorder: Recorder, get: Any, /, cache: Any, keys: Iterable[Any], *args: Any, **kw: Any) -> Any:
+    own, others = {}, []
+    for key in keys:
+        if not _hidden(recorder, cache, key):
+            others.append(key)
+            continue
+        value = _scratch(recorder).get(cache, key, _MISSING, *args, **kw)
+        if value is not _MISSING:
+            own[key] = value
+    found = get(cache, others, *args, **kw)
+    for key in found:
+        _taken(recorder, cache, key)
+    found.update(own)
+    return found
+
+
+def _set_many(
+    recorder: Recorder, set_many: Any, /, cache: Any, data: Mapping[Any, Any], *args: Any, **kwargs: Any
+) -> Any:
+    scratch, passed_on = _scratch(recorder), {}
+    for key, value in data.items():
+        if not _hidden(recorder, cache, key) or scratch.set(cache, key, value, *args, **kwargs) is PASS_ON:
+            passed_on[key] = value
+    return set_many(cache, passed_on, *args, **kwargs) if passed_on else []  # the keys that failed
+
+
+def _delete_many(
+    recorder: Recorder, delete_many: Any, /, cache: Any, keys: Iterable[Any], *args: Any, **kwargs: Any
+) -> Any:
+    scratch, passed_on = _scratch(recorder), []
+    for key in keys:
+        if not _hidden(recorder, cache, key) or scratch.delete(cache, key, *args, **kwargs) is PASS_ON:
+            passed_on.append(key)
+    return delete_many(cache, passed_on, *args, **kwargs) if passed_on else None
+
+
+def _clear(recorder: Recorder, clear: Any, /, cache: Any, *args: Any, **kwargs: Any) -> Any:
+    _scratch(recorder).clear(cache)
+    return clear(cache, *args, **kwargs)

@@ -1,0 +1,115 @@
+"""What one render has put in Django's cache, under the keys that it misses on purpose.
+
+A site that finds a key missing sets it. Others must not get that value: it may be a version that starts
+again at 1, or a lock that another request holds. So from its first forced miss on, a render sets these keys
+only here. Its earlier writes owe nothing to us, and go to the real cache too.
+"""
+
+import pickle
+from typing import Any
+
+from unstale.recording.log import RenderLog
+
+PASS_ON = object()  # in place of an answer: the real cache is to get the call
+_DEFAULT_TIMEOUT = object()
+
+
+class ScratchCache:
+    """Its methods are those of Django's backends, with the backend as the first argument."""
+
+    def __init__(self, log: RenderLog) -> None:
+        self._log = log
+        self._has_missed = False
+        # Pickled, as backends have them, since a site may alter a value that it has set or got.
+        self._values: dict[tuple[object, str], bytes] = {}
+
+    def get(self, cache: Any, key: Any, default: Any = None, version: Any = None, *_: Any, **__: Any) -> Any:
+        if not self.has_key(cache, key, version):
+            return default
+        return pickle.loads(self._values[_place(cache, key, version)])
+
+    def has_key(self, cache: Any, key: Any, version: Any = None, *_: Any, **__: Any) -> bool:
+        if _place(cache, key, version) in self._values:
+            return True
+        self._has_missed = True
+        return False
+
+    def set(
+        self,
+        cache: Any,
+        key: Any,
+        value: Any,
+        timeout: Any = _DEFAULT_TIMEOUT,
+        version: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> Any:
+        place = _place(cache, key, version)
+        if _expires_at_once(cache, timeout):
+            self._values.pop(place, None)
+        else:
+            self._values[place] = pickle.dumps(value)
+        return True if self._has_missed else PASS_ON
+
+    def add(
+        self,
+        cache: Any,
+        key: Any,
+        value: Any,
+        timeout: Any = _DEFAULT_TIMEOUT,
+        version: Any = None,
+        *_: Any,
+        **__: Any,
+    ) -> Any:
+        is_new = _place(cache, key, version) not in self._values
+        if is_new:
+            self.set(cache, key, value, timeout, version)
+        return is_new if self._has_missed else PASS_ON
+
+    def touch(
+        self, cache: Any, key: Any, timeout: Any = _DEFAULT_TIMEOUT, version: Any = None, *_: Any, **__: Any
+    ) -> Any:
+        if _place(cache, key, version) not in self._values:
+            return PASS_ON
+        return self.set(cache, key, self.get(cache, key, version=version), timeout, version)
+
+    def incr(self, cache: Any, key: Any, delta: int = 1, version: Any = None, *_: Any, **__: Any) -> Any:
+        place = _place(cache, key, version)
+        if place not in self._values:
+            return PASS_ON
+        value = pickle.loads(self._values[place]) + delta
+        self._values[place] = pickle.dumps(value)
+        return value if self._has_missed else PASS_ON
+
+    def decr(self, cache: Any, key: Any, delta: int = 1, version: Any = None, *_: Any, **__: Any) -> Any:
+        return self.incr(cache, key, -delta, version)
+
+    def incr_version(self, cache: Any, key: Any, delta: int = 1, version: Any = None, **_: Any) -> Any:
+        old = cache.version if version is None else version
+        if _place(cache, key, old) not in self._values:
+            return PASS_ON
+        self._values[_place(cache, key, old + delta)] = self._values.pop(_place(cache, key, old))
+        return old + delta if self._has_missed else PASS_ON
+
+    def delete(self, cache: Any, key: Any, version: Any = None, *_: Any, **__: Any) -> Any:
+        if self._values.pop(_place(cache, key, version), None) is None:
+            return PASS_ON
+        # After a write to the database, a site deletes a key because everyone's copy is out of date.
+        if self._log.shapes("write"):
+            return PASS_ON
+        return True if self._has_missed else PASS_ON
+
+    def clear(self, cache: Any) -> None:
+        for place in list(self._values):
+            if place[0] is cache:
+                self._values.pop(place, None)
+
+
+def _place(cache: Any, key: Any, version: Any) -> tuple[object, str]:
+    return cache, str(cache.make_key(key, version))
+
+
+def _expires_at_once(cache: Any, timeout: Any) -> bool:
+    if timeout is not None and not isinstance(timeout, int | float):  # Django's mark for the default, or ours
+        timeout = cache.default_timeout
+    return timeout is not None and timeout <= 0
