@@ -10,6 +10,9 @@ from unstale.reader.messages import Headers, field, members
 from unstale.recording.log import ALL, RenderLog
 
 CONSENT = "(consent)"  # among the cookies: those of consent banners, though ignore_cookies lists them
+# Among the parameters: no one watched them, so all count until the map sets ignore_query. A URL's history
+# outlasts a change of the map, so it must keep this apart from a render that did read them all.
+UNWATCHED = "(unwatched)"
 MAX_LENGTH = 4000  # characters, of all the names together
 
 Names = frozenset[str]
@@ -21,7 +24,7 @@ class Lookups(NamedTuple):
     headers: Names = frozenset()  # may hold UNUSUAL, and the names of frameworks' reductions
     vary: Names = frozenset()  # those in the response's Vary, which count even if the map ignores them
     cookies: Names = frozenset()  # may hold CONSENT
-    parameters: Names = frozenset()  # of the query
+    parameters: Names = frozenset()  # of the query. May hold UNWATCHED
 
     def union(self, other: "Lookups") -> "Lookups":
         return Lookups(*(ours | theirs for ours, theirs in zip(self, other, strict=True)))
@@ -37,7 +40,7 @@ NO_LOOKUPS = Lookups()
 def presumed_lookups(config: Map) -> Lookups:
     """With no render log, a site may have read anything. Only the map can say that it has not."""
     everything = frozenset({ALL})
-    parameters = frozenset() if config.sets_ignore_query else everything
+    parameters = frozenset() if config.sets_ignore_query else frozenset({UNWATCHED})
     return Lookups(headers=everything, cookies=everything, parameters=parameters)
 
 

@@ -11,7 +11,7 @@ from unstale.config.cookies import CONSENT_COOKIES
 from unstale.frameworks import REDUCTIONS
 from unstale.reader.headers import bypass_for_headers, keyed_headers
 from unstale.reader.key import MAX_HEADER_BYTES, MAX_HEADERS, Key, Variant, make_key
-from unstale.reader.lookups import CONSENT, NO_LOOKUPS, Lookups
+from unstale.reader.lookups import CONSENT, NO_LOOKUPS, UNWATCHED, Lookups
 from unstale.reader.messages import Request
 from unstale.reader.response import NO_NAME
 from unstale.reader.target import Target, wildcards
@@ -62,10 +62,8 @@ class Visitor:
         """No key holds other cookies, or ignored parameters. Whoever has one that counts goes to the site."""
         if cookie := self._cookie_among(lookups.cookies):
             return Bypass(Reason.COOKIE, cookie)
-        if self.target.ignored:
-            is_ignored = wildcards(self.config.ignore_query).fullmatch
-            if ALL in lookups.parameters or any(map(is_ignored, lookups.parameters)):
-                return Bypass(Reason.QUERY, self.target.ignored)
+        if self.target.ignored and self._has_ignored_parameter(lookups.parameters):
+            return Bypass(Reason.QUERY, self.target.ignored)
         return None
 
     def _headers_to_hold(self, lookups: Lookups) -> dict[str, str]:
@@ -78,6 +76,11 @@ class Visitor:
             for name in keyed_headers(self.config, route, tuple(sent), lookups.headers, lookups.vary):
                 held[name] = sent[name]
         return held | self.always_held
+
+    def _has_ignored_parameter(self, looked_up: frozenset[str]) -> bool:
+        if UNWATCHED in looked_up and not self.config.sets_ignore_query:
+            return True
+        return ALL in looked_up or any(map(wildcards(self.config.ignore_query).fullmatch, looked_up))
 
     def _cookie_among(self, looked_up: frozenset[str]) -> str:
         if found := looked_up & self.cookies.names:
