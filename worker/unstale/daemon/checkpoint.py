@@ -3,6 +3,7 @@
 from contextlib import suppress
 from datetime import datetime
 from functools import cache
+from typing import Any
 
 import msgspec
 
@@ -12,6 +13,7 @@ from unstale.postgres.connection import Connection, read
 from unstale.postgres.prepared import prepared, raw_row
 from unstale.postgres.quoting import literal
 from unstale.postgres.templates import render
+from unstale.reasons import Reason
 from unstale.store.session import Position
 
 
@@ -27,7 +29,9 @@ def read_checkpoint(conn: Connection, schema: str) -> Checkpoint:
     rows = read(conn, render("worker/checkpoint.sql", schema))
     with suppress(msgspec.DecodeError):
         if len(rows) == 1:
-            found = msgspec.json.decode(rows[0][0], type=Checkpoint)
+            saved = msgspec.json.decode(rows[0][0])
+            _drop_unknown_notices(saved)
+            found = msgspec.convert(saved, Checkpoint)
             return found if found.clock else Checkpoint(found.leader)
     return Checkpoint()
 
@@ -38,6 +42,14 @@ def commit_checkpoint(
     """With no report, the last one stays."""
     values = literal(msgspec.json.encode(positions).decode()), literal(report and report.decode()), str(tick)
     raw_row(conn, f"{prepared(conn, _commit_sql(schema), *values)}; commit")
+
+
+def _drop_unknown_notices(saved: dict[str, Any]) -> None:
+    """Another release may have saved a reason that this one lacks. That must not count as damage."""
+    known = set(Reason)
+    with suppress(KeyError, TypeError):  # it has no notices, or is damaged
+        report = saved["report"]
+        report["notices"] = [notice for notice in report["notices"] if notice["reason"] in known]
 
 
 @cache
