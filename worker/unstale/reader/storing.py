@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from unstale.config import Map
+from unstale.reader.headers import PERSONAL
 from unstale.reader.history import History, change_history
 from unstale.reader.key import Key
 from unstale.reader.life import Life, longest_ttl, next_life, report_if_unexplained
@@ -91,7 +92,10 @@ def dependencies(render: Render, lease: Lease) -> Operation[Dependencies | Bypas
 def what_is_new(key: Key) -> str:
     """For `status`: the headers that the key holds, or else a parameter of the URL, or else ""."""
     if key.held:
-        return ", ".join(key.held)
+        # A long list is cut short. So those that every browser sends come last, and User-Agent stands for
+        # the Sec-CH-UA headers that repeat it.
+        names = [name for name in key.held if not (name.startswith("sec-ch-ua") and "user-agent" in key.held)]
+        return ", ".join(sorted(names, key=lambda name: bool(PERSONAL.fullmatch(name))))
     for pair in key.target.text.partition("?")[2].split("&"):
         name, equals, _ = pair.partition("=")
         if equals and name not in key.target.route.query:
