@@ -117,7 +117,7 @@ class Reason(StrEnum):
     VARY = _page("vary", "The page varies on something that no two visitors share, or on too much",
         "Name fewer headers in Vary", counted_by_name=True)
     ADDRESS = _page("address", "The page may depend on the client's address",
-        'If it is the same for every address, give the route accept = ["address"]')
+        'If it is the same for every address, give the route accept = ["address"]', counted_by_name=True)
     ENCODED = _page("encoded", "The site compressed the response unasked", "Have it respect Accept-Encoding")
     REDIRECT = _page("redirect", "The redirect leads back to its own URL")
     TOO_LARGE = _page("too-large", "The body is over the size limit", "Serve it from a file server")

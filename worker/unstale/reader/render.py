@@ -67,8 +67,8 @@ class Render:
             return Bypass(Reason.CSRF)
         if self._has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
-        if self._depends_on_address():
-            return Bypass(Reason.ADDRESS)
+        if bypass := self._address_bypass():
+            return bypass
         # We cannot see why the site kept this response private. It may have been for the key's address.
         if self._head_forbids_sharing and ALL in self.lookups.headers:
             return self.bypass
@@ -126,19 +126,20 @@ class Render:
             return Bypass(Reason.TOO_LARGE)
         if time.monotonic() > self.deadline:
             return Bypass(Reason.TOO_SLOW)
-        if self._depends_on_address():
-            return Bypass(Reason.ADDRESS)
-        return None
+        return self._address_bypass()
 
-    def _depends_on_address(self) -> bool:
+    def _address_bypass(self) -> Bypass | None:
+        """If the response may depend on the client's address. A status as its detail is the only sign."""
         if "address" in self.key.target.route.accept:
-            return False
+            return None
         if self._shows_address or (self.log and self.log.address):
-            return True
+            return Bypass(Reason.ADDRESS)
         # "Not found" is how sites hide a page from all but some addresses. Only a log can rule that out,
         # and one that is an agent's may come only at the end of the body.
         is_awaited = self.log is not None and self.log.is_awaited
-        return self.status in (404, 410) and not is_awaited and ALL in self.lookups.headers
+        if self.status in (404, 410) and not is_awaited and ALL in self.lookups.headers:
+            return Bypass(Reason.ADDRESS, str(self.status))
+        return None
 
     def _is_binding(self, name: str, value: str) -> bool:
         """False for a header that is not the site's word, or that tells of something that we undo."""
