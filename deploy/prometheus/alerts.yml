@@ -59,7 +59,7 @@ groups:
           )
         labels: { severity: critical }
         annotations:
-          summary: "A spot check or the audit found a stale page of {{ $labels.route }}. Its map misses something."
+          summary: "A page of {{ $labels.route }} changed with no commit to explain it. It reads something unseen, or differs on every render."
 
       - alert: UnstaleForgottenReads
         expr: |

@@ -1,4 +1,4 @@
-"""A page that no commit drops heals by a spot check, and the operator is told what it missed."""
+"""A page that no commit drops heals when its life ends, and the operator is told what it missed."""
 
 import re
 import subprocess
@@ -15,7 +15,7 @@ from tests.waiting import eventually
 POSTS = "/posts/{slug}"
 MAP = f'max_staleness = "1s"\nroutes."{POSTS}".reads = ["select title from posts where slug = :slug"]\n'
 # A reader reports a missed input only if the worker catches up in time, and a loaded machine may be slow.
-SYNC_SECONDS = "reader.spot_check.SYNC_SECONDS"
+SYNC_SECONDS = "reader.life.SYNC_SECONDS"
 
 
 @pytest.fixture

@@ -43,7 +43,7 @@ class Demo:
 
     def hit(self, path):
         status = self.get(path).headers["cache-status"]
-        if "fwd=stale" in status:  # it was there, and due for a spot check
+        if "fwd=stale" in status:  # it was there, and its life had ended
             status = self.get(path).headers["cache-status"]
         return status.startswith("unstale; hit")
 

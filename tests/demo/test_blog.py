@@ -81,8 +81,8 @@ def test_renaming_an_author_drops_only_that_authors_posts(demo):
 def test_each_response_says_how_it_was_served_whatever_cookies_the_browser_has(demo):
     demo.warm("/authors/miller")  # so the worker has planned the statements
     browser = {"cookie": "sessionid=of-another-app", "accept-encoding": "gzip, br", "if-none-match": "*"}
-    check, first, second = (demo.get("/authors/friday-baker", headers=browser) for _ in range(3))
-    assert "ms, as a spot check" in check.text
+    new, first, second = (demo.get("/authors/friday-baker", headers=browser) for _ in range(3))
+    assert "ms, as the first request for its URL" in new.text
     assert int(re.search(r"Rendered</b> in (\d+) ms, and stored", first.text)[1]) >= 400
     assert re.search(r"From the cache</b> in [\d.]+ ms", second.text)
     assert "Rendered" not in second.text

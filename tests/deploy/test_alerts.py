@@ -23,7 +23,7 @@ HEALTHY = {
     'unstale_audits_total{route="/", outcome="stale"}': "1x120",
     'unstale_forgotten_reads_total{route="/"}': "1x120",
     'unstale_notices_total{route="/", reason="missed-input"}': "1x120",
-    'unstale_notices_total{route="/", reason="unsteady"}': "0+1x120",
+    'unstale_notices_total{route="/", reason="no-agent"}': "0+1x120",
     "unstale_redis_full": "0x120",
     # One restart of a Cluster.
     'unstale_flushes_total{cause="lost"}': "16x70 32x50",

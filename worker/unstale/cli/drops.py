@@ -25,7 +25,7 @@ _EVENTS = {
     "plan": "a change to the map, a trigger or the schema",
     "purge": "`unstale purge`",
     "request": "a POST or the like to its URL",
-    "check": "a spot check or an audit that found it stale",
+    "check": "a later render or an audit that found it stale",
     "flush": "a flush of the whole cache",
 }
 _WIDENINGS = {

@@ -87,12 +87,12 @@ def _stamp(cache_status: str, seconds: float) -> str:
     took = f"{seconds * 1000:.{1 if seconds < 0.01 else 0}f} ms"
     if "; hit" in cache_status:
         kind, words = "hit", f"<b>From the cache</b> in {took}"
+    elif "fwd=stale; stored" in cache_status:
+        kind, words = "hit", f"<b>Not dropped.</b> Its life had ended, so it was rendered again in {took}"
     elif "; stored" in cache_status:
         kind, words = "miss", f"<b>Rendered</b> in {took}, and stored"
-    elif "fwd=stale; detail=new-url" in cache_status:
-        kind, words = "hit", f"<b>Not dropped.</b> Rendered in {took} only to new-url the stored page"
     elif "detail=new-url" in cache_status:
-        kind, words = "miss", f"<b>Rendered</b> in {took}, as a spot check of a new URL"
+        kind, words = "miss", f"<b>Rendered</b> in {took}, as the first request for its URL"
     else:
         kind, words = "miss", f"<b>Rendered</b> in {took}, and not stored"
     # The answer to a form has no Cache-Status, and to leave it would lose what was typed.
