@@ -50,6 +50,12 @@ def test_an_empty_database_is_told_to_migrate_first(database_url, tmp_path):
     assert "migrations" in result.output
 
 
+def write_site(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+
+
 FASTAPI = "from fastapi import FastAPI\n"
 FACTORY = "import flask\ndef create_app():\n    site = flask.Flask(__name__)\n    return site"
 MANAGE = 'os.environ.setdefault("DJANGO_SETTINGS_MODULE", "config.settings.local")'
@@ -110,12 +116,21 @@ LAYOUTS = {
 @pytest.mark.parametrize(("files", "expected"), LAYOUTS.values(), ids=LAYOUTS)
 def test_its_steps_have_the_sites_own_names(db, database_url, tmp_path, monkeypatch, files, expected):
     db.execute("create table posts (id int)")
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+    write_site(tmp_path, files)
     monkeypatch.chdir(tmp_path)
     output = init(database_url, "unstale.toml").output
     assert [text for text in expected if text not in output] == [], output
+
+
+@pytest.mark.parametrize(("files", "expected"), LAYOUTS.values(), ids=LAYOUTS)
+def test_only_a_site_with_no_agent_is_told_to_ignore_headers_and_click_ids(
+    db, database_url, tmp_path, monkeypatch, files, expected
+):
+    db.execute("create table posts (id int)")
+    write_site(tmp_path, files)
+    monkeypatch.chdir(tmp_path)
+    told = init(database_url, "unstale.toml").output + Path("unstale.toml").read_text()
+    assert ("ignore_headers" in told) == ("ignore_query" in told) == (expected is UNKNOWN)
 
 
 def test_it_knows_the_clone_that_it_was_installed_from():

@@ -1,6 +1,7 @@
 """Each guide works word for word, from a stock project to a site behind TLS that has had a deploy."""
 
 import itertools
+import json
 import re
 from contextlib import ExitStack
 
@@ -30,7 +31,16 @@ CHROME = {
     "sec-fetch-user": "?1",
     "upgrade-insecure-requests": "1",
 }
-KEPT = ("hit", "new-url")  # on a slow machine, a page may come due
+OTHER_BROWSERS = [
+    CHROME | {"accept-language": "fr-CH,fr;q=0.9", "sec-ch-ua-platform": '"Windows"', "dnt": "1"},
+    CHROME
+    | {
+        "user-agent": "Mozilla/5.0 (X11; Linux x86_64; rv:143.0) Gecko/20100101 Firefox/143.0",
+        "sec-gpc": "1",
+    },
+    CHROME | {"accept": "text/html,*/*;q=0.8", "referer": "https://search.example/"},
+]
+KEPT = ("hit", "stale")  # on a slow machine, a page's life may end
 UNPLANNED = ("learning", "overtaken")  # the worker planned a statement only after the render had begun
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
 
@@ -51,7 +61,7 @@ def open_browser(terminal):
 
 
 def outcome(response):
-    """One of "hit", "miss", and the reason why it was neither."""
+    """One of "hit", "miss", "stale", and the reason why it was neither."""
     status = response.headers.get("cache-status", "").removeprefix("unstale; ").removeprefix("fwd=")
     return status.partition("detail=")[2] or status.partition(";")[0]
 
@@ -73,7 +83,7 @@ def start(site):
 def warm(browser, page):
     def hit():
         response = browser.get(page).raise_for_status()
-        assert outcome(response) in ("hit", "miss", "new-url", *UNPLANNED)
+        assert outcome(response) in (*KEPT, "miss", "new-url", *UNPLANNED)
         return outcome(response) == "hit" and response.text
 
     return eventually(hit)
@@ -117,6 +127,10 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert "is cached" in terminal.paste("unstale explain https://example.com/")  # so the scheme got through
     claims = {"x-forwarded-host": "example.org", "x-forwarded-proto": "http", "forwarded": "proto=http"}
     assert outcome(visitor.get("/", headers=claims)) in KEPT
+    for headers in OTHER_BROWSERS:  # they share the first one's copy
+        assert outcome(visitor.get("/", headers=headers)) in KEPT
+    assert outcome(visitor.get("/?utm_source=news&gclid=1")) in KEPT
+    assert len(json.loads(terminal.paste("unstale explain --json https://example.com/"))["copies"]) == 1
     assert (
         visitor.get(f"http://127.0.0.1:{terminal.ports[80]}/").headers["location"] == "https://example.com/"
     )
@@ -131,7 +145,10 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     terminal.paste("unstale sync")
     edited = visitor.get("/")
     assert "Edited" in edited.text
-    assert outcome(edited) in ("miss", *UNPLANNED)  # so it was dropped, and not healed by a spot check
+    assert outcome(edited) in (
+        "miss",
+        *UNPLANNED,
+    )  # so it was dropped, and did not just reach the end of its life
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
     # A page of the release before may still be there.

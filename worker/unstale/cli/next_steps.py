@@ -27,6 +27,12 @@ application = CacheMiddleware({application})"""
 _DECLARED_MAP = f"""\
 origin = "http://{BEHIND_PROXY}"
 
+# The proxy cannot see what the site reads of a request, so without this line each browser gets its own copy.
+# Take out any header that changes a page, such as accept-language, unless the site names it in Vary.
+ignore_headers = ["user-agent", "accept", "accept-language", "referer", "dnt", "sec-gpc"]
+# "..." stands for utm_source, gclid and other click ids. Take the line out if the server reads them.
+ignore_query = ["..."]
+
 [routes."/"]
 reads = ["select slug, title from posts order by slug limit 10"]
 
