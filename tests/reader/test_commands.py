@@ -37,8 +37,11 @@ def test_explain_says_what_keeps_a_page_out_and_changes_nothing(rig, redis_url):
         found = json.loads(run(rig, "explain", "--json", *arguments))
         return found["cached"], found["reason"]
 
+    rig.restart('ignore_query = ["..."]', publish=True)
+    rig.site.respond = lambda asked: (
+        page(set_cookie="csrftoken=x") if "form" in asked.path else page(f"{asked.cookie('session')}")
+    )
     rig.warm("/posts/%D7%A9")
-    rig.site.respond = lambda seen: page(set_cookie="csrftoken=x") if "form" in seen.path else page()
     with redis.Redis.from_url(redis_url) as client:
         keys = set(client.keys())
         assert explain("/posts/ש") == explain(f"http://{HOST}/posts/%d7%a9?gclid=1") == (True, None)
@@ -61,7 +64,7 @@ def test_explain_shows_what_a_page_depends_on(deploy):
 
 
 def test_every_denial_has_its_advice():
-    assert set(get_args(get_type_hints(Denial)["reason"])) - {"unstorable"} <= set(Reason)
+    assert set(get_args(get_type_hints(Denial)["reason"])) - {"hit-for-pass", "stored"} <= set(Reason)
 
 
 def test_purge_drops_urls_routes_or_everything(make_rig):
@@ -89,6 +92,7 @@ def test_warm_walks_a_sitemap_index(rig):
             listing("urlset", [f"http://{HOST}/{path}" for path in ("posts/ש", "posts/b", "x")])
         ),
     }
+    rig.restart('ignore_headers = ["user-agent", "accept"]')
     rig.site.respond = lambda seen: page(files.get(seen.path, "a page"))
     rig.warm("/posts/b")
     output = run(
@@ -100,7 +104,7 @@ def test_warm_walks_a_sitemap_index(rig):
     assert rig.get("/posts/%D7%A9").cache == "hit"
 
 
-def test_warm_counts_a_page_that_a_check_replaced_as_rendered(make_rig, clock):
+def test_warm_counts_a_page_whose_life_had_ended_as_rendered(make_rig, clock):
     rig = make_rig("wsgi")
     rig.listen()
     rig.warm("/posts/a")

@@ -8,13 +8,13 @@ import redis
 from click.testing import CliRunner
 
 from tests.harness import HOST
-from tests.reader.rig import BROWSER, page
-from unstale.cli import main
+from tests.reader.rig import ANDROID, BROWSER, IPHONE, page
+from unstale.cli import main, splits
 from unstale.config import parse_map
 from unstale.demo.servers import free_port
 from unstale.reader.reader import Reader
 from unstale.reasons import Bypass, Reason
-from unstale.store import traffic
+from unstale.store import pages, traffic
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 
@@ -48,6 +48,7 @@ def reasons(status, route="/posts/{slug}"):
 
 @pytest.mark.parametrize("origin", [False, True])
 def test_explain_gives_the_reason_that_readers_last_met(rig, ask, origin):
+    rig.restart('ignore_query = ["..."]', publish=True)
     # A render from the key has no Referer, so it would find nothing wrong.
     rig.site.respond = lambda seen: page(set_cookie="visit=hunter2") if "referer" in seen.headers else page()
     rig.get("/posts/a?utm_source=x", referer="https://example.com/", host="shop.test", **BROWSER)
@@ -79,6 +80,7 @@ def test_a_reason_is_forgotten_once_the_page_can_be_stored(rig, ask):
 
 
 def test_explain_says_why_a_visitor_missed_a_page_that_is_cached(rig, ask):
+    rig.site.respond = lambda asked: page(f"{asked.cookie('sessionid')}")
     rig.warm("/posts/a")
     rig.get("/posts/a", cookie="_ga=1; sessionid=hunter2")
     output = ask(rig, "explain", "/posts/a")
@@ -102,7 +104,7 @@ def test_a_cookie_is_not_blamed_before_a_render_has_shown_that_it_matters(make_r
 
 def test_status_gives_each_routes_hit_rate_and_reasons(rig, ask):
     for _ in range(7):
-        rig.get("/posts/a", **BROWSER)
+        rig.get("/posts/a")
     for _ in range(3):
         rig.get("/posts/a", x_api_key="hunter2")
     rig.get("/elsewhere")
@@ -112,7 +114,7 @@ def test_status_gives_each_routes_hit_rate_and_reasons(rig, ask):
     assert [(*key, r["requests"], r["line"]) for key, r in reasons(found).items()] == [
         ("header", "x-api-key", 3, None),
         ("miss", None, 1, None),
-        ("new-url", "(new URL)", 1, None),
+        ("new-url", None, 1, None),
     ]
     assert found["unrouted"]["requests"] == 1
     rows = [line.split() for line in ask(rig, "status").splitlines()]
@@ -224,6 +226,7 @@ def test_a_shell_without_the_agents_secret_is_not_blamed_on_the_page(make_rig, a
 
 def test_a_mistyped_url_is_told_what_the_site_answers(make_rig, ask):
     rig = make_rig("wsgi")
+    rig.site.reads_all_headers = False
     rig.site.respond = lambda _: page(status=404)
     assert "answers it with a 404" in ask(rig, "explain", "/posts/typo", origin=True)
 
@@ -237,3 +240,192 @@ def test_no_one_is_advised_to_ignore_the_parameter_of_nexts_router(make_rig, ask
         found["new-url", "?_rsc"]["advice"],
         "ignore_query" in found["new-url", "?ref"]["advice"],
     ) == (None, True)
+
+
+def verdict(ask, rig, url, *headers):
+    """What `explain` says of a request, in the words of `Response.cache`."""
+    found = ask(rig, "explain", url, "--json", *(part for header in headers for part in ("-H", header)))
+    expected = {"store": "miss", "revalidate": "stale", "new-url": "new-url"}
+    return "hit" if found["cached"] else found["reason"] or expected[found["next_request"]]
+
+
+def test_explain_foretells_what_the_reader_then_does(rig, ask):
+    rig.site.reads_all_headers = False
+    rig.site.respond = lambda asked: page(f"{asked.header('x-shop')} {asked.cookie('skin')}")
+    rig.warm("/posts/a")
+    requests = [
+        ("/posts/a", {"user-agent": IPHONE}),
+        ("/posts/a", {"x-shop": "north"}),
+        ("/posts/a", {"cookie": "skin=red"}),
+        ("/posts/a", {"cookie": "widget=1"}),
+        ("/posts/a", {"cookie": "_ga=1"}),
+        ("/posts/a?gclid=1", {"accept": "*/*"}),
+        ("/posts/a", {"authorization": "Bearer 1"}),
+        ("/themed/a", {"cookie": "theme=dark"}),
+    ]
+    for target, headers in requests:
+        lines = [f"{name}: {value}" for name, value in headers.items()]
+        for _ in range(3):
+            foretold = verdict(ask, rig, f"http://{HOST}{target}", *lines)
+            assert foretold == rig.get(target, **headers).cache, (target, headers)
+
+
+def test_with_no_agent_a_cookie_or_a_click_id_is_blamed_even_on_a_new_url(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.get("/posts/other")
+    assert verdict(ask, rig, "/posts/new", "Cookie: widget=1") == "cookie"
+    assert verdict(ask, rig, "/recorded/new") == "no-agent"
+    assert ask(rig, "explain", "/posts/new?gclid=1", "--json")["line"] == 'ignore_query = ["..."]'
+
+
+def test_an_agents_pages_are_explained_from_a_shell_without_its_secret(make_rig, ask, monkeypatch):
+    monkeypatch.delenv("UNSTALE_AGENT_SECRET", raising=False)
+    rig = make_rig("proxy")
+    rig.get("/posts/other")
+    monkeypatch.setattr(rig.front.app._reader.context, "agent", "some release")
+    found = ask(rig, "explain", "/posts/new?gclid=1", "--json", "-H", "Cookie: widget=1", origin=True)
+    assert (found["reader"], found["reason"]) == ("agent", None)
+    assert (found["unjudged_cookie"], found["unjudged_parameter"]) == ("widget", "gclid")
+    assert "UNSTALE_AGENT_SECRET" in found["origin_error"]
+
+
+def test_a_page_is_cached_if_any_browser_has_a_copy_unless_headers_are_given(rig, ask):
+    rig.warm("/posts/a", **BROWSER)
+    assert verdict(ask, rig, "/posts/a") == "hit"
+    output = ask(rig, "explain", "/posts/a", "-H", f"User-Agent: {IPHONE}")
+    assert output.startswith("/posts/a is not cached\n  No copy is for this request's values of user-agent.")
+
+
+def test_explain_shows_a_pages_life_and_says_when_it_has_ended(rig, ask):
+    rig.restart('max_staleness = "1h"')
+    rig.warm("/posts/a")
+    rig.warm("/kept/a")
+    assert " left of a life of 60 min, 24 h left of its ttl\n" in ask(rig, "explain", "/posts/a")
+    assert ask(rig, "explain", "/kept/a", "--json")["copies"][0]["life_seconds"] is None
+    rig.link.run(pages.end_lives(rig.address("/posts/a").route))
+    output = ask(rig, "explain", "/posts/a")
+    assert output.startswith("/posts/a is not cached\n  Its life has ended")
+    assert "its life of 60 min has ended, 24 h left of its ttl\n" in output
+    assert verdict(ask, rig, "/posts/a") == rig.get("/posts/a").cache == "stale"
+
+
+def test_explain_shows_what_a_render_looked_up(make_rig, ask):
+    rig = make_rig("wsgi")
+    rig.site.reads_all_headers = False
+    rig.warm("/posts/plain")
+    assert "looked up nothing" in ask(rig, "explain", "/posts/plain")
+    rig.site.respond = lambda asked: page(f"{asked.header('x-shop')} {asked.cookie('skin')} {asked.query}")
+    rig.warm("/posts/a")
+    shown = "looked up:\n  Headers     x-shop\n  Cookies     skin\n  Parameters  all of them\n"
+    assert shown in ask(rig, "explain", "/posts/a")
+
+
+def test_the_line_for_click_ids_mends_a_site_with_no_agent(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.warm("/posts/a")
+    assert rig.get("/posts/a?gclid=1").cache == "query"
+    rig.restart(reasons(ask(rig, "status", "--json"))["query", "gclid"]["line"], publish=True)
+    rig.warm("/posts/a?gclid=2")
+    assert rig.get("/posts/a?utm_source=news").cache == "hit"
+
+
+def test_a_page_that_reads_its_click_id_is_offered_no_line(make_rig, ask):
+    rig = make_rig("wsgi")
+    rig.site.respond = lambda asked: page(f"{asked.parameter('gclid')}")
+    rig.get("/posts/a?gclid=1")
+    found = reasons(ask(rig, "status", "--json"))["query", "gclid"]
+    assert (found["meaning"].startswith("The page reads the parameter gclid"), found["line"]) == (True, None)
+
+
+def test_a_404_with_no_agent_is_offered_a_line_and_a_page_that_shows_the_address_is_not(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda asked: (
+        page(status=404) if "typo" in asked.path else page(asked.header("x-forwarded-for"))
+    )
+    rig.get("/kept/typo")
+    for _ in range(2):
+        rig.get("/kept/echo")
+    found = reasons(ask(rig, "status", "--json"), "/kept/{slug}")
+    assert found["address", "404"]["line"] == 'accept = ["address", "private", "unseen"]'
+    assert found["address", None]["line"] is None
+    assert "The site answered 404. With no agent" in ask(rig, "explain", "/kept/typo")
+
+
+def visit_with_three_browsers(rig, target, **headers):
+    for browser in (BROWSER, {"user_agent": IPHONE}, {"user_agent": ANDROID}):
+        rig.warm(target, **BROWSER | {"sec_ch_ua_mobile": str(len(browser))} | browser | headers)
+
+
+def test_status_names_a_header_whose_copies_are_all_alike_and_its_line_joins_them(rig, ask):
+    rig.restart('ignore_headers = ["dnt"]')
+    rig.site.respond = lambda asked: page(f"{asked.header('accept-language')}")
+    for target in ("/posts/a", "/posts/b"):
+        visit_with_three_browsers(rig, target)
+        visit_with_three_browsers(rig, target, accept_language="fr")
+    line = 'ignore_headers = ["dnt", "user-agent"]'
+    assert ask(rig, "status", "--json")["splits"] == {
+        "sampled_urls": 2,
+        "needless": {"user-agent": 2},
+        "matter": ["accept-language"],
+        "line": line,
+    }
+    assert line in ask(rig, "status")
+
+    rig.restart(line)
+    rig.warm("/posts/a", **BROWSER)
+    assert rig.get("/posts/a", **BROWSER | {"user_agent": "Another/1.0"}).cache == "hit"
+    assert ask(rig, "status", "--json")["splits"]["line"] is None
+
+
+@pytest.mark.parametrize("header", ["user-agent", "x-shop"])
+def test_one_url_that_a_header_changes_keeps_it_out_of_every_line(make_rig, ask, header):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda asked: page(asked.header(header) if asked.path == "/search" else "the same")
+    for target in ("/posts/a", "/posts/b", "/search"):
+        for value in ("one", "two"):
+            rig.warm(target, **{header: value})
+    assert "ignore_headers = " not in ask(rig, "status")
+
+
+def test_copies_that_differ_in_two_headers_at_once_clear_neither(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda asked: page(f"{asked.header('user-agent') == IPHONE}")
+    rig.warm("/posts/a", user_agent="Firefox", accept_language="en")
+    rig.warm("/posts/a", user_agent="Chrome", accept_language="en")
+    rig.warm("/posts/a", user_agent=IPHONE, accept_language="fr")
+    assert ask(rig, "status", "--json")["splits"]["needless"] == {}
+
+
+def test_no_line_is_offered_for_a_header_that_the_key_would_hold_anyway(make_rig, ask):
+    rig = make_rig("proxy")
+    rig.site.respond = lambda _: page(vary="User-Agent")
+    for value in ("one", "two"):
+        rig.warm("/posts/a", user_agent=value)
+        rig.warm("/themed/a", x_device=value, cookie=f"theme={value}")
+    found = ask(rig, "status", "--json")["splits"]
+    assert (found["sampled_urls"], found["line"]) == (2, None)
+
+
+def test_the_sample_is_bounded_and_the_routes_share_it(make_rig, ask, monkeypatch):
+    monkeypatch.setattr(splits, "MAX_PAGES", 4)
+    rig = make_rig("proxy")
+    for value in ("one", "two"):
+        rig.warm("/search", referer=value)
+        for slug in "abcd":
+            rig.warm(f"/posts/{slug}", user_agent=value)
+    assert ask(rig, "status", "--json")["splits"]["needless"] == {"referer": 1, "user-agent": 1}
+
+
+@pytest.mark.parametrize(("header", "requests"), [("x-request-id", 3), ("x-edge-serial", 30)])
+def test_a_header_that_is_new_on_each_request_is_named_though_it_has_no_copies(
+    make_rig, ask, header, requests
+):
+    rig = make_rig("wsgi")
+    rig.site.respond = lambda asked: page(f"Logged: {asked.header(header) and ''}")
+    for number in range(requests):
+        assert rig.get("/posts/a", **BROWSER, **{header: str(number)}).cache == "new-url"
+    (found,) = (reason for reason in reasons(ask(rig, "status", "--json")).values() if reason["line"])
+    assert found["meaning"].startswith(f"The key holds {header}, which seems to have a new value")
+    rig.restart(found["line"])
+    rig.warm("/posts/a", **BROWSER, **{header: "one"})
+    assert rig.get("/posts/a", **BROWSER, **{header: "two"}).cache == "hit"

@@ -3,13 +3,15 @@
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import psycopg
 
 from unstale import capture
 from unstale.cli.drops import DropReport, drop_report
 from unstale.cli.hit_rates import HitRate, hit_rate
+from unstale.cli.site_facts import read_site_facts
+from unstale.cli.splits import Splits, find_splits
 from unstale.config import Map
 from unstale.daemon.checkpoint import Checkpoint, read_checkpoint
 from unstale.daemon.chores import ANSWER_SECONDS, REDIS_FULL
@@ -71,6 +73,7 @@ class Status:
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
     unrouted: HitRate = field(default_factory=HitRate)  # the last hour's requests that had no route
+    splits: Splits = field(default_factory=Splits)
     drops: list[DropReport] = field(default_factory=list)  # in the last hour, the most pages first
 
 
@@ -165,9 +168,10 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
             f" {FORMAT}. Install the same release of unstale-reader in the site"
         )
 
-    _read_traffic(found, config, link)
     found.drops = [drop_report(drop) for drop in link.run(most_dropping(config.routes))]
     counts = link.run(survey.count_pages(config.routes))
+    found.splits = link.run(find_splits(config, [route for route in config.routes if counts[route]]))
+    _read_traffic(found, config, link)
     plans = link.run(fetch_plans(link.perform(SHARDS)[0], [plan_id(route.id) for route in config.routes]))
     for route, plan in zip(config.routes, plans, strict=True):
         entry = found.routes[route.pattern.text]
@@ -177,13 +181,15 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
 
 
 def _read_traffic(found: Status, config: Map, link: Link) -> None:
-    by_route, site_names = dict[str, dict[traffic.Series, int]](), link.run(traffic.site_names())
+    site = link.run(read_site_facts())
+    site = replace(site, used_names=site.used_names.union(found.splits.matter))
+    by_route: dict[str, dict[traffic.Series, int]] = {}
     for series, count in link.run(traffic.recent_counts()).items():
         by_route.setdefault(series.route, {})[series] = count
     for route in config.routes:
         counts = by_route.get(route.tag, {})
-        found.routes[route.pattern.text].last_hour = hit_rate(config, route, counts, site_names)
-    found.unrouted = hit_rate(config, None, by_route.get("", {}), site_names)
+        found.routes[route.pattern.text].last_hour = hit_rate(config, route, counts, site)
+    found.unrouted = hit_rate(config, None, by_route.get("", {}), site)
 
 
 def _worker_joins(checkpoint: Checkpoint, link: Link) -> bool:

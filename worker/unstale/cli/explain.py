@@ -7,6 +7,7 @@ from rich.text import Text
 
 from unstale.cli.advice import Advice, show_advice
 from unstale.cli.common import ROWS, console, json_option, map_option, print_json, say, show_rest, span
+from unstale.cli.copies import CopyReport
 from unstale.cli.dependencies import show_route, show_tables
 from unstale.cli.drops import short_sql, show_source
 from unstale.cli.explanation import Explanation, investigate
@@ -23,8 +24,9 @@ from unstale.store.inbox import printable
 def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> None:
     """Say whether a page is cached, why not, what last dropped it, and what it depends on.
 
-    URL may be a bare path, for any host. If a page is not cached and no reader has met a reason, it is
-    rendered at `origin`, where the map has one, to look at the response. Nothing is stored.
+    URL may be a bare path, for any host. With -H, the answer is for a request with just those headers. If a
+    page is not cached and no reader has met a reason, it is rendered at `origin`, where the map has one, to
+    look at the response. Nothing is stored.
     """
     request = read_url(config, url)
     for header in headers:
@@ -37,6 +39,8 @@ def explain(config: Map, url: str, headers: tuple[str, ...], as_json: bool) -> N
         print_json(found)
     else:
         _show_state(found)
+        _show_copies(found)
+        _show_lookups(found)
         _show_past(found)
         _show_dependencies(found)
 
@@ -51,13 +55,8 @@ def _show_state(found: Explanation) -> None:
         say(f"It could not be rendered to look at, since {found.origin_error}", "  ")
     if found.unjudged_cookie:
         say(f"The cookie {found.unjudged_cookie} will matter only if the page's render looks it up.", "  ")
-    several_releases = len({copy.release for copy in found.copies}) > 1
-    for copy in found.copies if found.cached else ():
-        variant = {"release": copy.release * several_releases} | copy.headers
-        notes = "".join(f", {name} {value!r}" for name, value in variant.items() if value)
-        say(printable(f"{copy.url}   status {copy.status}, {span(copy.seconds_left)} left{notes}"), "  ")
-    if found.other_sites and not found.copies:
-        say(f"It is cached under another scheme or host: {', '.join(found.other_sites[:3])}", "  ")
+    if found.unjudged_parameter:
+        say(f"The parameter {found.unjudged_parameter} will matter only if the page's render reads it.", "  ")
 
 
 def _why(found: Explanation) -> str:
@@ -69,14 +68,60 @@ def _why(found: Explanation) -> str:
         return f"It is kept only briefly. {found.meaning}."
     if found.cached:
         return ""
+    if found.next_request == "revalidate":
+        return "Its life has ended, so it is rendered again before it is served."
+    if found.copies:
+        held = printable(", ".join(found.key_headers))
+        which = (
+            f"this request's values of {held}" if held else "a request without the headers that these have"
+        )
+        when = "The next such request" if found.next_request == "store" else "The second such request"
+        return f"No copy is for {which}. {when} should store one."
     if found.last_drop and found.last_drop.pages:
         return "It has not been stored since it was last dropped. The next request should store it."
+    if found.next_request == "store":
+        return "It has had its first request. The next one should store it."
     if found.origin_status:
         return (
             f"The site answers it with a {found.origin_status} that can be stored."
             " A URL is stored on its second request."
         )
     return "No reader has lately met a reason not to store it. Ask for it twice, and then run this again."
+
+
+def _show_copies(found: Explanation) -> None:
+    several_releases = len({copy.release for copy in found.copies}) > 1
+    for copy in found.copies[:ROWS]:
+        variant = ({"release": copy.release} if several_releases else {}) | copy.headers
+        notes = "".join(f", {name} {value!r}" for name, value in variant.items())
+        say(printable(f"{copy.url}   status {copy.status}, {_time_left(copy)}{notes}"), "  ")
+    show_rest(len(found.copies) - ROWS, "  ")
+    if found.other_sites and not found.copies:
+        say(f"It is cached under another scheme or host: {', '.join(found.other_sites[:3])}", "  ")
+
+
+def _time_left(copy: CopyReport) -> str:
+    ttl = f"{span(copy.seconds_left)} left of its ttl"
+    if copy.life_seconds is None:
+        return ttl
+    if not copy.life_seconds_left:
+        return f"its life of {span(copy.life_seconds)} has ended, {ttl}"
+    return f"{span(copy.life_seconds_left)} left of a life of {span(copy.life_seconds)}, {ttl}"
+
+
+def _show_lookups(found: Explanation) -> None:
+    if not found.looked_up:
+        return
+    console.print()
+    kinds = found.looked_up.in_words()
+    if not kinds:
+        say("Its render looked up nothing in the request, so all visitors share it.")
+    elif found.reader == "bare-proxy":
+        say("With no agent, its render counts as having looked up these, but for what the map ignores:")
+    else:
+        say("Its render looked up:")
+    for heading, names in kinds.items():
+        say(printable(names), Text(f"  {heading:<12}", "dim"))
 
 
 def _show_past(found: Explanation) -> None:

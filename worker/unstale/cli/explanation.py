@@ -4,15 +4,25 @@ import asyncio
 import time
 from contextlib import closing
 from dataclasses import dataclass, replace
-from urllib.parse import urlsplit
+from typing import Literal
 
 import msgspec
 import psycopg
 
 from unstale import capture
 from unstale.cli.advice import Advice, advise
+from unstale.cli.copies import (
+    CopyReport,
+    KeyedCopy,
+    LookupsReport,
+    copy_report,
+    current_copies,
+    lookups_report,
+)
 from unstale.cli.dependencies import RouteReport, route_report
 from unstale.cli.drops import DropReport, drop_report
+from unstale.cli.prediction import Prediction, has_ended, predict, reader_like
+from unstale.cli.site_facts import SiteFacts, read_site_facts
 from unstale.compiler import compile_map
 from unstale.config import Map, database_url, redis_url
 from unstale.config.environment import agent_secret
@@ -20,16 +30,13 @@ from unstale.daemon.origin import Origin
 from unstale.daemon.recorded import recorded_queries
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
-from unstale.reader import machine, serve
 from unstale.reader.history import read_history
-from unstale.reader.key import Key, Variant, make_key, stored_key
-from unstale.reader.lookups import Lookups
+from unstale.reader.key import Key, make_key
+from unstale.reader.machine import RunForKey, RunForVisitor, Serve
 from unstale.reader.messages import Request
 from unstale.reader.orders import Report
-from unstale.reader.page import decode_page
-from unstale.reader.reader import Reader
 from unstale.reader.request import Visitor
-from unstale.reader.target import Target
+from unstale.reader.target import Target, parse_target
 from unstale.reasons import About, Bypass, Reason
 from unstale.release import named_release
 from unstale.store import survey, traffic
@@ -37,20 +44,11 @@ from unstale.store.drops import last_drop
 from unstale.store.inbox import printable
 from unstale.store.keys import Address
 from unstale.store.link import Link
-from unstale.store.pages import Stored
 from unstale.store.plans import read_doubt
-from unstale.tags import digest
+from unstale.store.traffic import ReaderKind
 
 VISITOR_SECONDS = 3600  # for which one visitor's bypass is worth telling
-
-
-class Copy(msgspec.Struct):
-    url: str
-    release: str
-    headers: dict[str, str]
-    status: int
-    stored_at: int
-    seconds_left: int
+_NO_SECRET = "this shell lacks the proxy's UNSTALE_AGENT_SECRET"
 
 
 @dataclass(kw_only=True)
@@ -63,9 +61,15 @@ class Explanation(msgspec.Struct):
     url: str
     route: str | None = None
     params: dict[str, str] = {}
-    cached: bool = False
-    copies: list[Copy] = []
+    reader: ReaderKind | None = None  # as readers last reported it
+    cached: bool = False  # the request would be a hit
+    # If it would not, and nothing is in the way: its page's life has ended, or it would store a page,
+    # or it would only make its key known.
+    next_request: Literal["revalidate", "store", "new-url"] | None = None
+    key_headers: dict[str, str] = {}  # those of its headers that its key holds
+    copies: list[CopyReport] = []
     other_sites: list[str] = []  # URLs of its copies under another scheme or host
+    looked_up: LookupsReport | None = None  # by the render of its copy, or by one at `origin`
     reason: str | None = None  # why not, if the next request would not be stored either
     short_lived: str | None = None  # why it is kept for less than the route's ttl
     meaning: str | None = None
@@ -73,7 +77,9 @@ class Explanation(msgspec.Struct):
     line: str | None = None
     met_seconds_ago: float | None = None  # if `reason` is one that a reader met
     also_met: list[Obstacle] = []  # by other requests for it
-    unjudged_cookie: str | None = None  # only a render can show whether the page looks it up
+    # Only a render can show whether the page looks these up.
+    unjudged_cookie: str | None = None
+    unjudged_parameter: str | None = None
     origin_status: int | None = None  # of a render at `origin` that could have been stored
     origin_error: str | None = None  # says nothing of the page, only of `origin` or of this shell
     last_drop: DropReport | None = None
@@ -84,13 +90,13 @@ class Explanation(msgspec.Struct):
 
 def investigate(config: Map, request: Request, *, own_headers: bool) -> Explanation:
     """`own_headers` says that the question is about this very request, and not about any visitor's."""
-    reader, found = Reader(config, None, named_release()), Explanation(request.target)
-    if isinstance(target := reader.target(request.target), Bypass):
-        _give_reason(found, Obstacle(**vars(advise(config, None, target, ())), reason=target.reason))
-    else:
-        found.route, found.params = target.route.pattern.text, dict(target.params)
-        with closing(Link(reader.redis_url, config.name, timeout=5)) as link:
-            _Investigation(reader, link, target, request, found).run(own_headers=own_headers)
+    found, target = Explanation(request.target), parse_target(config, request.target)
+    if isinstance(target, Bypass):
+        _give_reason(found, Obstacle(**vars(advise(config, None, target, SiteFacts())), reason=target.reason))
+        return found
+    found.route, found.params = target.route.pattern.text, dict(target.params)
+    with closing(Link(redis_url(), config.name, timeout=5)) as link:
+        _Investigation(config, link, target, request, own_headers, found).run()
     return found
 
 
@@ -98,118 +104,163 @@ class _Investigation:
     """Fills in what Redis, and if need be the site, can tell of one request."""
 
     def __init__(
-        self, reader: Reader, link: Link, target: Target, request: Request, found: Explanation
+        self, config: Map, link: Link, target: Target, request: Request, own_headers: bool, found: Explanation
     ) -> None:
-        self._reader, self._run = reader, link.run
-        self._target, self._request, self._found = target, request, found
-        self._host = request.headers.get("host", "")
+        self._config, self._run, self._found = config, link.run, found
+        self._target, self._request, self._own_headers = target, request, own_headers
+        self._host = request.headers.get("host", "")  # "" for a bare path
         self._address = Address(target.route, self._host, target.text)
-        self._site_names = link.run(traffic.site_names())
+        self._site = link.run(read_site_facts())
 
-    def run(self, *, own_headers: bool) -> None:
+    def run(self) -> None:
         found = self._found
-        copy, variant = self._find_copies()
-        try:
-            found.depends_on = self._dependencies(copy)
-        except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
-            found.depends_on_error = describe(error)
+        found.reader = self._site.reader_kind
         if drop := self._run(last_drop(self._address)):
             found.last_drop = drop_report(drop)
-        met, last = [], None
-        for bypass, host, moment in self._run(traffic.last_bypasss(self._target.text)):
-            ago, about_visitor = max(0, time.time() - moment), bypass.reason.about is About.VISITOR
-            if (self._host and host not in ("", self._host)) or (about_visitor and ago > VISITOR_SECONDS):
-                continue
-            met.append(self._obstacle(bypass, ago))
-            # One visitor's headers are no answer to a question about others, nor the cause of a later drop.
-            if not (about_visitor and (own_headers or (drop and drop.time > moment))):
-                last = last or met[-1]
-        obstacle = self._first_obstacle(variant, copy[0].host if copy else "", last)
-        found.cached = bool(found.copies) and not obstacle
-        found.also_met = [
-            o for o in met if not obstacle or (o.reason, o.meaning) != (obstacle.reason, obstacle.meaning)
-        ]
+
+        copies = self._find_copies()
+        prediction = self._predict(copies)
+        found.cached = isinstance(prediction.state, Serve)
+        copy = _copy_for(prediction, copies)
+        if copy:
+            found.looked_up = lookups_report(copy.page.lookups)
+        try:
+            self._find_dependencies(copy)
+        except (Problem, psycopg.Error) as error:  # the rest of the answer needs no database
+            found.depends_on_error = describe(error)
+
+        met = self._met_by_readers()
+        obstacle = self._first_obstacle(prediction, met)
+        given = (obstacle.reason, obstacle.meaning) if obstacle else None
+        found.also_met = [other for other in met if (other.reason, other.meaning) != given]
         if obstacle:
             _give_reason(found, obstacle)
-        elif doubt := self._run(read_doubt(self._address)):
+            return
+        self._foretell(prediction)
+        if doubt := self._run(read_doubt(self._address)):
             found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
             found.advice = doubt.reason.advice or None
 
-    def _find_copies(self) -> tuple[tuple[Address, Stored] | None, Variant | None]:
-        """Lists them, and returns one of them, with its variant."""
-        found, release, last, last_variant = self._found, self._reader.release, None, None
-        for address, stored in self._run(survey.served_copies(self._address)):
-            if not (key := stored_key(self._reader.config, address.name, stored.request)):
-                continue
-            if self._host and (self._request.scheme, self._host) != (key.variant.scheme, address.host):
-                found.other_sites = sorted({*found.other_sites, key.url})
-                continue
-            history, variant = self._run(read_history(key)), key.variant
-            # A site finds its own release, so with none of ours, the one that last used the URL counts.
-            if release == variant.release or (
-                not release and history.releases[-1:] in ((), (digest(variant.release),))
-            ):
-                last, last_variant, page = (address, stored), variant, decode_page(stored.content)
-                left, headers = round(self._run(survey.seconds_left(address))), dict(variant.headers)
-                found.copies.append(Copy(key.url, variant.release, headers, page.status, page.time, left))
-        return last, last_variant
+    def _find_copies(self) -> list[KeyedCopy]:
+        ours, other_sites = [], set()
+        for copy in self._run(current_copies(self._config, self._address, named_release())):
+            site = copy.key.variant.scheme, copy.key.address.host
+            if self._host and site != (self._request.scheme, self._host):
+                other_sites.add(copy.key.url)
+            else:
+                ours.append(copy)
+        self._found.copies = [self._run(copy_report(copy)) for copy in ours]
+        self._found.other_sites = sorted(other_sites)
+        return ours
 
-    def _dependencies(self, copy: tuple[Address, Stored] | None) -> RouteReport:
-        config, route = self._reader.config, self._target.route
+    def _predict(self, copies: list[KeyedCopy]) -> Prediction:
+        # A middleware presumes nothing of a page, so a wrong guess blames no cookie. Copies and a render at
+        # `origin` then show what the page reads.
+        reader = reader_like(self._config, self._site.reader_kind or "middleware", named_release())
+        return self._run(predict(reader, self._request, copies, own_headers=self._own_headers))
+
+    def _find_dependencies(self, copy: KeyedCopy | None) -> None:
+        config, route = self._config, self._target.route
         with capture.connect(database_url()) as conn:
             declared = compile_map(conn, replace(config, routes=(route,)))[route]
         if isinstance(declared, MapError):
             raise declared
         recorded = []
         if copy and route.record:
-            plans, tags = self._run(survey.plans_beside(copy[0])), self._run(survey.tags_of(*copy))
+            plans = self._run(survey.plans_beside(copy.key.address))
+            tags = self._run(survey.tags_of(copy.key.address, copy.stored))
             recorded = recorded_queries(config, database_url(), plans, tags)
         self._found.recorded = list(dict.fromkeys(query.sql for query in recorded))
-        return route_report(route, (*declared, *recorded))
+        self._found.depends_on = route_report(route, (*declared, *recorded))
 
-    def _first_obstacle(
-        self, stored_as: Variant | None, host: str, last_met: Obstacle | None
-    ) -> Obstacle | None:
-        """What stands between this request and a hit. The readers' own machine is asked first."""
-        config = self._reader.config
-        self._request.headers.setdefault("host", urlsplit(config.origin or "//localhost").netloc)
-        visitor = self._reader.visitor(self._request)
-        if isinstance(visitor, Bypass):
-            return self._obstacle(visitor)
-        if stored_as:  # ask as the reader that stored it would
-            visitor.variant = stored_as.with_headers({})
-            visitor.host = host
-        state = self._run(serve.decide(self._reader.context, visitor, may_wait=False))
-        if isinstance(state, Bypass):
-            return self._obstacle(state)
-        if stored_as:
+    def _met_by_readers(self) -> list[Obstacle]:
+        met = []
+        for bypass, host, moment in self._run(traffic.last_bypasses(self._target.text)):
+            ago = max(0, time.time() - moment)
+            is_elsewhere = self._host and host not in ("", self._host)
+            is_too_old = bypass.reason.about is About.VISITOR and ago > VISITOR_SECONDS
+            if not (is_elsewhere or is_too_old):
+                met.append(self._obstacle(bypass, ago))
+        return met
+
+    def _first_obstacle(self, prediction: Prediction, met: list[Obstacle]) -> Obstacle | None:
+        """What keeps the request's page out of the cache: by the machine, by readers, or else by a render."""
+        state, visitor = prediction
+        if isinstance(state, Serve):
             return None
-        assert isinstance(state, machine.RunForVisitor | machine.RunForKey | machine.Serve)
-        if last_met:
-            return last_met
-        report = asyncio.run(_probe(config, state.key)) if config.origin else None
-        if report and (bypass := report.bypass):
-            if bypass.reason is Reason.NO_ANSWER:
-                self._found.origin_error = f"{config.origin} gave no answer: {printable(bypass.detail)}"
-            elif bypass.reason is Reason.NO_AGENT and not agent_secret():
-                self._found.origin_error = "this shell lacks the proxy's UNSTALE_AGENT_SECRET"
-            else:
-                return self._obstacle(bypass)
-        if report and report.page:
-            self._found.origin_status = report.page.status
-            return self._personal(visitor, report.page.lookups)
-        if isinstance(state, machine.RunForVisitor):
-            self._found.unjudged_cookie = printable(visitor.cookies.unknown) or None
+        met = [obstacle for obstacle in met if self._would_meet(obstacle)]
+        if isinstance(state, Bypass):
+            # A reader that met the same knows when it did, and may know more of why.
+            return next((same for same in met if same.reason is state.reason), self._obstacle(state))
+        if met:
+            return met[0]
+        assert visitor and isinstance(state, RunForVisitor | RunForKey)
+        if self._config.origin and not has_ended(state):
+            return self._obstacle_at_origin(visitor, state.key)
         return None
 
-    def _personal(self, visitor: Visitor, lookups: Lookups) -> Obstacle | None:
-        self._site_names.update(lookups.cookies)
-        bypass = visitor.bypass_for(lookups)
-        return self._obstacle(bypass) if bypass else None
+    def _would_meet(self, obstacle: Obstacle) -> bool:
+        """Whether what a reader met may be why this request is no hit."""
+        if obstacle.reason.about is not About.VISITOR:
+            return True
+        # One visitor's headers are no answer about another's, nor the cause of a page's end or later drop.
+        drop = self._found.last_drop
+        was_dropped_since = drop is not None and drop.seconds_ago < (obstacle.seconds_ago or 0)
+        return not (self._own_headers or self._target.ignored or self._found.copies or was_dropped_since)
+
+    def _obstacle_at_origin(self, visitor: Visitor, key: Key) -> Obstacle | None:
+        found = self._found
+        if self._site.reader_kind == "agent" and not agent_secret():
+            found.origin_error = _NO_SECRET  # a render with no log would blame every cookie
+            return None
+        report = asyncio.run(_render_at_origin(self._config, key))
+        if bypass := report.bypass:
+            if bypass.reason is Reason.NO_ANSWER:
+                found.origin_error = f"{self._config.origin} gave no answer: {printable(bypass.detail)}"
+            elif bypass.reason is Reason.NO_AGENT and not agent_secret():
+                found.origin_error = _NO_SECRET
+            else:
+                return self._obstacle(bypass)
+        if not report.page:
+            return None
+        lookups = report.page.lookups
+        found.origin_status, found.looked_up = report.page.status, lookups_report(lookups)
+        self._site = replace(self._site, used_names=self._site.used_names | lookups.cookies)
+        personal = visitor.bypass_for(lookups)
+        return self._obstacle(personal) if personal else None
+
+    def _foretell(self, prediction: Prediction) -> None:
+        """What the next request will do, if nothing is in its way."""
+        found, (state, visitor) = self._found, prediction
+        assert visitor and isinstance(state, Serve | RunForVisitor | RunForKey)
+        if self._own_headers:
+            found.key_headers = state.key.held
+        if isinstance(state, Serve):
+            return
+        if has_ended(state):
+            found.next_request = "revalidate"
+        elif isinstance(state, RunForKey):
+            found.next_request = "store"
+        else:
+            found.next_request = "new-url"
+        has_been_rendered = found.looked_up or self._run(read_history(state.key)).releases
+        if not has_been_rendered and not self._site.has_no_log:
+            found.unjudged_cookie = printable(visitor.cookies.unknown) or None
+            found.unjudged_parameter = printable(self._target.ignored) or None
 
     def _obstacle(self, bypass: Bypass, seconds_ago: float | None = None) -> Obstacle:
-        advice = advise(self._reader.config, self._target.route, bypass, self._site_names)
+        advice = advise(self._config, self._target.route, bypass, self._site)
         return Obstacle(**vars(advice), reason=bypass.reason, seconds_ago=seconds_ago)
+
+
+def _copy_for(prediction: Prediction, copies: list[KeyedCopy]) -> KeyedCopy | None:
+    """The request's own copy, or else any."""
+    state = prediction.state
+    if isinstance(state, Serve | RunForVisitor | RunForKey):
+        for copy in copies:
+            if copy.key.address.name == state.key.address.name:
+                return copy
+    return copies[0] if copies else None
 
 
 def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
@@ -217,7 +268,7 @@ def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
     found.meaning, found.advice, found.line = obstacle.meaning, obstacle.advice, obstacle.line
 
 
-async def _probe(config: Map, key: Key) -> Report:
+async def _render_at_origin(config: Map, key: Key) -> Report:
     async with Origin(config, redis_url()) as origin:
         report = await origin.fresh(key)
         if report.bypass and report.bypass.reason == Reason.NO_MIDDLEWARE:

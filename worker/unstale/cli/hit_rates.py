@@ -1,7 +1,7 @@
 """Each route's hit rate and its main reasons for going to the site, from the readers' counts."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,13 +10,16 @@ from rich.text import Text
 
 from unstale.cli.advice import Advice, advise, show_advice
 from unstale.cli.common import ROWS, console, say, show_rest
+from unstale.cli.site_facts import SiteFacts
 from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
 from unstale.store.traffic import Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
 MAIN_REASONS = 6  # that are explained. They are all in the table if one route has all requests
-_RENDERED = "The page was new, or had been dropped or had expired, so it was rendered and stored"
+# A bypass is constant if this share of a route's requests meet it, and they are this many at least.
+CONSTANT_SHARE, CONSTANT_REQUESTS = 0.8, 20
+_RENDERED = "The page was new or had been dropped, or its life had ended, so it was rendered and stored"
 _KNOWN = frozenset(Reason)
 
 
@@ -43,9 +46,7 @@ class Row(NamedTuple):
     rate: HitRate
 
 
-def hit_rate(
-    config: Map, route: Route | None, counts: Mapping[Series, int], site_names: Collection[str]
-) -> HitRate:
+def hit_rate(config: Map, route: Route | None, counts: Mapping[Series, int], site: SiteFacts) -> HitRate:
     """`counts` are those of the route, or of the requests that had none."""
     hits, totals, names = 0, Counter[str](), dict[str, Counter[str]]()
     for (_, result, reason, name), count in counts.items():
@@ -56,18 +57,18 @@ def hit_rate(
         else:
             totals[reason] += count
 
-    reasons = []
+    reasons, requests = [], hits + totals.total()
     for reason, total in totals.items():
         named = dict(names.get(reason, Counter()).most_common(MAX_NAMES))
         for name, count in (*named.items(), ("", total - sum(named.values()))):
             if count <= 0:
                 continue
             if reason in _KNOWN:
-                advice = advise(config, route, Bypass(Reason(reason), name), site_names)
+                is_constant = count >= max(CONSTANT_SHARE * requests, CONSTANT_REQUESTS)
+                advice = advise(config, route, Bypass(Reason(reason), name), site, is_constant=is_constant)
             else:
                 advice = Advice("A later release knows this reason" if reason else _RENDERED)
             reasons.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))
-    requests = hits + totals.total()
     reasons.sort(key=lambda trips: (-trips.requests, trips.reason, trips.name or ""))
     return HitRate(requests, hits, hits / requests if requests else None, reasons)
 

@@ -10,6 +10,7 @@ from unstale.cli.common import ROWS, console, json_option, map_option, print_jso
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
 from unstale.cli.hit_rates import Row, show_hit_rates
+from unstale.cli.splits import show_splits
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.reasons import Reason
@@ -39,6 +40,7 @@ def show(found: Status) -> None:
         say(problem, "  ", "red")
     if found.serving is not None:
         _show_routes(found)
+    show_splits(found.splits)
     _show_notices(found)
     _show_drops(found)
     _show_facts(found)

@@ -14,6 +14,7 @@ from unstale.recording.reported import AgentRecording
 from unstale.store import inbox
 from unstale.store.link import Link
 from unstale.store.operation import Operation
+from unstale.store.traffic import ReaderKind
 
 REPEAT_SECONDS = 60
 
@@ -21,7 +22,7 @@ REPEAT_SECONDS = 60
 class Context:
     def __init__(self, config: Map, link: Link, *, proxied: bool) -> None:
         self.config, self.proxied = config, proxied
-        self.keeper, self.tally, self.memory = LeaseKeeper(link), Tally(link), Memory()
+        self.keeper, self.tally, self.memory = LeaseKeeper(link), Tally(link, self.reader_kind), Memory()
         self._next_reminder: dict[tuple[Route, Reason], float] = {}
         # Under the proxy: the release that the site's agent reports, or why there is no agent.
         self.agent: str | Bypass = Bypass(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")
@@ -32,6 +33,13 @@ class Context:
     def why_no_log(self) -> Bypass | None:
         """A middleware watches each render itself. The proxy needs an agent in the site for that."""
         return self.agent if self.proxied and isinstance(self.agent, Bypass) else None
+
+    def reader_kind(self) -> ReaderKind:
+        if not self.proxied:
+            return "middleware"
+        # A site that has not answered the proxy's greeting yet is presumed to have an agent.
+        has_no_agent = isinstance(self.agent, Bypass) and self.agent.reason is Reason.NO_AGENT
+        return "bare-proxy" if has_no_agent else "agent"
 
     def new_recording(self, key: Key) -> Recording | AgentRecording | None:
         route, params = key.target.route, key.target.params

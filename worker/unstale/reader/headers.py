@@ -64,7 +64,7 @@ def bypass_for_headers(config: Map, route: Route, names: tuple[str, ...]) -> Byp
     for name in names:
         if name in _BYPASSING:
             return Bypass(_BYPASSING[name])
-        if name in route.vary or _is_ignored(config, name) or name == "sec-fetch-user":
+        if name in route.vary or is_ignored(config, name) or name == "sec-fetch-user":
             continue
         if _CREDENTIAL.search(name):
             return Bypass(Reason.HEADER, name)
@@ -82,7 +82,7 @@ def keyed_headers(
             return False
         if name in route.vary or name in vary:
             return True
-        if _is_ignored(config, name) or ADDRESS_HEADER.fullmatch(name):
+        if is_ignored(config, name) or ADDRESS_HEADER.fullmatch(name):
             return False
         if name in looked_up:
             return True
@@ -95,7 +95,7 @@ def keyed_headers(
     return tuple(filter(is_keyed, names))
 
 
-def _is_ignored(config: Map, name: str) -> bool:
+def is_ignored(config: Map, name: str) -> bool:
     """Sec-CH-UA and its kin repeat what User-Agent says, so a map that ignores that ignores them too."""
     ignored = wildcards(config.ignore_headers)
     return bool(ignored.fullmatch(name) or (name.startswith("sec-ch-ua") and ignored.fullmatch("user-agent")))

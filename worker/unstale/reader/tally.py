@@ -8,7 +8,7 @@ import re
 import threading
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from typing import Any
 from weakref import WeakSet
@@ -22,7 +22,7 @@ from unstale.recording import unrecorded
 from unstale.store import traffic
 from unstale.store.link import Link
 from unstale.store.operation import Unavailable
-from unstale.store.traffic import Met, Series
+from unstale.store.traffic import Met, ReaderKind, Series
 
 REPORT_SECONDS = 1.0  # between two reports
 FIRST_REPORT_SECONDS = 0.1  # after a quiet spell, so that someone who tries a page can ask about it at once
@@ -37,7 +37,8 @@ Counts = Counter[tuple[Route | None, str, str]]  # by route, result and reason
 class Tally:
     """One reader's counts. Safe to share between threads."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, reader_kind: Callable[[], ReaderKind]) -> None:
+        self._reader_kind = reader_kind
         self._link, self._lock, self._next_report = link, threading.RLock(), 0.0
         # It only grows, so that counting needs no lock. The two below say how much of it has been passed on.
         self._counts = defaultdict[tuple[Route | None, str, str], int](int)
@@ -92,7 +93,7 @@ class Tally:
         for (route, result, reason), count in new.items():
             counts[Series(route.tag if route else "", result, reason)] += count
         try:
-            self._link.run(traffic.report(counts, bypasses, site_names))
+            self._link.run(traffic.report(counts, bypasses, site_names, self._reader_kind()))
         except Unavailable:
             with self._lock:
                 self._reported.subtract(new)  # so that an outage shows once it is over

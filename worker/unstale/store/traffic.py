@@ -3,6 +3,7 @@
 - Counts of requests: one set for each quarter of an hour, and one that workers empty into their metrics.
 - The last bypass of each URL, under a digest, since a URL may be a secret.
 - The names of the cookies and headers that the site uses, which no one must be advised to ignore.
+- Which kind of reader last had visitors, since advice differs for a site with no render log.
 
 It has a share of max_memory to itself, so it never pushes a page out. Losing it costs only these answers.
 """
@@ -11,7 +12,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -26,6 +27,9 @@ PERIOD_SECONDS = 900
 PERIODS = 4  # that are kept, the present one included
 MAX_NAME = 64
 MAX_DETAIL = 240
+
+# The last two are the proxy, with an agent in the site and with none.
+ReaderKind = Literal["middleware", "agent", "bare-proxy"]
 
 
 class Series(NamedTuple):
@@ -50,7 +54,9 @@ class Met(NamedTuple):
 Bypasses = Mapping[tuple[str, bool], Met | None]
 
 
-def report(counts: Mapping[Series, int], bypasss: Bypasses, site_names: Iterable[str]) -> Operation[None]:
+def report(
+    counts: Mapping[Series, int], bypasses: Bypasses, site_names: Iterable[str], kind: ReaderKind
+) -> Operation[None]:
     shard = (yield SHARDS)[0]
     totals, names = Counter[str](), Counter[str]()
     for series, count in counts.items():
@@ -58,11 +64,13 @@ def report(counts: Mapping[Series, int], bypasss: Bypasses, site_names: Iterable
     found = {
         "totals": totals,
         "names": names,
-        "bypasss": {_field(*about): _encode(met) if met else "" for about, met in bypasss.items()},
+        "bypasses": {_field(*about): _encode(met) if met else "" for about, met in bypasses.items()},
         "site_names": dict.fromkeys(map(short_name, site_names), int(time.time())),
+        # Workers and commands have readers too, which count no requests and may lack the agent's secret.
+        "kind": kind if totals else "",
     }
     counted = (*_count_keys(shard, _period()), *_count_keys(shard, "new"))
-    keys = (*counted, shard.key("bypasss"), shard.key("site-names"))
+    keys = (*counted, shard.key("bypasses"), shard.key("site-names"), shard.key("reader-kind"))
     yield script("tally", shard, msgspec.json.encode(found), PERIODS * PERIOD_SECONDS, keys=keys)
 
 
@@ -76,9 +84,9 @@ def take_new_counts() -> Operation[Counter[Series]]:
     return _read_counts(["new"], take=True)
 
 
-def last_bypasss(target: str) -> Operation[list[Met]]:
+def last_bypasses(target: str) -> Operation[list[Met]]:
     """That about the page, and then that about a visitor, where there are such."""
-    key, found = (yield SHARDS)[0].key("bypasss"), []
+    key, found = (yield SHARDS)[0].key("bypasses"), []
     for encoded in (yield Call(("HMGET", key, _field(target, False), _field(target, True)))):
         with suppress(ValueError):  # none, or a reason that only a later release knows
             moment, host, bypass = (encoded or b"").decode().split(" ", 2)
@@ -90,6 +98,12 @@ def site_names() -> Operation[set[str]]:
     """Of cookies that the site has set or looked up, and of headers that it has looked up or varied on."""
     names = yield Call(("ZRANGE", (yield SHARDS)[0].key("site-names"), 0, -1))
     return {name.decode(errors="replace") for name in names}
+
+
+def reader_kind() -> Operation[ReaderKind | None]:
+    """None if no reader has reported a request for a day."""
+    found = (yield Call(("GET", (yield SHARDS)[0].key("reader-kind")))) or b""
+    return next((kind for kind in get_args(ReaderKind) if kind.encode() == found), None)
 
 
 def short_name(name: str) -> str:

@@ -1,5 +1,5 @@
 -- Adds one reader's report to what traffic.py describes. Visitors choose names and URLs, so each key is cut to a size.
-local totals, names, new_totals, new_names, bypasss, site_names = unpack(KEYS, OWN_KEYS)
+local totals, names, new_totals, new_names, bypasses, site_names, reader_kind = unpack(KEYS, OWN_KEYS)
 local report, seconds = cjson.decode(ARGV[1]), ARGV[2]
 if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
 local DAY, room = 86400, number('limit') * TRAFFIC_SHARE
@@ -19,11 +19,12 @@ end
 for _, key in ipairs({totals, new_totals}) do keep_highest(key, 'ZINCRBY', report.totals, 10000, seconds) end
 for _, key in ipairs({names, new_names}) do keep_highest(key, 'ZINCRBY', report.names, fitting(4000, 100), seconds) end
 keep_highest(site_names, 'ZADD', report.site_names, fitting(1000, 500), 30 * DAY)
+if report.kind ~= '' then redis.call('SET', reader_kind, report.kind, 'EX', DAY) end
 
-if not next(report.bypasss) then return end
-for field, bypass in pairs(report.bypasss) do
-  if bypass == '' then redis.call('HDEL', bypasss, field) else redis.call('HSET', bypasss, field, bypass) end
+if not next(report.bypasses) then return end
+for field, bypass in pairs(report.bypasses) do
+  if bypass == '' then redis.call('HDEL', bypasses, field) else redis.call('HSET', bypasses, field, bypass) end
 end
-local excess = redis.call('HLEN', bypasss) - fitting(1000, 5000)
-if excess > 0 then redis.call('HDEL', bypasss, unpack(redis.call('HRANDFIELD', bypasss, excess))) end
-redis.call('EXPIRE', bypasss, DAY)
+local excess = redis.call('HLEN', bypasses) - fitting(1000, 5000)
+if excess > 0 then redis.call('HDEL', bypasses, unpack(redis.call('HRANDFIELD', bypasses, excess))) end
+redis.call('EXPIRE', bypasses, DAY)

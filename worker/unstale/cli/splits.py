@@ -1,0 +1,142 @@
+"""The evidence for `ignore_headers`: headers that split a URL into copies that are all alike.
+
+It comes from a sample of the pages in Redis. A sample proves nothing, so only the map's author acts on it.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations, zip_longest
+from typing import NamedTuple
+
+from rich.text import Text
+
+from unstale.cli.advice import Advice, ignore_headers_line, may_be_ignored, show_advice
+from unstale.cli.common import console, say
+from unstale.config import Map, Route
+from unstale.frameworks import REDUCTIONS
+from unstale.reader.comparison import is_same
+from unstale.reader.key import Key, stored_key
+from unstale.reader.page import Page, decode_page
+from unstale.store import pages, survey
+from unstale.store.keys import Address, split_name
+from unstale.store.operation import SHARDS, Operation
+
+MAX_LISTINGS = 50  # each is one call to Redis, for up to 200 pages' names
+MAX_PAGES = 300
+MAX_BYTES = 16 * 2**20  # of those pages, as they are stored
+
+
+@dataclass
+class Splits:
+    sampled_urls: int = 0  # each with more than one copy
+    needless: dict[str, int] = field(default_factory=dict)  # by header, how many of them it split
+    matter: list[str] = field(default_factory=list)  # headers that may be why two copies differ
+    line: str | None = None  # for the map
+
+
+class _Copy(NamedTuple):
+    key: Key
+    page: Page
+
+
+class _Pair(NamedTuple):
+    """Two copies of one URL."""
+
+    url: str
+    headers: frozenset[str]  # in which their keys differ
+    ignorable: frozenset[str]  # those of them that ignore_headers would take out of the keys
+    is_alike: bool
+
+
+def find_splits(config: Map, routes: Sequence[Route]) -> Operation[Splits]:
+    """`routes` are those that have pages."""
+    sample = yield from _sample(config, routes)
+    pairs = [pair for copies in sample for pair in _pairs(config, copies)]
+    matter = _headers_that_matter(pair for pair in pairs if not pair.is_alike)
+    split = {(name, pair.url) for pair in pairs if pair.is_alike for name in pair.ignorable - matter}
+    needless = dict(sorted(Counter(name for name, _ in split).items()))
+    line = ignore_headers_line(config, needless) if needless else None
+    return Splits(len({pair.url for pair in pairs}), needless, sorted(matter), line)
+
+
+def show_splits(found: Splits) -> None:
+    if not found.needless:
+        return
+    console.print(Text(f"\nCopies that are all alike, among {found.sampled_urls:,} sampled URL(s)", "yellow"))
+    for name, urls in found.needless.items():
+        say(f"{name} splits {urls:,} of them, and was not seen to change any.", "  ")
+    advice = "If no other page depends on these headers either, put this at the top of the map"
+    show_advice(Advice("", advice, found.line))
+
+
+def _headers_that_matter(unlike: Iterable[_Pair]) -> set[str]:
+    """Browsers differ in several headers at once. Each is blamed, unless one is known to be enough."""
+    differences = {pair.headers for pair in unlike}
+    proven = {name for headers in differences if len(headers) == 1 for name in headers}
+    suspected = {name for headers in differences if headers.isdisjoint(proven) for name in headers}
+    return proven | suspected
+
+
+def _pairs(config: Map, copies: Sequence[_Copy]) -> list[_Pair]:
+    # Each copy is compared with one page of each look, and not with every other copy.
+    looks: list[Page] = []
+    look_of: dict[Key, int] = {}
+    for key, page in copies:
+        look_of[key] = next((at for at, look in enumerate(looks) if is_same(look, page)), len(looks))
+        if look_of[key] == len(looks):
+            looks.append(page)
+
+    pairs = []
+    for one, other in combinations(copies, 2):
+        if one.key.variant.with_headers({}) != other.key.variant.with_headers({}):
+            continue  # they are of different releases or schemes
+        headers = _differing_headers(one.key, other.key)
+        binding = _binding_headers(one) | _binding_headers(other)
+        route = one.key.target.route
+        ignorable = frozenset(name for name in headers - binding if may_be_ignored(config, route, name))
+        pairs.append(_Pair(one.key.url, headers, ignorable, look_of[one.key] == look_of[other.key]))
+    return pairs
+
+
+def _differing_headers(one: Key, other: Key) -> frozenset[str]:
+    """User-Agent stands for Sec-CH-UA and its kin, as it does in ignore_headers."""
+    names = {name for name, _ in one.held.items() ^ other.held.items()}
+    return frozenset("user-agent" if name.startswith("sec-ch-ua") else name for name in names)
+
+
+def _binding_headers(copy: _Copy) -> set[str]:
+    """Those that its key holds whatever the map ignores."""
+    lookups = copy.page.lookups
+    return {*lookups.vary, *(REDUCTIONS[name].header for name in lookups.headers if name in REDUCTIONS)}
+
+
+def _sample(config: Map, routes: Sequence[Route]) -> Operation[list[list[_Copy]]]:
+    """The copies of some URLs, a list for each."""
+    sample, count, size = [], 0, 0
+    for addresses in (yield from _urls_with_several_copies(routes)):
+        copies = []
+        for address in addresses:
+            stored = yield from pages.get(address)
+            key = stored_key(config, address.name, stored.request) if stored else None
+            if stored and key:
+                copies.append(_Copy(key, decode_page(stored.content)))
+                size += len(stored.content)
+        sample.append(copies)
+        count += len(addresses)
+        if count >= MAX_PAGES or size >= MAX_BYTES:
+            break
+    return sample
+
+
+def _urls_with_several_copies(routes: Sequence[Route]) -> Operation[list[list[Address]]]:
+    """The routes take turns, so that the pages of one cannot crowd out another's."""
+    by_route: dict[Route, dict[tuple[str, str], list[Address]]] = {route: {} for route in routes}
+    listings = [(shard, route) for shard in (yield SHARDS) for route in routes]
+    for shard, route in listings[:MAX_LISTINGS]:
+        names, _ = yield from survey.list_pages(shard, route)
+        for name in names:
+            address = Address(route, *split_name(name))
+            by_route[route].setdefault((address.host, address.target), []).append(address)
+    several = [[copies for copies in urls.values() if len(copies) > 1] for urls in by_route.values()]
+    return [copies for turn in zip_longest(*several) for copies in turn if copies]
