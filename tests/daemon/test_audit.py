@@ -100,6 +100,6 @@ def test_the_worker_audits_in_the_background(served, caplog):
 )
 def test_what_varies_on_every_render_neither_counts_nor_hides_the_rest(cached, renders, difference):
     def split(text):
-        return pieces(Page(200, [], (), "", 0, False, text.encode()))
+        return pieces(Page(200, [], digest="", time=0, gzipped=False, content=text.encode()))
 
     assert staleness(split(cached), [split(render) for render in renders]) == difference
