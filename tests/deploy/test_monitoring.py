@@ -115,8 +115,8 @@ def test_every_panel_and_alert_runs_on_what_prometheus_scrapes(stack):
     eventually(lambda: len(prometheus.query("up == 1")) == 2, 60)
 
     def empty_panels():
-        for path in ("/", "/", "/no-route"):
-            get(site + path)
+        for path in ("/", "/", "/no-route", "/?token=1"):
+            httpx.get(site + path, trust_env=False, timeout=30)
         db.execute("update posts set title = title || '.' where slug = 'rye'")
         return {p["title"] for p in PANELS if not all(prometheus.query(t["expr"]) for t in p["targets"])}
 
