@@ -37,7 +37,7 @@ routes."/" = { reads = [] }
 routes."/posts/{slug}" = { reads = [] }
 routes."/search" = { reads = [], query = { slug = "all" } }
 routes."/themed/{slug}" = { reads = [], vary = ["X-Device", "X-Api-Key"], vary_cookies = ["theme"] }
-routes."/warm/{slug}" = { reads = [], on_change = "render", vary_cookies = ["theme"] }
+routes."/deleted/{slug}" = { reads = [], on_change = "delete" }
 routes."/kept/{slug}" = { reads = [], ttl = "1h", accept = ["unseen", "private"] }
 routes."/recorded/{slug}" = { record = true }
 """

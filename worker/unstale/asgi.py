@@ -46,7 +46,7 @@ class CacheMiddleware:
         self._reader = Reader(
             config, redis_url, named_release() if self.proxied else find_release(), proxied=self.proxied
         )
-        self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
+        self._links = LoopLinks(self._reader.redis_url, self._reader.config.name, self._reader.link.uses)
         self._lifespan_state: Scope = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -126,7 +126,7 @@ class _AsgiRun:
     async def drive(self, app: App, scope: Scope) -> None:
         run, render = self._run, self._run.render
         if run.edits is None:
-            scope, listen = _keyed_scope(scope, render.key), self._listen
+            scope, listen = _keyed_scope(scope, render.key, run.key_headers), self._listen
         else:
             scope = _edited_scope(scope, run.edits)
             # If an earlier run has replied, that one may have taken the request's empty body.
@@ -135,6 +135,7 @@ class _AsgiRun:
         scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
             async with self._limit:
+                self._limit_to(run.time_limit)
                 with render.recorded():
                     if isinstance(render.recording, Recording):
                         scope = watch_scope(scope, render.recording.log, own=run.edits is not None)
@@ -172,8 +173,8 @@ class _AsgiRun:
         return message
 
     async def _collect(self, message: Message) -> None:
-        run = self._run
-        if run.is_discarded:
+        run, was_discarded = self._run, self._run.is_discarded
+        if was_discarded:
             await asyncio.sleep(0)
         elif message["type"] == "http.response.start":
             headers = decode_headers(message.get("headers", ()))
@@ -189,9 +190,17 @@ class _AsgiRun:
             self._visitor_settled.set()
         if run.render.is_decided or self._finished:
             self._render_decided.set()
-        if run.is_discarded and not self._limit.expired():
-            when = self._limit.when() or asyncio.get_running_loop().time() + _DISCARD_SECONDS
-            self._limit.reschedule(None if self._finished else when)
+        if not run.is_discarded:
+            self._limit_to(run.time_limit)
+        elif self._finished:
+            self._limit_to(None)
+        elif not was_discarded:
+            self._limit_to(_DISCARD_SECONDS)
+
+    def _limit_to(self, seconds: float | None) -> None:
+        """After that long, the site is cancelled."""
+        if not self._limit.expired():
+            self._limit.reschedule(None if seconds is None else asyncio.get_running_loop().time() + seconds)
 
     async def _take(self, part: bytes, more: bool) -> None:
         run = self._run
@@ -235,7 +244,7 @@ def read_request(scope: Scope) -> Request:
     )
 
 
-def _keyed_scope(scope: Scope, key: Key) -> Scope:
+def _keyed_scope(scope: Scope, key: Key, headers: Headers) -> Scope:
     path, _, query = key.address.target.partition("?")
     return {
         **scope,
@@ -246,7 +255,7 @@ def _keyed_scope(scope: Scope, key: Key) -> Scope:
         "path": unquote(path),
         "raw_path": path.encode(),
         "query_string": query.encode(),
-        "headers": encode_headers(key.headers),
+        "headers": encode_headers(headers),
         "client": (CLIENT, 0),
     }
 

@@ -31,7 +31,7 @@ class Fragments:
 
     def __init__(self, *, config: MapSource = None, redis_url: str | None = None) -> None:
         self._reader = Reader(config, redis_url, find_release())
-        self._links = LoopLinks(self._reader.redis_url, self._reader.config.name)
+        self._links = LoopLinks(self._reader.redis_url, self._reader.config.name, self._reader.link.uses)
         follow_writes()
 
     def get_or_render(self, path: str, render: Callable[[], str], *, variant: str = "") -> str:
@@ -88,7 +88,7 @@ class Fragments:
             Request("GET", "http", target.text, {}),
             target,
             FRAGMENT_HOST,
-            Variant(release=reader.release),
+            Variant(release=reader.context.release),
             always_held={"variant": digest(variant, 22)} if variant else {},
             cookies=Cookies(),
         )

@@ -126,14 +126,17 @@ class Reason(StrEnum):
 
     # The site
     ERROR = _site("error", "The site failed", "See its log. It is asked with no cookies and few headers")
+    OUTAGE = _site("outage", "The site failed, so its last page was served past its life",
+        "See the site's log", momentary=True)
     TOO_SLOW = _site("too-slow", "The render, or its stream, went on for too long",
         hit_for_pass=10, retry=Retry.NEVER)
     NO_AGENT = _site("no-agent", "The proxy needs a render log, and no agent in the site sent one",
         "Run the agent, with the proxy's and the worker's UNSTALE_AGENT_SECRET, or list the route's `reads`",
         notice_seconds=600)
-    NO_ANSWER = _site("no-answer", "Nothing answered at `origin`", "Point `origin` at the site itself")
+    NO_ANSWER = _site("no-answer", "Nothing answered at `origin`",
+        "Point `origin` at the site itself, as the worker can reach it")
     NO_MIDDLEWARE = _site("no-middleware", "No CacheMiddleware on this Redis answered at `origin`",
-        "Point `origin` at the site itself")
+        "Point `origin` at the site itself, as the worker can reach it")
 
     # Recording
     LEARNING = _cache("learning", "It ran a statement that the worker does not follow yet",

@@ -109,7 +109,7 @@ class _WsgiRun:
     def _drive(self, *, announce: bool) -> Generator[bytes, None, None]:
         run, render = self._run, self._run.render
         if run.edits is None:
-            environ = _keyed_environ(self._environ, render.key)
+            environ = _keyed_environ(self._environ, render.key, run.key_headers)
         else:
             environ = _edit(dict(self._environ), run.edits)
         result: Iterable[bytes] = ()
@@ -217,13 +217,13 @@ def _layout(variables: tuple[str, ...]) -> tuple[list[tuple[str, str]], list[str
     )
 
 
-def _keyed_environ(environ: WSGIEnvironment, key: Key) -> WSGIEnvironment:
+def _keyed_environ(environ: WSGIEnvironment, key: Key, headers: Headers) -> WSGIEnvironment:
     path, _, query = key.address.target.partition("?")
     root, secure = key.variant.root.encode().decode("latin-1"), key.variant.scheme == "https"
     name, _, port = re.sub(r":(?=\d+$)", " ", key.address.host).partition(" ")
     return {
         **{variable: value for variable, value in environ.items() if _is_constant(variable, value)},
-        **{_variable(header): value for header, value in key.headers},
+        **{_variable(header): value for header, value in headers},
         "REQUEST_METHOD": "GET",
         "SCRIPT_NAME": root,
         "PATH_INFO": unquote(path, "latin-1").removeprefix(root),

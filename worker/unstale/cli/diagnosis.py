@@ -22,7 +22,7 @@ from unstale.daemon.report import WorkerReport
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
-from unstale.reasons import Reason
+from unstale.reasons import Bypass, Reason
 from unstale.store import inbox, queue, survey, traffic
 from unstale.store.drops import most_dropping
 from unstale.store.keys import FORMAT, plan_id
@@ -68,7 +68,8 @@ class Status:
     memory_used_bytes: int | None = None
     memory_limit_bytes: int | None = None
     memory_limit_guessed: bool = False  # Redis does not tell us its maxmemory
-    render_queue: int | None = None
+    refresh_queue: int | None = None  # pages
+    refresh_queue_age_seconds: float | None = None
     shapes: int = 0
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
@@ -153,7 +154,7 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
         found.problems.append(
             "The worker is not confirming this cache. Read its log, and compare its REDIS_URL"
         )
-    found.render_queue = link.run(queue.length())
+    _read_refreshes(found, config, link)
 
     memory = link.run(survey.memory())
     found.memory_used_bytes, found.memory_limit_bytes = memory.used, memory.limit
@@ -178,6 +179,19 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
         entry.pages = counts[route]
         if joined and not plan and not entry.problem:
             entry.problem = "not cached: the worker has another map. Restart `unstale run` with this one"
+
+
+def _read_refreshes(found: Status, config: Map, link: Link) -> None:
+    backlog = link.run(queue.backlog())
+    found.refresh_queue, found.refresh_queue_age_seconds = backlog.length, backlog.age
+    trouble = link.run(queue.trouble())
+    if trouble and config.background_renders:
+        found.problems.append(
+            f"The worker cannot refresh pages at {config.origin}, so visitors wait for their renders."
+            f" {inbox.printable(str(Bypass.decode(trouble)))}. If the site is up, write its address as the"
+            ' worker reaches it, such as origin = "http://web:8000".'
+            " To do without refreshes, write background_renders = 0"
+        )
 
 
 def _read_traffic(found: Status, config: Map, link: Link) -> None:

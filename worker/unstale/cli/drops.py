@@ -26,6 +26,8 @@ _EVENTS = {
     "purge": "`unstale purge`",
     "request": "a POST or the like to its URL",
     "check": "a later render or an audit that found it stale",
+    "room": "the need for room, in max_memory or among its URL's variants",
+    "expiry": "the end of its ttl",
     "flush": "a flush of the whole cache",
 }
 _WIDENINGS = {

@@ -56,7 +56,7 @@ def predict(
 
 def has_ended(state: State) -> bool:
     """Whether the site must run only because the page's life has ended."""
-    return isinstance(state, RunForKey | RunForVisitor) and state.ended is not None
+    return isinstance(state, RunForKey | RunForVisitor) and state.before is not None
 
 
 def _visitor_like(

@@ -101,8 +101,9 @@ def _show_facts(found: Status) -> None:
         facts.add_row("Memory", memory + guessed * found.memory_limit_guessed)
     if found.shapes:
         facts.add_row("Recorded", f"{found.shapes:,} statements, of at most {MAX_SHAPES:,}")
-    if found.render_queue:
-        facts.add_row("To render", f"{found.render_queue:,} pages")
+    if found.refresh_queue:
+        waited = span(found.refresh_queue_age_seconds)
+        facts.add_row("To refresh", f"{found.refresh_queue:,} page(s); the next has waited {waited}")
     if facts.rows:
         console.print()
         console.print(facts)

@@ -21,6 +21,8 @@ from unstale.errors import MapError
 from unstale.tags import digest
 
 MAX_BYTES = 4_000_000
+MAX_BACKGROUND_RENDERS = 256
+AUDIT_SECONDS = 30.0  # by default, unless max_staleness is less
 DEFAULTS = "..."  # in a list of names to ignore, it stands for our own
 CLICK_IDS = (
     *("utm_*", "gclid", "gclsrc", "gad_source", "gbraid", "wbraid", "dclid", "srsltid", "_ga", "_gl"),
@@ -34,7 +36,7 @@ _TOKEN = re.compile(r"[!#$%&'+.^_`|~0-9A-Za-z-]+")
 class _RouteKeys(msgspec.Struct):
     reads: tuple[str, ...] | None = None
     ttl: str | None = None
-    on_change: Literal["delete", "render"] = "delete"
+    on_change: Literal["delete", "render"] | None = None
     query: dict[str, str | int | float | bool] = {}
     vary: tuple[str, ...] = ()
     vary_cookies: tuple[str, ...] = ()
@@ -53,7 +55,8 @@ class _MapKeys(msgspec.Struct):
     origin: str | None = None
     max_staleness: str = "30s"
     max_memory: str | int | float | None = None
-    audit_every: str = "30s"
+    audit_every: str | None = None
+    background_renders: int = 4
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
@@ -104,13 +107,20 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
         with _within("trusted_proxies"):
             proxies = tuple(ip_network(network, strict=False) for network in keys.trusted_proxies)
+        if not 0 <= keys.background_renders <= MAX_BACKGROUND_RENDERS:
+            raise ValueError(f"background_renders takes a number from 0 to {MAX_BACKGROUND_RENDERS}")
+        max_staleness = _duration_or_off("max_staleness", keys.max_staleness)
+        audit_every: float | None = min(max_staleness or AUDIT_SECONDS, AUDIT_SECONDS)
+        if keys.audit_every is not None:
+            audit_every = _duration_or_off("audit_every", keys.audit_every)
         return Map(
             source=source,
             namespace=keys.namespace,
             origin=_origin(keys.origin) if keys.origin is not None else None,
-            max_staleness=_duration_or_off("max_staleness", keys.max_staleness),
+            max_staleness=max_staleness,
             max_memory=None if keys.max_memory is None else _size("max_memory", keys.max_memory),
-            audit_every=_duration_or_off("audit_every", keys.audit_every),
+            audit_every=audit_every,
+            background_renders=keys.background_renders if keys.origin else 0,
             reads=keys.reads,
             routes=_routes(keys, record),
             record=record,
@@ -171,7 +181,7 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
         reads=keys.reads or (),
         ttl=ttl,
         sets_ttl=keys.ttl is not None,
-        on_change=keys.on_change,
+        on_change=keys.on_change or ("render" if shared.origin else "delete"),
         query={name: str(v).lower() if isinstance(v, bool) else str(v) for name, v in keys.query.items()},
         vary=tuple(name.lower() for name in keys.vary),
         vary_cookies=keys.vary_cookies,

@@ -52,6 +52,7 @@ class Map:
     origin: str | None
     max_staleness: float | None  # None is "off"
     audit_every: float | None  # likewise
+    background_renders: int  # at once. 0 if there are none, or there is no `origin` to ask
     max_memory: int | None  # bytes. None leaves it to Redis's maxmemory
     reads: tuple[str, ...]  # what every page reads
     routes: tuple[Route, ...]

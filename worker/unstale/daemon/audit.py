@@ -1,11 +1,8 @@
 """Compares cached pages with fresh renders: the proof that the map forgot nothing."""
 
 import asyncio
-import random
-import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
-from secrets import token_urlsafe
 from typing import Literal
 
 from unstale.config import Map, Route
@@ -48,18 +45,6 @@ class Auditor:
                     for name in names:
                         yield Address(route, *split_name(name))
 
-    async def any_address(self) -> Address | None:
-        """Every route gets an equal share, since a fault of the map is in a route and not in a page."""
-        counts = await self._run(survey.count_pages(self._config.routes))
-        if not (routes := [route for route, count in counts.items() if count]):
-            return None
-        route, shards = random.choice(routes), await self._origin.link.perform(SHARDS)
-        for shard in random.sample(shards, len(shards)):
-            for cursor in (route.tag + token_urlsafe(3), ""):
-                if names := (await self._run(survey.list_pages(shard, route, cursor)))[0]:
-                    return Address(route, *split_name(random.choice(names)))
-        return None
-
     async def audit(self, address: Address) -> Finding | None:
         """Drops the page if it is stale. None if it is not being served, or is not an HTTP page."""
         cached = await self._run(pages.get(address))
@@ -75,7 +60,7 @@ class Auditor:
             if not current or current.content != cached.content:
                 outcome, details = "changed", []
         if outcome == "stale":
-            await self._run(purge_address(address, "check", render_again=True))
+            await self._run(purge_address(address, "check"))
             await self._run(doubt_route(self._config, address.route, cached))
         return Finding(key.url, address.route.pattern.text, outcome, details)
 
@@ -98,19 +83,3 @@ class Auditor:
                 return "fresh" if len(renders) == 1 else "unstable", []
         difference = staleness(cached, renders)
         return "stale" if difference else "unstable", difference
-
-
-async def audit_slowly(
-    config: Map, redis_url: str, seconds: float, on_finding: Callable[[Finding], None]
-) -> None:
-    """A page every so many seconds, until cancelled."""
-    async with Origin(config, redis_url) as origin:
-        auditor, took = Auditor(config, origin), 0.0
-        while True:
-            # A site that is slow already gets a longer rest.
-            await asyncio.sleep(max(seconds, took))
-            began = time.monotonic()
-            address = await auditor.any_address()
-            if finding := address and await auditor.audit(address):
-                on_finding(finding)
-            took = time.monotonic() - began

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
 from unstale.config import Route
+from unstale.store.queue import Backlog
 from unstale.store.session import Dropped
 from unstale.store.traffic import Series
 
@@ -57,16 +58,23 @@ class Metrics:
         )
         self.changes = counter("changes", "Row changes applied. A whole table counts as one.", "table")
         self._dropped = counter("pages_dropped", "Pages deleted from the cache.", "route")
-        self.renders = counter("renders", "Pages that the worker rendered again.", "route", "outcome")
-        self.audits = counter("audits", "Cached pages compared with a fresh render.", "route", "outcome")
+        self.refreshes = counter(
+            "refreshes", "Pages rendered in the background.", "route", "cause", "outcome"
+        )
+        self._refresh_queue = gauge("refresh_queue_pages", "Pages that wait to be refreshed.")
+        self._refresh_queue_age = gauge("refresh_queue_age_seconds", "How long the next of them has waited.")
         self.forgotten = counter("forgotten_reads", "Renders that read more than their map says.", "route")
         self.notices = counter(
-            "notices", "What readers and audits found out about a route.", "route", "reason"
+            "notices", "What readers and refreshes found out about a route.", "route", "reason"
         )
         self.shapes = gauge("shapes", "Recorded statements that have a plan.")
         self.widenings = counter("widenings", "Times that a rule dropped all its pages.", "table", "cause")
         self.flushes = counter("flushes", "Times that a shard was emptied.", "cause")
         self.reconnects = counter("reconnects", "Times that a task failed and started over.", "task")
+
+    def show_refresh_queue(self, backlog: Backlog) -> None:
+        self._refresh_queue.set(backlog.length)
+        self._refresh_queue_age.set(backlog.age)
 
     def count_dropped(self, dropped: Dropped) -> None:
         for route, pages in dropped.counts:

@@ -10,10 +10,11 @@ from unstale.config import Map
 from unstale.proxy import Forwarder, Proxy
 from unstale.reader.key import Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
-from unstale.reader.orders import ORDER_HEADER, REPORT_TYPE, Order, Report, sign
+from unstale.reader.orders import ORDER_HEADER, REFRESH_HEADER, REPORT_TYPE, Order, Report, sign
 from unstale.reasons import Bypass, Reason
 from unstale.store import survey
 from unstale.store.link import AsyncLink
+from unstale.store.queue import Job
 
 
 class Origin:
@@ -41,8 +42,9 @@ class Origin:
         """
         return await self._carry_out(key, Order(key.address.name, key.variant.encode()))
 
-    async def store(self, key: Key, unread: int) -> Report:
-        return await self._carry_out(key, Order(key.address.name, key.variant.encode(), True, unread))
+    async def refresh(self, key: Key, job: Job) -> Report:
+        order = Order(key.address.name, key.variant.encode(), job.cause, True, job.replacing, job.unread)
+        return await self._carry_out(key, order)
 
     async def _carry_out(self, key: Key, order: Order) -> Report:
         try:
@@ -59,6 +61,7 @@ class Origin:
         if secret is None:
             return Report(order.name, Bypass(Reason.UNCONFIRMED))
         headers = {"host": key.address.host, "via": self._forwarder.via, ORDER_HEADER: sign(order, secret)}
+        headers[REFRESH_HEADER] = order.cause  # for the access log of a server in front of the middleware
         url = self._forwarder.url(key.address.target)
         async with self._forwarder.session.get(url, headers=headers, allow_redirects=False) as response:
             if response.content_type == REPORT_TYPE:

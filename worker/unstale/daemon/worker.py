@@ -13,10 +13,9 @@ import psycopg
 
 from unstale import capture
 from unstale.capture import Connection
-from unstale.config import Map, Route
+from unstale.config import Map
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
-from unstale.daemon.audit import Finding, audit_slowly
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
 from unstale.daemon.guard import Guard
 from unstale.daemon.health import Health
@@ -24,11 +23,10 @@ from unstale.daemon.leadership import Deposed, Leadership
 from unstale.daemon.metrics import Metrics
 from unstale.daemon.notices import take_notice
 from unstale.daemon.planner import Planner
-from unstale.daemon.render import render_queue
+from unstale.daemon.refresh import refresh_pages
 from unstale.daemon.replicas import follow_replicas
 from unstale.daemon.set_up import check_set_up
 from unstale.daemon.tasks import Fatal, Task, beside, persist, until_stopped
-from unstale.reasons import Reason
 from unstale.store import inbox
 from unstale.store.link import Link
 
@@ -155,13 +153,7 @@ class Worker:
         """Those of every worker, leading or not."""
         postgres = partial(chores.check_postgres, self._database_url, self._config.name)
         checks = {"backlog": postgres, "memory": partial(chores.check_redis, self._link)}
-        tasks: dict[str, Task] = {name: partial(self._check, check) for name, check in checks.items()}
-        if any(route.on_change == "render" for route in self._config.routes):
-            tasks["render"] = until_stopped(render_queue, self._config, self._redis_url, self._rendered)
-        return tasks
-
-    def _rendered(self, route: Route, outcome: str) -> None:
-        self.metrics.renders.labels(route.pattern.text, outcome).inc()
+        return {name: partial(self._check, check) for name, check in checks.items()}
 
     def _leader_tasks(self, cycle: Cycle) -> dict[str, Task]:
         url, link = self._database_url, self._link
@@ -171,21 +163,13 @@ class Worker:
             "sweeper": partial(chores.sweep_index, link),
             "vacuum": partial(chores.tidy_log, url, self._config.name, cycle.untidy),
         }
-        if self._config.origin and (seconds := self._config.audit_every):
-            tasks["audit"] = until_stopped(
-                audit_slowly, self._config, self._redis_url, seconds, self._audited
-            )
+        if self._config.background_renders:
+            tasks["refresh"] = until_stopped(refresh_pages, self._config, self._redis_url, self.metrics)
         if self._replicas:
             tasks["replicas"] = partial(
                 follow_replicas, url, self._replicas, self._config.name, link, cycle.sessions, self.metrics
             )
         return tasks
-
-    def _audited(self, finding: Finding) -> None:
-        self.metrics.audits.labels(finding.route, finding.outcome).inc()
-        if finding.outcome == "stale":
-            (route,) = (route for route in self._config.routes if route.pattern.text == finding.route)
-            self._messages.put(inbox.Notice(route.id, Reason.MISSED_INPUT, [finding.url, *finding.details]))
 
     def _check(self, check: Callable[[Metrics, Health, Event], None], stop: Event) -> None:
         # A fault in the set-up is the cycle's to report.

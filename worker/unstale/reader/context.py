@@ -20,8 +20,8 @@ REPEAT_SECONDS = 60
 
 
 class Context:
-    def __init__(self, config: Map, link: Link, *, proxied: bool) -> None:
-        self.config, self.proxied = config, proxied
+    def __init__(self, config: Map, link: Link, release: str, *, proxied: bool) -> None:
+        self.config, self.proxied, self._own_release = config, proxied, release
         self.keeper, self.tally, self.memory = LeaseKeeper(link), Tally(link, self.reader_kind), Memory()
         self._next_reminder: dict[tuple[Route, Reason], float] = {}
         # Under the proxy: the release that the site's agent reports, or why there is no agent.
@@ -40,6 +40,10 @@ class Context:
         # A site that has not answered the proxy's greeting yet is presumed to have an agent.
         has_no_agent = isinstance(self.agent, Bypass) and self.agent.reason is Reason.NO_AGENT
         return "bare-proxy" if has_no_agent else "agent"
+
+    @property
+    def release(self) -> str:
+        return self.agent if isinstance(self.agent, str) else self._own_release
 
     def new_recording(self, key: Key) -> Recording | AgentRecording | None:
         route, params = key.target.route, key.target.params

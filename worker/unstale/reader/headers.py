@@ -14,7 +14,7 @@ UNUSUAL = "(unusual)"  # among a render's lookups: every header that is neither 
 
 # These belong to one connection or one visitor, so a page that varies on them is no one else's.
 NEVER_KEYED = HOP_BY_HOP | {
-    *("forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order"),
+    *("forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order", "unstale-refresh"),
     *("if-none-match", "if-modified-since"),
 }
 # These tell what kind of visitor this is. A render that read all headers may well depend on them.

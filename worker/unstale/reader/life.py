@@ -18,7 +18,7 @@ from typing import NamedTuple
 from unstale.config import Map, Route
 from unstale.reader.comparison import is_same, pieces, staleness
 from unstale.reader.history import read_history
-from unstale.reader.key import Key
+from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.machine import Copy
 from unstale.reader.page import Page
 from unstale.reader.render import Render
@@ -26,10 +26,12 @@ from unstale.reader.response import lifetime
 from unstale.reasons import Bypass, Reason
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
-from unstale.store.pages import Stored
+from unstale.store.pages import Refresh, Stored
 from unstale.store.plans import leave_doubt
+from unstale.store.scripts import MAX_UNREAD
 
 GROWTH = 8
+EARLY_SHARE = 0.2  # of its life, which a page has left when its refresh is queued
 SYNC_SECONDS = 1.0  # for the worker to apply a commit that may explain a change
 
 # A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while.
@@ -38,6 +40,8 @@ _SIGNED_URL = re.compile(rb"X-(?:Amz|Goog)-Expires=\d|Expires=\d{10}(?:&|\\u0026
 
 class Life(NamedTuple):
     seconds: float
+    is_growing: bool = False  # so the page is worth several refreshes that no visitor reads
+    has_changed: bool = False  # from the page before it, and no commit explains that
     earned: float | None = None  # what the URL's history is to say from now on, if that changes
 
 
@@ -45,16 +49,43 @@ def next_life(config: Map, key: Key, page: Page, before: Copy | None, ttl: float
     """`before` is the page that this one replaces, and `ttl` the longest that Redis will keep this one."""
     route, short = key.target.route, config.short_life
     if "unseen" in route.accept:
-        return Life(math.inf)
+        return Life(math.inf, is_growing=not before)
     # With a `ttl` so short, the page is known to read something that changes, and has nothing to earn.
-    if not before or ttl <= short:
+    if ttl <= short:
         return Life(short)
+    if not before:
+        return Life(short, is_growing=True)
     if is_same(before.page, page):
         earned = (yield from read_history(key)).earned_life
         longer = min(max(GROWTH * before.stored.life, earned), route.ttl)
-        return Life(longer, earned=longer)
-    is_unexplained = yield from report_if_unexplained(config, key, before, pieces(page))
-    return Life(short, earned=0 if is_unexplained else None)
+        return Life(longer, is_growing=before.stored.life < ttl, earned=longer)
+    if (yield from report_if_unexplained(config, key, before, pieces(page))):
+        return Life(short, has_changed=True, earned=0)
+    return Life(short, is_growing=True)
+
+
+def plan_refresh(
+    config: Map, render: Render, life: Life, ttl: float, within: float, unread: int
+) -> Refresh | None:
+    """When the worker is to render the page again. None if it never is.
+
+    `within` is the time until the first moment ahead that the render read, where the page ends too.
+    """
+    route = render.key.target.route
+    writes = bool(render.log and render.log.shapes("write"))  # such as a count of views
+    if not config.background_renders or writes or render.key.address.host == FRAGMENT_HOST:
+        return None
+    lasts, took = min(life.seconds, ttl), render.seconds
+    early = min(lasts * EARLY_SHARE + 2 * took, lasts / 2)
+    return Refresh(
+        after_drop=route.on_change == "render",
+        # The next render of a page whose life is not growing would come as soon again. One unread is enough.
+        unread=unread if life.is_growing or not unread else MAX_UNREAD,
+        render_seconds=took,
+        # A render before that moment would end at it as well. So that page is refreshed once it has expired.
+        due=lasts - early if lasts <= within else None,
+        sample_after=None if "unseen" in route.accept else config.short_life,
+    )
 
 
 def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -> Operation[bool]:

@@ -15,6 +15,10 @@
                                        ├─ it does not suit them ───────────────────────→ Bypass
                                        └─ it ceased to suit them during a Relay ───────→ Resume
 
+A page whose life has ended is the visitor's fallback. If the site fails, or has just failed, TakeLease and
+RunForKey end in FallBack, which serves that page. With no worker to vouch for it, a page is a fallback only
+by its own `stale-if-error`, and RunForVisitor then tries the site for each request.
+
 Start, LookUp and TakeLease can also end in Bypass, where the site gets the request untouched. A visitor
 bypasses who has a cookie or a click id that the page looks up, and all do if Redis grants no lease.
 
@@ -75,10 +79,11 @@ class LookUp:
 
 @dataclass(slots=True)
 class TakeLease:
-    """Ask Redis for the right to render. The event is `Granted`, `Shared` or a `Denial`."""
+    """Ask Redis for the right to render. The event is `Granted`, `Shared`, `Doubtful` or a `Denial`."""
 
     look_up: LookUp
-    ended: Copy | None  # the key's page, if it has one whose life has ended
+    before: Copy | None  # the key's page, if it has one whose life has ended
+    fallback: Page | None  # that page, if it may stand in for an error
     is_known: bool
     exclusive: bool  # otherwise it goes ahead beside whoever else is rendering
 
@@ -93,11 +98,15 @@ class Wait:
 
 @dataclass(slots=True)
 class RunForVisitor:
-    """Give the site the visitor's own request, and the visitor its response. Only its lookups are kept."""
+    """Give the site the visitor's own request, and the visitor its response. Only its lookups are kept.
+
+    Each event is `Progress`.
+    """
 
     key: Key
-    lease: Lease
-    ended: Copy | None
+    lease: Lease | None  # none if it runs only to see whether the fallback is needed
+    before: Copy | None = None
+    fallback: Page | None = None
 
 
 @dataclass(slots=True)
@@ -106,7 +115,8 @@ class RunForKey:
 
     key: Key
     lease: Lease | None  # none only for a worker's render that is not to be stored
-    ended: Copy | None = None
+    before: Copy | None = None  # the page that it is to replace
+    fallback: Page | None = None
     interrupted: bool = False  # the visitor has been sent its start, and then it ceased to suit them
 
 
@@ -130,11 +140,17 @@ class Serve:
 
     key: Key
     page: Page
-    stored: Stored | None = None  # if it is a hit
     not_stored: Bypass | None = None  # if it is a miss, and its page could not be stored
 
 
-State = LookUp | TakeLease | Wait | RunForVisitor | RunForKey | Relay | Resume | Serve | Bypass
+@dataclass(slots=True)
+class FallBack:
+    """Send the visitor a page whose life has ended, since the site cannot give a newer one."""
+
+    page: Page
+
+
+State = LookUp | TakeLease | Wait | RunForVisitor | RunForKey | Relay | Resume | Serve | FallBack | Bypass
 
 
 # The events
@@ -157,17 +173,25 @@ class Shared(NamedTuple):
     page: Page
 
 
+class Doubtful(NamedTuple):
+    """No worker has confirmed the cache lately. The key has a page with a `stale-if-error`."""
+
+    copy: Copy
+    stale_seconds: float  # since it was last known to be fresh
+
+
 class Progress(NamedTuple):
-    """A render from the key, as far as it has come."""
+    """A run of the site, as far as it has come."""
 
     lookups: Lookups
     suits_no_one: Bypass | None = None  # it used something that each visitor has their own of
     is_due_soon: bool = False  # the rest of a body of known length is coming, and is worth waiting for
     page: Page | None = None  # once it is whole, if its response may be shared
     not_stored: Bypass | None = None  # as soon as that is certain
+    has_failed: bool = False  # the site gave a 5xx or a 429, or no whole answer
 
 
-Event = Found | Granted | Shared | Denial | Progress | None
+Event = Found | Granted | Shared | Doubtful | Denial | Progress | None
 
 
 def start(visitor: Visitor, guess: Lookups | None = None, *, may_wait: bool = True) -> State:
@@ -189,9 +213,13 @@ def step(visitor: Visitor, state: State, event: Event) -> State:
         case TakeLease(), Shared():
             return _after_sharing(visitor, state.look_up.key, event.page)
         case TakeLease(), Denial():
-            return _after_denial(state.look_up, event)
+            return _after_denial(state, event)
+        case TakeLease(), Doubtful():
+            return _with_no_worker(visitor, state.look_up.key, event)
         case Wait(), None:
             return state.then
+        case RunForVisitor(), Progress():
+            return FallBack(state.fallback) if state.fallback and event.has_failed else state
         case RunForKey(), Progress():
             return _while_holding_back(visitor, state, event)
         case Relay(), Progress():
@@ -210,7 +238,7 @@ def _look_up(visitor: Visitor, lookups: Lookups, coalescing: Coalescing) -> Stat
 def _after_look_up(visitor: Visitor, state: LookUp, found: Found) -> State:
     key, copy = state.key, found.copy
     if copy and found.now < copy.stored.ends and visitor.agrees_with(key, copy.page.lookups):
-        return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page, copy.stored)
+        return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page)
 
     # There is no hit under this key. It may be the wrong one, so make it from all that is known.
     lookups = found.history.lookups.union(visitor.presumed if state.is_guess else state.lookups)
@@ -222,13 +250,19 @@ def _after_look_up(visitor: Visitor, state: LookUp, found: Found) -> State:
 
     if bypass := visitor.bypass_for(lookups):
         return bypass
-    # A fragment has no request but its key, so it needs no first request.
-    is_known = found.history.knows(key) or visitor.host == FRAGMENT_HOST
+    is_fragment = visitor.host == FRAGMENT_HOST  # it has no request but its key, and so no first request
+    fallback = copy.page if copy and _outlasts_errors(copy) and not is_fragment else None
+    is_known = found.history.knows(key) or is_fragment or fallback is not None
     if not is_known and visitor.request.method == "HEAD":
         return Bypass(Reason.HEAD)
     most_renderers = MAX_RENDERERS if is_known else MAX_RENDERERS_OF_NEW_KEY
     waits = not state.coalescing.is_over and len(state.coalescing.renderers) <= most_renderers
-    return TakeLease(look_up, ended=copy, is_known=is_known, exclusive=waits)
+    return TakeLease(look_up, copy, fallback, is_known=is_known, exclusive=waits)
+
+
+def _outlasts_errors(copy: Copy) -> bool:
+    """Not if there is reason to think it wrong. The store ends lives, at 0, when a route's page was stale."""
+    return not copy.page.is_unsteady and copy.stored.ends != 0
 
 
 def _after_grant(visitor: Visitor, state: TakeLease, granted: Granted) -> State:
@@ -236,26 +270,37 @@ def _after_grant(visitor: Visitor, state: TakeLease, granted: Granted) -> State:
     # Another visitor's first request may have ended between our look-up and our lease.
     has_become_known = history.knows(key) and not _misfit(visitor, key, history.lookups)
     if state.is_known or has_become_known:
-        return RunForKey(key, granted.lease, state.ended)
-    return RunForVisitor(key, granted.lease, state.ended)
+        return RunForKey(key, granted.lease, state.before, state.fallback)
+    return RunForVisitor(key, granted.lease, state.before)
 
 
 def _after_sharing(visitor: Visitor, key: Key, page: Page) -> State:
     return _misfit(visitor, key, page.lookups) or Serve(key, page, not_stored=Bypass(Reason.OVERTAKEN))
 
 
-def _after_denial(look_up: LookUp, denial: Denial) -> State:
-    before = look_up.coalescing
-    if denial.reason not in ("busy", "stored") or before.is_over:
+def _with_no_worker(visitor: Visitor, key: Key, doubtful: Doubtful) -> State:
+    page, stored = doubtful.copy
+    if doubtful.stale_seconds > stored.stale_if_error or _misfit(visitor, key, page.lookups):
+        return Bypass(Reason.UNCONFIRMED)
+    return RunForVisitor(key, lease=None, fallback=page)
+
+
+def _after_denial(state: TakeLease, denial: Denial) -> State:
+    if denial.reason == "failing" and state.fallback:
+        return FallBack(state.fallback)
+    look_up, so_far = state.look_up, state.look_up.coalescing
+    if denial.reason not in ("busy", "stored") or so_far.is_over:
         return denial.bypass
-    since = before.since or denial.time
+    since = so_far.since or denial.time
     coalescing = Coalescing(
-        turns=before.turns + 1,
-        renderers=before.renderers | {denial.detail} if denial.reason == "busy" else before.renderers,
+        turns=so_far.turns + 1,
+        renderers=so_far.renderers | {denial.detail} if denial.reason == "busy" else so_far.renderers,
         since=since,
         is_over=denial.time - since > MAX_WAIT_SECONDS * 1e6,
     )
-    seconds = min(0.005 * 1.5 ** min(before.turns, 10), 0.05)
+    if coalescing.is_over and denial.reason == "busy" and state.fallback:  # the site gives no answer
+        return FallBack(state.fallback)
+    seconds = min(0.005 * 1.5 ** min(so_far.turns, 10), 0.05)
     return Wait(seconds, then=replace(look_up, coalescing=coalescing))
 
 
@@ -263,6 +308,8 @@ def _while_holding_back(visitor: Visitor, state: RunForKey, progress: Progress) 
     is_decided = bool(progress.page or progress.not_stored)
     if state.interrupted:
         return Resume(state.key) if is_decided else state
+    if progress.has_failed and state.fallback:
+        return FallBack(state.fallback)
     if progress.is_due_soon:
         return state
     if misfit := progress.suits_no_one or _misfit(visitor, state.key, progress.lookups):

@@ -13,13 +13,16 @@ from unstale.reader.page import Page
 from unstale.reasons import Bypass
 
 ORDER_HEADER = "unstale-order"
+REFRESH_HEADER = "unstale-refresh"  # tells the site that no visitor has asked for this render
 REPORT_TYPE = "application/vnd.unstale.report"
 
 
 class Order(msgspec.Struct, frozen=True, array_like=True):
     name: str  # the address's
     request: bytes  # the encoded variant
+    cause: str = "audit"  # for the site, in REFRESH_HEADER
     store: bool = False  # otherwise the page is only reported, and the cache is left as it is
+    replacing: bytes = b""  # as a job in the queue has these two
     unread: int = 0
 
 
@@ -27,6 +30,7 @@ class Report(msgspec.Struct, frozen=True):
     name: str  # of the address that was rendered: a middleware puts in its own release
     bypass: Bypass | None = None
     page: Page | None = None  # if it was not to be stored, and its response may be shared
+    rendered: bool = False  # whether the site was asked
 
     def reply(self) -> Reply:
         headers = [("content-type", REPORT_TYPE), ("cache-control", "no-store")]

@@ -8,9 +8,19 @@ from contextlib import contextmanager, suppress
 from unstale.frameworks import REDUCTIONS
 from unstale.reader.context import Context
 from unstale.reader.history import change_history
-from unstale.reader.machine import Progress, Relay, Resume, RunForKey, RunForVisitor, Serve, State, step
+from unstale.reader.machine import (
+    FallBack,
+    Progress,
+    Relay,
+    Resume,
+    RunForKey,
+    RunForVisitor,
+    Serve,
+    State,
+    step,
+)
 from unstale.reader.messages import Edits, Headers, Part, Reply, cache_status, field
-from unstale.reader.orders import ORDER_HEADER, Order, Report
+from unstale.reader.orders import ORDER_HEADER, REFRESH_HEADER, Order, Report
 from unstale.reader.page import MAX_BODY, accepts_gzip, reply_with, shared_headers
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
@@ -76,11 +86,24 @@ class Run:
         gzip = isinstance(state, RunForVisitor) and isinstance(asker, Visitor) and accepts_gzip(asker.request)
         if not isinstance(state, RunForKey):
             # A 304, or an encoding that we cannot undo, would not show whether the page can be stored.
-            self.edits = dict.fromkeys(("if-none-match", "if-modified-since", "connection", ORDER_HEADER))
+            self.edits = dict.fromkeys(("if-none-match", "if-modified-since", "connection"))
+            self.edits |= dict.fromkeys((ORDER_HEADER, REFRESH_HEADER))
             self.edits["accept-encoding"] = "gzip" if gzip else None
-        recording = None if isinstance(state, Resume) else context.new_recording(state.key)
+        recording = context.new_recording(state.key) if self._lease or isinstance(asker, Order) else None
         self.render = Render(context.config, state.key, recording, gzip=gzip)
         self._keep_lease()
+
+    @property
+    def key_headers(self) -> Headers:
+        """Those of the request, if the site gets the key alone."""
+        mark = [(REFRESH_HEADER, self._asker.cause)] if isinstance(self._asker, Order) else []
+        return self._key.headers + mark
+
+    @property
+    def time_limit(self) -> float | None:
+        """For how many more seconds the visitor is to wait for the site. None is as long as it takes."""
+        has_fallback = isinstance(self._state, RunForKey | RunForVisitor) and self._state.fallback
+        return self.render.deadline - time.monotonic() if has_fallback and not self.has_replied else None
 
     @property
     def has_replied(self) -> bool:
@@ -90,6 +113,8 @@ class Run:
     @property
     def is_discarded(self) -> bool:
         """Whether no one wants the rest of the site's response, so that the site may be cut short."""
+        if isinstance(self._state, FallBack):
+            return True
         if self.edits is not None:
             return False
         if isinstance(self._asker, Order):
@@ -127,7 +152,7 @@ class Run:
         self.render.break_off()
         if isinstance(self._asker, Order) or self.is_discarded:
             return False
-        if isinstance(self._state, RunForKey):
+        if self._is_deciding():
             self._state = step(self._asker, self._state, self._progress(more=False))
         return not self.is_discarded
 
@@ -142,11 +167,16 @@ class Run:
         if self.render.recording:
             self.render.recording.stop()
 
-    def after(self) -> Operation["Run | Bypass | Report | None"]:
+    def after(self) -> Operation["Outcome"]:
         """None if the visitor has their whole response."""
         if isinstance(self._asker, Order):
             page = None if self._asker.store else self.render.page
-            return Report(self._key.address.name, self._not_stored, page)
+            return Report(self._key.address.name, self._not_stored, page, rendered=True)
+        if isinstance(self._state, FallBack):
+            outage = Bypass(Reason.OUTAGE)
+            self._count_miss(outage)
+            label = cache_status(outage, "stale")[1]
+            return reply_with(self._state.page, self._asker.request, label) or Bypass(Reason.ERROR)
         if self._has_left or self.edits is not None:
             return None
         if self.has_replied and not isinstance(self._state, Resume):
@@ -173,7 +203,7 @@ class Run:
 
     def _output(self, visitor: Visitor, more: bool) -> Reply | Part | None:
         """What the visitor is to be sent now."""
-        if isinstance(self._state, RunForKey | Relay):
+        if self._is_deciding() or isinstance(self._state, Relay):
             self._state = step(visitor, self._state, self._progress(more))
         match self._state:
             case RunForVisitor() | Relay() if self.has_replied:
@@ -187,9 +217,15 @@ class Run:
                 return reply_with(page, visitor.request, self._label(self._not_stored, "; stored"))
         return None
 
+    def _is_deciding(self) -> bool:
+        """Whether the machine has yet to say what becomes of this response."""
+        if isinstance(self._state, RunForVisitor):
+            return self._state.fallback is not None and not self.has_replied
+        return isinstance(self._state, RunForKey)
+
     def _own_reply(self, more: bool) -> Reply:
         render, headers = self.render, self.render.headers
-        why = self._not_stored or Bypass(Reason.NEW_URL)
+        why = (self._not_stored or Bypass(Reason.NEW_URL)) if self._lease else Bypass(Reason.UNCONFIRMED)
         # A browser that kept this response for as long as the site says would not see it dropped.
         if not (render.bypass or forbids_sharing(headers) or why.reason.about is About.VISITOR):
             headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
@@ -208,7 +244,14 @@ class Run:
     def _progress(self, more: bool) -> Progress:
         render = self.render
         not_stored = self._not_stored or render.bypass
-        return Progress(render.lookups, render.suits_no_one, self._is_due_soon(more), render.page, not_stored)
+        return Progress(
+            render.lookups,
+            render.suits_no_one,
+            self._is_due_soon(more),
+            render.page,
+            not_stored,
+            render.has_failed,
+        )
 
     def _is_due_soon(self, more: bool) -> bool:
         is_short = len(self._unsent) <= self.render.length <= MAX_BODY
@@ -216,7 +259,7 @@ class Run:
 
     def _label(self, not_stored: Bypass | None, otherwise: str = "") -> str:
         """Our member of Cache-Status. RFC 9211 says "stale" if there was a page whose life had ended."""
-        forward = "stale" if not isinstance(self._first, Resume) and self._first.ended else "miss"
+        forward = "stale" if not isinstance(self._first, Resume) and self._first.before else "miss"
         return cache_status(not_stored, forward)[1] if not_stored else f"unstale; fwd={forward}{otherwise}"
 
     def _count_miss(self, not_stored: Bypass | None) -> None:
@@ -256,7 +299,7 @@ class Run:
         if isinstance(asker, Visitor):
             return (yield from store_page(config, state, render))
         if asker.store:
-            return (yield from store_page(config, state, render, asker.unread))
+            return (yield from store_page(config, state, render, asker.unread + 1))
         found = yield from dependencies(render, state.lease)
         return found if isinstance(found, Bypass) else None
 

@@ -42,6 +42,7 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     lookups: Lookups = NO_LOOKUPS  # those of its render
     streamed: bool = False  # so its parts may come in another order next time
     site_etag: str = ""
+    is_unsteady: bool = False  # it differed from the page before it, and no commit explained that
     # If each visitor needs a token of their own: the places in the body where it goes.
     slots: tuple[int, ...] | None = None
 

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import time
 from contextlib import suppress
 from functools import lru_cache, partial
 from urllib.parse import urljoin, urlsplit
@@ -15,11 +16,11 @@ from unstale.reader.context import Context
 from unstale.reader.forwarded import locate
 from unstale.reader.key import Variant, make_key, stored_key
 from unstale.reader.lookups import presumed_lookups
-from unstale.reader.machine import RunForKey
+from unstale.reader.machine import Copy, RunForKey
 from unstale.reader.messages import Edits, Headers, Request, field
-from unstale.reader.orders import ORDER_HEADER, Order, Report, verify
+from unstale.reader.orders import ORDER_HEADER, REFRESH_HEADER, Order, Report, verify
 from unstale.reader.origin import Outcome, Run
-from unstale.reader.page import site_etags
+from unstale.reader.page import decode_page, site_etags
 from unstale.reader.request import Visitor, read_visitor
 from unstale.reader.target import MAX_TARGET, Target, parse_target
 from unstale.reasons import Bypass, Reason
@@ -43,8 +44,7 @@ class Reader:
         self.config = config if isinstance(config, Map) else settings.load_map(config)
         self.redis_url = redis_url or settings.redis_url()
         self.link = Link(self.redis_url, self.config.name)
-        self.release = release
-        self.context = Context(self.config, self.link, proxied=proxied)
+        self.context = Context(self.config, self.link, release, proxied=proxied)
         self._parse = lru_cache(maxsize=4096)(partial(parse_target, self.config, proxied=proxied))
         self._presumed = presumed_lookups(self.config)
         self._logged: set[Reason] = set()
@@ -69,7 +69,7 @@ class Reader:
         if isinstance(site, Bypass):
             return site
         scheme, host = site
-        variant = Variant(self.context.proxied, scheme, self._site_release(), (), request.root)
+        variant = Variant(self.context.proxied, scheme, self.context.release, (), request.root)
         visitor = read_visitor(self.config, request, target, host, variant)
         if why_no_log and isinstance(visitor, Visitor):
             visitor.presumed = self._presumed
@@ -88,11 +88,16 @@ class Reader:
         if why_no_log and key.target.route.record:
             return Report(order.name, why_no_log)
         if not why_no_log:  # we know which release will answer, and it may not be the key's
-            key = make_key(key.target, key.address.host, replace(key.variant, release=self._site_release()))
-        found = yield from pages.lease(key.address, exclusive=order.store)
-        if isinstance(found, Denial) and order.store:
-            return Report(key.address.name, found.bypass)
-        return Run(self.context, RunForKey(key, found if isinstance(found, Lease) else None), order)
+            key = make_key(key.target, key.address.host, replace(key.variant, release=self.context.release))
+        present = (yield from pages.get(key.address)) if order.store else None
+        if present and not present.may_be_replaced_by(order.replacing, time.time()):
+            return Report(key.address.name, Bypass(Reason.BUSY))
+        found = yield from pages.lease(key.address, exclusive=order.store, replacing=present)
+        if order.store and not isinstance(found, Lease):
+            why = found.bypass if isinstance(found, Denial) else Bypass(Reason.UNCONFIRMED)
+            return Report(key.address.name, why)
+        before = Copy(decode_page(present.content), present) if present else None
+        return Run(self.context, RunForKey(key, found if isinstance(found, Lease) else None, before), order)
 
     def note_bypass(self, request: Request, bypass: Bypass) -> Edits:
         """Counts a request that goes to the site, and says what of ours is to be taken out of it."""
@@ -103,7 +108,7 @@ class Reader:
             self._logged.add(bypass.reason)
             url = target.text if isinstance(target, Target) else ""
             log.warning("not caching requests like %r: %s %r", url, bypass.reason, bypass.detail)
-        edits: Edits = {ORDER_HEADER: None} if ORDER_HEADER in request.headers else {}
+        edits: Edits = {name: None for name in (ORDER_HEADER, REFRESH_HEADER) if name in request.headers}
         if held := request.headers.get("if-match"):
             edits["if-match"] = site_etags(held)
         return edits
@@ -126,9 +131,7 @@ class Reader:
         with suppress(Unavailable):
             for target in map(self.target, targets):
                 if isinstance(target, Target):
-                    yield from purge_address(
-                        Address(target.route, site[1], target.text), "request", render_again=True
-                    )
+                    yield from purge_address(Address(target.route, site[1], target.text), "request")
 
     def _answer_order(self, request: Request) -> Operation[Outcome]:
         try:
@@ -144,6 +147,7 @@ class Reader:
     def _answer_visitor(self, request: Request) -> Operation[Outcome]:
         visitor = self.visitor(request)
         if isinstance(visitor, Visitor):
+            self.context.tally.release = visitor.variant.release
             return serve.answer(self.context, visitor)
         return self._bypass(request, visitor)
 
@@ -153,6 +157,3 @@ class Reader:
             with suppress(Unavailable):
                 yield from self.context.remind(target.route, bypass.reason, [bypass.detail])
         return bypass
-
-    def _site_release(self) -> str:
-        return self.context.agent if isinstance(self.context.agent, str) else self.release

@@ -32,7 +32,8 @@ class Render:
     ) -> None:
         """`gzip` says that the request accepts that encoding, as a visitor's own may."""
         self.key, self.recording = key, recording
-        self.began = time.time()
+        self.began, self._started = time.time(), time.monotonic()
+        self.seconds = 0.0  # that it took, once it has a page
         self.deadline = time.monotonic() + MAX_RENDER_SECONDS
         self.status, self.length = 0, -1  # the length is -1 if the site did not give one
         self.headers: Headers = []
@@ -48,6 +49,11 @@ class Render:
         return bool(self.page or self.bypass)
 
     @property
+    def has_failed(self) -> bool:
+        """Whether the site gave an error, or no whole answer."""
+        return self._broke_off or is_error(self.status)
+
+    @property
     def log(self) -> RenderLog | None:
         return self.recording.log if self.recording else None
 
@@ -55,7 +61,7 @@ class Render:
     def lookups(self) -> Lookups:
         """So far."""
         lookups = read_lookups(self._config, self.log, self.status, self.headers)
-        if self._has_failed and self.log and self.log.is_awaited:
+        if self.has_failed and self.log and self.log.is_awaited:
             # The request never reached the agent. To ask again for each browser would add to the outage.
             return lookups._replace(headers=frozenset())
         return lookups
@@ -65,7 +71,7 @@ class Render:
         """Why no visitor may be sent this response to the key, whatever their request holds."""
         if self._tokens and not self.page:  # only a page has slots, where each gets a token of their own
             return Bypass(Reason.CSRF)
-        if self._has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
+        if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
         if bypass := self._address_bypass():
             return bypass
@@ -109,10 +115,6 @@ class Render:
     def break_off(self) -> None:
         if not self.is_decided:
             self.bypass, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
-
-    @property
-    def _has_failed(self) -> bool:
-        return self._broke_off or is_error(self.status)
 
     @property
     def _tokens(self) -> list[str]:
@@ -160,7 +162,7 @@ class Render:
             return
         made = self._make_page(bytes(body))
         if isinstance(made, Page):
-            self.page = made
+            self.page, self.seconds = made, time.monotonic() - self._started
         else:
             self.bypass = made
 

@@ -69,6 +69,12 @@ def lifetime(route: Route, headers: Headers) -> float:
     return min(given, default=float("inf"))
 
 
+def stale_if_error(headers: Headers) -> int:
+    """For how many seconds the site lets a stale copy stand in for an error. RFC 5861."""
+    found = re.search(r'\bstale-if-error="?([0-9]{1,9})\b', field(headers, "cache-control").lower())
+    return int(found[1]) if found else 0
+
+
 def without_lifetimes(headers: Headers, *, private: bool = False) -> Headers:
     """Nothing can drop a copy in a browser or a CDN, so those are told to ask each time."""
     directives = members(field(headers, "cache-control"))

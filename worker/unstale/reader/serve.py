@@ -9,7 +9,10 @@ from unstale.reader.context import Context
 from unstale.reader.history import read_history
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.machine import (
+    Copy,
+    Doubtful,
     Event,
+    FallBack,
     Found,
     Granted,
     LookUp,
@@ -30,18 +33,20 @@ from unstale.reader.request import Visitor
 from unstale.reasons import Bypass, Reason
 from unstale.store import pages
 from unstale.store.operation import Operation, Pause, Unavailable
-from unstale.store.pages import Lease, Stored
+from unstale.store.pages import Lease, Stored, Unvouched
 
 
 def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run]:
     try:
         state = yield from decide(context, visitor)
-        if isinstance(state, Serve) and state.stored and state.stored.unread:
-            yield from pages.mark_read(state.key.address)
     except Unavailable as error:
         return Bypass(Reason.UNAVAILABLE, str(error))
     if isinstance(state, Serve):
         return _serve(context, visitor, state)
+    if isinstance(state, FallBack):
+        context.tally.hit(visitor.target.route, Reason.OUTAGE)
+        reply = reply_with(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}")
+        return reply or Bypass(Reason.ERROR)
     if isinstance(state, RunForVisitor | RunForKey):
         return Run(context, state, visitor)
     assert isinstance(state, Bypass)
@@ -49,7 +54,7 @@ def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run
 
 
 def decide(context: Context, visitor: Visitor, *, may_wait: bool = True) -> Operation[State]:
-    """Ends in Serve, Bypass, RunForVisitor or RunForKey.
+    """Ends in Serve, FallBack, Bypass, RunForVisitor or RunForKey.
 
     One that may not wait takes no lock either, so `explain` can ask what would happen.
     """
@@ -77,11 +82,14 @@ def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
     found = yield from pages.lease(
         key.address,
         exclusive=state.exclusive,
-        replacing=state.ended.stored if state.ended else None,
+        replacing=state.before.stored if state.before else None,
         asked=state.look_up.coalescing.since,
     )
     if isinstance(found, Stored):
         return Shared(decode_page(found.content))
+    if isinstance(found, Unvouched):
+        copy = Copy(decode_page(found.stored.content), found.stored)
+        return Doubtful(copy, stale_seconds=max(found.seconds, time.time() - found.stored.ends))
     if not isinstance(found, Lease):
         return found
     history = yield from read_history(key)

@@ -6,12 +6,13 @@ from unstale.config import Map
 from unstale.reader.headers import PERSONAL
 from unstale.reader.history import History, change_history
 from unstale.reader.key import Key
-from unstale.reader.life import Life, longest_ttl, next_life, report_if_unexplained
+from unstale.reader.life import Life, longest_ttl, next_life, plan_refresh, report_if_unexplained
 from unstale.reader.lookups import Lookups
 from unstale.reader.machine import Copy, RunForKey, RunForVisitor
 from unstale.reader.page import Page
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
+from unstale.reader.response import stale_if_error
 from unstale.reasons import About, Bypass, Reason
 from unstale.recording import Dependencies, declared
 from unstale.store import pages
@@ -22,6 +23,7 @@ from unstale.store.pages import Lease
 def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -> Operation[Bypass]:
     """After a visitor's own request. Nothing is stored, and the result says why."""
     key, lease, lookups = state.key, state.lease, render.lookups
+    assert lease
     has_failed = render.bypass is not None and render.bypass.reason.about is About.SITE
     personal = visitor.bypass_for(lookups)
     if personal and not has_failed:
@@ -33,7 +35,7 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
     found = yield from dependencies(render, lease)
     # The worker is told of new statements now, so they will not keep the next render from being stored.
     if isinstance(found, Bypass) and found.reason is not Reason.LEARNING:
-        yield from _give_up(visitor.config, render, lease, state.ended, found)
+        yield from _give_up(visitor.config, render, lease, state.before, found)
         return found
 
     def learn(history: History) -> History:
@@ -49,20 +51,26 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
 def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -> Operation[Bypass | None]:
     """After a render from the key. The result says why its page was not stored, if it was not.
 
-    `unread` counts the worker's renders of the page, this one included, since a visitor last read it.
+    `unread` counts the page's refreshes, this one included, since a visitor last read it. So it is 0 for a
+    visitor's render.
     """
     key, lease, page = state.key, state.lease, render.page
     assert lease
     found = yield from dependencies(render, lease)
     if isinstance(found, Bypass):
-        # The worker is about to try again, and must not be turned away by the mark of its own failure.
+        # A refresh may fail only because `origin` is wrong, so its failure changes nothing for visitors.
         marks = not (unread and found.reason.about is About.SITE)
-        yield from _give_up(config, render, lease, state.ended, found, marks=marks)
+        if marks and state.fallback and state.before and render.has_failed:
+            yield from pages.note_failure(lease, state.before.stored)
+        yield from _give_up(config, render, lease, state.before, found, marks=marks)
         return found
 
     assert page
     ttl = min(found.ttl, (yield from longest_ttl(config, render)))
-    life = yield from next_life(config, key, page, state.ended, ttl)
+    life = yield from next_life(config, key, page, state.before, ttl)
+    if life.has_changed and state.before:
+        page.is_unsteady = True
+        yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
     # The history comes first, so that whoever looks for the page makes the right key.
     yield from change_history(key, lambda history: _after_storing(history, key, page, life))
     stored = yield from pages.store(
@@ -73,9 +81,10 @@ def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -
         ttl=ttl,
         within=found.within,
         shapes=found.shapes,
-        unread=unread,
         life=life.seconds,
         ends=render.began + life.seconds,
+        stale_if_error=stale_if_error(render.binding_headers),
+        refresh=plan_refresh(config, render, life, ttl, found.within, unread),
     )
     return None if stored else Bypass(Reason.OVERTAKEN)
 
@@ -116,17 +125,17 @@ def _lookups_behind(personal: Bypass, lookups: Lookups) -> Lookups:
 
 
 def _give_up(
-    config: Map, render: Render, lease: Lease, ended: Copy | None, why: Bypass, *, marks: bool = True
+    config: Map, render: Render, lease: Lease, before: Copy | None, why: Bypass, *, marks: bool = True
 ) -> Operation[None]:
     key = render.key
     if why.reason.about is About.PAGE:
         # The URL no longer answers with a page. Its next request is the visitor's own, as for a new URL.
         yield from change_history(key, lambda history: history.forgetting(key))
-        if ended and not render.page:
+        if before and not render.page:
             now = [f"a response that cannot be cached: {why}"]
-            yield from report_if_unexplained(config, key, ended, now)
-        if ended:
-            yield from pages.remove(key.address, ended.stored)
+            yield from report_if_unexplained(config, key, before, now)
+        if before:
+            yield from pages.remove(key.address, before.stored)
     if marks and why.reason.hit_for_pass:
         yield from pages.hit_for_pass(lease, why.encode(), why.reason.hit_for_pass)
     else:

@@ -1,7 +1,7 @@
 """Each request is counted once, in the process. A timer passes the counts on, so that no request waits.
 
 They go to Redis, and to prometheus-client's default registry, which the site exposes as it likes. Only that
-can tell of a reader that has lost Redis.
+can tell of a reader that has lost Redis. The worker paces its refreshes by the counts in Redis.
 """
 
 import re
@@ -19,7 +19,7 @@ from unstale.reader.response import NO_NAME, cookie_name
 from unstale.reader.target import Target
 from unstale.reasons import About, Bypass, Reason
 from unstale.recording import unrecorded
-from unstale.store import traffic
+from unstale.store import pages, traffic
 from unstale.store.link import Link
 from unstale.store.operation import Unavailable
 from unstale.store.traffic import Met, ReaderKind, Series
@@ -38,6 +38,7 @@ class Tally:
     """One reader's counts. Safe to share between threads."""
 
     def __init__(self, link: Link, reader_kind: Callable[[], ReaderKind]) -> None:
+        self.release = ""  # the site's, as of the latest visitor. A new one has the worker warm it
         self._reader_kind = reader_kind
         self._link, self._lock, self._next_report = link, threading.RLock(), 0.0
         # It only grows, so that counting needs no lock. The two below say how much of it has been passed on.
@@ -48,8 +49,8 @@ class Tally:
         self._site_names: set[str] = set()
         _tallies.add(self)
 
-    def hit(self, route: Route) -> None:
-        self._counts[route, "hit", ""] += 1
+    def hit(self, route: Route, reason: str = "") -> None:
+        self._counts[route, "hit", reason] += 1
         if time.monotonic() > self._next_report:
             self._report_soon()
 
@@ -93,7 +94,8 @@ class Tally:
         for (route, result, reason), count in new.items():
             counts[Series(route.tag if route else "", result, reason)] += count
         try:
-            self._link.run(traffic.report(counts, bypasses, site_names, self._reader_kind()))
+            self._link.run(pages.report_uses())
+            self._link.run(traffic.report(counts, bypasses, site_names, self._reader_kind(), self.release))
         except Unavailable:
             with self._lock:
                 self._reported.subtract(new)  # so that an outage shows once it is over

@@ -1,7 +1,6 @@
 """What dropped which pages lately. Scripts write it to a journal in each shard, which forgets the oldest."""
 
 from collections.abc import Callable, Iterable
-from struct import Struct
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -11,8 +10,8 @@ from unstale.store.inbox import clock
 from unstale.store.keys import Address, Shard, plan_id
 from unstale.store.operation import SHARDS, Call, Operation
 from unstale.store.plans import RoutePlan, ShapePlan, all_plans
+from unstale.store.scripts import DROP
 
-_ENTRY = Struct(">dI")  # the time in microseconds, and the length of the cause. The pages' names follow that
 _ENTRIES_PER_CALL = 200
 
 CauseKind = Literal[
@@ -26,6 +25,8 @@ CauseKind = Literal[
     "request",  # one to the URL, with a method that may change it
     "check",  # a revalidation or an audit found the page stale
     "flush",
+    "room",  # it was the least used, past max_memory or the limit on a URL's variants
+    "expiry",  # its ttl ended
 ]
 
 
@@ -74,7 +75,7 @@ def most_dropping(routes: Iterable[Route], seconds: float = 3600, most: int = 10
     totals: dict[bytes, tuple[int, float]] = {}
 
     def add(time: float, cause: bytes, names: bytes) -> bool:
-        if names and time >= since:
+        if names and time >= since and cause != _EXPIRY:
             pages, latest = totals.get(cause, (0, time))
             totals[cause] = pages + names.count(b" ") + 1, max(latest, time)
         return time >= since
@@ -88,6 +89,7 @@ def most_dropping(routes: Iterable[Route], seconds: float = 3600, most: int = 10
     return (yield from _with_statements(drops, shards, routes))
 
 
+_EXPIRY = msgspec.msgpack.encode(["expiry"])  # as sweep.lua writes it. Every page ends so, sooner or later
 _decode = msgspec.msgpack.Decoder(Cause).decode
 
 
@@ -98,9 +100,10 @@ def _read_journal(shard: Shard, visit: Callable[[float, bytes, bytes], bool]) ->
         for entry in entries:
             if hash(entry) not in visited:
                 visited.add(hash(entry))
-                microseconds, length = _ENTRY.unpack_from(entry)
-                names = _ENTRY.size + length
-                if not visit(microseconds / 1e6, entry[_ENTRY.size : names], entry[names:]):
+                microseconds, cause_length, names_length = DROP.unpack_from(entry)
+                split = DROP.size + cause_length
+                cause, names = entry[DROP.size : split], entry[split : split + names_length]
+                if not visit(microseconds / 1e6, cause, names):
                     return
         start += len(entries)
 

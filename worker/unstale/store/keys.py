@@ -17,6 +17,9 @@ CLUSTER_SHARDS = 16
 MAX_COUNTED = 500
 HISTORY_LENGTH = 14  # of a history's name
 
+# How often each page or history was read, by shard and record, until that is told to Redis.
+Uses = dict[int, dict[str | bytes, int]]
+
 
 class Shard:
     """The unit of atomicity: its pages and its state share a hash tag, and so one node.
@@ -24,7 +27,7 @@ class Shard:
     Each link has its own, which also holds what the link must remember between requests.
     """
 
-    def __init__(self, prefix: str, hash_tag: int) -> None:
+    def __init__(self, prefix: str, hash_tag: int, uses: Uses | None = None) -> None:
         self.name = f"{prefix}:{{{hash_tag}}}"
         self.pages = f"{self.name}:"
         self.state = self.key("state")  # plans, tokens and counters
@@ -34,18 +37,19 @@ class Shard:
         # The size and use of each key: see records.lua
         self.records, self.histories = self.key("records"), self.key("histories")
         self.live = self.key("confirmed")  # the shard's token, until max_staleness has passed
-        self.queue = self.key("queue")  # pages to render again
-        self.journal = self.key("drops")  # what dropped which pages: see drops.py
+        self.queue = self.key("queue")  # refreshes that wait: see jobs.lua
+        self.schedule = self.key("schedule")  # when each page is to be refreshed, before its life ends
+        self.journal = self.key("drops")  # every drop, whatever its cause: see drops.py
         # In the order that prelude.lua reads them.
         lasting = (self.state, self.index, self.seen, self.seen_before, self.records, self.histories)
-        self.keys = (*lasting, self.live, self.queue, self.journal)
+        self.keys = (*lasting, self.live, self.queue, self.schedule, self.journal)
         # Format 1 needs its token here to serve a page, and deletes the key whenever it finds no `#seen`.
         # So what we write here stops such a reader, and its disappearance shows that one is running.
         self.tripwire = self.key("live")
         # Readers of formats 1 and 2 write to any shard that has their keys, so never use these again.
         self.former_keys = (self.key("seen"), self.key("doomed"), self.key("invalidated"))
 
-        self.uses: dict[str | bytes, int] = {}  # by record, until the next write takes them to Redis
+        self._uses = ({} if uses is None else uses).setdefault(hash_tag, {})
         # After the link lost Redis: 0, and then Redis's time when it was reached again.
         self.lost: int | None = None
 
@@ -58,17 +62,16 @@ class Shard:
 
     def count_use(self, record: str | bytes) -> None:
         """Threads may race, and lose a count."""
-        uses = self.uses
+        uses = self._uses
         if record in uses or len(uses) < MAX_COUNTED:
             uses[record] = uses.get(record, 0) + 1
 
     def take_uses(self) -> list[str | bytes | int]:
-        uses, self.uses = self.uses, {}
-        return [part for pair in uses.copy().items() for part in pair]
+        return [part for record in list(self._uses) for part in (record, self._uses.pop(record, 0))]
 
 
-def make_shards(prefix: str, cluster: bool) -> tuple[Shard, ...]:
-    return tuple(Shard(prefix, tag) for tag in (_cluster_tags() if cluster else [0]))
+def make_shards(prefix: str, cluster: bool, uses: Uses | None = None) -> tuple[Shard, ...]:
+    return tuple(Shard(prefix, tag, uses) for tag in (_cluster_tags() if cluster else [0]))
 
 
 @cache

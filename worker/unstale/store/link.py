@@ -15,7 +15,7 @@ from redis.exceptions import ClusterError, NoScriptError, ResponseError
 from unstale.store.clients import Clients, closers, is_cluster
 from unstale.store.direct import AsyncDirect, Direct
 from unstale.store.gather import Gatherer
-from unstale.store.keys import Shard, make_shards
+from unstale.store.keys import Shard, Uses, make_shards
 from unstale.store.operation import (
     SHARDS,
     Call,
@@ -64,8 +64,16 @@ class Breaker:
 
 class _BaseLink:
     def __init__(
-        self, url: str, prefix: str, timeout: float = READER_TIMEOUT, cooldown: float = READER_COOLDOWN
+        self,
+        url: str,
+        prefix: str,
+        timeout: float = READER_TIMEOUT,
+        cooldown: float = READER_COOLDOWN,
+        *,
+        uses: Uses | None = None,
     ) -> None:
+        """A reader's links share their `uses`, so that one of them can report all."""
+        self.uses: Uses = {} if uses is None else uses
         self._clients, self._prefix = Clients(url, timeout), prefix
         self._breaker, self._was_lost = Breaker(cooldown, self._note_loss), False
         self._sender: Any = None
@@ -81,7 +89,7 @@ class _BaseLink:
             shard.lost = 0
 
     def _connected(self, cluster: bool) -> None:
-        shards = make_shards(self._prefix, cluster)
+        shards = make_shards(self._prefix, cluster, self.uses)
         for shard in shards:
             shard.lost = 0 if self._was_lost else None
         self._shards = shards

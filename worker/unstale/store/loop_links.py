@@ -3,12 +3,13 @@
 import asyncio
 from collections.abc import AsyncGenerator
 
+from unstale.store.keys import Uses
 from unstale.store.link import AsyncLink
 
 
 class LoopLinks:
-    def __init__(self, url: str, prefix: str) -> None:
-        self._url, self._prefix = url, prefix
+    def __init__(self, url: str, prefix: str, uses: Uses) -> None:
+        self._url, self._prefix, self._uses = url, prefix, uses
         self._links: dict[asyncio.AbstractEventLoop, tuple[AsyncLink, AsyncGenerator[None, None]]] = {}
 
     async def current(self) -> AsyncLink:
@@ -17,7 +18,7 @@ class LoopLinks:
             for other in list(self._links):
                 if other.is_closed():
                     self._links.pop(other, None)
-            link = AsyncLink(self._url, self._prefix)
+            link = AsyncLink(self._url, self._prefix, uses=self._uses)
             closer = _close_with_the_loop(link)
             self._links[loop] = link, closer
             await anext(closer)

@@ -14,7 +14,16 @@ from unstale.store.inbox import Hurry, clock, post
 from unstale.store.keys import Address, Shard, plan_id
 from unstale.store.operation import NO_ROOM, SHARDS, Call, Operation, Pause, Read, Unavailable, Values
 from unstale.store.plans import RefusedPlan, RoutePlan, decode_plan
-from unstale.store.scripts import GROUP_LENGTH, HEADER, PAGE_ID_LENGTH, TOKEN_LENGTH, script
+from unstale.store.scripts import (
+    FIELD_LENGTH,
+    GROUP_LENGTH,
+    HEADER,
+    MAX_UNREAD,
+    PAGE_ID_LENGTH,
+    REFRESH,
+    TOKEN_LENGTH,
+    script,
+)
 from unstale.tags import TAG_LENGTH, Tag
 
 # How long waiters stay behind a renderer that has died. A living one renews.
@@ -26,12 +35,33 @@ _REGAINING = "Redis is back, but the worker has not confirmed the cache since"
 class Stored(NamedTuple):
     request: bytes  # what the address leaves out of the request that renders it again
     content: memoryview
-    unread: bool  # the worker rendered it, and no one has called `mark_read` since
     id: bytes  # no other page has it, not even the next one at this address
     life: float  # in seconds, as given to `store`
     ends: float  # likewise, the time at which that ends. 0 after `end_lives`
+    stale_if_error: int  # seconds, as given to `store`
     # From `look_up`: a small read, and what it gives until the page, its tokens or its history change.
     proof: tuple[Read, Values] | None = None
+
+    def may_be_replaced_by(self, replacing: bytes, now: float) -> bool:
+        """Whether a refresh that was queued to replace that page has anything to do here."""
+        return self.id[:FIELD_LENGTH] == replacing or now >= self.ends
+
+
+class Refresh(NamedTuple):
+    """How a page is to be refreshed."""
+
+    after_drop: bool
+    unread: int  # refreshes, its own render included, since a visitor last read it. They stop at MAX_UNREAD
+    render_seconds: float
+    due: float | None  # seconds from its lease until it is to be refreshed, if ever
+    sample_after: float | None  # likewise, until it may be sampled
+
+
+class Unvouched(NamedTuple):
+    """No worker has confirmed the cache lately, but there is a page with a `stale_if_error`."""
+
+    stored: Stored
+    seconds: float  # since the last confirmation
 
 
 class Found(NamedTuple):
@@ -58,6 +88,7 @@ class Denial(NamedTuple):
         "unconfirmed",  # no worker has confirmed the cache within max_staleness
         "unknown-route",  # the worker's map does not have this route, or defines it differently
         "untracked",  # the worker cannot see all changes to what the route reads
+        "failing",  # the site has just failed to render it, and another render is trying again
         "hit-for-pass",  # a recent render could not be stored; the detail says why
     ]
     detail: str = ""
@@ -67,6 +98,8 @@ class Denial(NamedTuple):
     def bypass(self) -> Bypass:
         if self.reason == "hit-for-pass":
             return Bypass.decode(self.detail)
+        if self.reason == "failing":
+            return Bypass(Reason.ERROR)
         if self.reason in ("busy", "stored"):
             return Bypass(Reason.BUSY)
         return Bypass(Reason(self.reason), self.detail)
@@ -123,14 +156,22 @@ def end_lives(route: Route) -> Operation[None]:
         yield script("recall", shard, id, keys=(shard.route_key(id),))
 
 
-def mark_read(address: Address) -> Operation[None]:
-    shard = address.shard((yield SHARDS))
-    yield script("read", shard, keys=(shard.pages + address.name,))
+def report_uses() -> Operation[None]:
+    """Those that `look_up` has counted in this process, and no lease has carried to Redis."""
+    for shard in (yield SHARDS):
+        if uses := shard.take_uses():
+            yield script("used", shard, *uses)
+
+
+def note_failure(lease: Lease, page: Stored) -> Operation[None]:
+    """The site has failed to render the page again. Leases for it are denied while another tries."""
+    shard, address = lease.shard, lease.address
+    yield script("fail", shard, page.id, keys=(shard.pages + address.name, _lock(shard, address)))
 
 
 def lease(
     address: Address, *, exclusive: bool = True, replacing: Stored | None = None, asked: int = 0
-) -> Operation[Lease | Denial | Stored]:
+) -> Operation[Lease | Denial | Stored | Unvouched]:
     """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
 
     It is denied while there is a page, unless that is the one given as `replacing`. `asked` is the time of
@@ -145,7 +186,9 @@ def lease(
     if outcome == b"full":
         raise Unavailable(NO_ROOM)
     if outcome == b"shared":
-        return _page(rest[0], None)._replace(unread=False)
+        return _page(rest[0], None)
+    if outcome == b"unvouched":
+        return Unvouched(_page(rest[0], None), rest[1] / 1000)
     if outcome not in (b"granted", b"untracked"):
         return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "", *rest[1:])
     plan = decode_plan(rest[0])
@@ -176,18 +219,18 @@ def store(
     ttl: float,
     within: float = math.inf,
     shapes: Collection[str] = (),
-    unread: int = 0,
     life: float = math.inf,
     ends: float = math.inf,
+    stale_if_error: int = 0,
+    refresh: Refresh | None = None,
 ) -> Operation[bytes | None]:
     """Ends the lease, and returns the page's id. None if something that it depends on has changed since.
 
     `ttl` counts from the store, and `within` from the lease, so that no delay can lengthen it. `shapes` are
-    the ids of the recorded plans that made some of the tags. `unread` counts the worker's renders, this one
-    included, since a visitor last read the page. If the URL has all the variants that it may, the least
-    used goes.
+    the ids of the recorded plans that made some of the tags. If the URL has all the variants
+    that it may, the least used goes. With no `refresh`, only visitors render the page again.
     """
-    address, shard, renders = lease.address, lease.shard, lease.address.route.on_change == "render"
+    address, shard = lease.address, lease.shard
     if any(len(tag) != TAG_LENGTH or not tag.isascii() for tag in tags):
         raise ValueError(f"a page's tags must each be {TAG_LENGTH} ASCII characters")
     if lease.replicas and not (yield from _await_look(shard)):
@@ -196,9 +239,7 @@ def store(
     group, siblings = _group(address)
     id = group + token_bytes(PAGE_ID_LENGTH - GROUP_LENGTH)
     tokens = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
-    value = (
-        HEADER.pack(*tokens, b"", id, life, ends, unread if renders else 0, len(request)) + request + content
-    )
+    value = HEADER.pack(*tokens, b"", id, life, ends, 0, stale_if_error, len(request)) + request + content
     joined = "".join(dict.fromkeys((address.tag, *tags)))
     arguments = (
         lease.holder,
@@ -208,9 +249,10 @@ def store(
         value,
         int(ttl * 1000),
         "" if within == math.inf else within,
-        int(renders),
         joined,
         siblings,
+        _encode_refresh(refresh, lease, request) if refresh else b"",
+        "" if not refresh or refresh.due is None else refresh.due,
     )
     keys = (shard.pages + address.name, _lock(shard, address), shard.name + address.history)
     plans = (plan_id(address.route.id), *shapes)
@@ -218,6 +260,17 @@ def store(
     if outcome < 0:
         raise Unavailable(NO_ROOM)
     return id if outcome else None
+
+
+def _encode_refresh(refresh: Refresh, lease: Lease, request: bytes) -> bytes:
+    """The end of a page's record, as jobs.lua reads it."""
+    never = 2**32 - 1
+    sample_after = never if refresh.sample_after is None else int(lease.granted / 1e6 + refresh.sample_after)
+    milliseconds = min(round(refresh.render_seconds * 1000), 2**16 - 1)
+    unread = min(refresh.unread, MAX_UNREAD)
+    return (
+        b" " + REFRESH.pack(refresh.after_drop, unread, 0, min(sample_after, never), milliseconds) + request
+    )
 
 
 def _keys(shard: Shard, address: Address) -> tuple[str, str, str]:
@@ -231,11 +284,11 @@ def _served(value: bytes | None, token: bytes | None, route: bytes | None) -> St
 
 
 def _page(value: bytes, route_recalls: bytes | None) -> Stored:
-    _, _, recalls, id, life, ends, unread, length = HEADER.unpack_from(value)
+    _, _, recalls, id, life, ends, _, stale_if_error, length = HEADER.unpack_from(value)
     if route_recalls not in (recalls, None) and ends != math.inf:
         ends = 0.0
     start = HEADER.size + length
-    return Stored(value[HEADER.size : start], memoryview(value)[start:], unread > 0, id, life, ends)
+    return Stored(value[HEADER.size : start], memoryview(value)[start:], id, life, ends, stale_if_error)
 
 
 def _regain(shard: Shard) -> Operation[None]:

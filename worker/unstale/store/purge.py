@@ -8,28 +8,24 @@ from unstale.store.scripts import script
 from unstale.tags import ID_LENGTH, Tag
 
 
-def purge_address(
-    address: Address, kind: CauseKind = "purge", *, render_again: bool = False
-) -> Operation[int]:
+def purge_address(address: Address, kind: CauseKind = "purge") -> Operation[int]:
     """Drops every variant of the address. With no host, on every host."""
     only = address.host and address.host + address.target
-    return (yield from _purge(address.shard((yield SHARDS)), address.tag, kind, only, render_again))
+    return (yield from _purge(address.shard((yield SHARDS)), address.tag, kind, only))
 
 
 def purge_route(route: Route | None) -> Operation[int]:
     """Drops every page of the route, or with None every page."""
     dropped = 0
     for shard in (yield SHARDS):
-        dropped += yield from _purge(shard, route.tag if route else "", "purge", "", False)
+        dropped += yield from _purge(shard, route.tag if route else "", "purge", "")
     return dropped
 
 
-def _purge(shard: Shard, tag: Tag, kind: CauseKind, only: str, requeue: bool) -> Operation[int]:
+def _purge(shard: Shard, tag: Tag, kind: CauseKind, only: str) -> Operation[int]:
     total, finished, cursor = 0, 0, b""
     group = Cause(kind).encode(), tag[:ID_LENGTH], tag[ID_LENGTH:], 0
     while not finished:
-        _, finished, cursor, names, _ = yield script(
-            "invalidate", shard, "", 0, int(requeue), only, cursor, *group
-        )
+        _, finished, cursor, names, _ = yield script("invalidate", shard, "", 0, only, cursor, *group)
         total += len(names.split())
     return total

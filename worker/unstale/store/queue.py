@@ -1,47 +1,144 @@
-"""The pages that wait to be rendered again. All workers share it."""
+"""The refreshes that wait, the most read page first. `lua/jobs.lua` makes them."""
 
+import time
+from collections.abc import Iterable
 from dataclasses import dataclass
-from random import sample
+from typing import NamedTuple, Self
 
 from unstale.store.keys import Shard
 from unstale.store.operation import SHARDS, Call, Operation
-from unstale.store.scripts import script
+from unstale.store.scripts import JOB, REFRESH_CAUSES, script
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
+    cause: str  # one of REFRESH_CAUSES
     name: str  # the address's
     request: bytes  # as given to `store`
-    unread: int  # as the dropped page had it
+    replacing: bytes  # the start of the id of the page that it is to replace. Any other page there stays
+    unread: int  # refreshes of the page since a visitor last read it
+    usual_seconds: float  # that its last render took
+    queued: int  # when, in seconds by Redis's clock
+    heat: float  # the more its page is read, the higher
     shard: Shard
-    entry: bytes
-    claimed: int
+    attempts: int = 0
+
+    def encode(self) -> bytes:
+        cause, milliseconds = REFRESH_CAUSES.index(self.cause), round(self.usual_seconds * 1000)
+        head = JOB.pack(cause, self.queued, self.attempts, self.unread, milliseconds, self.replacing)
+        return head + self.name.encode() + b" " + self.request
+
+    @classmethod
+    def decode(cls, shard: Shard, encoded: bytes, heat: bytes | int) -> Self:
+        cause, queued, attempts, unread, milliseconds, replacing = JOB.unpack_from(encoded)
+        name, _, request = encoded[JOB.size :].partition(b" ")
+        return cls(
+            cause=REFRESH_CAUSES[cause],
+            name=name.decode(),
+            request=request,
+            replacing=replacing,
+            unread=unread,
+            usual_seconds=milliseconds / 1000,
+            queued=queued,
+            heat=float(heat),
+            shard=shard,
+            attempts=attempts,
+        )
 
 
-def claim(most: int, seconds: float) -> Operation[list[Job]]:
-    """Takes jobs that are due. Each comes due again after `seconds`, unless finished or postponed."""
-    shards = yield SHARDS
-    jobs: list[Job] = []
-    for shard in sample(shards, len(shards)):
-        if len(jobs) < most:
-            claimed, entries = yield script("claim", shard, most - len(jobs), int(seconds * 1000))
-            for entry in entries:
-                name, unread, request = entry.split(b" ", 2)
-                jobs.append(Job(name.decode(), request, int(unread), shard, entry, claimed))
-    return jobs
+class Backlog(NamedTuple):
+    length: int
+    first: Job | None
+    is_whole: bool = True  # otherwise more drops, or more ends of lives, are yet to be made into jobs
+
+    @property
+    def age(self) -> float:
+        """For how many seconds the next job has waited."""
+        return max(time.time() - self.first.queued, 0) if self.first else 0
 
 
-def postpone(job: Job, seconds: float) -> Operation[None]:
-    """Keeps the claim for longer, or with 0 gives the job back."""
-    job.claimed = yield script("settle", job.shard, job.entry, job.claimed, int(seconds * 1000))
+class Demand(NamedTuple):
+    """What readers have reported, and what has come of it. The counts only grow, until Redis loses them."""
+
+    hits: int
+    trips: int  # requests that went to the site
+    refreshes: int
+    release: str | None = None  # the site's, as a reader last reported it
+    to_warm: str | None = None  # one that has been deployed, until `note_warmed`
 
 
-def finish(job: Job) -> Operation[None]:
-    yield script("settle", job.shard, job.entry, job.claimed, "")
-
-
-def length() -> Operation[int]:
-    total = 0
+def gather() -> Operation[Backlog]:
+    """Makes jobs of the latest drops, and of the pages whose lives are about to end."""
+    length, firsts, is_whole = 0, [], True
     for shard in (yield SHARDS):
-        total += yield Call(("ZCARD", shard.queue))
-    return total
+        more, waiting, *first = yield script("gather", shard)
+        length, is_whole = length + waiting, is_whole and not more
+        if first:
+            firsts.append(Job.decode(shard, *first))
+    return Backlog(length, _most_read(firsts), is_whole)
+
+
+def backlog() -> Operation[Backlog]:
+    """As it is, with nothing gathered."""
+    length, firsts = 0, []
+    for shard in (yield SHARDS):
+        length += yield Call(("ZCARD", shard.queue))
+        for first in (yield Call(("ZRANGE", shard.queue, -1, -1))):
+            firsts.append(Job.decode(shard, first, (yield Call(("ZSCORE", shard.queue, first))) or 0))
+    return Backlog(length, _most_read(firsts))
+
+
+def take(shard: Shard) -> Operation[Job | None]:
+    """A worker that dies loses the jobs that it has taken. Visitors then make those renders."""
+    first = yield script("take", shard)
+    return Job.decode(shard, *first) if first else None
+
+
+def put(shard: Shard, jobs: Iterable[Job]) -> Operation[None]:
+    if arguments := [part for job in jobs for part in (job.encode(), job.heat)]:
+        yield script("put", shard, *arguments)
+
+
+def refreshable(shard: Shard, cause: str, cursor: str) -> Operation[tuple[list[Job], str]]:
+    """Jobs, not yet queued, for some of the pages that may be refreshed, and the cursor for the next ones.
+
+    A pass starts and ends with the cursor "0". With "", the pages are picked at random.
+    """
+    following, found = yield script("refreshable", shard, cursor, REFRESH_CAUSES.index(cause))
+    return [Job.decode(shard, *job) for job in found], following.decode()
+
+
+def demand() -> Operation[Demand]:
+    state = (yield SHARDS)[0].state
+    fields = ("hits", "trips", "refreshes", "release", "deployed", "warmed")
+    *counts, release, deployed, warmed = yield Call(("HMGET", state, *fields))
+    hits, trips, refreshes = (int(count or 0) for count in counts)
+    return Demand(hits, trips, refreshes, _text(release), _text(deployed) if deployed != warmed else None)
+
+
+def count_refresh() -> Operation[None]:
+    yield script("progress", (yield SHARDS)[0], "HINCRBY", "refreshes", 1)
+
+
+def note_warmed(release: str) -> Operation[None]:
+    yield script("progress", (yield SHARDS)[0], "HSET", "warmed", release.encode(errors="surrogateescape"))
+
+
+def note_trouble(text: str) -> Operation[None]:
+    """For `status`: why refreshes keep failing, or "" once one has not."""
+    yield script("progress", (yield SHARDS)[0], "HSET", "trouble", f"{time.time():.0f} {text}")
+
+
+def trouble(seconds: float = 600) -> Operation[str]:
+    """What was last given to `note_trouble`, unless that is older."""
+    found = yield Call(("HGET", (yield SHARDS)[0].state, "trouble"))
+    moment, _, text = (_text(found) or "").partition(" ")
+    return text if moment and time.time() - float(moment) < seconds else ""
+
+
+def _most_read(jobs: list[Job]) -> Job | None:
+    return max(jobs, key=lambda job: job.heat, default=None)
+
+
+def _text(value: bytes | None) -> str | None:
+    return None if value is None else value.decode(errors="surrogateescape")

@@ -15,22 +15,43 @@ TOKEN_LENGTH = 8
 PAGE_ID_LENGTH, GROUP_LENGTH = 8, 2
 FIELD_LENGTH = 6  # as much of a page's id as names its record
 PAGES_PER_CALL = 200  # keeps every script near a millisecond
-MAX_UNREAD = 5  # re-renders in a row of a page that no one reads
+MAX_UNREAD = 5  # refreshes in a row of a page that no one reads
+SAMPLE_HITS = 100
 MAX_VARIANTS = 64
 DEFAULT_MEMORY = 256 * 2**20
 
 # The shard's token, the route's, how often the route's lives had been ended, the page's id, its life,
-# when that ends, re-renders since the last read, and the request's length.
-HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s{PAGE_ID_LENGTH}sddBH")
+# when that ends, when the site last failed to render it, its stale-if-error, and the request's length.
+HEADER = Struct(f">{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s{PAGE_ID_LENGTH}sddIIH")
+# In a page's record: whether it is refreshed after a drop, its unread refreshes, its hits since its render,
+# the time from which it may be sampled, and the milliseconds that its render took.
+REFRESH = Struct(">BBBIH")
+# A job's cause, when it was queued and its attempts; its page's unread refreshes, milliseconds and field.
+JOB = Struct(f">BIBBH{FIELD_LENGTH}s")
+REFRESH_CAUSES = ("drop", "life", "release", "sample", "audit")
+# An entry of the journal: its time in microseconds, and the lengths of the cause and names that follow.
+DROP = Struct(">dII")
 
 _CONSTANTS = {
     "FORMAT": FORMAT,
     "OWN_KEYS": len(Shard("", 0).keys) + 1,  # the first of a script's keys that is not the shard's
-    "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddBH'",
+    "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddI4I4H'",
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
     "RECALLS_OFFSET": 2 * TOKEN_LENGTH,
-    "UNREAD_OFFSET": HEADER.size - 3,
+    "FAILED_OFFSET": HEADER.size - 10,
+    "FAILED_SECONDS": 60,  # for which a page's failed render counts
+    "REFRESH": "'>BBBI4H'",
+    "JOB": f"'>BI4BBHc{FIELD_LENGTH}'",
+    "NO_FIELD": f"'{'-' * FIELD_LENGTH}'",
+    "DROP": "'>dI4I4'",
+    "CAUSE_DROP": REFRESH_CAUSES.index("drop"),
+    "CAUSE_LIFE": REFRESH_CAUSES.index("life"),
+    "CAUSE_SAMPLE": REFRESH_CAUSES.index("sample"),
+    "SAMPLE_HITS": SAMPLE_HITS,
+    "SAMPLED": 255,  # in place of a page's hits, once it has been queued for them
+    "PAGE_RECORD": f"'>I4I4HI3c{ID_LENGTH}'",  # see records.lua
+    "PAGE_RECORD_LENGTH": 13 + ID_LENGTH,
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,
     "TOKEN_LENGTH": TOKEN_LENGTH,
@@ -47,7 +68,7 @@ _CONSTANTS = {
     "DEFAULT_MEMORY": DEFAULT_MEMORY,
     "MIN_ROOM": 256 * 1024,  # with less than this left for a shard, Redis counts as full
     # The parts of the limit that remembered invalidations, the journal of drops, readers' counts and the
-    # render queue may take.
+    # queue of refreshes may take.
     "SEEN_SHARE": 1 / 16,
     "JOURNAL_SHARE": 1 / 32,
     "TRAFFIC_SHARE": 1 / 64,
@@ -63,20 +84,11 @@ _CONSTANTS = {
 }
 # A full Redis refuses these before they start. All others must work however full it is.
 _NEED_MEMORY = ("lease", "store", "swap", "note", "tally", "probe")
-_NEED_RECORDS = (
-    "lease",
-    "store",
-    "swap",
-    "note",
-    "hold",
-    "remove",
-    "invalidate",
-    "sweep",
-    "list",
-    "confirm",
-    "usage",
+# These need nothing but the prelude. The others get the parts that keep the index, the records and the queue.
+_STAND_ALONE = frozenset(
+    "clock counts expire fail post probe progress publish recall replayed suspend take tally".split()  # noqa: SIM905
 )
-_NEED_PAST = ("remove", "invalidate", "sweep", "open")
+_SHARED_PARTS = ("chunks", "index", "past", "jobs", "records", "room")
 
 
 def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] = ()) -> Call:
@@ -88,7 +100,6 @@ def script(name: str, shard: Shard, *arguments: Argument, keys: tuple[str, ...] 
 def _load(name: str) -> tuple[str, str]:
     source = "#!lua\n" if name in _NEED_MEMORY else "#!lua flags=allow-oom\n"
     source += "".join(f"local {constant} = {value}\n" for constant, value in _CONSTANTS.items())
-    records = ("chunks", "index", "records", "room") * (name in _NEED_RECORDS)
-    for part in "prelude", *records, *("past",) * (name in _NEED_PAST), name:
+    for part in "prelude", *(() if name in _STAND_ALONE else _SHARED_PARTS), name:
         source += (files(__package__) / "lua" / f"{part}.lua").read_text("utf-8")
     return source, sha1(source.encode(), usedforsecurity=False).hexdigest()

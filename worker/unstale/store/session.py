@@ -91,7 +91,7 @@ class Session:
             cursor = b""
             while groups:
                 arguments: list[Any] = [part for group in groups for part in group]
-                finished, cursor, *dropped = self._call("invalidate", 1, "", cursor, *arguments)
+                finished, cursor, *dropped = self._call("invalidate", "", cursor, *arguments)
                 groups = _without_first(groups, finished)
                 yield Dropped(*dropped)
 

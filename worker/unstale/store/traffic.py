@@ -55,13 +55,20 @@ Bypasses = Mapping[tuple[str, bool], Met | None]
 
 
 def report(
-    counts: Mapping[Series, int], bypasses: Bypasses, site_names: Iterable[str], kind: ReaderKind
+    counts: Mapping[Series, int],
+    bypasses: Bypasses,
+    site_names: Iterable[str],
+    kind: ReaderKind,
+    release: str = "",
 ) -> Operation[None]:
     shard = (yield SHARDS)[0]
     totals, names = Counter[str](), Counter[str]()
     for series, count in counts.items():
         (names if series.name else totals)[" ".join(series._replace(name=short_name(series.name)))] += count
+    hits = sum(count for series, count in counts.items() if series.result == "hit" and not series.name)
     found = {
+        "hits": hits,
+        "trips": totals.total() - hits,
         "totals": totals,
         "names": names,
         "bypasses": {_field(*about): _encode(met) if met else "" for about, met in bypasses.items()},
@@ -70,8 +77,9 @@ def report(
         "kind": kind if totals else "",
     }
     counted = (*_count_keys(shard, _period()), *_count_keys(shard, "new"))
-    keys = (*counted, shard.key("bypasses"), shard.key("site-names"), shard.key("reader-kind"))
-    yield script("tally", shard, msgspec.json.encode(found), PERIODS * PERIOD_SECONDS, keys=keys)
+    named = ("bypasses", "site-names", "reader-kind", f"release:{digest(release)}")
+    arguments = msgspec.json.encode(found), PERIODS * PERIOD_SECONDS, release.encode(errors="surrogateescape")
+    yield script("tally", shard, *arguments, keys=(*counted, *map(shard.key, named)))
 
 
 def recent_counts() -> Operation[Counter[Series]]:

@@ -3,8 +3,8 @@
 -- The tags come in groups of four arguments: a cause, a rule's id, the rest of each tag, in order and with nothing
 -- between them, and whether to remember only the rule's wide tag. A group with no such digests is that tag. Returns the
 -- counter, how many tags it finished, the cursor within the next one, the pages' names, and their number by route.
-local session, counter, requeue, only, cursor = ARGV[1], ARGV[2], ARGV[3] == '1', ARGV[4], ARGV[5] ~= '' and ARGV[5]
-local FIRST = 6
+local session, counter, only, cursor = ARGV[1], ARGV[2], ARGV[3], ARGV[4] ~= '' and ARGV[4]
+local FIRST = 5
 
 -- A purge has no session, and leaves the counter alone: moving it could hide a restore from the worker.
 if session ~= '' then
@@ -14,19 +14,6 @@ elseif not intact() then
   return {0, 1, '', '', {}}
 end
 local stamp = next_stamp()
-
-local queued, queue_limit
-local function render_again(name)
-  local page = shard .. ':' .. name
-  local stored = header(page)
-  queued, queue_limit = queued or number('queue_bytes'), queue_limit or share(QUEUE_SHARE)
-  if not stored.id or stored.unread >= MAX_UNREAD or queued > queue_limit then return end
-  local request = redis.call('GETRANGE', page, HEADER_LENGTH, HEADER_LENGTH + stored.request_length - 1)
-  local job = name .. ' ' .. stored.unread .. ' ' .. request
-  -- The delay grows while no one reads the page, so a burst of edits costs few renders.
-  local due = stamp + (2 ^ stored.unread - 1) * 100000
-  queued = queued + member_size(job) * redis.call('ZADD', queue, 'LT', due, job)
-end
 
 local function named_so(fields)
   local wanted = {}
@@ -54,19 +41,17 @@ for group = FIRST, #ARGV, 4 do
     finished = finished + 1
     if #fields >= budget then break end
   end
-  local names, routes = delete_pages(only == '' and fields or named_so(fields), requeue and render_again)
-  if #names > 0 then
-    dropped[#dropped + 1] = table.concat(names, ' ')
-    note_drop(cause, dropped[#dropped])
+  local names, routes, count = delete_pages(only == '' and fields or named_so(fields), cause, true)
+  if count > 0 then
+    dropped[#dropped + 1] = names
     for route, pages in pairs(routes) do by_route[#by_route + 1] = {route, pages} end
   end
-  deleted = deleted + #names
-  budget = budget - #fields - (#names > 0 and 10 or 0) -- a group's own calls cost as much as ten pages
+  deleted = deleted + count
+  budget = budget - #fields - (count > 0 and 10 or 0) -- a group's own calls cost as much as ten pages
   if budget <= 0 then break end
 end
 redis.call('HSET', seen, unpack(remembered))
 if seen_is_full() then age_seen() end
 -- The sweeper waits for a drain. Dead entries do not count, since it is the sweeper that removes them.
 if deleted >= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', stamp) end
-if queued then redis.call('HSET', state, 'queue_bytes', queued) end
 return {tonumber(counter), finished, cursor or '', table.concat(dropped, ' '), by_route}

@@ -10,7 +10,14 @@ if confirmed and not plan then
   redis.call('HSET', state, 'reader:' .. FORMAT, now()) -- for `status`
   return {'unknown-route'}
 end
-if not (intact() and confirmed) then return {'unconfirmed'} end
+if not intact() then return {'unconfirmed'} end
+local stored = header(page)
+local is_present = stored.id and stored.token == token and stored.route_token == route_token
+if not confirmed then
+  -- Only a page whose site has allowed it may stand in for an error, with no worker to vouch for it.
+  if not is_present or stored.stale_if_error == 0 then return {'unconfirmed'} end
+  return {'unvouched', redis.call('GET', page), (now() - number('confirmed')) / 1000}
+end
 count_uses(6)
 if not route_token then return {'untracked', plan} end
 if limit == '0' then return {'full'} end
@@ -29,9 +36,20 @@ local function shared_render()
 end
 
 local function already_stored()
-  local stored = header(page)
-  local served = stored.token == token and stored.route_token == route_token
-  if served and stored.id ~= replacing then return {'stored', '', now()} end
+  if is_present and stored.id ~= replacing then return {'stored', '', now()} end
+end
+
+local function is_busy_or_failed(key)
+  local held = key and redis.call('GET', key)
+  return held and (held:sub(1, 1) ~= '!' or held:sub(1, 6) == '!error')
+end
+
+-- Of all the pages that the site has lately failed to render, one at a time is tried again. `retrying` names the lock
+-- of the last, and any page that is stored removes it.
+local has_failed = is_present and now() / 1e6 - stored.failed < FAILED_SECONDS
+local function failing()
+  if not has_failed then return nil end
+  if is_busy_or_failed(lock) or is_busy_or_failed(redis.call('HGET', state, 'retrying')) then return {'failing'} end
 end
 
 local function locked()
@@ -43,9 +61,12 @@ local function locked()
   end
 end
 
-local denial = already_stored() or asked ~= '0' and shared_render() or locked()
+local denial = already_stored() or asked ~= '0' and shared_render() or failing() or locked()
 if denial then return denial end
 if holder ~= '' then redis.call('SET', lock, holder, 'PX', milliseconds) end
+if holder ~= '' and has_failed and redis.call('HEXISTS', state, 'retrying') == 1 then
+  redis.call('HSET', state, 'retrying', lock)
+end
 
 -- A render may read a replica, so it is only as new as what they have all replayed.
 return {'granted', plan, token .. route_token, replayed or stamp, replayed and 1 or 0, now()}

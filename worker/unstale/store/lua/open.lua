@@ -23,7 +23,7 @@ end
 if cause then
   -- Flushed pages keep their records, so they count towards the limit until the sweeper has deleted them.
   if format ~= FORMAT or redis.call('EXISTS', records, histories) < 2 then
-    redis.call('UNLINK', records, histories, queue, journal, unpack(KEYS, OWN_KEYS + 1))
+    redis.call('UNLINK', records, histories, queue, schedule, journal, unpack(KEYS, OWN_KEYS + 1))
     redis.call('HSET', records, '', '')
     redis.call('ZADD', histories, 0, END)
     redis.call('HSET', state, 'bytes', 0, 'histories_bytes', 0, 'queue_bytes', 0, 'journal_bytes', 0, 'strays', 0)
@@ -42,7 +42,9 @@ if cause then
   redis.call('HSET', state, 'token', token, 'secret', secret, 'identity', identity, 'floor', next_stamp())
   redis.call('HSET', state, 'replayed', 0, 'looked', now())
   redis.call('HDEL', state, 'runs')
-  if cause ~= 'new' then note_drop(cmsgpack.pack({'flush', '', {}, '', '', cause}), '') end -- a Cause: see drops.py
+  local flush = cmsgpack.pack({'flush', '', {}, '', '', cause}) -- a Cause: see drops.py
+  redis.call('HSET', state, 'flush_cause', flush) -- for the sweeper, which deletes the pages
+  if cause ~= 'new' then note_drop(flush, '') end
 end
 if replicas ~= '1' then redis.call('HDEL', state, 'replayed', 'looked', 'runs') end
 redis.call('HSET', state, 'session', session, 'counter', 0, 'opened_from', position)

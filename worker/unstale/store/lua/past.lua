@@ -29,9 +29,11 @@ local function trim_journal()
   return removed
 end
 
--- Adds to the journal, which drops.py reads. `names` are those of the pages, with spaces between them.
-local function note_drop(cause, names)
-  local entry = struct.pack('>dI4', now(), #cause) .. cause .. names
+-- Every drop goes out through the journal. drops.py reads it for people, and gather.lua follows it by the count of
+-- `drops`. `names` are those of the pages, with spaces between them. `kept` are the records of those to be refreshed.
+local function note_drop(cause, names, kept)
+  local entry = struct.pack(DROP, now(), #cause, #names) .. cause .. names .. (kept or '')
+  redis.call('HINCRBY', state, 'drops', 1)
   if redis.call('LPUSH', journal, entry) == 1 then redis.call('HDEL', state, 'journal_bytes') end
   redis.call('HINCRBY', state, 'journal_bytes', #entry + LIST_OVERHEAD)
   trim_journal()

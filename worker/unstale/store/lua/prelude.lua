@@ -1,5 +1,5 @@
 -- Prepended to every script. keys.py says what each key holds.
-local state, index, seen, seen_before, records, histories, live, queue, journal = unpack(KEYS)
+local state, index, seen, seen_before, records, histories, live, queue, schedule, journal = unpack(KEYS)
 local shard = state:match('^.-}')
 local END = '\255' -- sorts after every tag
 
@@ -49,10 +49,10 @@ end
 local function header(page)
   local text = redis.call('GETRANGE', page, '0', HEADER_END)
   if #text < HEADER_LENGTH then return {} end
-  local token, route_token, _, id, _, _, unread, length = struct.unpack(HEADER, text)
+  local token, route_token, _, id, _, _, failed, stale_if_error = struct.unpack(HEADER, text)
   return {
-    token = token, route_token = route_token, id = id, field = id:sub(1, FIELD_LENGTH), unread = unread,
-    request_length = length,
+    token = token, route_token = route_token, id = id, field = id:sub(1, FIELD_LENGTH), failed = failed,
+    stale_if_error = stale_if_error,
   }
 end
 

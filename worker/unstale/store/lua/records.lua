@@ -1,11 +1,10 @@
 -- All that we keep about a URL has a record of its size and its use, so that we can stay within max_memory.
 --
 -- A page's record is a field of `records`, named by the start of the page's id. It adds the count of flushes, the
--- number of its tags, whether to render it again, its route's tag and its name: the page itself may expire or be
+-- number of its tags, its route's tag, its name and what jobs.lua needs: the page itself may expire or be
 -- evicted before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL
 -- has a history, so the records of those are packed in chunks, under the heading '@'.
 local USE, USE_LENGTH = '>I4I4', 8
-local PAGE_RECORD, PAGE_RECORD_LENGTH = '>I4I4HI3Bc' .. ID_LENGTH, 14 + ID_LENGTH
 local HISTORIES = {key = histories, heading = 1, width = HISTORY_LENGTH - 1 + USE_LENGTH, bytes = 'histories_bytes'}
 
 -- `heat` is the logarithm of the number of uses, each of which fades by half in an hour, plus the hour.
@@ -53,8 +52,8 @@ local function read_record(field, value)
     local heat, size = struct.unpack(USE, value)
     return {field = field, key = shard .. field, heat = heat, size = size}
   end
-  local heat, size, flush, _, _, _, at = struct.unpack(PAGE_RECORD, value)
-  local name, flushed = value:sub(at), flush ~= flush_count()
+  local heat, size, flush, _, _, at = struct.unpack(PAGE_RECORD, value)
+  local name, flushed = value:match('^[^ ]*', at), flush ~= flush_count()
   return {field = field, key = shard .. ':' .. name, heat = flushed and 0 or heat, size = size, name = name, flushed = flushed}
 end
 
@@ -98,26 +97,32 @@ local function copies_of(group)
   return pages_of(fields)
 end
 
--- Deletes pages and their records. `before_going` is called with the name of each that is to be rendered again.
--- Returns their names, and how many each route had. A drain spends its time here, so it makes no table for a page.
-local function delete_pages(fields, before_going)
-  local gone, names, keys, taken, routes, freed, dead = {}, {}, {}, {}, {}, 0, 0
-  if #fields == 0 then return names, routes end
+-- Deletes pages and their records, and tells the journal their `cause`. Only a page that is being replaced has none.
+-- Returns their names, joined, how many each route had, and how many they were. A drain spends its time here, so it
+-- makes no table for a page, and leaves it to gather.lua to make jobs of the records.
+local function delete_pages(fields, cause, then_refresh)
+  local gone, names, keys, taken, routes, scheduled, kept, freed, dead = {}, {}, {}, {}, {}, {}, {}, 0, 0
+  if #fields == 0 then return '', routes, 0 end
   local values, prefix, present, unpack_record = redis.call('HMGET', records, unpack(fields)), shard .. ':', flush_count(), struct.unpack
   for i = 1, #fields do
     local field, value = fields[i], values[i]
     if value and not taken[field] then
-      local _, size, flush, tags, renders, route, at = unpack_record(PAGE_RECORD, value)
-      local name = value:sub(at)
-      taken[field], gone[#gone + 1], freed = true, field, freed + size
+      local _, size, flush, tags, route, at = unpack_record(PAGE_RECORD, value)
+      local space = value:find(' ', at, true)
+      local name = value:sub(at, space and space - 1 or -1)
+      taken[field], gone[#gone + 1], names[#names + 1], freed = true, field, name, freed + size
+      if space then scheduled[#scheduled + 1] = field end
+      if space and then_refresh then kept[#kept + 1] = struct.pack('>Hc0', #value, value) end
       if flush == present then
-        if renders == 1 and before_going then before_going(name) end
-        names[#names + 1], keys[#keys + 1], routes[route], dead = name, prefix .. name, (routes[route] or 0) + 1, dead + tags
+        keys[#keys + 1], routes[route], dead = prefix .. name, (routes[route] or 0) + 1, dead + tags
       elseif header(prefix .. name).field == field then -- or else its name has passed to a new page
         keys[#keys + 1] = prefix .. name
       end
     end
   end
+  local joined = table.concat(names, ' ')
+  if #scheduled > 0 then redis.call('ZREM', schedule, unpack(scheduled)) end
+  if #names > 0 and cause then note_drop(cause, joined, table.concat(kept)) end
   if #keys > 0 then redis.call('UNLINK', unpack(keys)) end
   if #gone > 0 then
     redis.call('HDEL', records, unpack(gone))
@@ -125,10 +130,10 @@ local function delete_pages(fields, before_going)
     redis.call('HINCRBY', state, 'dead', dead)
     for route, pages in pairs(routes) do redis.call('HINCRBY', state, 'pages:' .. route, -pages) end
   end
-  return names, routes
+  return joined, routes, #names
 end
 
-local function delete(unwanted)
+local function delete(unwanted, cause, then_refresh)
   local pages = {}
   for _, record in ipairs(unwanted) do
     if record.name then
@@ -139,17 +144,18 @@ local function delete(unwanted)
       redis.call('HINCRBY', state, 'bytes', -record.size)
     end
   end
-  delete_pages(pages)
+  delete_pages(pages, cause, then_refresh)
 end
 
 -- The arguments from `first` on are pairs of a page's id, or a history's name, and the uses that a reader has counted.
 local function count_uses(first)
   local single = first <= #ARGV and heat_now()
   for i = first, #ARGV, 2 do
-    amend(is_history(ARGV[i]) and ARGV[i] or ARGV[i]:sub(1, FIELD_LENGTH), function(value)
+    local field = is_history(ARGV[i]) and ARGV[i] or ARGV[i]:sub(1, FIELD_LENGTH)
+    amend(field, function(value)
       if not value then return nil end
       local uses = 2 ^ math.min((struct.unpack('>I4', value) - single) / DOUBLING, 60) + ARGV[i + 1]
-      return struct.pack('>I4', single + heat_of(uses) + 0.5) .. value:sub(5)
+      return note_reads(field, struct.pack('>I4', single + heat_of(uses) + 0.5) .. value:sub(5), ARGV[i + 1])
     end)
   end
 end

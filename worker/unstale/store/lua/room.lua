@@ -32,7 +32,7 @@ local function make_room(size, spared, samples)
         if record.field ~= spared then coldest[#coldest + 1], excess = record, excess - record.size end
       end
       if #coldest == 0 and number('dead') == 0 then break end
-      delete(coldest)
+      delete(coldest, cmsgpack.pack({'room'}))
       -- A few cold crumbs must not keep a large page out.
       if #coldest < SAMPLE / 8 then margin = margin + 0.05 * DOUBLING end
       cleared = cleared + #coldest

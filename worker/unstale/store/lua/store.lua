@@ -1,13 +1,14 @@
 -- Stores a page, unless something that it depends on changed after its lease began.
 -- Returns 1 if it did, 0 if the page was overtaken, and -1 if there is no room.
 local page, lock, history, waiting, shared = unpack(KEYS, OWN_KEYS)
-local holder, stamp, granted, name, value, milliseconds, within, renders, tags, siblings = unpack(ARGV, 1, 10)
-local FIRST_PLAN = 11 -- the route's, and then those of recorded statements
+local holder, stamp, granted, name, value, milliseconds, within, tags, siblings, refresh, refresh_at = unpack(ARGV, 1, 11)
+local FIRST_PLAN = 12 -- the route's, and then those of recorded statements
 local page_token, _, _, id = struct.unpack(HEADER, value)
 local field = id:sub(1, FIELD_LENGTH)
 stamp = tonumber(stamp)
 
 if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
+redis.call('HDEL', state, 'retrying') -- the site answers
 if within ~= '' then
   -- Less one, since Redis keeps a key through its last millisecond.
   milliseconds = math.min(milliseconds, math.floor(within * 1000 - (now() - granted) / 1000) - 1)
@@ -47,22 +48,24 @@ if overtaken then
 end
 
 -- The name's last page may have expired, and its tags must not find this one.
-local others, least_used = 0, nil
+local others, least_used, heat = 0, nil, heat_now()
 for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
   if copy.name == name then
     delete({copy})
+    heat = math.max(heat, copy.heat)
   elseif (copy.name .. '#'):sub(1, #siblings) == siblings then
     others = others + 1
     if not least_used or copy.heat < least_used.heat then least_used = copy end
   end
 end
-if others >= MAX_VARIANTS then delete({least_used}) end
+if others >= MAX_VARIANTS then delete({least_used}, cmsgpack.pack({'room'})) end
 
 -- A URL that was popular before a change still is. Its copies share what its history has earned.
 local count, history_field = #tags / TAG_LENGTH, history:sub(#shard + 1)
 local past = record_of(history_field)
-local heat = math.max(heat_now(), past and past.heat - heat_of(1 + others) or 0)
-local size = size_of(page, value, field, PAGE_RECORD_LENGTH + #name)
+heat = math.max(heat, past and past.heat - heat_of(1 + others) or 0)
+local size = size_of(page, value, field, PAGE_RECORD_LENGTH + #name + #refresh)
+if refresh_at ~= '' then size = size + member_size(field) end
 if not make_room(size + count * 2 * ENTRY + MEMBER_OVERHEAD, history_field) then return -1 end
 
 local expires = now() + milliseconds * 1000
@@ -71,10 +74,11 @@ for i = FIRST_PLAN, #ARGV do
 end
 -- Scripts do not roll back, so the page comes last.
 local route = tags:sub(1, ID_LENGTH) -- its first tag is its address's
-redis.call('HSET', records, field, struct.pack(PAGE_RECORD, heat, size, flush_count(), count, renders, route) .. name)
+redis.call('HSET', records, field, struct.pack(PAGE_RECORD, heat, size, flush_count(), count, route) .. name .. refresh)
 redis.call('HINCRBY', state, 'bytes', size)
 redis.call('HINCRBY', state, 'pages:' .. route, 1)
 add_entries(field, tags)
+if refresh_at ~= '' then redis.call('ZADD', schedule, granted + refresh_at * 1e6, field) end
 redis.call('SET', page, value, 'PX', milliseconds)
 redis.call('SETRANGE', page, RECALLS_OFFSET, recalls(ARGV[FIRST_PLAN]))
 return 1

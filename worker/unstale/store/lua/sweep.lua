@@ -38,9 +38,14 @@ while cursor:sub(1, 1) == '@' and #found < PAGES_PER_CALL do
 end
 
 -- What was flushed, has expired, or was evicted by Redis. EXISTS does not count as a use for eviction.
-local gone = {}
+local flushed, gone = {}, {}
 for _, record in ipairs(found) do
-  if record.flushed or redis.call('EXISTS', record.key) == 0 then gone[#gone + 1] = record end
+  if record.flushed then
+    flushed[#flushed + 1] = record
+  elseif redis.call('EXISTS', record.key) == 0 then
+    gone[#gone + 1] = record
+  end
 end
-delete(gone)
-return {cursor == '' and (strays or number('dead') > 0) and '0' or cursor, cleared + #gone}
+delete(flushed, redis.call('HGET', state, 'flush_cause'), true)
+delete(gone, cmsgpack.pack({'expiry'}), true)
+return {cursor == '' and (strays or number('dead') > 0) and '0' or cursor, cleared + #flushed + #gone}

@@ -1,7 +1,20 @@
 -- Adds one reader's report to what traffic.py describes. Visitors choose names and URLs, so each key is cut to a size.
-local totals, names, new_totals, new_names, bypasses, site_names, reader_kind = unpack(KEYS, OWN_KEYS)
-local report, seconds = cjson.decode(ARGV[1]), ARGV[2]
+local totals, names, new_totals, new_names, bypasses, site_names, reader_kind, release_heard = unpack(KEYS, OWN_KEYS)
+local report, seconds, release = cjson.decode(ARGV[1]), ARGV[2], ARGV[3]
 if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
+
+-- What the pace of refreshes rests on: see queue.py.
+redis.call('HINCRBY', state, 'hits', report.hits)
+redis.call('HINCRBY', state, 'trips', report.trips)
+
+-- Two releases side by side report by turns. So one counts as deployed only if it has not been heard of lately.
+if release ~= '' then
+  local was_heard = redis.call('SET', release_heard, '', 'EX', 600, 'GET')
+  local last = redis.call('HGET', state, 'release')
+  if not was_heard and last ~= release then redis.call('HSET', state, 'deployed', release) end
+  redis.call('HSET', state, 'release', release)
+end
+
 local DAY, room = 86400, number('limit') * TRAFFIC_SHARE
 
 -- How many entries to keep, if each has `bytes` of the room.

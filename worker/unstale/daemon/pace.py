@@ -1,0 +1,90 @@
+"""How fast the site may be asked for refreshes. The site's visitors come first. Nothing here does any I/O.
+
+- Refreshes never outnumber hits. Each hit spared the site a render, so it never does more than with no cache.
+- That holds from second to second too, but on a quiet site, which may be asked a few times a second.
+- While most requests go to the site, as after a deploy, there is one refresh at a time.
+- A slow answer halves how many run at once. A failure pauses them, for longer each time.
+"""
+
+from collections import deque
+from typing import NamedTuple
+
+from unstale.store.queue import Demand
+
+WINDOW_SECONDS = 1.0  # readers report this often
+SHARE_OF_HITS = 0.75  # less than all, since the counts lag a second behind
+FIRST_PAUSE_SECONDS = 1.0
+MAX_PAUSE_SECONDS = 30.0
+SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.1  # against the page's last render
+
+
+class _Report(NamedTuple):
+    time: float
+    hits: int
+    trips: int
+
+
+class Pace:
+    """Times are in seconds, by any one clock."""
+
+    def __init__(self, most: int) -> None:
+        """`most` is the map's `background_renders`."""
+        self.failures = 0  # in a row
+        self._most, self._at_once, self._running = most, 1, 0
+        self._demand: Demand | None = None
+        self._reports, self._starts = deque[_Report](), deque[float]()
+        self._paused_until = 0.0
+
+    def observe(self, demand: Demand, now: float) -> None:
+        before, self._demand = self._demand, demand
+        if before and (demand.hits > before.hits or demand.trips > before.trips):
+            hits, trips = max(demand.hits - before.hits, 0), max(demand.trips - before.trips, 0)
+            self._reports.append(_Report(now, hits, trips))
+        while self._reports and self._reports[0].time < now - WINDOW_SECONDS:
+            self._reports.popleft()
+        while self._starts and self._starts[0] < now - WINDOW_SECONDS:
+            self._starts.popleft()
+
+    def allows(self, now: float) -> bool:
+        """Whether another refresh may start, by what was last observed."""
+        if not self._demand or now < self._paused_until:
+            return False
+        if self._demand.refreshes + self._running >= self._demand.hits:
+            return False
+        hits = sum(report.hits for report in self._reports)
+        trips = sum(report.trips for report in self._reports)
+        if self._running >= (1 if trips > hits else self._at_once):
+            return False
+        each_second = max(SHARE_OF_HITS * hits, self._most - trips)
+        return len(self._starts) + 1 <= each_second
+
+    def started(self, now: float) -> None:
+        self._running += 1
+        self._starts.append(now)
+
+    def skipped(self, *, asked_site: bool) -> None:
+        """It cost no render after all. If the site was not even asked, another may start in its place."""
+        self._running -= 1
+        if self._starts and not asked_site:
+            self._starts.pop()
+
+    def answered(self, now: float, seconds: float, usual_seconds: float) -> None:
+        self._count()
+        self.failures = 0
+        if seconds > SLOW_FACTOR * usual_seconds + SLOW_MARGIN_SECONDS:
+            self._at_once = max(self._at_once // 2, 1)
+            self._paused_until = max(self._paused_until, now + min(seconds, MAX_PAUSE_SECONDS))
+        else:
+            self._at_once = min(self._at_once + 1, self._most)
+
+    def failed(self, now: float) -> None:
+        self._count()
+        self._at_once = 1
+        self._paused_until = now + min(FIRST_PAUSE_SECONDS * 2 ** min(self.failures, 10), MAX_PAUSE_SECONDS)
+        self.failures += 1
+
+    def _count(self) -> None:
+        """Redis has the count too, but the next `observe` may come after the next `allows`."""
+        self._running -= 1
+        if self._demand:
+            self._demand = self._demand._replace(refreshes=self._demand.refreshes + 1)

@@ -1,0 +1,57 @@
+-- The queue of refreshes. A job's score is its page's heat, so the most read comes first. queue.py reads the jobs.
+--
+-- The record of a page that may be refreshed has a space after its name, then REFRESH, and then its request. So the
+-- record alone makes a job, even when the page is gone. pages.py says what the fields of REFRESH are.
+
+-- Returns nil if the page may not be refreshed.
+local function read_refresh(value)
+  local space = value and value:find(' ', PAGE_RECORD_LENGTH + 1, true)
+  if not space then return nil end
+  local after_drop, unread, hits, sample_after, milliseconds, at = struct.unpack(REFRESH, value, space + 1)
+  return {
+    heat = struct.unpack('>I4', value), name = value:sub(PAGE_RECORD_LENGTH + 1, space - 1), request = value:sub(at),
+    before = value:sub(1, space), after_drop = after_drop, unread = unread, hits = hits, sample_after = sample_after,
+    milliseconds = milliseconds,
+  }
+end
+
+local function write_refresh(page)
+  return page.before
+    .. struct.pack(REFRESH, page.after_drop, page.unread, page.hits, page.sample_after, page.milliseconds)
+    .. page.request
+end
+
+-- Past its share of the limit, the queue loses its least read jobs.
+local function add_job(job, heat)
+  if redis.call('ZADD', queue, heat, job) == 0 then return end
+  local bytes, most = number('queue_bytes') + member_size(job), share(QUEUE_SHARE)
+  for _ = 1, 4 do
+    local coldest = bytes > most and redis.call('ZPOPMIN', queue)[1]
+    if not coldest then break end
+    bytes = bytes - member_size(coldest)
+  end
+  redis.call('HSET', state, 'queue_bytes', math.max(bytes, 0))
+end
+
+-- `field` is that of the page which the refresh is to replace.
+local function make_job(cause, page, field, time)
+  return struct.pack(JOB, cause, time / 1e6, 0, page.unread, page.milliseconds, field) .. page.name .. ' ' .. page.request
+end
+
+local function queue_refresh(cause, page, field, time)
+  add_job(make_job(cause, page, field, time), page.heat)
+end
+
+-- Takes a page's record and its new uses, and returns the record. A page that is read is worth refreshing again,
+-- and one that is read often is sampled.
+local function note_reads(field, value, uses)
+  local page = read_refresh(value)
+  if not page then return value end
+  page.unread = 0
+  if page.hits ~= SAMPLED then page.hits = math.min(page.hits + uses, SAMPLE_HITS) end
+  if page.hits == SAMPLE_HITS and now() / 1e6 >= page.sample_after then
+    page.hits = SAMPLED
+    queue_refresh(CAUSE_SAMPLE, page, field, now())
+  end
+  return write_refresh(page)
+end

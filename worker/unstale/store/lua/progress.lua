@@ -1,0 +1,3 @@
+-- Changes one of the state's fields about refreshes. Only `open` may create the state.
+local command, field, value = unpack(ARGV)
+if intact() then redis.call(command, state, field, value) end
