@@ -1,6 +1,7 @@
 """The same pages in Django, Flask and FastAPI, each with its usual middleware, and with Sentry.
 
-It runs in a process of its own, since Sentry patches every library. It prints each site's port.
+It runs in a process of its own, since Sentry patches every library. Run as a script, it serves each site
+behind the cache, and prints the ports.
 """
 
 import base64
@@ -32,7 +33,11 @@ from fastapi.middleware.gzip import GZipMiddleware
 from fastapi.responses import PlainTextResponse
 from psycopg.conninfo import conninfo_to_dict
 from sentry_sdk.transport import Transport
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
 from starlette.middleware.sessions import SessionMiddleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.routing import Mount, Route
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from werkzeug.middleware.proxy_fix import ProxyFix
 
@@ -99,7 +104,7 @@ def html(request, text):
 
 
 def django_way(request, kind, name):
-    status, text = answer(kind, name, request, lambda: request.COOKIES)
+    status, text = answer(kind, name, request, lambda: request.COOKIES, lambda: request.GET)
     return HttpResponse(text, status=status)
 
 
@@ -157,7 +162,14 @@ def french_by_default(request):
 
 
 TEMPLATES = {
-    "plain": "{{ user }} {{ request.build_absolute_uri }} {% for note in messages %}{{ note }}{% endfor %}",
+    "plain": "{{ user }} {{ request.path }} {% url 'page' 'plain' %} {{ request.get_host }}"
+    "{% for note in messages %}{{ note }}{% endfor %}",
+    "source": "{{ request.GET.utm_source }}",
+    "url": "{{ request.build_absolute_uri }}",
+    "full-path": "{{ request.get_full_path }}",
+    "raw-query": "{{ request.META.QUERY_STRING }}",
+    "next-page": "{% querystring page=2 %}",
+    "content-type": "{{ request.content_type }}",
     "theme": "{{ request.COOKIES.theme }}",
     "consent": "{{ request.COOKIES.CookieConsent }}",
     "raw-cookie": "{{ request.META.HTTP_COOKIE }}",
@@ -174,7 +186,19 @@ TEMPLATES = {
     "secret": "{% csrf_token %} {{ request.META.CSRF_COOKIE }}",
 }
 FORM = f'<input type="hidden" name="csrfmiddlewaretoken" value="{"Zz" * 32}">'
+
+
+def keeps_the_click(request):
+    response = HttpResponse("a page")
+    if "gclid" in request.GET:
+        response.set_cookie("click", request.GET["gclid"])
+    return response
+
+
 VIEWS = {
+    "click": keeps_the_click,
+    "json-query": lambda request: JsonResponse(request.GET),
+    "canonical": lambda request: HttpResponse(request.build_absolute_uri(request.path)),
     "forms": lambda request: HttpResponse(
         html(request, "{% csrf_token %} " * 2) + html(request, "<script>t = '{{ csrf_token }}'</script>")
     ),
@@ -205,7 +229,8 @@ def django_page(request, name):
     return VIEWS[name](request) if name in VIEWS else HttpResponse(html(request, TEMPLATES[name]))
 
 
-urlpatterns = [path("<kind>/<name>", django_way), path("<name>", django_page)]
+urlpatterns = [path("<kind>/<name>", django_way), path("<name>", django_page, name="page")]
+urlpatterns.insert(0, path("deep/in/folder/", django_page, {"name": "plain"}))
 
 flask_site = flask.Flask(__name__)
 flask_site.secret_key = "for tests"
@@ -213,7 +238,21 @@ flask_site.secret_key = "for tests"
 
 @flask_site.get("/<kind>/<name>")
 def flask_way(kind, name):
-    return answer(kind, name, flask.request._get_current_object(), lambda: flask.request.cookies)[::-1]
+    request = flask.request._get_current_object()
+    return answer(kind, name, request, lambda: request.cookies, lambda: request.args)[::-1]
+
+
+@flask_site.get("/deep/in/folder/")
+def flask_folder():
+    return "a folder"
+
+
+@flask_site.get("/click")
+def flask_click():
+    response = flask.make_response("a page")
+    if "gclid" in flask.request.args:
+        response.set_cookie("click", flask.request.args["gclid"])
+    return response
 
 
 @flask_site.get("/<name>")
@@ -222,6 +261,17 @@ def flask_page(name):
     return {
         "plain": lambda: (
             f"{flask.session.get('user')} {flask.url_for('flask_page', name=name, _external=True)}"
+        ),
+        "source": lambda: flask.render_template_string("{{ request.values.get('utm_source') }}"),
+        "url": lambda: request.url,
+        "full-path": lambda: request.full_path,
+        "raw-query": lambda: request.query_string,
+        "next-page": lambda: flask.url_for("flask_page", name=name, **request.args, page=2),
+        "json-query": lambda: flask.jsonify(request.args),
+        "canonical": lambda: request.base_url,
+        "content-type": lambda: request.mimetype,
+        "scan-then-address": lambda: flask.render_template_string(
+            "{{ request.headers.__len__() }} {{ request.headers.get('X-Real-IP') }}"
         ),
         "theme": lambda: flask.render_template_string("{{ request.cookies.theme }}"),
         "raw-cookie": lambda: str(request.headers.getlist("Cookie")),
@@ -239,19 +289,43 @@ fastapi_site.add_middleware(CORSMiddleware, allow_origins=["http://other.test"])
 
 @fastapi_site.middleware("http")
 async def access_log(request, call_next):
-    logging.getLogger("site").warning(f"{request.client.host} asks for {request.url}")
+    logging.getLogger("site").warning(f"{request.method} {request.url.path}")
     return await call_next(request)
 
 
 @fastapi_site.get("/{kind}/{name}")
 def fastapi_way(kind: str, name: str, request: fastapi.Request):
-    status, text = answer(kind, name, request, lambda: request.cookies)
+    status, text = answer(kind, name, request, lambda: request.cookies, lambda: request.query_params)
     return PlainTextResponse(text, status)
 
 
 @fastapi_site.get("/plain")
 async def plain(request: fastapi.Request):
-    return f"{request.session.get('user')} {request.url_for('plain')}"
+    return (
+        f"{request.session.get('user')} {request.url_for('plain')} {request.base_url} {request.url.hostname}"
+    )
+
+
+@fastapi_site.get("/deep/in/folder/")
+async def folder():
+    return "a folder"
+
+
+@fastapi_site.get("/click")
+async def click(response: fastapi.Response, gclid: str = ""):
+    if gclid:
+        response.set_cookie("click", gclid)
+    return "a page"
+
+
+@fastapi_site.get("/source")
+async def source(utm_source: Annotated[list[str], fastapi.Query()] = []):  # noqa: B006
+    return utm_source
+
+
+@fastapi_site.get("/content-type")
+async def content_type(content_type: Annotated[str, fastapi.Header()] = ""):
+    return content_type
 
 
 @fastapi_site.get("/theme")
@@ -280,17 +354,40 @@ async def json_address(request: fastapi.Request):
     return {"address": request.client.host}
 
 
+@fastapi_site.get("/{name}")
+async def fastapi_page(name: str, request: fastapi.Request):
+    return {
+        "url": lambda: request.url,
+        "full-path": lambda: f"{request.url.path}?{request.url.query}",
+        "raw-query": lambda: request.scope["query_string"],
+        "next-page": lambda: str(request.url.include_query_params(page=2)),
+        "json-query": lambda: request.query_params,
+        "canonical": lambda: str(request.url.replace(query="")),
+    }[name]()
+
+
+async def starlette_plain(request):
+    return PlainTextResponse(f"{request.session.get('user')} {request.url_for('plain')} {request.url.path}")
+
+
+starlette_site = Starlette(
+    routes=[Mount("", routes=[Route("/plain", starlette_plain, name="plain")])],
+    middleware=[Middleware(TrustedHostMiddleware, ["*.test"]), Middleware(SessionMiddleware, "for tests")],
+)
+
 SITES = {
     "django": (WsgiServer, wsgi, get_wsgi_application()),
     "django-asgi": (AsgiServer, asgi, get_asgi_application()),
     "flask": (WsgiServer, wsgi, ProxyFix(flask_site)),
     "fastapi": (AsgiServer, asgi, ProxyHeadersMiddleware(fastapi_site, trusted_hosts="*")),
+    "starlette": (AsgiServer, asgi, starlette_site),
 }
-with ExitStack() as servers:
-    ports = {}
-    for framework, (server_class, reader, site) in SITES.items():
-        server = servers.enter_context(server_class())
-        server.app = reader.CacheMiddleware(site, redis_url=patient(os.environ["REDIS_URL"]))
-        ports[framework] = server.port
-    print(json.dumps(ports), flush=True)
-    sys.stdin.read()
+if __name__ == "__main__":
+    with ExitStack() as servers:
+        ports = {}
+        for framework, (server_class, reader, site) in SITES.items():
+            server = servers.enter_context(server_class())
+            server.app = reader.CacheMiddleware(site, redis_url=patient(os.environ["REDIS_URL"]))
+            ports[framework] = server.port
+        print(json.dumps(ports), flush=True)
+        sys.stdin.read()

@@ -10,6 +10,7 @@ import re
 import socket
 from dataclasses import dataclass
 from operator import itemgetter
+from urllib.parse import urlencode
 
 import msgspec
 
@@ -74,6 +75,28 @@ ALL_HEADERS = {
     "values": lambda headers: [value for value in headers.values() if len(value) == 2],
 }
 
+# Each is given the query's parameters, and shows the source.
+ONE_PARAMETER = {
+    "get": lambda query: query.get("utm_source"),
+    "subscript": lambda query: "utm_source" in query and query["utm_source"],
+    "in": lambda query: "utm_source" in query and "news",
+    "getlist": lambda query: query.getlist("utm_source"),
+}
+ALL_PARAMETERS = {
+    "loop": lambda query: [query[name] for name in query],
+    "keys": lambda query: "utm_source" in query.keys() and "news",  # noqa: SIM118
+    "values": lambda query: list(query.values()),
+    "items": lambda query: list(query.items()),
+    "truth": lambda query: "news" if query else None,
+    "dict": dict,
+    "unpack": lambda query: {**query},
+    "deep": lambda query: copy.deepcopy(query).get("utm_source"),
+    "pickle": lambda query: pickle.loads(pickle.dumps(query)).get("utm_source"),
+    "urlencode": urlencode,
+    "repr": repr,
+    "str": str,
+}
+
 
 @dataclass
 class Visit:
@@ -96,20 +119,15 @@ def _matches(text):
     return re.fullmatch(r"127\.0\.0\.7", text)
 
 
-def _logged_and_matched(request):
-    address = _address(request)
-    log.warning("from %s", address)
-    return re.match(r"127\.0\.0\.7", address)
-
-
 def _kept_then_compared(request):
     request.kept = _address(request)
     return vars(request)["kept"] == OFFICE
 
 
-def _kept_then_matched(request):
-    request.kept = _address(request)
-    return _matches(request.kept)
+def _scanned_then_matched(request):
+    """No method of a string hears of a regular expression."""
+    headers = {name.lower(): value for name, value in request.headers.items()}
+    return _matches(headers.get("x-forwarded-for", ""))
 
 
 def _strictly_encoded(request):
@@ -137,61 +155,48 @@ DECIDING = {
     "json": lambda request: OFFICE in json.dumps({"address": _address(request)}),
     "record": lambda request: Visit(_address(request)).address == OFFICE,
     "real-ip": lambda request: request.headers.get("X-Real-IP") == OFFICE,
-    "logged-too": _logged_and_matched,
     "kept": _kept_then_compared,
     "msgspec": _strictly_encoded,
+    "msgspec-header": lambda request: (
+        OFFICE.encode() in msgspec.json.encode(request.headers.get("X-Forwarded-For"))
+    ),
     "scanned": _scanned,
 }
 
 
-def log_argument(request):
-    log.warning("from %s", _address(request))
+def _log_through_a_filter(request):
+    def add_address(record):
+        record.msg += _address(request)
+        return True
+
+    log.addFilter(add_address)
+    log.warning("from ")
+    log.removeFilter(add_address)
 
 
-def log_disabled(request):
-    log.debug("from %s", _address(request))
-
-
-def log_text(request):
-    address = _address(request) or "nowhere"
-    line = f"from {address:>15}" + "."
-    log.warning(line)
-
-
-def log_extra(request):
-    log.warning("a visit", extra={"address": _address(request)})
-
-
-def log_json(request):
-    record = {"address": _address(request)}
-    log.warning(json.dumps(record))
-
-
-def log_kept(request):
-    request.kept = _address(request)
-    log.warning(f"from {request.kept}")
-
-
-def log_record(request):
-    visit = Visit(_address(request))
-    log.warning("%r", visit)
-
-
-LOGGING = {
-    way.__name__: way
-    for way in (log_argument, log_disabled, log_text, log_extra, log_json, log_kept, log_record)
+# Each is given the request, and shows what a site would choose for the visitor.
+CHOOSING = {
+    "download": lambda request: "mac" if "Macintosh" in request.headers.get("User-Agent", "") else "other",
+    "image": lambda request: "webp" if "image/webp" in request.headers.get("Accept", "") else "jpeg",
+    "tenant": lambda request: request.headers.get("X-Tenant", "none"),
 }
 
 
-def answer(kind, name, request, cookies):
+def answer(kind, name, request, cookies, query):
     """The page's status and text."""
     if kind == "deciding":
         return (200, "the office's page") if DECIDING[name](request) else (404, "nothing here")
     if kind == "unseen":
-        return (200, "the office's page") if _kept_then_matched(request) else (404, "nothing here")
+        return (200, "the office's page") if _scanned_then_matched(request) else (404, "nothing here")
     if kind == "logging":
-        LOGGING[name](request)
+        _log_through_a_filter(request)
         return 200, "a page"
+    if kind == "crawlers":
+        return (403, "refused") if "GreedyBot" in request.headers.get("User-Agent", "") else (200, "a page")
+    if kind == "choosing":
+        return 200, CHOOSING[name](request)
     if kind == "cookies":
         return 200, str((ONE_COOKIE | ALL_COOKIES)[name](cookies()))
+    if kind == "parameters":
+        return 200, str((ONE_PARAMETER | ALL_PARAMETERS)[name](query()))
     return 200, str((ONE_HEADER | ALL_HEADERS)[name](request.headers))

@@ -57,7 +57,6 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     cookies: set[str] | None = None
     parameters: set[str] | None = None  # of the query
     address: bool = False  # it used the client's address
-    address_copied: bool = False
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
     # The proxy sets these two itself.

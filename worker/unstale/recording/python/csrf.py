@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
+from unstale.recording.python.discarded import is_discarded
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.request.flow import is_discarded
 from unstale.recording.python.wrapping import around
 
 _MODULE = "django.middleware.csrf"

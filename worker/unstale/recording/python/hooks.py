@@ -71,6 +71,7 @@ _waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
     "django.middleware.csrf": csrf.hook,
     "json.encoder": frameworks.hook_json,
     "werkzeug.wrappers.request": frameworks.hook_werkzeug,
+    "werkzeug.routing.map": frameworks.hook_werkzeug_routing,
     "starlette.requests": frameworks.hook_starlette,
 }
 _lock = Lock()

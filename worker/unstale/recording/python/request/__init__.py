@@ -1,6 +1,7 @@
-"""What a render reads of its request: headers, cookies and the client's address.
+"""What a render reads of its request: headers, cookies, query parameters and the client's address.
 
-The site is handed containers that note each lookup. Reading one as a whole counts as reading all of it.
+The site is handed `containers` that report each read to a `watcher`, which decides whether it counts and
+writes it in the render log. The hooks in `frameworks` carry that on into a framework's own request object.
 """
 
 import sys
@@ -19,7 +20,11 @@ _NEED_PLAIN_DICTS = ("webob", "wsgiref.validate", "falcon", "blacksheep")
 def watch_environ(environ: dict[str, Any], log: RenderLog, *, own: bool = False) -> dict[str, Any]:
     """A copy to call a WSGI site with. `own` is for a visitor's own request."""
     watcher = RequestWatcher(log, own=own)
-    return marked(environ, watcher) if _needs_plain_dict(log) else watched_environ(environ, watcher)
+    if _needs_plain_dict():
+        return marked(environ, watcher)
+    watcher.begin()
+    watched: dict[str, Any] = watched_environ(environ, watcher)
+    return watched
 
 
 def watch_scope(
@@ -27,13 +32,12 @@ def watch_scope(
 ) -> MutableMapping[str, Any]:
     """A copy to call an ASGI site with."""
     watcher = RequestWatcher(log, own=own)
-    if not _needs_plain_dict(log):
-        return watched_scope(scope, watcher)
-    # The headers stay unmarked: BlackSheep takes no subclass of bytes.
-    return {key: mark_client(value, watcher) if key == "client" else value for key, value in scope.items()}
+    if _needs_plain_dict():
+        # The headers stay unmarked: BlackSheep takes no subclass of bytes.
+        return {k: mark_client(value, watcher) if k == "client" else value for k, value in scope.items()}
+    watcher.begin()
+    return watched_scope(scope, watcher)
 
 
-def _needs_plain_dict(log: RenderLog) -> bool:
-    needs = any(name in sys.modules for name in _NEED_PLAIN_DICTS)
-    log.headers, log.cookies = (None, None) if needs else (set(), set())
-    return needs
+def _needs_plain_dict() -> bool:
+    return any(name in sys.modules for name in _NEED_PLAIN_DICTS)

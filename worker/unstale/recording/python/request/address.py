@@ -1,26 +1,26 @@
-"""The client's address, in forms that say when they are used, wherever the site has copied them to."""
+"""Follows the client's address into a copy of the request, such as `dict(environ)`.
 
-from collections.abc import Callable, Iterator
+Making the copy does not count as reading the address, or a loop over the headers would keep every page
+out of the cache. So the address goes into the copy as a subclass of `str` or `bytes`, which counts when
+the site does anything with it.
+"""
+
+from collections.abc import Callable
 from typing import Any, Self
 
-from unstale.recording.python.request.flow import Fate
 from unstale.recording.python.request.watcher import RequestWatcher
 
-_TIDYING = "decode strip lstrip rstrip lower"  # as a loop does to every header
-_CUTTING = "split rsplit partition rpartition"
-_FORMATTING = "__str__ __repr__ __format__ __add__ __rmod__ encode"
-_DECIDING = (
-    "__eq__ __ne__ __lt__ __le__ __gt__ __ge__ __hash__ __contains__ __getitem__ __iter__ __bytes__"
-    " startswith endswith find rfind index rindex count replace removeprefix removesuffix translate upper"
-)
+# A loop does these to every header. What they return is marked in its turn.
+_TIDYING = {"decode", "encode", "strip", "lstrip", "rstrip", "lower"}
+_READ_NOTHING = {"__new__", "__getattribute__", "__class_getitem__", "__len__", "__sizeof__", "__buffer__"}
 
 
 class _Marked:
     watcher: RequestWatcher | None = None  # none in what a library makes with `type(value)(text)`
 
-    def report(self, counts_from: Fate) -> None:
+    def report(self) -> None:
         if self.watcher:
-            self.watcher.address(counts_from)
+            self.watcher.address()
 
     def __copy__(self) -> Self:
         return self
@@ -29,12 +29,12 @@ class _Marked:
         return self
 
     def __reduce_ex__(self, _protocol: object) -> tuple[Any, ...]:
-        self.report(Fate.LOGGED)
+        self.report()
         plain = type(self).__bases__[-1]
         return plain, (plain(self),)
 
     def __radd__(self, _other: object) -> Any:
-        self.report(Fate.KEPT)
+        self.report()
         return NotImplemented  # so Python joins the two as it would have
 
 
@@ -49,54 +49,48 @@ class AddressBytes(_Marked, bytes):
 class ClientPair(_Marked, tuple):  # type: ignore[type-arg]
     """An ASGI scope's host and port."""
 
-    def __getitem__(self, index: Any) -> Any:
-        if index != 1:
-            self.report(Fate.USED)
-        return handed(super().__getitem__(index))
-
-    def __iter__(self) -> Iterator[Any]:
-        self.report(Fate.USED)
-        return map(handed, super().__iter__())
+    def __iter__(self) -> Any:
+        self.report()
+        return map(unmarked, super().__iter__())
 
 
 def mark(value: Any, watcher: RequestWatcher | None) -> Any:
-    """Marks text, or each text in a list or a tuple."""
-    if type(value) in (list, tuple):
-        return type(value)(mark(part, watcher) for part in value)
-    if type(value) not in (str, bytes) or (watcher and not watcher.follows_copies):
+    if type(value) not in (str, bytes) or not watcher or not watcher.follows_copies:
         return value
     marked = AddressText(value) if isinstance(value, str) else AddressBytes(value)
     marked.watcher = watcher
     return marked
 
 
-def handed(value: Any) -> Any:
+def mark_client(client: Any, watcher: RequestWatcher | None) -> Any:
+    if type(client) not in (list, tuple):
+        return client
+    pair = ClientPair(mark(part, watcher) for part in client)
+    pair.watcher = watcher
+    return pair
+
+
+def unmarked(value: Any) -> Any:
     """Once the address has counted, the site gets it plain."""
+    if type(value) is tuple:  # Django keeps each header's name beside its value
+        return tuple(map(unmarked, value))
     if type(value) is AddressText and value.watcher and not value.watcher.follows_copies:
         return str.__str__(value)
     return value
 
 
-def mark_client(client: Any, watcher: RequestWatcher | None) -> Any:
-    if type(client) not in (list, tuple):
-        return client
-    pair = ClientPair(mark(client, watcher))
-    pair.watcher = watcher
-    return pair
+def _reporting(method: Callable[..., Any]) -> Callable[..., Any]:
+    def tidying(self: _Marked, /, *args: Any, **kwargs: Any) -> Any:
+        return mark(method(self, *args, **kwargs), self.watcher)
+
+    def using(self: _Marked, /, *args: Any, **kwargs: Any) -> Any:
+        self.report()
+        return unmarked(method(self, *args, **kwargs))
+
+    return tidying if method.__name__ in _TIDYING else using
 
 
-def _reporting(method: Callable[..., Any], counts_from: Fate | None) -> Callable[..., Any]:
-    def reporting(self: _Marked, /, *args: Any, **kwargs: Any) -> Any:
-        if counts_from is not None:
-            self.report(counts_from)
-        result = method(self, *args, **kwargs)
-        return mark(result, self.watcher) if counts_from in (None, Fate.USED) else result
-
-    return reporting
-
-
-_COUNTS_FROM = {_TIDYING: None, _CUTTING: Fate.USED, _FORMATTING: Fate.KEPT, _DECIDING: Fate.LOGGED}
-for _marked, _plain in ((AddressText, str), (AddressBytes, bytes)):
-    for _names, _counts_from in _COUNTS_FROM.items():
-        for _name in filter(vars(_plain).__contains__, _names.split()):
-            setattr(_marked, _name, _reporting(getattr(_plain, _name), _counts_from))
+for _marked, _plain in ((AddressText, str), (AddressBytes, bytes), (ClientPair, tuple)):
+    for _name in vars(_plain).keys() - _READ_NOTHING - vars(_marked).keys():
+        if hasattr(getattr(_plain, _name), "__objclass__"):  # a method of instances, not of the class
+            setattr(_marked, _name, _reporting(getattr(_plain, _name)))

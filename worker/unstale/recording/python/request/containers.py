@@ -2,20 +2,29 @@
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
+from operator import getitem
 from typing import Any
 
-from unstale.recording.python.request.address import handed, mark, mark_client
-from unstale.recording.python.request.flow import Fate
-from unstale.recording.python.request.watcher import ADDRESS_HEADER, RequestWatcher, django_setting
+from unstale.recording.log import ALL
+from unstale.recording.python.request.address import mark, mark_client, unmarked
+from unstale.recording.python.request.watcher import RequestWatcher, django_setting, is_address_header
 
 # Any method that is not named here reads the whole container.
-_BY_NAME = {"__getitem__", "__contains__", "__delitem__", "get", "getlist", "pop", "poplist", "setdefault"}
+_BY_NAME = {
+    *("__getitem__", "__contains__", "__delitem__", "get", "getlist", "_getlist"),
+    *("pop", "poplist", "setdefault"),
+}
 _READ_NOTHING = {
     *("__new__", "__init__", "__setitem__", "__getattribute__", "__class_getitem__", "__sizeof__"),
     *("__setstate__", "update", "__ior__", "fromkeys", "append", "extend", "insert", "__iadd__"),
 }
-_ADDRESS_VARIABLES = ("REMOTE_ADDR", "REMOTE_HOST")
+_UNPREFIXED_HEADERS = {
+    "CONTENT_TYPE": "content-type",
+    "REMOTE_ADDR": "remote-addr",
+    "REMOTE_HOST": "remote-addr",
+}
+_QUERY_VARIABLES = {"QUERY_STRING", "RAW_URI", "REQUEST_URI"}
 
 
 class Watched:
@@ -24,8 +33,8 @@ class Watched:
     watcher: RequestWatcher | None = None  # none in a copy that a library makes with `type(self)(...)`
     plain: type
 
-    def looked_up(self, watcher: RequestWatcher, key: str, for_value: bool) -> None:
-        watcher.header(key, for_value=for_value)
+    def looked_up(self, watcher: RequestWatcher, key: str) -> None:
+        watcher.header(key)
 
     def scanned(self, watcher: RequestWatcher) -> None:
         watcher.all_headers()
@@ -35,21 +44,44 @@ class Watched:
 
 
 class _Cookies(Watched):
-    def looked_up(self, watcher: RequestWatcher, key: str, for_value: bool) -> None:
+    def looked_up(self, watcher: RequestWatcher, key: str) -> None:
         watcher.cookie(key)
 
     def scanned(self, watcher: RequestWatcher) -> None:
-        watcher.all_cookies()
+        watcher.cookie(ALL)
+
+
+class _Parameters(Watched):
+    def looked_up(self, watcher: RequestWatcher, key: str) -> None:
+        watcher.parameter(key)
+
+    def scanned(self, watcher: RequestWatcher) -> None:
+        watcher.parameter(ALL)
+
+
+class _MultiDict(_Parameters):
+    """Django's `request.GET`, or Werkzeug's `request.args`."""
+
+    def __reduce_ex__(self: Any, _protocol: object) -> tuple[Any, ...]:
+        # Django's cannot be made from its items, so pickle is given a twin of the plain class.
+        twin = dict.__new__(self.plain)
+        dict.update(twin, self.lists())
+        vars(twin).update({name: value for name, value in vars(self).items() if name != "watcher"})
+        return getitem, ([twin], 0)
 
 
 class _Environ(Watched):
-    def looked_up(self, watcher: RequestWatcher, key: str, for_value: bool) -> None:
-        if key.startswith("HTTP_"):
-            watcher.header(_header_name(key), for_value=for_value)
-        elif key in _ADDRESS_VARIABLES and for_value:
-            watcher.address(Fate.USED)
+    def looked_up(self, watcher: RequestWatcher, key: str) -> None:
+        if header := _header_name(key):
+            watcher.header(header)
+        elif key in _QUERY_VARIABLES:
+            watcher.parameter(ALL)
         elif key == "CSRF_COOKIE" and "django.conf" in sys.modules:  # where Django copies that cookie to
             watcher.cookie(django_setting("CSRF_COOKIE_NAME"))
+
+    def scanned(self, watcher: RequestWatcher) -> None:
+        watcher.all_headers()
+        watcher.parameter(ALL)
 
     def __setitem__(self: Any, key: str, value: Any) -> None:
         dict.__setitem__(self, key, mark(value, self.watcher) if _holds_address(key) else value)
@@ -66,15 +98,13 @@ class _Environ(Watched):
 
 
 def _reporting(method: Callable[..., Any], *, by_name: bool) -> Callable[..., Any]:
-    for_value = method.__name__ != "__contains__"
-
     def reporting(self: Watched, /, *args: Any, **kwargs: Any) -> Any:
         if self.watcher and by_name and args:
             if isinstance(args[0], str):
-                self.looked_up(self.watcher, args[0], for_value)
+                self.looked_up(self.watcher, args[0])
         elif self.watcher:
             self.scanned(self.watcher)
-        return handed(method(self, *args, **kwargs))
+        return unmarked(method(self, *args, **kwargs))
 
     return reporting
 
@@ -101,6 +131,18 @@ def watched_cookies(cookies: Mapping[str, Any], watcher: RequestWatcher) -> Any:
     return _watched(_Cookies, type(cookies), cookies, watcher)
 
 
+def watch_multidict(parameters: Any, watcher: RequestWatcher) -> Any:
+    """Changes its class, which keeps the settings that the framework gave it."""
+    plain: type = type(parameters)
+    parameters.__class__ = _watching(_MultiDict, plain)
+    parameters.watcher = watcher
+    return parameters
+
+
+def watched_parameters(parameters: dict[str, str] | list[tuple[str, str]], watcher: RequestWatcher) -> Any:
+    return _watched(_Parameters, type(parameters), parameters, watcher)
+
+
 def watched_headers(headers: Mapping[str, Any], watcher: RequestWatcher) -> Any:
     """Its keys are names in lower case."""
     return _watched(Watched, dict, headers, watcher)
@@ -123,46 +165,78 @@ class _Pairs(Watched):
 
 def watched_pairs(headers: Iterable[Any], watcher: RequestWatcher) -> Any:
     """An ASGI scope's headers. Only a framework's hook can tell which of them a scan is after."""
-    pairs = [
-        (name, mark(value, watcher) if ADDRESS_HEADER.fullmatch(name.decode("latin-1").lower()) else value)
-        for name, value in headers
-    ]
+    pairs = [(name, mark(value, watcher) if _is_address_pair(name) else value) for name, value in headers]
     return _watched(_Pairs, list, pairs, watcher)
 
 
-class _Scope(Watched, dict[str, Any]):
-    """Its values do the reporting, so that a plain copy of it is watched too."""
+class _Scope(Watched):
+    """It reports only the query. Its headers and client report for themselves, so they do in a copy too."""
 
-    plain = dict
+    def scanned(self, watcher: RequestWatcher) -> None:
+        watcher.parameter(ALL)
 
-    def __setitem__(self, key: str, value: Any) -> None:
-        super().__setitem__(key, mark_client(value, self.watcher) if key == "client" else value)
+    def looked_up(self, watcher: RequestWatcher, key: str) -> None:
+        if key == "query_string":
+            watcher.parameter(ALL)
+
+    # Frameworks make dozens of these calls for each request, so they skip the general wrapper.
+    def __getitem__(self: Any, key: str) -> Any:
+        if key == "query_string" and self.watcher:
+            self.watcher.parameter(ALL)
+        return dict.__getitem__(self, key)
+
+    def get(self: Any, key: str, default: Any = None, /) -> Any:
+        if key == "query_string" and self.watcher:
+            self.watcher.parameter(ALL)
+        return dict.get(self, key, default)
+
+    def __contains__(self: Any, key: object) -> bool:
+        return dict.__contains__(self, key)  # every scope has a query, if only an empty one
+
+    def __setitem__(self: Any, key: str, value: Any) -> None:
+        dict.__setitem__(self, key, mark_client(value, self.watcher) if key == "client" else value)
+
+    def __len__(self: Any) -> int:
+        return dict.__len__(self)  # Starlette's `if request:` comes here
+
+    def copy(self: Any) -> dict[str, Any]:
+        return _watched(_Scope, dict, dict.items(self), self.watcher)  # type: ignore[no-any-return]
 
 
 def watched_scope(scope: Mapping[str, Any], watcher: RequestWatcher) -> dict[str, Any]:
-    watched = _Scope()
-    watched.watcher = watcher
-    for key, value in scope.items():
-        watched[key] = watched_pairs(value, watcher) if key == "headers" else value
+    watched: dict[str, Any] = _watched(_Scope, dict, scope, watcher)
+    watched["headers"] = watched_pairs(scope["headers"], watcher)
+    if "client" in scope:
+        watched["client"] = scope["client"]  # which marks it
     return watched
 
 
-def find_cookies(value: object) -> None:
-    """Counts as a read of any cookies in these dictionaries and lists, which hold no cycle."""
-    if isinstance(value, _Cookies) and value.watcher:
-        value.scanned(value.watcher)
+def report_empty(value: object) -> None:
+    """Counts as a whole read of each empty container of ours within the value, which holds no cycle."""
+    if isinstance(value, Watched) and isinstance(value, dict):
+        if value.watcher and not dict.__len__(value):
+            value.scanned(value.watcher)
     elif isinstance(value, dict | list | tuple):
         for part in value.values() if isinstance(value, dict) else value:
-            find_cookies(part)
+            report_empty(part)
 
 
 def watcher_of(container: object) -> RequestWatcher | None:
     return container.watcher if isinstance(container, Watched) else None
 
 
-def _header_name(variable: str) -> str:
-    return variable.removeprefix("HTTP_").replace("_", "-").lower()
+@lru_cache(maxsize=1024)
+def _header_name(variable: str) -> str | None:
+    if variable.startswith("HTTP_"):
+        return variable.removeprefix("HTTP_").replace("_", "-").lower()
+    return _UNPREFIXED_HEADERS.get(variable)
 
 
-def _holds_address(key: object) -> bool:
-    return key in _ADDRESS_VARIABLES or bool(ADDRESS_HEADER.fullmatch(_header_name(str(key))))
+@lru_cache(maxsize=1024)
+def _holds_address(variable: object) -> bool:
+    return is_address_header(_header_name(str(variable)) or "")
+
+
+@lru_cache(maxsize=1024)
+def _is_address_pair(name: bytes) -> bool:
+    return is_address_header(name.decode("latin-1").lower())

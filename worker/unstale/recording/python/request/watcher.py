@@ -4,21 +4,19 @@ import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
-from itertools import takewhile
-from types import FrameType
+from functools import lru_cache
+from itertools import islice
+from types import CodeType, FrameType
 from typing import Any
 
-from unstale.recording.log import RenderLog
-from unstale.recording.python.request.flow import Fate, fate
+from unstale.recording.log import ADDRESS_HEADER, ALL, RenderLog
 from unstale.recording.python.request.language import CHOOSER, LANGUAGE
 from unstale.recording.python.scoped import Scoped
 
 MAX_NAMES = 100  # past that, the render has read them all
 
-ADDRESS_HEADER = re.compile(
-    r"remote-addr|(.*-)?(forwarded(-for)?|(real|client|connecting|socket|user)-?ip|(viewer|external)-address)"
-)
 _PLAIN_NAME = re.compile(r"[!-:<>-~]{1,100}")  # every parser spells such a cookie's name as the wire does
+_PARAMETER_NAME = re.compile(r"[^\ud800-\udfff]{1,100}")  # JSON cannot hold a lone surrogate
 
 
 def _packages(*names: str) -> re.Pattern[str]:
@@ -59,6 +57,8 @@ _IDLE_WITHOUT = {
     ("django.template.context_processors", "remote-addr"): "INTERNAL_IPS",
 }
 
+_Position = list[tuple[CodeType, int]]  # the instructions that some frames are running
+
 _parsing = ContextVar("unstale.parsing", default=False)
 
 
@@ -67,52 +67,63 @@ def parsing() -> Scoped:
     return Scoped(_parsing, True)
 
 
+@lru_cache(maxsize=1024)
+def is_address_header(name: str) -> bool:
+    return bool(ADDRESS_HEADER.fullmatch(name))
+
+
 class RequestWatcher:
     """One request's. Its methods are called from within the read that they report."""
 
     def __init__(self, log: RenderLog, *, own: bool = False) -> None:
         self._log, self._own = log, own
+        self._last_scan: _Position | None = None  # where the site last read the headers as a whole
 
-    def header(self, name: str, *, for_value: bool = True) -> None:
+    def begin(self) -> None:
+        """From here on, a name that is not in the log was not looked up."""
+        self._log.headers, self._log.cookies, self._log.parameters = set(), set(), set()
+
+    def header(self, name: str) -> None:
         """`name` is in lower case, with hyphens."""
-        if not (reader := _reader()) or _is_idle(reader, name):
+        reader = _reader()
+        if not reader or _is_idle(reader, name):
             return
-        if (name, _module(reader)) == ("accept-language", CHOOSER):
-            name = LANGUAGE
-        if not _added(self._log.headers, name):
-            self._log.headers = None
-        if name == "cookie":
-            self._log.cookies = None
-        elif for_value and ADDRESS_HEADER.fullmatch(name) and not _is_scan():
-            self.address(Fate.USED)
+        # `dict(headers)` lists the names and then fetches each, all within one instruction of its caller.
+        if self._last_scan and self._last_scan == _position(reader):
+            return
+        if is_address_header(name):
+            self.address()
+        elif name == "accept-language" and _module(reader) == CHOOSER:
+            _add(self._log.headers, LANGUAGE)
+        else:
+            _add(self._log.headers, name)
+            if name == "cookie":
+                _add(self._log.cookies, ALL)
 
     def all_headers(self) -> None:
-        """The address among them is an `AddressText`, so it counts only when it is used."""
-        if (reader := _reader()) and not _PROXY_FIXES.match(_module(reader)):
-            self._log.headers = self._log.cookies = None
+        """The address among them is marked, so it counts only when it is used."""
+        reader = _reader()
+        if reader and not _PROXY_FIXES.match(_module(reader)):
+            self._last_scan = _position(reader)
+            _add(self._log.headers, ALL)
+            _add(self._log.cookies, ALL)
 
     def cookie(self, name: str) -> None:
+        reader = _reader()
         # Each visitor is given a token for their own CSRF cookie when the page is served.
-        counts = (reader := _reader()) and _module(reader) != "django.middleware.csrf"
-        if counts and not _added(self._log.cookies, name):
-            self._log.cookies = None
+        if reader and _module(reader) != "django.middleware.csrf":
+            _add(self._log.cookies, name)
 
-    def all_cookies(self) -> None:
+    def parameter(self, name: str) -> None:
         if _reader():
-            self._log.cookies = None
+            _add(self._log.parameters, name, _PARAMETER_NAME)
 
-    def address(self, counts_from: Fate) -> None:
-        """The reader is being handed the address, or something made of it."""
-        if self._log.address or not (reader := _reader()):
-            return
-        if _PROXY_FIXES.match(_module(reader)) or _is_idle(reader, "remote-addr"):
+    def address(self) -> None:
+        reader = None if self._log.address else _reader()
+        if not reader or _PROXY_FIXES.match(_module(reader)) or _is_idle(reader, "remote-addr"):
             return
         if not any(map(_is_logging, _stack(reader))):
-            found = fate(frame for frame in _stack(reader) if not _ACCESSORS.match(_module(frame)))
-            if found >= counts_from:
-                self._log.address = True
-            elif found == Fate.KEPT:
-                self._log.address_copied = True
+            self._log.address = True
 
     @property
     def follows_copies(self) -> bool:
@@ -130,9 +141,19 @@ def _reader() -> FrameType | None:
     if _parsing.get():
         return None
     frame = sys._getframe(2)
-    while _ACCESSORS.match(_module(frame)) and frame.f_back:
+    while _is_accessor(_module(frame)) and frame.f_back:
         frame = frame.f_back
-    return None if _OBSERVERS.match(_module(frame)) else frame
+    return None if _is_observer(_module(frame)) else frame
+
+
+@lru_cache(maxsize=1024)
+def _is_accessor(module: str) -> bool:
+    return bool(_ACCESSORS.match(module))
+
+
+@lru_cache(maxsize=1024)
+def _is_observer(module: str) -> bool:
+    return bool(_OBSERVERS.match(module))
 
 
 def _is_logging(frame: FrameType) -> bool:
@@ -140,15 +161,14 @@ def _is_logging(frame: FrameType) -> bool:
     return bool(_LOGGERS.match(_module(frame))) and frame.f_code.co_name != "catch_wrapper"
 
 
-def _is_scan() -> bool:
-    """A Mapping's `items` and `values` look up each name in turn."""
-    accessors = takewhile(lambda frame: _ACCESSORS.match(_module(frame)), _stack(sys._getframe()))
-    return any(frame.f_code.co_name == "__iter__" for frame in accessors)
-
-
 def _is_idle(reader: FrameType, name: str) -> bool:
     setting = _IDLE_WITHOUT.get((_module(reader), name))
     return bool(setting and not django_setting(setting))
+
+
+def _position(reader: FrameType) -> _Position:
+    """It includes the nearest callers, because Jinja makes all of a template's calls from one place."""
+    return [(frame.f_code, frame.f_lasti) for frame in islice(_stack(reader), 4)]
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
@@ -161,8 +181,8 @@ def _module(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _added(names: set[str] | None, name: str) -> bool:
-    if names is None or len(names) >= MAX_NAMES or not _PLAIN_NAME.fullmatch(name):
-        return False
-    names.add(name)
-    return True
+def _add(names: set[str] | None, name: str, spelling: re.Pattern[str] = _PLAIN_NAME) -> None:
+    if names is None or name in names:
+        return
+    can_be_named = len(names) < MAX_NAMES and spelling.fullmatch(name)
+    names.add(str.__str__(name) if can_be_named else ALL)  # a template's names are of a subclass of `str`
