@@ -18,6 +18,7 @@ routes."/{rest:path}".reads = []
 routes."/counted".record = true
 routes."/translated".record = true
 routes."/authored".record = true
+routes."/first/translation".record = true
 """
 SCHEMA = "create table posts (body text, views int); insert into posts values ('', 0)"
 hosts = itertools.count()

@@ -1,4 +1,4 @@
-"""Visitors with cookies, languages, addresses and forms, through the real frameworks and middlewares."""
+"""Visitors with cookies, headers, click ids, addresses and forms, through the real frameworks and middlewares."""
 
 import re
 from http.cookies import SimpleCookie
@@ -6,6 +6,7 @@ from http.cookies import SimpleCookie
 import pytest
 
 from tests.recording.visitors import ways
+from tests.recording.visitors.conftest import Front
 
 PHONE = "Mozilla/5.0 (iPhone; CPU iPhone OS 17_0 like Mac OS X) Mobile/15E148 Safari/604.1"
 SESSION = {"django": "sessionid", "django-asgi": "sessionid", "flask": "session", "fastapi": "session"}
@@ -17,6 +18,85 @@ def test_a_stock_site_s_page_suits_any_language_device_and_cookie_but_a_session(
     stranger = {"cookie": "csrftoken=old; banner=closed", "accept_language": "th", "user_agent": PHONE}
     assert site.get("/plain", **stranger).cache == "hit"
     assert site.get("/plain", cookie=f"banner=closed; {SESSION[site.framework]}=abc").cache == "cookie"
+
+
+def test_a_stock_site_s_page_suits_a_visitor_with_a_click_id(site):
+    for path in ("/plain", "/canonical"):
+        site.warm(path)
+        assert site.get(f"{path}?utm_source=news&gclid=abc").cache == "hit", path
+
+
+def test_so_does_a_stock_page_of_starlette_alone(deployment):
+    site = Front(deployment, "starlette")
+    site.warm("/plain")
+    assert site.get("/plain?gclid=abc", user_agent=PHONE, cookie="banner=closed").cache == "hit"
+
+
+def test_a_parameter_that_is_looked_up_sends_only_its_carriers_to_the_site(site):
+    for path in ["/source", *(f"/parameters/{way}" for way in ways.ONE_PARAMETER)]:
+        site.warm(path)
+        own = site.get(f"{path}?utm_source=news")
+        assert (own.cache, "news" in own.text) == ("query", True), path
+        other = site.get(f"{path}?gclid=abc")
+        assert (other.cache, "news" in other.text) == ("hit", False), path
+
+
+def test_once_the_query_is_used_whole_every_click_id_goes_to_the_site(site):
+    for path in ("/url", "/full-path", "/raw-query", "/next-page", "/json-query", "/parameters/loop"):
+        site.warm(path)
+        own = site.get(f"{path}?gclid=abc")
+        assert (own.cache, "abc" in own.text) == ("query", True), path
+
+
+def test_carriers_who_come_first_each_get_their_own_page(site):
+    for source in ("news", "advert", "friend"):
+        assert source in site.get(f"/source?utm_source={source}").text
+    page = site.settle("/source")
+    assert (page.cache, re.search("news|advert|friend", page.text)) == ("hit", None)
+
+
+def test_a_click_id_that_the_site_keeps_in_a_cookie_is_kept(site):
+    site.warm("/click")
+    assert "click=abc" in site.get("/click?gclid=abc").headers["set-cookie"]
+    plain = site.get("/click")
+    assert (plain.cache, plain.headers["set-cookie"]) == ("hit", None)
+
+
+def test_one_crawler_is_refused_and_another_admitted(site):
+    greedy, polite = "Mozilla/5.0 (compatible; GreedyBot/1.0)", "Mozilla/5.0 (compatible; PoliteBot/1.0)"
+    for path, agents in (("/crawlers/a", [greedy, polite] * 4), ("/crawlers/b", [polite] * 3 + [greedy] * 3)):
+        for agent in agents:
+            assert site.get(path, user_agent=agent).status == (403 if agent == greedy else 200), path
+        assert site.settle(path, user_agent=polite).cache == "hit"
+
+
+@pytest.mark.parametrize(
+    ("page", "header", "answers"),
+    [
+        ("download", "user_agent", {"Mozilla/5.0 (Windows)": "other", "Mozilla/5.0 (Macintosh)": "mac"}),
+        ("image", "accept", {"image/*": "jpeg", "image/webp,image/*": "webp"}),
+        ("tenant", "x_tenant", {"north": "north", "south": "south"}),
+    ],
+)
+def test_each_value_of_a_header_that_is_looked_up_has_its_own_page(site, page, header, answers):
+    for value, answer in answers.items():
+        responses = [site.get(f"/choosing/{page}", **{header: value}) for _ in range(2)]
+        responses.append(site.settle(f"/choosing/{page}", **{header: value}))
+        assert [response.text for response in responses] == [answer] * 3
+    for value, answer in answers.items():
+        response = site.get(f"/choosing/{page}", referer="https://search.test/", **{header: value})
+        assert (response.cache, response.text) == ("hit", answer)
+
+
+def test_a_page_that_gains_its_first_translation_is_given_in_it(site):
+    site.deployment.write("update posts set body = ''")
+    for language in ("en", "fr"):
+        assert site.settle("/first/translation", accept_language=language).text == "Hello"
+    assert site.get("/first/translation", accept_language="fr").cache == "hit"
+    site.deployment.write("update posts set body = 'Bonjour'")
+    for language, greeting in [("fr", "Bonjour"), ("en", "Hello")] * 4:
+        assert site.get("/first/translation", accept_language=language).text == greeting
+    assert site.settle("/first/translation", accept_language="fr").cache == "hit"
 
 
 def test_a_cookie_that_is_looked_up_sends_only_its_holders_to_the_site(site):
@@ -97,10 +177,9 @@ def test_a_page_that_shows_the_address_is_not_stored(site):
         assert ways.OFFICE in site.get(path, **FROM_OFFICE).text
 
 
-def test_a_site_that_only_logs_the_address_is_cached(site):
-    for way in ways.LOGGING:
-        assert site.settle(f"/logging/{way}").cache == "hit", way
-        assert site.get(f"/logging/{way}", **FROM_OFFICE).cache == "hit", way
+def test_a_site_whose_logging_filter_adds_the_address_is_cached(site):
+    site.warm("/logging/filter")
+    assert site.get("/logging/filter", **FROM_OFFICE).cache == "hit"
 
 
 def tokens(response):

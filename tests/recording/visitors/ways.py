@@ -5,6 +5,7 @@ import hashlib
 import ipaddress
 import json
 import logging
+import os
 import pickle
 import re
 import socket
@@ -13,6 +14,7 @@ from operator import itemgetter
 from urllib.parse import urlencode
 
 import msgspec
+import psycopg
 
 OFFICE = "127.0.0.7"
 log = logging.getLogger("site")
@@ -182,6 +184,13 @@ CHOOSING = {
 }
 
 
+def _greeting(request):
+    """It looks at the visitor's language only once there is a translation, and sends no Vary."""
+    with psycopg.connect(os.environ["DATABASE_URL"]) as connection:
+        [french] = connection.execute("select body from posts").fetchone()
+    return french if french and request.headers.get("Accept-Language") == "fr" else "Hello"
+
+
 def answer(kind, name, request, cookies, query):
     """The page's status and text."""
     if kind == "deciding":
@@ -193,6 +202,8 @@ def answer(kind, name, request, cookies, query):
         return 200, "a page"
     if kind == "crawlers":
         return (403, "refused") if "GreedyBot" in request.headers.get("User-Agent", "") else (200, "a page")
+    if kind == "first":
+        return 200, _greeting(request)
     if kind == "choosing":
         return 200, CHOOSING[name](request)
     if kind == "cookies":
