@@ -15,7 +15,7 @@ from unstale.config import load_map
 from unstale.recording.clock import present_as_sql
 from unstale.recording.shapes import read_shapes
 
-# With `unseen`, no spot check can heal a page whose time was missed.
+# With `unseen`, a page has its whole life at once, so no new render can hide a time that was missed.
 MAP = """
 routes."/checked/{rest:path}".record = true
 routes."/{rest:path}" = { record = true, accept = ["unseen"] }

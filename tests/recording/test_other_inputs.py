@@ -242,7 +242,7 @@ def test_a_page_ends_when_a_time_that_it_read_comes(site, conn):
     assert site.seconds_left("/declared/now") > 3600
 
 
-def test_a_private_link_closes_on_time_even_if_spot_checks_are_off(site, monkeypatch):
+def test_a_private_link_closes_on_time_even_if_its_route_accepts_unseen_inputs(site, monkeypatch):
     def view(_):
         [(expires,)] = site.execute("select published_at from posts where id = 1")
         return "open" if datetime.now(UTC) < expires else "gone"

@@ -131,7 +131,7 @@ def test_a_site_that_reads_only_the_path_has_read_nothing():
 
 def tidied(scope):
     headers = {name.decode().lower(): value.decode().strip() for name, value in scope["headers"]}
-    return headers.get("x-tenant")
+    return headers.get("x-edition")
 
 
 def logged_from_a_copy(environ):

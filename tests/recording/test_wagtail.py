@@ -12,7 +12,7 @@ def test_no_page_rests_on_an_unused_value_and_none_is_stale_after_any_edit(
     tmp_path, database_url, redis_url, pytestconfig
 ):
     command = [sys.executable, "-m", "tests.recording.wagtail_site.trial", tmp_path, database_url, redis_url]
-    pages, edits = json.loads(
+    pages, strangers, edits = json.loads(
         subprocess.run(command, cwd=pytestconfig.rootpath, stdout=subprocess.PIPE, check=True).stdout
     )
 
@@ -22,6 +22,11 @@ def test_no_page_rests_on_an_unused_value_and_none_is_stale_after_any_edit(
         assert page["same"], page
         assert page["noticed"], page  # so the false values do reach the page
         assert page["doubts"] == [], page  # so it needs no `accept` for its whole life
+
+    # Wagtail looks for a redirect by the whole URL, so only its 404s and redirects read the query.
+    found = [visit for visit in strangers if visit["status"] == 200]
+    assert len(found) >= 50
+    assert [visit for visit in found if "hit" not in visit["cache"]] == []
 
     assert len(edits) >= 30
     for edit in edits:

@@ -88,7 +88,7 @@ class TestInEachFramework:
         for path in ["/language", *(f"/headers/{way}" for way in ways.ONE_HEADER)]:
             assert render(framework, path)[1].headers == {"accept-language"}, path
         assert render(framework, "/content-type")[1].headers == {"content-type"}
-        assert render(framework, "/choosing/tenant")[1].headers == {"x-tenant"}
+        assert render(framework, "/choosing/edition")[1].headers == {"x-edition"}
 
     def test_a_copy_of_the_headers_names_none_of_them_and_does_not_read_the_address(self, render, framework):
         for way in ways.ALL_HEADERS:

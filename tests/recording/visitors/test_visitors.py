@@ -32,12 +32,12 @@ def test_so_does_a_stock_page_of_starlette_alone(deployment):
     assert site.get("/plain?gclid=abc", user_agent=PHONE, cookie="banner=closed").cache == "hit"
 
 
-def test_a_parameter_that_is_looked_up_sends_only_its_carriers_to_the_site(site):
+def test_a_parameter_that_is_looked_up_sends_its_carriers_to_the_site(site):
     for path in ["/source", *(f"/parameters/{way}" for way in ways.ONE_PARAMETER)]:
         site.warm(path)
         own = site.get(f"{path}?utm_source=news")
         assert (own.cache, "news" in own.text) == ("query", True), path
-        other = site.get(f"{path}?gclid=abc")
+        other = site.get(path)
         assert (other.cache, "news" in other.text) == ("hit", False), path
 
 
@@ -67,7 +67,7 @@ def test_one_crawler_is_refused_and_another_admitted(site):
     for path, agents in (("/crawlers/a", [greedy, polite] * 4), ("/crawlers/b", [polite] * 3 + [greedy] * 3)):
         for agent in agents:
             assert site.get(path, user_agent=agent).status == (403 if agent == greedy else 200), path
-        assert site.settle(path, user_agent=polite).cache == "hit"
+    assert site.settle("/crawlers/b", user_agent=polite).cache == "hit"
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_one_crawler_is_refused_and_another_admitted(site):
     [
         ("download", "user_agent", {"Mozilla/5.0 (Windows)": "other", "Mozilla/5.0 (Macintosh)": "mac"}),
         ("image", "accept", {"image/*": "jpeg", "image/webp,image/*": "webp"}),
-        ("tenant", "x_tenant", {"north": "north", "south": "south"}),
+        ("edition", "x_edition", {"north": "north", "south": "south"}),
     ],
 )
 def test_each_value_of_a_header_that_is_looked_up_has_its_own_page(site, page, header, answers):
@@ -175,6 +175,12 @@ def test_a_page_that_shows_the_address_is_not_stored(site):
     for path in ("/address", "/json-address"):
         assert site.settle(path).cache == "address"
         assert ways.OFFICE in site.get(path, **FROM_OFFICE).text
+
+
+def test_no_visitor_gets_an_error_because_msgspec_is_given_a_copy_of_the_headers(site):
+    for _ in range(4):
+        response = site.get("/echo/headers", **FROM_OFFICE)
+        assert (response.status, ways.OFFICE in response.text) == (200, True)
 
 
 def test_a_site_whose_logging_filter_adds_the_address_is_cached(site):

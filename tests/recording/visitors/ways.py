@@ -180,7 +180,7 @@ def _log_through_a_filter(request):
 CHOOSING = {
     "download": lambda request: "mac" if "Macintosh" in request.headers.get("User-Agent", "") else "other",
     "image": lambda request: "webp" if "image/webp" in request.headers.get("Accept", "") else "jpeg",
-    "tenant": lambda request: request.headers.get("X-Tenant", "none"),
+    "edition": lambda request: request.headers.get("X-Edition", "none"),
 }
 
 
@@ -204,6 +204,8 @@ def answer(kind, name, request, cookies, query):
         return (403, "refused") if "GreedyBot" in request.headers.get("User-Agent", "") else (200, "a page")
     if kind == "first":
         return 200, _greeting(request)
+    if kind == "echo":
+        return 200, msgspec.json.encode(list(request.headers.values())).decode()
     if kind == "choosing":
         return 200, CHOOSING[name](request)
     if kind == "cookies":

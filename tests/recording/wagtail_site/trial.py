@@ -2,7 +2,8 @@
 
     python -m tests.recording.wagtail_site.trial FOLDER DATABASE_URL REDIS_URL
 
-It prints, as JSON, what falsifying values did to the pages, and what each edit did to the cache.
+It prints, as JSON, what falsifying values did to the pages, what a stranger got, and what each edit did
+to the cache.
 """
 
 import json
@@ -88,6 +89,14 @@ class Magazine:
             doubts += [t for t in self.render(url)[1] if any(fnmatchcase(t, entry) for entry in ignore)]
             yield {"url": url, "values": len(values), "same": same, "noticed": noticed, "doubts": doubts}
 
+    def try_a_stranger(self):
+        """Asks for each stored page with a click id, and with headers that no visitor has sent before."""
+        headers = {"user-agent": "Mozilla/5.0", "accept": "text/html", "referer": "https://search.test/"}
+        for url in self.site.cached(*self.urls):
+            self._cached.cookies.clear()
+            response = self._cached.get(httpx.URL(url).copy_add_param("gclid", "abc"), headers=headers)
+            yield {"url": url, "status": response.status_code, "cache": response.headers["cache-status"]}
+
     def shortest_life(self, urls):
         copies = (copy for url in urls for copy in self.site.copies(url))
         return min(self.site.link.run(survey.seconds_left(copy)) for copy in copies)
@@ -149,7 +158,7 @@ def magazine(folder, database_url, redis_url):
     content.create()
     with closing(Site(Path(folder), database_url, redis_url)) as site, capture.connect(database_url) as conn:
         conn.execute("analyze")
-        # Otherwise a spot check could heal a page that a change had missed.
+        # Otherwise a page's life could end, and its new render would hide a change that had missed it.
         site.use_map(first_map(conn).replace("record = true", 'record = true\naccept = ["unseen"]'))
         site.install()
         site.start_worker()
@@ -160,4 +169,5 @@ if __name__ == "__main__":
     wait_for_the_worker(pytest.MonkeyPatch())
     with magazine(*sys.argv[1:4]) as (running, edits):
         running.visit_all()
-        print(json.dumps([list(running.try_falsifying()), list(running.try_edits(edits))]))
+        strangers = list(running.try_a_stranger())
+        print(json.dumps([list(running.try_falsifying()), strangers, list(running.try_edits(edits))]))
