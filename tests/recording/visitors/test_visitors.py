@@ -1,4 +1,4 @@
-"""Visitors with cookies, headers, click ids, addresses and forms, through the real frameworks and middlewares."""
+"""Visitors with cookies, headers, click ids, addresses and forms, through the real frameworks."""
 
 import re
 from http.cookies import SimpleCookie

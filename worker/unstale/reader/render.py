@@ -69,6 +69,9 @@ class Render:
     @property
     def suits_no_one(self) -> Bypass | None:
         """Why no visitor may be sent this response to the key, whatever their request holds."""
+        # A copy of the headers holds the address as a subclass of `str`, on which msgspec and YAML fail.
+        if self.status == 500 and self.log and not self.log.by_agent and ALL in (self.log.headers or ()):
+            return self.bypass
         if self._tokens and not self.page:  # only a page has slots, where each gets a token of their own
             return Bypass(Reason.CSRF)
         if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
