@@ -52,9 +52,7 @@ groups:
         # A counter's series begins at its first event, which increase() cannot see.
         expr: |
           group by (job, route) (
-            increase(unstale_audits_total{outcome="stale"}[1h]) > 0
-            or unstale_audits_total{outcome="stale"} > 0 unless unstale_audits_total offset 1h
-            or increase(unstale_notices_total{reason="missed-input"}[1h]) > 0
+            increase(unstale_notices_total{reason="missed-input"}[1h]) > 0
             or unstale_notices_total{reason="missed-input"} > 0 unless unstale_notices_total offset 1h
           )
         labels: { severity: critical }
@@ -93,14 +91,31 @@ groups:
         annotations:
           summary: "Changes to {{ $labels.table }} drop too many pages, because a lookup is slow or fails."
 
-      - alert: UnstaleRendersFailing
+      - alert: UnstaleRefreshesFailing
         expr: |
-          sum by (job) (rate(unstale_renders_total{outcome="failed"}[10m]))
-          / sum by (job) (rate(unstale_renders_total[10m])) > 0.5
+          sum by (job) (rate(unstale_refreshes_total{outcome="failed"}[10m]))
+          / sum by (job) (rate(unstale_refreshes_total[10m])) > 0.5
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: "{{ $value | humanizePercentage }} of the worker's renders fail."
+          summary: "{{ $value | humanizePercentage }} of the worker's refreshes fail, so visitors wait for renders."
+
+      - alert: UnstaleRefreshQueueOld
+        # Refreshes are paid for with hits, so on a site that has none they rightly wait.
+        expr: |
+          max by (job) (unstale_refresh_queue_age_seconds) > 600
+          and on (job) sum by (job) (rate(unstale_requests_total{result="hit"}[10m])) > 1
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "The next refresh has waited {{ $value | humanizeDuration }}, so visitors wait for renders."
+
+      - alert: UnstaleServingThroughOutage
+        expr: sum by (job) (rate(unstale_requests_total{reason="outage"}[5m])) > 0
+        for: 6m
+        labels: { severity: critical }
+        annotations:
+          summary: The site is failing, and visitors are being given its last pages.
 
       - alert: UnstaleReplicaBehind
         expr: max by (job) (unstale_replica_wait_seconds) > 30

@@ -18,9 +18,10 @@ HEALTHY = {
     'unstale_invalidation_lag_seconds_bucket{le="5"}': "0+100x120",
     'unstale_invalidation_lag_seconds_bucket{le="+Inf"}': "0+100x120",
     'unstale_route_drift{route="/"}': "0x120",
-    'unstale_audits_total{route="/", outcome="fresh"}': "0+2x120",
+    "unstale_refresh_queue_age_seconds": "0x120",
+    'unstale_requests_total{route="/", result="hit"}': "0+100x120",
     # Long over.
-    'unstale_audits_total{route="/", outcome="stale"}': "1x120",
+    'unstale_requests_total{route="/", reason="outage"}': "1x120",
     'unstale_forgotten_reads_total{route="/"}': "1x120",
     'unstale_notices_total{route="/", reason="missed-input"}': "1x120",
     'unstale_notices_total{route="/", reason="no-agent"}': "0+1x120",
@@ -28,8 +29,8 @@ HEALTHY = {
     # One restart of a Cluster.
     'unstale_flushes_total{cause="lost"}': "16x70 32x50",
     'unstale_widenings_total{table="t", cause="bulk"}': "0+1x120",
-    'unstale_renders_total{route="/", outcome="stored"}': "0+10x120",
-    'unstale_renders_total{route="/", outcome="failed"}': "0+1x120",
+    'unstale_refreshes_total{route="/", outcome="stored"}': "0+10x120",
+    'unstale_refreshes_total{route="/", outcome="failed"}': "0+1x120",
     'unstale_reader_requests_total{route="/", result="hit"}': "0+100x120",
 }
 FAULTS = [
@@ -41,8 +42,6 @@ FAULTS = [
     ("UnstaleBacklogOld", "unstale_backlog_age_seconds", "0x100 0+60x20"),
     ("UnstaleSlowInvalidation", 'unstale_invalidation_lag_seconds_bucket{le="2.5"}', "0+50x120"),
     ("UnstaleRouteDrift", 'unstale_route_drift{route="/"}', "0x100 1x20"),
-    ("UnstaleStalePages", 'unstale_audits_total{route="/", outcome="stale"}', "1x100 2x20"),
-    ("UnstaleStalePages", 'unstale_audits_total{route="/", outcome="stale"}', "_x100 1x20"),
     ("UnstaleForgottenReads", 'unstale_forgotten_reads_total{route="/"}', "1x100 2x20"),
     ("UnstaleForgottenReads", 'unstale_forgotten_reads_total{route="/"}', "_x100 1x20"),
     ("UnstaleStalePages", 'unstale_notices_total{route="/", reason="missed-input"}', "1x100 2x20"),
@@ -50,7 +49,9 @@ FAULTS = [
     ("UnstaleRedisFull", "unstale_redis_full", "0x100 1x20"),
     ("UnstaleFrequentFlushes", 'unstale_flushes_total{cause="lost"}', "0+0.2x120"),
     ("UnstaleLookupsFailing", 'unstale_widenings_total{table="t", cause="timeout"}', "0+1x120"),
-    ("UnstaleRendersFailing", 'unstale_renders_total{route="/", outcome="failed"}', "0+20x120"),
+    ("UnstaleRefreshesFailing", 'unstale_refreshes_total{route="/", outcome="failed"}', "0+20x120"),
+    ("UnstaleRefreshQueueOld", "unstale_refresh_queue_age_seconds", "0x60 0+60x60"),
+    ("UnstaleServingThroughOutage", 'unstale_requests_total{route="/", reason="outage"}', "1x100 1+50x20"),
     ("UnstaleReplicaBehind", "unstale_replica_wait_seconds", "0x100 0+60x20"),
     ("UnstaleReadersWithoutRedis", 'unstale_reader_requests_total{reason="unavailable"}', "0+20x120"),
 ]

@@ -26,7 +26,7 @@ DEPLOY = ROOT / "deploy"
 PANELS = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
 RULES = yaml.safe_load((DEPLOY / "prometheus/alerts.yml").read_text())["groups"][0]["rules"]
 # A healthy blog with no `origin` has nothing to show in these.
-QUIET = {"Widenings", "Renders by the worker", "Audits", "Notices", "Flushes"}
+QUIET = {"Widenings", "Refreshes", "Pages served through an outage", "Notices", "Flushes"}
 # Only the collectors know the labels of a metric that has no sample yet.
 LABELS = {
     name: set(getattr(collector, "_labelnames", ()))
