@@ -1,9 +1,10 @@
 """`unstale warm`."""
 
 import asyncio
+import re
 import sys
 from collections import Counter
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import aiohttp
 import click
@@ -15,13 +16,20 @@ from unstale.cli.sitemap import MAX_URLS, read_list, read_sitemap
 from unstale.cli.urls import read_url
 from unstale.config import Map
 from unstale.reader.leases import MAX_RENDER_SECONDS
-from unstale.reader.messages import Request
+from unstale.reader.messages import Request, members
 from unstale.reader.page import MAX_BODY
 from unstale.reader.target import parse_target
 from unstale.reasons import Bypass, Reason, Retry
 
 MAX_VISITS = 6
 RENDERED, CACHED = "rendered", "already cached"
+ENGLISH = "en-US,en;q=0.9"
+# A page's key holds the headers that it looks up, so these decide which copy is filled.
+BROWSER = {
+    "user-agent": "Mozilla/5.0 (compatible; unstale)",
+    "accept": "text/html,application/xhtml+xml,application/xml;q=0.9,*/*;q=0.8",
+}
+_LANGUAGES = re.compile(r"[\w*,;=. -]{1,200}", re.ASCII)
 
 
 @click.command()
@@ -31,6 +39,13 @@ RENDERED, CACHED = "rendered", "already cached"
 @click.option("--file", type=click.File("rb"), help="A list of URLs, one a line; - for standard input.")
 @click.option("--via", metavar="URL", help="Send the requests to this reader, whatever their host.")
 @click.option(
+    "--language",
+    "languages",
+    multiple=True,
+    metavar="CODE",
+    help="Ask in this language, such as fr. Repeatable. Default: English, and the site's own.",
+)
+@click.option(
     "--concurrency", type=click.IntRange(1, 64), default=4, show_default=True, help="Requests at once."
 )
 def warm(
@@ -39,9 +54,10 @@ def warm(
     sitemap: str | None,
     file: BinaryIO | None,
     via: str | None,
+    languages: tuple[str, ...],
     concurrency: int,
 ) -> None:
-    """Request pages as a visitor would, so that they are cached.
+    """Request pages as a browser would, so that they are cached.
 
     Bare paths go to --via, or else to `origin`. Exits with 1 if a page of the map was not cached.
     """
@@ -49,8 +65,10 @@ def warm(
         raise click.UsageError("give URLs, --sitemap or --file")
     if via and not read_url(config, via).headers:
         raise click.UsageError("--via takes a URL such as http://127.0.0.1:8080")
+    if not all(map(_LANGUAGES.fullmatch, languages)):
+        raise click.UsageError("--language takes a code such as fr or pt-BR")
     listed = [*urls, *(read_list(file) if file else ())]
-    outcomes = asyncio.run(_warm(config, listed, sitemap, via, concurrency))
+    outcomes = asyncio.run(_warm(config, listed, sitemap, via, languages, concurrency))
 
     counts = Counter(outcomes.values())
     examples = {outcome: url for url, outcome in reversed(outcomes.items())}
@@ -62,9 +80,17 @@ def warm(
         sys.exit(1)
 
 
+class Visit(NamedTuple):
+    outcome: str  # RENDERED, CACHED, or why it was neither
+    varies_by_language: bool = False
+    language: str = ""  # that the response says it is in
+
+
 class Warmer:
-    def __init__(self, config: Map, session: aiohttp.ClientSession, via: str | None) -> None:
-        self._config, self._session, self._via = config, session, via
+    def __init__(
+        self, config: Map, session: aiohttp.ClientSession, via: str | None, languages: tuple[str, ...]
+    ) -> None:
+        self._config, self._session, self._via, self._languages = config, session, via, languages
 
     def request(self, url: str) -> Request:
         request = read_url(self._config, url)
@@ -74,49 +100,77 @@ class Warmer:
             raise click.UsageError(f"{url} has no host. Give a whole URL, or --via")
         return read_url(self._config, base.rstrip("/") + url)
 
-    async def get(self, request: Request) -> aiohttp.ClientResponse:
+    async def get(self, request: Request, language: str = "") -> aiohttp.ClientResponse:
         host = request.headers["host"]
         base = str(URL(self._via).origin()) if self._via else f"{request.scheme}://{host}"
         headers = {"host": host} | ({"x-forwarded-proto": request.scheme} if self._via else {})
+        headers |= BROWSER | ({"accept-language": language} if language else {})
         url = URL(base + request.target, encoded=True)
         return await self._session.get(url, headers=headers, allow_redirects=False)
 
     async def warm(self, request: Request) -> str:
-        """A new URL is stored on its second request. A recorded one may take more."""
-        outcomes = [await self._visit(request)]
-        while (
-            len(outcomes) < MAX_VISITS
-            and isinstance(last := outcomes[-1], Reason)
-            and last.retry is Retry.AT_ONCE
-        ):
-            outcomes.append(await self._visit(request))
-        return RENDERED if outcomes[1:] and outcomes[-1] == CACHED else outcomes[-1]
+        """The outcome of the copy that fared worst."""
+        if self._languages:
+            visits = [await self._warm_copy(request, language) for language in self._languages]
+        else:
+            visits = [await self._warm_copy(request, ENGLISH)]
+            if visits[0].varies_by_language:
+                # A visitor who names no language, such as a crawler, is answered in the site's own.
+                visits.append(await self._warm_copy(request, ""))
+                if _LANGUAGES.fullmatch(visits[1].language):
+                    visits.append(await self._warm_copy(request, visits[1].language))
+        outcomes = [visit.outcome for visit in visits]
+        failures = [outcome for outcome in outcomes if outcome not in (RENDERED, CACHED)]
+        if failures:
+            return failures[0]
+        return RENDERED if RENDERED in outcomes else CACHED
 
-    async def _visit(self, request: Request) -> str:
+    async def _warm_copy(self, request: Request, language: str) -> Visit:
+        """A new URL is stored on its second request. A recorded one may take more."""
+        for earlier_visits in range(MAX_VISITS):
+            visit = await self._visit(request, language)
+            if visit.outcome == CACHED and earlier_visits:
+                return visit._replace(outcome=RENDERED)
+            if not (isinstance(visit.outcome, Reason) and visit.outcome.retry is Retry.AT_ONCE):
+                break
+        return visit
+
+    async def _visit(self, request: Request, language: str) -> Visit:
         if isinstance(target := parse_target(self._config, request.target), Bypass):
-            return target.reason
+            return Visit(target.reason)
         try:
-            async with await self.get(request) as response:
+            async with await self.get(request, language) as response:
                 # A streamed page is stored when it ends.
                 while await response.content.readany() and response.content.total_bytes <= MAX_BODY:
                     pass
         except (aiohttp.ClientError, TimeoutError) as error:
-            return f"No answer ({error or 'timed out'})"
-        members = ",".join(response.headers.getall("cache-status", ())).split(",")
-        status = next((member for member in members if member.strip().startswith("unstale;")), "")
-        if not status:
-            return "No reader answered. Name the proxy with --via"
-        if reason := status.partition("detail=")[2]:
-            return Reason(reason) if reason in list(Reason) else reason
-        return CACHED if "; hit" in status else RENDERED
+            return Visit(f"No answer ({error or 'timed out'})")
+        headers = response.headers
+        varies = "accept-language" in members(",".join(headers.getall("vary", ())))
+        outcome = _outcome(",".join(headers.getall("cache-status", ())))
+        return Visit(outcome, varies, headers.get("content-language", ""))
+
+
+def _outcome(cache_status: str) -> str:
+    ours = next((member for member in members(cache_status) if member.startswith("unstale;")), "")
+    if not ours:
+        return "No reader answered. Name the proxy with --via"
+    if reason := ours.partition("detail=")[2]:
+        return Reason(reason) if reason in list(Reason) else reason
+    return CACHED if "; hit" in ours else RENDERED
 
 
 async def _warm(
-    config: Map, urls: list[str], sitemap: str | None, via: str | None, concurrency: int
+    config: Map,
+    urls: list[str],
+    sitemap: str | None,
+    via: str | None,
+    languages: tuple[str, ...],
+    concurrency: int,
 ) -> dict[str, str]:
     timeout = aiohttp.ClientTimeout(2 * MAX_RENDER_SECONDS)
     async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        warmer = Warmer(config, session, via)
+        warmer = Warmer(config, session, via, languages)
         if sitemap:
             urls += await read_sitemap(sitemap, warmer.request, warmer.get)
         if len(urls) > MAX_URLS:
