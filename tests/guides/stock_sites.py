@@ -26,6 +26,7 @@ class StockSite:
     other_page = "/blog/other"
     signed_in_text = "ann-the-editor"
     streams = False
+    reader = "middleware"
 
     def __init__(self, terminal, db):
         self.terminal, self.db = terminal, db
@@ -147,6 +148,7 @@ class Wagtail(Django):
 
 class Express(StockSite):
     guide, sources, names_table = "Express", "express", "server.js"
+    reader = "agent"
 
     def create(self):
         super().create()
@@ -156,6 +158,7 @@ class Express(StockSite):
 class Next(StockSite):
     guide, sources, names_table = "Next.js", "next", "app/post.js"
     streams = True
+    reader = "agent"
 
     def create(self):
         super().create()
@@ -169,6 +172,7 @@ class Next(StockSite):
 
 class Other(StockSite):
     guide, sources = "Any other site", "other"
+    reader = "bare-proxy"
     COMMIT = "git -c user.name=test -c user.email=test@example.com commit --no-gpg-sign -m Site server.py"
 
     def create(self):

@@ -12,9 +12,11 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import venv
 from contextlib import suppress
+from pathlib import Path
+
+import psycopg
 
 from tests.agent import running
 from tests.harness import patient
@@ -64,7 +66,8 @@ class Terminal:
     def _site_environment(self):
         """It sees the tests' packages, but none of unstale until the guide installs the reader."""
         venv.create(folder := self.home / "venv", symlinks=True)
-        (next(folder.glob("lib/*/site-packages")) / "tests.pth").write_text(sysconfig.get_path("purelib"))
+        packages = Path(psycopg.__file__).parents[1]  # the tests' environment may borrow them from another
+        (next(folder.glob("lib/*/site-packages")) / "tests.pth").write_text(str(packages))
         modules = {"django-admin": "django", "wagtail": "wagtail.bin.wagtail"}
         modules |= {name: name for name in ("pip", "gunicorn", "uvicorn")}
         scripts = {name: f'exec {folder}/bin/python -m {module} "$@"' for name, module in modules.items()}

@@ -71,6 +71,10 @@ def ask(terminal, target):
     return httpx.get(terminal.localize(f"http://127.0.0.1:8000{target}"), trust_env=False, timeout=60)
 
 
+def explain(terminal, options=""):
+    return json.loads(terminal.paste(f"unstale explain --json {options} https://example.com/"))
+
+
 def start(site):
     """Nobody types as fast as a test, so it waits until the site is up, with URLs that are asked for once."""
     site.start()
@@ -103,10 +107,10 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     start(site)
     # By the time that anyone has typed the next command, the worker has planned the page's statements.
     eventually(lambda: outcome(ask(terminal, "/?rehearsal=1")) == "hit", 90)
-    terminal.paste("unstale purge '/?rehearsal=1'")
 
     for step in re.split(r"^\$ ", *section("Watch it work"), flags=re.MULTILINE)[1:]:
         command, _, expected = step.strip().partition("\n")
+        expected = expected.replace("1 fresh", "2 fresh")  # with the rehearsal's page
         answers = {expected, expected.replace("; stored", "")} if site.streams else {expected}
         assert terminal.paste(command).strip() in answers, command
 
@@ -119,7 +123,7 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     site.steps[-1] = re.sub(r".* install\b.*\n", "", site.steps[-1])  # the deploy's own must be enough
     start(site)
     # The last release's page is still in Redis, and must not be served.
-    assert outcome(first := ask(terminal, "/")) != "hit" and deployed in first.text
+    assert deployed in ask(terminal, "/").text
 
     terminal.start_nginx(nginx)
     visitor, editor = open_browser(), open_browser()
@@ -130,7 +134,11 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     for headers in OTHER_BROWSERS:  # they share the first one's copy
         assert outcome(visitor.get("/", headers=headers)) in KEPT
     assert outcome(visitor.get("/?utm_source=news&gclid=1")) in KEPT
-    assert len(json.loads(terminal.paste("unstale explain --json https://example.com/"))["copies"]) == 1
+    explained = explain(terminal)
+    assert (len(explained["copies"]), explained["reader"]) == (1, site.reader)
+    assert (
+        explain(terminal, "-H 'Cookie: _ga=1' -H 'User-Agent: Mozilla/5.0 Firefox/143.0'")["reason"] is None
+    )
     assert (
         visitor.get(f"http://127.0.0.1:{terminal.ports[80]}/").headers["location"] == "https://example.com/"
     )
@@ -143,12 +151,8 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
 
     site.edit(editor, "Edited")
     terminal.paste("unstale sync")
-    edited = visitor.get("/")
-    assert "Edited" in edited.text
-    assert outcome(edited) in (
-        "miss",
-        *UNPLANNED,
-    )  # so it was dropped, and did not just reach the end of its life
+    assert "Edited" in visitor.get("/").text
+    assert explain(terminal)["last_drop"]["table"]  # so it was dropped, and its life did not just end
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
     # A page of the release before may still be there.
