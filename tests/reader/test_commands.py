@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from tests.reader.rig import HOST, page
 from unstale.cli import main, sitemap
-from unstale.reasons import Reason
+from unstale.reasons import Bypass, Reason
 from unstale.store.pages import Denial
 
 
@@ -64,7 +64,8 @@ def test_explain_shows_what_a_page_depends_on(deploy):
 
 
 def test_every_denial_has_its_advice():
-    assert set(get_args(get_type_hints(Denial)["reason"])) - {"hit-for-pass", "stored"} <= set(Reason)
+    for reason in get_args(get_type_hints(Denial)["reason"]):
+        assert Denial(reason, Bypass(Reason.STATUS).encode()).bypass.reason.meaning
 
 
 def test_purge_drops_urls_routes_or_everything(make_rig):

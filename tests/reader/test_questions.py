@@ -309,6 +309,18 @@ def test_explain_shows_a_pages_life_and_says_when_it_has_ended(rig, ask):
     assert verdict(ask, rig, "/posts/a") == rig.get("/posts/a").cache == "stale"
 
 
+def test_explain_says_when_a_page_is_served_past_its_life_because_the_site_fails(
+    rig, ask, clock, monkeypatch
+):
+    monkeypatch.setattr(Reason.ERROR, "hit_for_pass", 600)  # however slow the machine, no retry is due
+    rig.warm("/posts/a")
+    clock.skip(60)
+    rig.site.respond = lambda _: page(status=503)
+    assert verdict(ask, rig, "/posts/a") == "stale"
+    assert rig.get("/posts/a").cache == "outage"
+    assert verdict(ask, rig, "/posts/a") == "outage"
+
+
 def test_explain_shows_what_a_render_looked_up(make_rig, ask):
     rig = make_rig("wsgi")
     rig.site.reads_all_headers = False

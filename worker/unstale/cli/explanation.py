@@ -32,7 +32,7 @@ from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reader.history import read_history
 from unstale.reader.key import Key, make_key
-from unstale.reader.machine import RunForKey, RunForVisitor, Serve
+from unstale.reader.machine import FallBack, RunForKey, RunForVisitor, Serve
 from unstale.reader.messages import Request
 from unstale.reader.orders import Report
 from unstale.reader.request import Visitor
@@ -188,6 +188,8 @@ class _Investigation:
         state, visitor = prediction
         if isinstance(state, Serve):
             return None
+        if isinstance(state, FallBack):
+            return self._obstacle(Bypass(Reason.OUTAGE))
         met = [obstacle for obstacle in met if self._would_meet(obstacle)]
         if isinstance(state, Bypass):
             # A reader that met the same knows when it did, and may know more of why.

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from unstale.cli.copies import KeyedCopy
 from unstale.config import Map
 from unstale.reader import serve
-from unstale.reader.machine import RunForKey, RunForVisitor, Serve, State
+from unstale.reader.machine import FallBack, RunForKey, RunForVisitor, Serve, State
 from unstale.reader.messages import Request
 from unstale.reader.reader import Reader
 from unstale.reader.request import Visitor
@@ -18,7 +18,7 @@ from unstale.store.traffic import ReaderKind
 
 
 class Prediction(NamedTuple):
-    state: State  # Serve, Bypass, RunForVisitor or RunForKey
+    state: State  # Serve, FallBack, Bypass, RunForVisitor or RunForKey
     visitor: Visitor | None  # None if the request alone is reason for a bypass
 
 
@@ -48,6 +48,8 @@ def predict(
             predictions.append(Prediction(visitor, None))
             continue
         state = yield from serve.decide(reader.context, visitor, may_wait=False)
+        if isinstance(state, RunForVisitor) and not state.lease:  # with no worker, it would store nothing
+            state = Bypass(Reason.UNCONFIRMED)
         if isinstance(state, Serve):
             return Prediction(state, visitor)
         predictions.append(Prediction(state, visitor))
@@ -55,7 +57,9 @@ def predict(
 
 
 def has_ended(state: State) -> bool:
-    """Whether the site must run only because the page's life has ended."""
+    """Whether the request has a page, whose life has ended."""
+    if isinstance(state, FallBack):
+        return True
     return isinstance(state, RunForKey | RunForVisitor) and state.before is not None
 
 
