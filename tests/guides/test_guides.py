@@ -155,5 +155,5 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert explain(terminal)["last_drop"]["table"]  # so it was dropped, and its life did not just end
     assert outcome(visitor.get(site.other_page)) in KEPT
     assert "Edited" in warm(visitor, "/")
-    # A page of the release before may still be there.
-    assert re.fullmatch(r"Pages: \d fresh(, 1 changed .*)?\.\n", terminal.paste("unstale audit"))
+    # The two pages of the release before may still be there.
+    assert re.fullmatch(r"Pages: \d fresh(, [12] changed .*)?\.\n", terminal.paste("unstale audit"))
