@@ -103,7 +103,9 @@ class Run:
     def time_limit(self) -> float | None:
         """For how many more seconds the visitor is to wait for the site. None is as long as it takes."""
         has_fallback = isinstance(self._state, RunForKey | RunForVisitor) and self._state.fallback
-        return self.render.deadline - time.monotonic() if has_fallback and not self.has_replied else None
+        # A site that has answered with something other than a page, such as a 403, has not failed.
+        has_answered = self.has_replied or (self.render.is_decided and not self.render.has_failed)
+        return self.render.deadline - time.monotonic() if has_fallback and not has_answered else None
 
     @property
     def has_replied(self) -> bool:
