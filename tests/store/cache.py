@@ -3,7 +3,7 @@
 import redis
 
 from unstale.config import parse_map
-from unstale.store import pages
+from unstale.store import pages, queue
 from unstale.store.drops import Cause
 from unstale.store.keys import Address, plan_id
 from unstale.store.link import Link
@@ -22,6 +22,7 @@ POSTS, WARM = parse_map(
 ).routes
 PLANS = {plan_id(route.id): RoutePlan(wide=(route.tag,)) for route in (POSTS, WARM)}
 ENTRY = TAG_LENGTH - ID_LENGTH + FIELD_LENGTH
+REFRESH = pages.Refresh(after_drop=True, unread=0, render_seconds=0.25, due=None, sample_after=None)
 UPDATE = Cause("update", "public.posts", ("title",))
 ONE, TWO, OTHER_RULE = "ruleAAone...", "ruleAAtwo...", "ruleBBone..."
 
@@ -90,6 +91,15 @@ class Cache:
 
     def has(self, address):
         return self.get(address) is not None
+
+    def gather(self):
+        """Returns the number of jobs, once the drops so far have been made into some."""
+        while not (backlog := self.run(queue.gather())).is_whole:
+            pass
+        return backlog.length
+
+    def take(self):
+        return self.run(queue.take(self.shard))
 
     def forget_invalidations(self):
         """As if minutes had passed."""

@@ -3,6 +3,7 @@
 from tests.blog import MAP, RETITLE_A, SCHEMA, A, B
 from tests.harness import HOST
 from tests.store.cache import ONE, POSTS, TWO, UPDATE, Cache, post
+from unstale.store import pages
 from unstale.store.drops import Cause, last_drop, most_dropping
 from unstale.store.keys import Address
 from unstale.store.purge import purge_address
@@ -25,7 +26,7 @@ def test_a_url_is_told_its_own_last_drop(cache):
     assert began <= cache.run(last_drop(post(1))).time <= cache.session.now() / 1e6
 
     cache.put(post(1))
-    cache.lease(post(1), replacing=cache.get(post(1)))
+    cache.run(pages.remove(post(1), cache.get(post(1))))
     cache.put(post(2))
     cache.publish({})
     assert (last(post(1)), last(post(2))) == (("check", 1), ("plan", 1))

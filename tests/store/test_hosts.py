@@ -108,7 +108,7 @@ def test_a_shard_that_a_worker_of_another_format_has_taken_is_left_alone(cache):
     lease = cache.lease(post(1))
     cache.redis.hset(cache.shard.state, "identity", f"{FORMAT - 1} db")
     before = contents()
-    cache.run(pages.mark_unstorable(lease, "no", 600))
+    cache.run(pages.hit_for_pass(lease, "no", 600))
     cache.run(purge_address(post(1)))
     with pytest.raises(Unavailable):
         cache.run(history.swap(post(1), None, b"history"))

@@ -4,11 +4,12 @@ import os
 
 import pytest
 
-from tests.store.cache import ONE, WARM, Cache, post
+from tests.store.cache import ONE, REFRESH, Cache, post
 from tests.topologies import ask, redis_cluster
+from tests.waiting import eventually
 from unstale.demo.servers import Redis
 from unstale.reasons import Bypass, Reason
-from unstale.store import history, pages, queue, survey
+from unstale.store import history, pages, survey
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS, Unavailable
 from unstale.store.plans import leave_doubt
@@ -36,8 +37,9 @@ def visit(cache, address, size, times=1):
 
 
 def queue_a_render(cache, number):
-    cache.put(post(f"{number}{LONG}", route=WARM), ONE)
+    cache.put(post(f"{number}{LONG}"), ONE, refresh=REFRESH)
     cache.invalidate(ONE)
+    cache.gather()
 
 
 def share_a_render(cache, number):
@@ -57,9 +59,13 @@ FLOODS = {
     "histories": (4000, lambda cache, n: cache.run(history.swap(post(n), None, bytes(100)))),
     "marks": (
         600,
-        lambda cache, n: cache.run(pages.mark_unstorable(cache.lease(post(f"{n}{LONG}")), "no", 600)),
+        lambda cache, n: cache.run(pages.hit_for_pass(cache.lease(post(f"{n}{LONG}")), "no", 600)),
     ),
     "doubts": (600, lambda cache, n: cache.run(leave_doubt(post(f"{n}{LONG}"), Bypass(Reason.ERROR), 600))),
+    "pages that are to be refreshed": (
+        1500,
+        lambda cache, n: cache.put(post(n), refresh=REFRESH._replace(due=500)),
+    ),
     "queue": (700, queue_a_render),
     "invalidations": (
         50,
@@ -114,12 +120,12 @@ def test_a_lower_limit_is_reached_without_a_request(cache):
     assert LIMIT / 2 < really_used(cache) < LIMIT
 
 
-def test_a_finished_render_gives_its_bytes_back(cache):
+def test_a_job_that_is_taken_gives_its_bytes_back(cache):
     queue_a_render(cache, 1)
     queue_a_render(cache, 2)
+    eventually(lambda: cache.gather() == 2)
     before = cache.run(survey.memory()).used
-    (job,) = cache.run(queue.claim(1, 60))
-    cache.run(queue.finish(job))
+    cache.take()
     assert 1000 < before - cache.run(survey.memory()).used < 1500
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from tests.store.cache import ONE, OTHER_RULE, PLANS, POSTS, TWO, WARM, Cache, outdated, post
+from tests.store.cache import ONE, OTHER_RULE, PLANS, POSTS, REFRESH, TWO, WARM, Cache, outdated, post
 from tests.waiting import eventually
 from unstale.demo.servers import Redis
 from unstale.store import inbox, pages, queue, survey
@@ -27,7 +27,7 @@ def test_a_page_comes_back_as_stored_under_a_readable_key(cache, redis_url):
 
     cache.put(post(1), ONE)
     page = asyncio.run(get())
-    assert (page.request, bytes(page.content), page.unread) == (b"re quest", b"content", False)
+    assert (page.request, bytes(page.content)) == (b"re quest", b"content")
     assert cache.redis.exists("unstale:{0}:site/posts/1")
 
 
@@ -116,8 +116,8 @@ def test_one_reader_renders_at_a_time(cache):
     lease = cache.lease(post(1))
     assert cache.lease(post(1)).reason == "busy"
     cache.run(pages.release(lease))
-    cache.run(pages.mark_unstorable(cache.lease(post(1)), "it sets a cookie", 60))
-    assert cache.lease(post(1))[:2] == ("unstorable", "it sets a cookie")
+    cache.run(pages.hit_for_pass(cache.lease(post(1)), "it sets a cookie", 60))
+    assert cache.lease(post(1))[:2] == ("hit-for-pass", "it sets a cookie")
 
 
 def test_nothing_is_served_past_max_staleness_until_the_worker_confirms(cache):
@@ -279,41 +279,50 @@ def test_a_purge_takes_every_variant_on_its_host(cache):
     assert cache.run(survey.list_pages(cache.shard, POSTS)) == (["site/posts/10"], "")
 
 
-def test_variants_are_limited_but_never_keep_the_plain_copy_out(cache):
-    for number in range(MAX_VARIANTS):
-        cache.put(post(1, variant=str(number)))
-    assert cache.lease(post(1, variant="more")).reason == "too-many-variants"
-    for plain in ("", "https"):
-        cache.put(post(1, variant=plain))
-        assert cache.has(post(1, variant=plain))
+def test_at_the_limit_on_a_urls_variants_the_least_used_goes(cache):
+    variants = [post(1, variant=str(number)) for number in range(MAX_VARIANTS)]
+    others = [post(10), post(1, host="other"), post(1, variant="release=2;0")]
+    for address in others + variants:
+        cache.put(address)
+    for address in variants[:7] + variants[8:]:
+        cache.run(pages.look_up(address))
+    cache.put(post(1, variant="more"))
+    assert [address for address in others + variants if not cache.has(address)] == [variants[7]]
+    assert cache.has(post(1, variant="more"))
 
 
-def test_a_dropped_page_is_queued_and_a_later_change_outlives_the_claim(cache):
-    address = post(1, route=WARM)
-    cache.put(address, ONE)
-    cache.put(post(2), ONE)
+def test_a_variant_that_is_replaced_takes_no_other_with_it(cache):
+    variants = [post(1, variant=str(number)) for number in range(MAX_VARIANTS)]
+    for address in variants:
+        cache.put(address)
+    assert cache.store(cache.lease(variants[-1], replacing=cache.get(variants[-1])))
+    assert all(map(cache.has, variants))
+
+
+def test_a_dropped_page_is_queued_once_and_a_later_change_outlives_its_job(cache):
+    cache.put(post(1), ONE, refresh=REFRESH)
+    cache.put(post(2), ONE, refresh=REFRESH._replace(after_drop=False))
+    cache.put(post(3), ONE)
     cache.invalidate(ONE)
-    (job,) = eventually(lambda: cache.run(queue.claim(10, 60)))
-    assert (job.name, job.request, job.unread) == (address.name, b"re quest", 0)
-    assert cache.run(queue.claim(10, 60)) == []
-    cache.put(address, ONE)
+    assert eventually(cache.gather) == 1
+    job = cache.take()
+    assert (job.cause, job.name, job.request, job.usual_seconds) == ("drop", post(1).name, b"re quest", 0.25)
+    assert (cache.gather(), cache.take()) == (0, None)
+    cache.run(queue.put(cache.shard, [job]))
+    assert cache.take() == job
+    cache.put(post(1), ONE, refresh=REFRESH)
     cache.invalidate(ONE)
-    cache.run(queue.finish(job))
-    (job,) = eventually(lambda: cache.run(queue.claim(10, 60)))
-    cache.run(queue.postpone(job, 30))
-    cache.run(queue.finish(job))
-    assert cache.run(queue.length()) == 0
+    assert (eventually(cache.gather), cache.take().name) == (1, job.name)
 
 
 def test_only_a_page_that_is_read_stays_warm(cache):
-    unread, read = post(1, route=WARM), post(2, route=WARM)
+    unread, read = post(1), post(2)
     for address in (unread, read):
-        cache.put(address, ONE, unread=MAX_UNREAD)
-    assert cache.run(pages.get(read)).unread
-    cache.run(pages.mark_read(read))
+        cache.put(address, ONE, refresh=REFRESH._replace(unread=MAX_UNREAD))
+    cache.run(pages.look_up(read))
+    cache.run(pages.report_uses())
     cache.invalidate(ONE)
-    assert cache.run(queue.length()) == 1
-    assert [job.name for job in eventually(lambda: cache.run(queue.claim(10, 60)))] == [read.name]
+    assert (eventually(cache.gather), cache.take().name) == (1, read.name)
 
 
 def test_the_inbox_skips_what_it_cannot_read(cache):

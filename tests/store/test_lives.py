@@ -1,4 +1,4 @@
-"""What spot checks and crowds ask of the store."""
+"""What the store keeps for a page's life, a URL's history, and a crowd that waits for one render."""
 
 import math
 
@@ -10,7 +10,6 @@ from unstale.store import history, pages
 from unstale.store.pages import Lease, Stored
 from unstale.store.plans import RoutePlan
 from unstale.store.purge import purge_route
-from unstale.store.scripts import MAX_VARIANTS
 
 
 def test_a_history_is_shared_by_a_urls_copies_and_outlives_its_pages(cache):
@@ -49,58 +48,44 @@ def test_a_hit_with_its_history_is_one_command():
         assert cache.redis.info()["total_commands_processed"] == 2  # and the reset
 
 
-def test_only_that_very_page_is_extended(cache):
-    id = cache.store(cache.lease(post(1)), ONE, since=5.5, due=30.25)
+def test_a_page_keeps_its_life_and_only_that_very_page_is_removed(cache):
+    id = cache.store(cache.lease(post(1)), ONE, life=30.5, ends=1000.25)
     first = cache.get(post(1))
-    assert (first.id, first.since, first.due) == (id, 5.5, 30.25)
-    assert cache.run(pages.extend(post(1), first, 240))
-    assert cache.get(post(1)) == first._replace(due=240)
-    cache.invalidate(ONE)
-    assert not cache.run(pages.extend(post(1), first, 999))
-    cache.put(post(1), due=30)
-    assert not cache.run(pages.extend(post(1), first, 999))
-    assert cache.get(post(1)).due == 30
+    assert (first.id, first.life, first.ends) == (id, 30.5, 1000.25)
+    assert cache.store(cache.lease(post(1), replacing=first), ONE)
+    cache.run(pages.remove(post(1), first))
+    assert cache.has(post(1))
+    cache.run(pages.remove(post(1), cache.get(post(1))))
+    assert (cache.has(post(1)), cache.invalidate(ONE)) == (False, [])
 
 
-def test_a_routes_present_pages_are_due_until_each_is_extended(cache):
+def test_ending_a_routes_lives_spares_later_pages_other_routes_and_endless_lives(cache):
     addresses = post(1), post(2), post(3), post(4, route=WARM), post(5)
-    for address, due in zip(addresses[:4], (30, 30, math.inf, 30), strict=True):
-        cache.put(address, due=due)
-    cache.run(pages.make_due(POSTS))
-    cache.put(post(5), due=30)
-    assert [cache.get(address).due for address in addresses] == [0, 0, math.inf, 30, 30]
-    cache.run(pages.extend(post(1), cache.get(post(1)), 60))
-    assert [cache.get(address).due for address in addresses[:2]] == [60, 0]
-    cache.run(pages.make_due(POSTS))
-    assert cache.get(post(1)).due == 0
+    for address, ends in zip(addresses[:4], (30, 30, math.inf, 30), strict=True):
+        cache.put(address, ends=ends)
+    cache.run(pages.end_lives(POSTS))
+    cache.put(post(5), ends=30)
+    assert [cache.get(address).ends for address in addresses] == [0, 0, math.inf, 30, 30]
+    cache.store(cache.lease(post(1), replacing=cache.get(post(1))), ends=60)
+    assert [cache.get(address).ends for address in addresses[:2]] == [60, 0]
+    cache.run(pages.end_lives(POSTS))
+    assert cache.get(post(1)).ends == 0
 
 
-def test_each_check_has_a_lock_of_its_own_and_heeds_the_pages_mark(cache):
-    for number in range(MAX_VARIANTS):
-        cache.put(post(1, variant=str(number)))
-    stored = post(1, variant="0")
-    phone = cache.lease(stored, check="phone")
-    assert isinstance(cache.lease(stored, check="due"), Lease)
-    assert isinstance(cache.lease(post(1, variant="more"), check="phone"), Lease)
-    assert cache.lease(stored, check="phone").reason == "busy"
-    cache.run(pages.release(phone))
-    cache.run(pages.mark_unstorable(cache.lease(stored, check="phone"), "it failed", 60))
-    assert cache.lease(stored, check="phone")[:2] == ("unstorable", "it failed")
-    assert cache.lease(stored).reason == "stored"
-
-    rendering = cache.lease(post(2))
-    assert isinstance(cache.lease(post(2), check="due"), Lease)
-    cache.run(pages.mark_unstorable(rendering, "it sets a cookie", 60))
-    assert cache.lease(post(2), check="phone")[:2] == ("unstorable", "it sets a cookie")
+def test_a_failed_replacement_turns_others_away_and_leaves_the_page(cache):
+    cache.put(post(1))
+    page = cache.get(post(1))
+    cache.run(pages.hit_for_pass(cache.lease(post(1), replacing=page), "it failed", 60))
+    assert cache.lease(post(1), replacing=page)[:2] == ("hit-for-pass", "it failed")
+    assert cache.get(post(1)) == page
 
 
 def test_only_one_reader_gets_to_replace_a_page(cache):
     cache.put(post(1), ONE)
     page = cache.get(post(1))
     lease = cache.lease(post(1), replacing=page)
-    assert not cache.has(post(1))
-    assert cache.lease(post(1)).reason == "busy"
-    assert cache.lease(post(1), replacing=page).reason == "stored"
+    assert cache.get(post(1)) == page
+    assert cache.lease(post(1), replacing=page).reason == "busy"
     assert cache.store(lease)
     assert cache.lease(post(1), replacing=page).reason == "stored"
     assert cache.invalidate(ONE) == []
