@@ -4,6 +4,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from tests.reader.agent import Agent
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
 from tests.waiting import eventually
 from unstale.reader import leases, life, render, serve, tally
@@ -33,6 +34,30 @@ def make_rig(servers, redis_url, caplog, monkeypatch):
 @pytest.fixture(params=["asgi", "wsgi", "proxy"])
 def rig(request, make_rig):
     return make_rig(request.param)
+
+
+@pytest.fixture
+def agent_rig(make_rig, monkeypatch):
+    """The proxy, before a site that has an agent."""
+    monkeypatch.setenv("UNSTALE_AGENT_SECRET", "s" * 32)
+    monkeypatch.setattr("unstale.proxy.agent.GREET_SECONDS", 60)  # a slow greeting is no missing agent
+    rig = make_rig("proxy")
+    rig.agent = rig.site.asgi = rig.origin.app = Agent(rig.site.asgi)
+    return rig
+
+
+@pytest.fixture(params=["asgi", "wsgi", "agent"])
+def watched(request, make_rig):
+    """Each reader with a render log, which holds only what `respond` reads."""
+    rig = request.getfixturevalue("agent_rig") if request.param == "agent" else make_rig(request.param)
+    rig.site.reads_all_headers = False
+    return rig
+
+
+@pytest.fixture
+def bare(make_rig):
+    """The proxy with no agent, and so with no render log."""
+    return make_rig("proxy")
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from contextvars import copy_context
 from dataclasses import dataclass
 from http.client import HTTPConnection
 from typing import NamedTuple
@@ -190,7 +191,9 @@ async def in_thread(function, *arguments):
     """A thread of its own: tests hold more renders at once than the loop's pool has threads."""
     pool = ThreadPoolExecutor(1)
     try:
-        return await asyncio.get_running_loop().run_in_executor(pool, function, *arguments)
+        return await asyncio.get_running_loop().run_in_executor(
+            pool, copy_context().run, function, *arguments
+        )
     finally:
         pool.shutdown(wait=False)
 
@@ -266,7 +269,7 @@ class Response:
 
     @property
     def cache(self):
-        """One of "hit", "miss", and the reason why it was not stored."""
+        """One of "hit", "miss", "stale" (a miss after a page's life), and why it was not stored."""
         status = self.headers["cache-status"].removeprefix("unstale; ").removeprefix("fwd=")
         return status.partition("detail=")[2] or status.partition(";")[0]
 

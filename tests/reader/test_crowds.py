@@ -17,7 +17,7 @@ from tests.reader.rig import HOST, page
 from tests.waiting import eventually
 from unstale.asgi import CacheMiddleware
 from unstale.demo.servers import Redis
-from unstale.reader import leases, lookup
+from unstale.reader import machine, serve
 from unstale.reader.context import Context
 from unstale.reader.reader import Reader
 from unstale.reasons import Bypass, Reason
@@ -30,7 +30,7 @@ from unstale.store.pages import LOCK_SECONDS
 
 @pytest.fixture(autouse=True)
 def no_waiter_gives_up(monkeypatch):
-    monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
+    monkeypatch.setattr(machine, "MAX_WAIT_SECONDS", 600)
 
 
 @pytest.fixture
@@ -44,8 +44,14 @@ def arrivals(monkeypatch):
 @pytest.fixture
 def waiters(monkeypatch):
     """The visitors who have been told to wait."""
-    found, wait = set(), leases.Patience.wait
-    monkeypatch.setattr(leases.Patience, "wait", lambda self, why: found.add(self) or wait(self, why))
+
+    def step(visitor, state, event):
+        if isinstance(state, machine.Wait):
+            found[id(visitor)] = visitor  # kept, so that no other gets its id
+        return machine.step(visitor, state, event)
+
+    found = {}
+    monkeypatch.setattr(serve, "step", step)
     return found
 
 
@@ -55,7 +61,7 @@ def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals, lasti
         return page()
 
     rig.site.respond = respond
-    for renders in (2, 1):  # a new URL is checked first
+    for renders in (2, 1):  # a new URL's first request is its visitor's own
         responses = list(pool.map(rig.get, ["/posts/a"] * 100))
         assert {response.text for response in responses} == {"a page"}
         assert len(rig.site.seen) == renders
@@ -64,7 +70,7 @@ def test_a_hundred_concurrent_misses_cause_one_render(rig, pool, arrivals, lasti
         rig.site.seen.clear()
 
 
-def test_a_lease_for_a_check_that_another_has_just_made_serves_for_the_render(make_rig, monkeypatch):
+def test_a_lease_for_a_url_that_has_just_become_known_serves_for_its_render(make_rig, monkeypatch):
     def late(*args, **options):
         asked.append(args)
         if len(asked) == 1:
@@ -79,10 +85,11 @@ def test_a_lease_for_a_check_that_another_has_just_made_serves_for_the_render(ma
 
 
 def test_a_lease_is_kept_while_its_render_is_being_prepared(make_rig, pool, monkeypatch):
-    rig, prepare = make_rig("wsgi"), Context.render
+    rig, prepare = make_rig("wsgi"), Context.new_recording
     rig.introduce("/posts/a")
     # As when the hooks of a library that has just been imported go in, on a busy machine.
-    monkeypatch.setattr(Context, "render", lambda *call: time.sleep(LOCK_SECONDS * 1.25) or prepare(*call))
+    pause = LOCK_SECONDS * 1.25
+    monkeypatch.setattr(Context, "new_recording", lambda *call: time.sleep(pause) or prepare(*call))
     assert sorted(response.cache for response in pool.map(rig.get, ["/posts/a"] * 2)) == ["hit", "miss"]
 
 
@@ -150,7 +157,7 @@ def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_tw
     assert (overlaps, rig.stored()) == ([False, False], [])
 
 
-def test_no_one_queues_behind_checks_that_never_lead_to_a_page(
+def test_no_one_queues_behind_first_requests_that_never_lead_to_a_page(
     make_rig, pool, waiters, lasting_locks, monkeypatch
 ):
     def refuse(*_):
@@ -170,15 +177,15 @@ def test_no_one_queues_behind_checks_that_never_lead_to_a_page(
     assert {response.status for response in pool.map(rig.get, ["/posts/a"] * 10)} == {200}
 
 
-def test_redis_failing_just_after_it_granted_a_check_leaves_no_lock_held(make_rig, monkeypatch):
-    def look_up(address):
-        if next(lookups) == 1:
+def test_redis_failing_just_after_it_granted_a_lease_leaves_no_lock_held(make_rig, monkeypatch):
+    def read_history(key):
+        if next(reads) == 0:
             raise Unavailable("a blip")
-        return original(address)
+        return original(key)
 
-    rig, lookups, original = make_rig("wsgi"), itertools.count(), pages.look_up
-    monkeypatch.setattr(pages, "look_up", look_up)
-    monkeypatch.setattr(lookup, "MAX_RENDER_SECONDS", 600)
+    rig, reads, original = make_rig("wsgi"), itertools.count(), serve.read_history
+    monkeypatch.setattr(serve, "read_history", read_history)
+    monkeypatch.setattr(serve, "MAX_RENDER_SECONDS", 600)
     assert [rig.get("/posts/a").cache for _ in range(2)] == ["unavailable", "new-url"]
 
 

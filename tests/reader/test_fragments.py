@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 
 import pytest
 
@@ -68,10 +69,26 @@ def test_without_redis_a_fragment_is_rendered(rig):
     assert not fragments.wait_until_fresh()
 
 
-def test_a_fragment_that_picks_a_text_by_chance_is_reported(rig, fragments, clock, notices):
-    texts = iter("ABAAB")  # stored; checked; rendered again, and equal by chance, twice; found out
+def test_a_fragment_that_changed_unseen_heals_and_is_reported(fragments, clock, notices):
+    assert [fragments.get_or_render("/posts/a", text.strip) for text in ("old", "new")] == ["old", "old"]
+    clock.skip(30)
+    assert [fragments.get_or_render("/posts/a", text.strip) for text in ("new", "newer")] == ["new", "new"]
+    assert told(notices, "missed-input")[0][1:] == ["- old", "+ new"]
 
-    assert fragments.get_or_render("/posts/a", texts.__next__) == "A"
-    clock.skip(rig.config.short_life + 1)
-    assert fragments.get_or_render("/posts/a", texts.__next__) == "B"
-    assert told(notices, "unsteady")
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_a_fragment_whose_text_is_random_runs_once_in_a_call(fragments, clock, notices, awaited):
+    calls = itertools.count()
+
+    async def count():
+        return str(next(calls))
+
+    def get():
+        if awaited:
+            return asyncio.run(fragments.aget_or_render("/posts/a", count))
+        return fragments.get_or_render("/posts/a", lambda: str(next(calls)))
+
+    for text in "012":
+        assert [get(), get()] == [text, text]
+        clock.skip(30)
+    assert next(calls) == 3

@@ -5,11 +5,11 @@ import random
 
 import pytest
 import redis
-from unstale.reader.form import Form
 
 from tests.reader.rig import page
-from unstale.reader import lookup, visitor
+from unstale.reader import memory, request
 from unstale.reader.recent import Recent
+from unstale.reader.slots import SlottedBody
 from unstale.store import pages
 from unstale.store.purge import purge_address
 from unstale.store.session import Session
@@ -48,7 +48,7 @@ def test_a_hit_is_one_round_trip_which_a_hot_body_stays_out_of(rig, client, monk
     heat(rig)
     trips, size = traffic(rig, client)
     assert trips == 1 and size < 500
-    monkeypatch.setattr(lookup, "MAX_HOT_BYTES", 10_000)
+    monkeypatch.setattr(memory, "MAX_HOT_BYTES", 10_000)
     rig.restart()
     heat(rig)
     trips, size = traffic(rig, client)
@@ -70,7 +70,7 @@ ENDS = {
     "emptied": lambda rig, client, key: client.flushall(),
     "unconfirmed": lambda rig, client, key: rig.session.confirm(rig.session.now() - 10**7, 1),
     "unplanned": lambda rig, client, key: next(rig.session.publish({})),
-    "due": lambda rig, client, key: rig.link.run(pages.make_due(rig.address("/posts/a").route)),
+    "ended": lambda rig, client, key: rig.link.run(pages.end_lives(rig.address("/posts/a").route)),
 }
 
 
@@ -94,6 +94,7 @@ def test_a_hot_page_gives_way_to_one_that_another_process_stored(rig):
 
 
 def test_click_ids_share_one_hot_page(rig, client):
+    rig.restart('ignore_query = ["gclid"]', publish=True)
     heat(rig)
     client.config_resetstat()
     assert [rig.get(f"/posts/a?gclid={n}").cache for n in range(3)] == ["hit"] * 3
@@ -103,9 +104,9 @@ def test_click_ids_share_one_hot_page(rig, client):
 def test_a_great_many_cookies_leave_nothing_behind(make_rig):
     rig = make_rig("wsgi")
     rig.warm("/posts/a")
-    before = visitor._other_cookies.cache_info().misses
+    before = request._other_cookies.cache_info().misses
     assert rig.get("/posts/a", cookie=";".join(f"_ga_{n}=" for n in range(3000))).cache == "hit"
-    assert visitor._other_cookies.cache_info().misses == before
+    assert request._other_cookies.cache_info().misses == before
 
 
 def test_what_is_in_use_stays_in_memory_and_the_rest_is_bounded():
@@ -119,9 +120,9 @@ def test_what_is_in_use_stays_in_memory_and_the_rest_is_bounded():
     assert recent.get(99) and not any(map(recent.get, range(90)))
 
 
-@pytest.mark.parametrize("holes", [(), (0,), (5, 5, 39_000), (40_000,)])
-def test_a_form_is_the_same_zipped_or_not(holes):
-    form, token = Form(BODY.encode(), holes), b"T" * 64
-    assert gzip.decompress(form.zipped(token)) == form.filled(token)
-    assert form.filled(token).count(token) == len(holes)
-    assert form.filled(b"") == BODY.encode()
+@pytest.mark.parametrize("slots", [(), (0,), (5, 5, 39_000), (40_000,)])
+def test_a_body_with_slots_is_the_same_zipped_or_not(slots):
+    body, token = SlottedBody(BODY.encode(), slots), b"T" * 64
+    assert gzip.decompress(body.zipped(token)) == body.filled(token)
+    assert body.filled(token).count(token) == len(slots)
+    assert body.filled(b"") == BODY.encode()

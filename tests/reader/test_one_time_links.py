@@ -9,6 +9,7 @@ import pytest
 from tests.harness import patient
 from tests.reader.rig import fetch, page
 from tests.waiting import eventually
+from unstale.recording.python.request.watcher import parsing
 from unstale.wsgi import CacheMiddleware
 
 SCHEMA = "create table invitations (key text primary key); create table visits (at timestamptz)"
@@ -68,7 +69,8 @@ def test_a_page_that_has_begun_to_write_is_not_rendered_twice_for_ever(serve):
     def view(connection, environ):
         if writes:
             connection.execute("insert into invitations values (gen_random_uuid())")
-        clients.append(environ["REMOTE_ADDR"])
+        with parsing():  # the record is the test's, and no read of the render's
+            clients.append(str(environ["REMOTE_ADDR"]))
         return page()
 
     writes, clients = False, []

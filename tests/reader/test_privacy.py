@@ -7,8 +7,6 @@ import pytest
 from tests.reader.rig import HOST, page
 from unstale.reader.key import CLIENT
 from unstale.reader.orders import Order, sign
-from unstale.reader.page import decode_page
-from unstale.store import pages
 
 PERSONAL = [
     "User-Agent",
@@ -41,13 +39,21 @@ def test_a_page_for_someone_logged_in_is_neither_stored_nor_taken_from_the_cache
         assert rig.warm("/posts/a").text == "hello stranger"
 
 
-def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked(rig):
-    headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann"}
+def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked_that_it_does_not_read(watched):
+    headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann; session=ann"}
     for outcome in ("new-url", "miss"):
-        assert rig.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == outcome
-    assert "ann" not in repr(rig.site.seen[-1])
-    assert rig.site.seen[-1].headers["x-forwarded-for"] == CLIENT
-    assert rig.kind == "proxy" or rig.site.seen[-1].client == CLIENT
+        assert watched.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == outcome
+    assert "ann" not in repr(watched.site.seen[-1])
+    assert watched.site.seen[-1].headers["x-forwarded-for"] == CLIENT
+    assert watched.kind == "proxy" or watched.site.seen[-1].client == CLIENT
+
+
+def test_with_no_log_it_is_rendered_with_no_address_or_cookie_of_theirs(bare):
+    headers = dict.fromkeys(("From", "X-Real-IP", "X-Forwarded-For"), "ann") | {"cookie": "_ga=ann"}
+    for outcome in ("new-url", "miss"):
+        assert bare.get("/posts/a", source="127.0.0.7", **headers).cache == outcome
+    assert "ann" not in repr(bare.site.seen[-1])
+    assert bare.site.seen[-1].headers["x-forwarded-for"] == CLIENT
 
 
 def test_what_a_site_shows_to_its_own_network_is_not_stored_for_everyone(rig):
@@ -56,9 +62,11 @@ def test_what_a_site_shows_to_its_own_network_is_not_stored_for_everyone(rig):
         return page("drafts" if ip_address(address).is_private else "published")
 
     rig.site.respond = respond
-    assert {rig.get("/posts/a").text for _ in range(4)} == {"drafts"}
-    stored = rig.link.run(pages.get(rig.address("/posts/a")))
-    assert not stored or decode_page(stored.content).body == b"published"
+    texts = [rig.get("/posts/a").text for _ in range(4)]
+    if rig.kind == "proxy":  # with no log, only `private` could tell it that the address matters
+        assert texts == ["drafts", "published", "published", "published"]
+    else:
+        assert (texts, rig.stored()) == (["drafts"] * 4, [])
 
 
 def test_a_request_with_a_credential_goes_to_the_site(rig):

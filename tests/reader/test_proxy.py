@@ -143,14 +143,12 @@ def test_a_site_that_is_down_or_silent_is_an_error_and_its_pages_are_still_serve
         assert rig.get("/posts/c").status == 504
 
 
-@pytest.mark.parametrize(("stalls", "status", "times"), [(True, 504, 1), (False, 200, 2)])
-def test_a_page_that_stalls_is_asked_for_once_and_one_that_breaks_twice(rig, caplog, stalls, status, times):
+@pytest.mark.parametrize(("stalls", "status"), [(True, 504), (False, 502)])
+def test_a_page_that_stalls_or_breaks_is_asked_for_once(rig, caplog, stalls, status):
     async def site(scope, receive, send):
         asked.append(scope)
         await send({"type": "http.response.start", "status": 200, "headers": [(b"content-length", b"4")]})
         await send({"type": "http.response.body", "body": b"ha", "more_body": True})
-        if len(asked) > 1:
-            await send({"type": "http.response.body", "body": b"lf"})
         while stalls and (await receive())["type"] != "http.disconnect":
             pass
 
@@ -158,7 +156,7 @@ def test_a_page_that_stalls_is_asked_for_once_and_one_that_breaks_twice(rig, cap
     rig.change("a")
     rig.origin.app, asked = site, []
     rig.front.app.app.seconds = 1 if stalls else 60
-    assert (rig.get("/posts/a").status, len(eventually(lambda: asked))) == (status, times)
+    assert (rig.get("/posts/a").status, len(eventually(lambda: asked))) == (status, 1)
     assert not any(record.exc_info for record in caplog.records if record.name.startswith("unstale"))
 
 

@@ -1,7 +1,10 @@
 """What every reader stores, under which key, and how it serves it."""
 
 import time
+from base64 import b64encode
 from email.utils import formatdate
+from functools import cache
+from hashlib import sha256
 from urllib.parse import quote
 
 import pytest
@@ -9,7 +12,7 @@ from prometheus_client import REGISTRY
 
 from tests.reader.rig import HOST, page
 from tests.waiting import eventually
-from unstale.store.scripts import MAX_VARIANTS
+from unstale.store import scripts
 
 LONG = "words " * 500
 
@@ -67,6 +70,7 @@ def test_an_ambiguous_url_goes_to_the_site(rig):
 
 
 def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
+    rig.restart('ignore_query = ["utm_*", "gclid", "fbclid"]', publish=True)
     rig.introduce("/posts/a?x=1")
     rig.get("/posts/a?utm_source=mail&x=1&gclid=abc", cookie="_ga=1; _hjSession=2")
     assert (rig.site.seen[0].query, rig.site.seen[0].headers.get("cookie")) == ("x=1", None)
@@ -76,7 +80,7 @@ def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
 
 def test_a_redirect_keeps_the_visitors_click_ids(rig):
     rig.site.respond = lambda seen: page("", 301, location=f"/posts/b?{seen.query}")
-    for _ in ("checked", "missed", "stored"):
+    for _ in ("new", "missed", "stored"):
         assert rig.get("/posts/a?utm_source=x").headers["location"] == "/posts/b?utm_source=x"
     assert rig.warm("/posts/a").headers["location"] == "/posts/b?"
 
@@ -107,7 +111,7 @@ def test_every_encoding_and_language_changes_together(rig):
 
     rig.site.respond = respond
     assert [response.text[:5] for response in all_variants()] == ["en v1", "en v1", "he v1", "he v1"]
-    assert len(rig.site.seen) == 4  # a check and a render for each language
+    assert len(rig.site.seen) == 4  # for each language, a visitor's own request and a render
     assert [response.cache for response in all_variants()] == ["hit"] * 4
     rig.change("a")
     assert [response.text[:5] for response in all_variants()] == ["en v2", "en v2", "he v2", "he v2"]
@@ -157,6 +161,40 @@ def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
     assert rig.warm("/posts/png", accept_encoding="gzip").content == LONG.encode()
 
 
+@pytest.mark.parametrize("name", ["content-digest", "repr-digest"])
+def test_a_page_with_a_digest_is_sent_in_the_bytes_that_it_vouches_for(rig, name):
+    digest = f"sha-256=:{b64encode(sha256(LONG.encode()).digest()).decode()}:"
+    rig.site.respond = lambda _: page(LONG, **{name: digest})
+    responses = [rig.get("/posts/a", accept_encoding="gzip") for _ in range(3)]
+    assert {(response.headers[name], response.content) for response in responses} == {(digest, LONG.encode())}
+    assert responses[-1].cache == "hit"
+
+
+def test_a_strong_etag_names_one_encoding_of_a_page(rig):
+    rig.site.respond = lambda _: page(LONG, etag='"7"')
+    zipped, plain = (rig.warm("/posts/a", accept_encoding=encoding) for encoding in ("gzip", "identity"))
+    etags = [response.headers["etag"] for response in (zipped, plain)]
+    assert (zipped.headers["content-encoding"], len({*etags, '"7"'})) == ("gzip", 3)
+    assert [rig.get("/posts/a", accept_encoding="gzip", if_none_match=e).status for e in etags] == [304, 200]
+    assert [rig.get("/posts/a", if_none_match=etag).status for etag in etags] == [200, 304]
+    rig.get("/posts/a", "PUT", b"new", if_match=etags[0])
+    assert rig.site.seen[-1].headers["if-match"] == '"7"'
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_the_sites_own_cache_status_comes_before_ours(rig, streamed):
+    rig.site.respond = lambda _: page(
+        iter([b"a ", b"page"]) if streamed else "a page", cache_status="site; hit"
+    )
+    ours = []
+    for method in ("GET", "GET", "GET", "POST"):
+        theirs, last = ", ".join(rig.get("/posts/a", method).headers.get_all("cache-status")).split(", ")
+        assert theirs == "site; hit"
+        ours.append(last.split("; ")[:2])
+        rig.settle()
+    assert ours == [["unstale", outcome] for outcome in ("fwd=miss", "fwd=miss", "hit", "fwd=method")]
+
+
 def test_an_etag_gets_a_304_until_the_page_changes(rig):
     rig.site.respond = lambda _: page(f"v{rig.site.version}", etag='"the same for ever"')
     etag = rig.warm("/posts/a").headers["etag"]
@@ -171,7 +209,7 @@ def test_a_write_with_the_etag_that_we_sent_meets_the_sites_own(rig):
         return page(status=200 if seen.headers.get("if-match", '"7"') == '"7"' else 412, etag='"7"')
 
     rig.site.respond = respond
-    for etag in [rig.get("/posts/a").headers["etag"] for _ in ("checked", "stored", "hit")]:
+    for etag in [rig.get("/posts/a").headers["etag"] for _ in ("new", "stored", "hit")]:
         assert rig.get("/posts/b", "PUT", b"new", if_match=etag).status == 200
     assert rig.get("/posts/b", "PUT", b"new", if_match=etag.replace("7", "6", 1)).status == 412
 
@@ -256,7 +294,7 @@ def test_no_lifetime_reaches_a_browser_or_a_cdn(rig):
     lifetimes |= {"x_accel_expires": "600"}
     lifetimes |= {"surrogate_control": "max-age=600", "cache_control": "public, max-age=60, s-maxage=600"}
     rig.site.respond = lambda _: page(**lifetimes)
-    for response in [rig.get("/posts/a") for _ in ("checked", "stored", "hit")]:
+    for response in [rig.get("/posts/a") for _ in ("new", "stored", "hit")]:
         assert [response.headers[name.replace("_", "-")] for name in lifetimes] == [None] * 4 + ["no-cache"]
     rig.site.respond = lambda _: page(cache_control="max-age=600, immutable")
     assert rig.warm("/posts/b").headers["cache-control"] == "max-age=600, immutable"
@@ -287,11 +325,11 @@ def test_headers_of_one_connection_are_not_stored(rig):
     )
 
 
-def test_lasting_answers_are_stored_and_passing_ones_are_not(rig):
-    rig.site.respond = lambda seen: page(status=int(seen.path[-3:]), location="/elsewhere")
+def test_lasting_answers_are_stored_and_passing_ones_are_not(watched):
+    watched.site.respond = lambda seen: page(status=int(seen.path[-3:]), location="/elsewhere")
     for status in (200, 301, 308, 404, 410, 201, 206, 302, 401, 403, 429, 500, 503):
-        assert [rig.get(f"/posts/{status}").status for _ in range(2)] == [status, status]
-    assert [name[-3:] for name in rig.stored()] == ["200", "301", "308", "404", "410"]
+        assert [watched.get(f"/posts/{status}").status for _ in range(2)] == [status, status]
+    assert [name.partition("#")[0][-3:] for name in watched.stored()] == ["200", "301", "308", "404", "410"]
 
 
 def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
@@ -307,16 +345,21 @@ def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
     assert rig.stored() == ["other.test/posts/c", f"{HOST}/posts/c"]
 
 
-def test_past_a_limit_a_page_passes_through(rig, monkeypatch):
+def test_past_a_limit_a_page_passes_through(rig):
     assert rig.get("/posts/" + "a" * 2100).cache == "url-too-long"
     assert rig.get("/search?" + "&" * 100 + "slug=a").cache == "url-too-long"
-    assert rig.get("/themed/a", x_device="x" * 2100).cache == "variant-too-long"
-    for number in range(MAX_VARIANTS):
-        rig.warm("/themed/a", x_device=str(number))
-    assert rig.get("/themed/a", x_device="one more").cache == "too-many-variants"
-    monkeypatch.setenv("UNSTALE_RELEASE", "the next")
-    rig.restart()
-    rig.warm("/themed/a", x_device="0")
+    assert rig.get("/themed/a", x_device="x" * 2100).cache == "header"
+
+
+def test_at_the_limit_on_a_urls_variants_the_least_used_goes(rig, monkeypatch):
+    monkeypatch.setitem(scripts._CONSTANTS, "MAX_VARIANTS", 3)
+    monkeypatch.setattr(scripts, "_load", cache(scripts._load.__wrapped__))
+    for device, hits in (("phone", 5), ("fridge", 0), ("laptop", 5), ("watch", 0)):
+        rig.warm("/themed/a", x_device=device)
+        for _ in range(hits):
+            rig.get("/themed/a", x_device=device)
+    outcomes = [rig.get("/themed/a", x_device=name).cache for name in ("phone", "laptop", "watch", "fridge")]
+    assert (outcomes, len(rig.stored())) == (["hit", "hit", "hit", "miss"], 3)
 
 
 def test_nothing_is_served_or_stored_without_the_workers_word(rig):

@@ -14,7 +14,7 @@ from tests.reader.rig import opened, page
 from tests.waiting import eventually
 from unstale import wsgi
 from unstale.asgi import CacheMiddleware
-from unstale.reader import leases, render
+from unstale.reader import machine, render
 from unstale.reader.page import MAX_BODY
 
 
@@ -158,13 +158,13 @@ def test_head_of_a_stream_has_no_body_and_stores_the_page(rig):
     assert (rig.get("/posts/a").text, len(rig.site.seen)) == ("one, two", 1)
 
 
-def test_a_body_shorter_than_it_said_is_not_stored(rig):
+def test_a_body_shorter_than_it_said_is_not_stored_and_does_not_pass_for_whole(rig):
     rig.introduce("/posts/a")
-    rig.site.respond = lambda _: (
-        page("half", content_length="8") if len(rig.site.seen) == 1 else page("whole")
-    )
-    assert rig.get("/posts/a").text == "whole"
-    assert rig.stored() == []
+    rig.site.respond = lambda _: page("half", content_length="8")
+    with suppress(IncompleteRead):
+        assert rig.get("/posts/a").status == 502
+    rig.settle()
+    assert (rig.stored(), len(rig.site.seen)) == ([], 1)
 
 
 def test_a_visitor_who_leaves_does_not_get_half_a_page_stored(rig):
@@ -182,7 +182,7 @@ def test_a_visitor_who_leaves_does_not_get_half_a_page_stored(rig):
 def test_a_visitor_who_stops_reading_holds_no_one_up(rig, monkeypatch):
     monkeypatch.setattr(render, "MAX_STREAM_SECONDS", 600)
     monkeypatch.setattr(render, "MAX_BODY", 10**9)
-    monkeypatch.setattr(leases, "MAX_WAIT_SECONDS", 600)
+    monkeypatch.setattr(machine, "MAX_WAIT_SECONDS", 600)
     rig.site.respond = lambda _: page(repeat(b"x" * 100_000, 500)) if len(rig.site.seen) == 1 else page()
     with opened(rig.port, "/posts/a"):
         response = rig.get("/posts/a")
@@ -191,8 +191,8 @@ def test_a_visitor_who_stops_reading_holds_no_one_up(rig, monkeypatch):
 
 def test_ranges_and_uploads_go_to_the_site(rig):
     rig.warm("/posts/a")
-    assert rig.get("/posts/a", range="bytes=0-1").cache == "range"
-    assert rig.get("/posts/a", "GET", b"fat").cache == "request-body"
+    assert rig.get("/posts/a", range="bytes=0-1").cache == "special-request"
+    assert rig.get("/posts/a", "GET", b"fat").cache == "special-request"
     upload = bytes(range(256)) * 20_000
     rig.get("/posts/a", "PUT", upload)
     assert [seen.body for seen in rig.site.seen[3:]] == [b"fat", upload]
