@@ -120,7 +120,7 @@ def test_a_deploy_gets_new_pages_and_a_restart_keeps_the_old(deploy, tmp_path):
     assert list(map(first_answer, ("old", "old", "new"))) == [("old", False), ("old", True), ("new", False)]
 
 
-def test_a_site_is_cached_fresh_and_private(running, pool):
+def test_a_site_is_cached_fresh_and_private(running, pool, request):
     site, port = running
 
     def renders():
@@ -128,25 +128,28 @@ def test_a_site_is_cached_fresh_and_private(running, pool):
 
     crowd = list(pool.map(lambda _: fetch(port, POST), range(100)))
     assert all("<h1>First</h1><p>stranger</p>" in response.text for response in crowd)
-    assert renders() == 2  # a spot check, and then the page
+    assert renders() == 2  # the first visitor's own request, and then the page
 
     cookie = fetch(port, "/login/ann").headers["set-cookie"].partition(";")[0]
     assert "<p>ann</p>" in fetch(port, POST, cookie=cookie).text
     assert "<p>stranger</p>" in fetch(port, POST).text
 
     assert [fetch(port, f"/posts/{slug}").status for slug in ("new", "other") * 2] == [404, 200] * 2
-    eventually(lambda: len(site.cached("/posts/new", "/posts/other")) == 2)
+    # That site has no agent, so its 404 may have been for this address alone, and is not stored.
+    missing = [] if request.node.callspec.id == "node" else ["/posts/new"]
+    eventually(lambda: len(site.cached("/posts/new", "/posts/other")) == 1 + len(missing))
     before = renders()
     site.write(
         "update posts set title = 'Second' where title = 'First'; insert into posts values ('new', 'New')"
     )
-    eventually(lambda: len(site.cached(POST, "/posts/new")) == 2)  # by the worker, with no visitor
-    if fetch(port, "/posts/new").cache == "new-url":  # the proxy had cleared this address alone
-        before += 1
-    for target, title in ((POST, "Second"), ("/posts/new", "New"), ("/posts/other", "Other")):
+    dropped = [POST, *missing]
+    eventually(lambda: len(site.cached(*dropped)) == len(dropped))  # by the worker, with no visitor
+    titles = {POST: "Second", "/posts/new": "New", "/posts/other": "Other"}
+    for target in (*dropped, "/posts/other"):
         response = fetch(port, target)
-        assert (response.cache, f"<h1>{title}</h1>" in response.text) == ("hit", True)
-    assert renders() == before + 2
+        assert (response.cache, f"<h1>{titles[target]}</h1>" in response.text) == ("hit", True)
+    assert renders() == before + len(dropped)
+    assert "<h1>New</h1>" in fetch(port, "/posts/new").text
 
     site.stop_worker()  # so that only the POST itself can drop the page
     assert fetch(port, POST, "POST", "Third").status == 303
