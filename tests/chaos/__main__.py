@@ -21,14 +21,14 @@ def main():
     parser.add_argument("--reads", type=int, default=1_000_000, help="at least this many (%(default)s)")
     parser.add_argument("--faults", type=int, default=200, help="at least this many (%(default)s)")
     parser.add_argument("--cluster", action="store_true", help="a Redis Cluster in place of Sentinel")
-    parser.add_argument("--checks", action="store_true", help="leave spot checks on, as they are by default")
+    parser.add_argument("--lives", action="store_true", help="let pages' lives end, as they do by default")
     parser.add_argument("--only", metavar="WORD", default="", help="only the faults whose names hold this")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
 
     folder, began = Path(tempfile.mkdtemp(prefix="unstale-chaos-")), monotonic()
-    print(f"seed {options.seed}; the workers' logs are in {folder}, and stay if the run fails")
-    run = Run(folder, options.seed, options.cluster, options.checks, partial(print, flush=True))
+    print(f"seed {options.seed}; the logs are in {folder}, and stay if the run fails")
+    run = Run(folder, options.seed, options.cluster, options.lives, partial(print, flush=True))
     checker = run.go(options.reads, options.faults, options.only)
 
     counts = checker.counts
@@ -36,6 +36,9 @@ def main():
     print(", ".join(f"{name} {count}" for name, count in sorted(run.injected.items())))
     print(f"{counts['reads']:,} reads, of which {counts['cache']:,} hits")
     print("hits by route:", ", ".join(f"{route} {hits:,}" for route, hits in sorted(run.hits().items())))
+    print("hits by reader:", ", ".join(f"{name} {hits:,}" for name, hits in checker.hits_by_reader.items()))
+    print(f"hits on pages that depend on the visitor: {counts['hits with a greeting']:,}")
+    print(f"renders because a page's life had ended: {counts['revalidations']:,}")
     print(f"{counts['commits']:,} commits and {counts['syncs']:,} syncs")
     print(f"stalest page: {checker.stalest:.3f} s, against a bound of {checker.bound} s")
     print(f"stale after a sync that Redis then lost, within the bound: {counts['rewound']:,}")

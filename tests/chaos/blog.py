@@ -72,28 +72,28 @@ def route_of(target):
 ROUTES = set(map(route_of, TARGETS))
 
 
-def map_text(edition, origin_port, max_staleness, checks):
+def map_text(edition, origin_port, max_staleness, lives):
     """The editions differ in one route, and in a column that the triggers must watch.
 
-    A spot check would replace a page that an invalidation missed, so without `checks` none comes due.
+    The end of its life would replace a page that an invalidation missed, so without `lives` none ends.
     """
     extra = ["select note from posts where slug = :slug", "select note, views from posts where slug = :slug"]
     routes = {
         "/posts/{slug}": f"reads = {json.dumps([*QUERIES['posts'], extra[edition]])}",
-        "/authors/{id}": f'on_change = "render", reads = {json.dumps(QUERIES["authors"])}',
+        "/authors/{id}": f"reads = {json.dumps(QUERIES['authors'])}",
         "/top": f"query = {{ page = 1 }}, reads = {json.dumps(QUERIES['top'])}",
         "/recorded/{rest:path}": "record = true",
         "/fragment/posts/{slug}": f"reads = {json.dumps(QUERIES['posts'])}",
         "/recorded-fragment/authors/{id}": "record = true",
     }
-    accept = json.dumps([] if checks else ["unseen"])
+    shared = f'accept = {json.dumps([] if lives else ["unseen"])}, vary_cookies = ["theme"]'
     return f"""
 origin = "http://127.0.0.1:{origin_port}"
 max_staleness = "{max_staleness}s"
 audit_every = "off"
 replicas = ["REPLICA_URL"]
 record.ignore = ["posts.views"]
-""" + "".join(f'routes."{pattern}" = {{ {keys}, accept = {accept} }}\n' for pattern, keys in routes.items())
+""" + "".join(f'routes."{pattern}" = {{ {keys}, {shared} }}\n' for pattern, keys in routes.items())
 
 
 def true_parts(authors, posts, comments):

@@ -23,6 +23,10 @@ class Read(NamedTuple):
     began: float
     ended: float
     source: str  # "cache" if the site did not run; else "primary" or "replica"
+    reader: str = ""  # "wsgi", "asgi" or "proxy"
+    visitor: int = 0
+    greeting: str = ""  # the page's last line, which shows what the site read of the request
+    revalidated: bool = False  # the cache had a page whose life had ended
 
 
 @dataclass
@@ -32,14 +36,18 @@ class Span:
 
 
 class Checker:
-    def __init__(self, bound, truth):
-        """`truth` gives the present content of every part, by (target, number)."""
-        self.bound, self._truth = bound, truth
+    def __init__(self, bound, truth, true_greeting):
+        """`truth` gives the present content of every part, by (target, number).
+
+        `true_greeting` gives the one that a read's own visitor should have had.
+        """
+        self.bound, self._truth, self._true_greeting = bound, truth, true_greeting
         self.failures = []
         self.counts = Counter()
         self.hits = Counter()  # by target
+        self.hits_by_reader = Counter()
         self.stalest = 0.0
-        self.newest_hit = {}  # by target: since when the newest version that the cache served was true
+        self.newest_hit = {}  # by reader and target: since when the newest version that it served was true
         self._lock = Lock()
         self._present = {}
         self._spans = defaultdict(list)  # by part and content
@@ -81,6 +89,11 @@ class Checker:
                 self.counts["reads"] += 1
                 self.counts[read.source] += 1
                 self.hits[read.target] += read.source == "cache"
+                self.hits_by_reader[read.reader] += read.source == "cache"
+                self.counts["hits with a greeting"] += read.source == "cache" and bool(read.greeting)
+                self.counts["revalidations"] += read.revalidated
+                if read.greeting != (theirs := self._true_greeting(read)):
+                    self.fail("another visitor's page", f"{read}, in place of {theirs!r}")
                 # What a lagging replica tells the site is the site's affair, until the cache keeps it.
                 if read.source != "replica":
                     for number, content in enumerate(read.parts):
@@ -91,7 +104,8 @@ class Checker:
         if not span:
             return self.fail("a page that was never true", f"{read.target} {content} from the {read.source}")
         if read.source == "cache":
-            self.newest_hit[read.target] = max(span.began, self.newest_hit.get(read.target, 0))
+            where = read.reader, read.target
+            self.newest_hit[where] = max(span.began, self.newest_hit.get(where, 0))
         age = read.began - span.ended
         if age <= 0:
             return None

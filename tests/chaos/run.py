@@ -15,7 +15,9 @@ from tests.chaos.caches import Clustered, Sentinelled
 from tests.chaos.checker import Checker
 from tests.chaos.databases import Databases
 from tests.chaos.patience import PATIENCE
-from tests.chaos.readers import visit
+from tests.chaos.people import true_greeting
+from tests.chaos.proxies import Proxies
+from tests.chaos.readers import READERS, visit
 from tests.chaos.workers import Workers
 from tests.chaos.writers import WRITERS, write
 from unstale.demo.servers import free_port
@@ -30,9 +32,9 @@ CALM_SECONDS = 0.5  # lets the cache fill, and a page that a fault left stale be
 class Run(ExitStack):
     """The seed fixes the faults and their order. The machine decides how they meet the traffic."""
 
-    def __init__(self, folder, seed, cluster=False, checks=False, tell=print):
+    def __init__(self, folder, seed, cluster=False, lives=False, tell=print):
         super().__init__()
-        self._folder, self._seed, self._checks, self._tell = folder, seed, checks, tell
+        self._folder, self._seed, self._lives, self._tell = folder, seed, lives, tell
         self._caches = Clustered() if cluster else Sentinelled()
         self._lull, self._stop = Event(), Event()
         self.injected = Counter()
@@ -58,6 +60,8 @@ class Run(ExitStack):
                 self._workers.install()
                 self._recover()
                 sleep(CALM_SECONDS)
+        if checker.counts["revalidations"] and not self._lives:
+            checker.fail("a fault in the run itself", "pages' lives ended, which could hide a missed drop")
         return checker
 
     def hits(self):
@@ -70,7 +74,8 @@ class Run(ExitStack):
         databases, caches = self.enter_context(Databases()), self.enter_context(self._caches)
         databases.start()
         caches.start()
-        self._checker = databases.checker = caches.checker = Checker(MAX_STALENESS, databases.truth)
+        self._checker = Checker(MAX_STALENESS, databases.truth, true_greeting)
+        databases.checker = caches.checker = self._checker
         processes = multiprocessing.get_context("spawn")
         self._settings = settings = SimpleNamespace(
             maps=[self._folder / f"unstale-{edition}.toml" for edition in range(2)],
@@ -78,15 +83,18 @@ class Run(ExitStack):
             database_urls={"primary": databases.url, "replica": databases.replica_url},
             redis_url=caches.url,
             origin_port=free_port(),
+            proxy_ports=[free_port() for _ in range(2)],
             reads=processes.Queue(),
         )
         for edition, path in enumerate(settings.maps):
-            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._checks))
+            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._lives))
         self._workers = self.enter_context(Workers(self._folder, databases, settings, self._checker))
         self._workers.start()
         self._groups = [self._workers, databases, caches]
 
-        for interface in ("wsgi", "asgi"):
+        self._proxies = self.enter_context(Proxies(self._folder, settings, self._checker))
+        self._proxies.start()
+        for interface in READERS:
             reader = processes.Process(target=visit, args=(settings, interface, f"{self._seed} {interface}"))
             reader.start()
             self.callback(reader.join)
@@ -113,15 +121,17 @@ class Run(ExitStack):
             yield chosen
 
     def _recover(self):
-        """Waits for a sync, and on every route for a hit on something written since the faults ended."""
+        """Waits for a sync, and for a hit on something newly written, on every route and by every reader."""
         checker, began = self._checker, monotonic()
         syncs = checker.counts["syncs"]
         while not checker.failures:
             self._workers.revive()
-            hit = {
-                blog.route_of(target) for target, since in checker.newest_hit.copy().items() if since > began
-            }
-            if hit == blog.ROUTES and checker.counts["syncs"] > syncs:
+            self._proxies.check()
+            hit = set()
+            for (reader, target), since in checker.newest_hit.copy().items():
+                if since > began:
+                    hit |= {reader, blog.route_of(target)}
+            if hit == {*blog.ROUTES, *READERS} and checker.counts["syncs"] > syncs:
                 break
             if monotonic() > began + PATIENCE:
                 syncs = checker.counts["syncs"] - syncs

@@ -9,24 +9,27 @@ from tests.chaos.run import Run
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("seed", "checks", "faults"), [(1, False, 8), (2, True, 4)])
-def test_random_faults_under_load_break_no_promise(tmp_path, seed, checks, faults):
-    assert Run(tmp_path, seed, checks=checks).go(reads=10_000, faults=faults).failures == []
+@pytest.mark.parametrize(("seed", "lives", "faults"), [(1, False, 8), (2, True, 2)])
+def test_random_faults_under_load_break_no_promise(tmp_path, seed, lives, faults):
+    checker = Run(tmp_path, seed, lives=lives).go(reads=10_000, faults=faults)
+    assert checker.failures == []
+    assert checker.counts["hits with a greeting"] > 0
+    assert bool(checker.counts["revalidations"]) == lives
 
 
 @pytest.fixture
 def checker():
     """Of one page, which has just changed from "old" to "new"."""
     page = {("/", 0): "old"}
-    checker = Checker(60, page.copy)
+    checker = Checker(60, page.copy, lambda read: f"Hello, {read.visitor}")
     with checker.change():
         page["/", 0] = "new"
     return checker
 
 
-def verdict(checker, content, later=0, source="cache"):
+def verdict(checker, content, later=0, source="cache", greeting="Hello, 0"):
     began = time.monotonic() + later
-    checker.judge([Read("/", [content], began, began, source)])
+    checker.judge([Read("/", [content], began, began, source, greeting=greeting)])
     return checker.failures.pop().partition(":")[0] if checker.failures else None
 
 
@@ -35,6 +38,12 @@ def test_an_old_page_passes_only_within_the_bound(checker):
     assert verdict(checker, "old", later=61) == "a page older than the bound"
     assert verdict(checker, "new", later=61) is None
     assert verdict(checker, "other") == "a page that was never true"
+
+
+def test_another_visitors_page_fails_however_fresh_it_is_and_wherever_it_is_from(checker):
+    for source in ("cache", "primary", "replica"):
+        assert verdict(checker, "new", source=source) is None
+        assert verdict(checker, "new", source=source, greeting="Hello, 1") == "another visitor's page"
 
 
 def test_a_lagging_replica_excuses_only_the_request_that_read_it(checker):
