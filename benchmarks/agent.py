@@ -19,7 +19,7 @@ import psycopg
 from tests.agent.running import NEXT, SECRET, build, node
 from tests.agent.test_next import SCHEMA
 from unstale.demo.servers import Postgres, free_port
-from unstale.proxy.agent import AGENT_HEADER, ask
+from unstale.proxy.agent import AGENT_HEADER, REPORTS_HEADER, ask
 
 PAGES = ("/", "/posts/post-1")
 KINDS = ("Not recorded", "Recorded")
@@ -42,9 +42,9 @@ def turn(process, port, *, record):
         for number in range(REQUESTS):
             page = PAGES[number % len(PAGES)]
             headers = {"via": "1.1 unstale", "x-forwarded-for": "192.0.2.1"}
-            connection.request(
-                "GET", page, headers=headers | ({AGENT_HEADER: ask(SECRET, page)[1]} if record else {})
-            )
+            if record:
+                headers[REPORTS_HEADER], headers[AGENT_HEADER] = ask(SECRET, page)
+            connection.request("GET", page, headers=headers)
             response = connection.getresponse()
             assert (response.status, b'"queries"' in response.read()) == (200, record)
     return cpu_seconds(process) - before

@@ -12,7 +12,8 @@ if (secret && secret.length < MIN_SECRET_LENGTH) {
   require("./lib/sockets").hookSockets();
   require("./lib/services").hookServices();
   require("./lib/pg").hookPg();
-  require("./lib/request").hookClone();
+  require("./lib/watching").hookClone();
+  require("./lib/query").hookExpress();
   require("./lib/next").hookNext();
   require("./lib/server").hookServers(secret);
 }

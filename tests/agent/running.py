@@ -4,6 +4,7 @@ import fcntl
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.harness import patient
-from tests.reader.rig import fetch
+from tests.reader.rig import BROWSER, fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
 from unstale.proxy.agent import GREETING, ask
@@ -34,7 +35,7 @@ create table tails (like heads including all);
 insert into heads select id, 'head' || id from generate_series(1, 50) id;
 insert into tails select id, 'tail' || id from generate_series(1, 50) id;
 """
-# With "unseen" no page comes due, so no spot check can heal one.
+# With "unseen" a page has its whole life at once, so no later render can heal one.
 RECORDED = """
 routes."/{rest:path}" = { record = true, accept = ["unseen"] }
 record.tables = ["public.*"]
@@ -70,6 +71,22 @@ def build():
         "prisma/*",
     ]
     _once(".next/.built", sources, "npx next build")
+
+
+def build_edge():
+    """A site has one middleware, so the Edge runtime's needs a site of its own."""
+    install()
+    sources = ["package-lock.json", "lib/handlers.js", "edge/*", "edge/app/**/*"]
+    _once("edge/.next/.built", sources, "npx next build edge")
+
+
+def agent_without(folder, file, code, instead=""):
+    install()
+    copy = shutil.copytree(PACKAGE, folder / "agent", ignore=shutil.ignore_patterns("node_modules"))
+    source = (copy / file).read_text()
+    assert code in source
+    (copy / file).write_text(source.replace(code, instead))
+    return copy / "register.js"
 
 
 @contextmanager
@@ -114,9 +131,22 @@ def chromium(port):
 def recorded(port, target, **headers):
     """Asks the agent as the proxy does. Returns the response without its log, and the log."""
     nonce, asking = ask(SECRET, target)
-    response = fetch(port, target, unstale_agent=asking, via="1.1 unstale", **headers)
-    response.content, _, log = response.content.partition(b"\0" + nonce.encode())
+    response = fetch(
+        port, target, unstale_agent=asking, via="1.1 unstale", **{"unstale_reports": nonce} | headers
+    )
+    marker = b"\0" + nonce.encode()
+    response.with_reports, _, log = response.content.rpartition(marker)
+    response.content = re.sub(marker + rb"\+.*\n", b"", response.with_reports)
     return response, json.loads(log)
+
+
+def looked_up(port, target, **headers):
+    """What a browser's request had looked up, as words such as "header:referer" and "address"."""
+    sent = {"x_forwarded_for": "192.0.2.1", "x_request_id": "1", "cookie": "a=1", **BROWSER}
+    response, log = recorded(port, target, **sent | headers)
+    assert response.status < 500 and "hook-failed" not in log["refusals"], (response.text, log)
+    words = {f"{kind}:{name}" for kind in ("header", "cookie", "parameter") for name in log[f"{kind}s"]}
+    return words | {"address"} if log["address"] else words
 
 
 def release(port):

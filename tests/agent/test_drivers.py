@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 import psycopg
 import pytest
 
-from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, install, node, recorded
+from tests.agent.running import EXPRESS, RECORDED, ROWS, agent_without, install, node, recorded
 from tests.reader.rig import fetch
 from tests.topologies import PgBouncer, Relay, self_signed, standby_of
 from tests.waiting import eventually
@@ -49,15 +49,6 @@ def test_fifty_renders_on_a_pool_of_two_miss_no_statement(express):
         assert missed(express, driver) == [], driver
     for driver in OWNED:  # and these have no one else's. 1 is Knex's LIMIT
         assert all(ids <= {own, 1} for own, tables in rows_read(express, driver).items() for ids in tables)
-
-
-def agent_without(folder, file, line):
-    install()
-    copy = shutil.copytree(PACKAGE, folder / "agent", ignore=shutil.ignore_patterns("node_modules"))
-    source = (copy / file).read_text()
-    assert line in source
-    (copy / file).write_text(source.replace(line, ""))
-    return copy / "register.js"
 
 
 def test_they_do_miss_statements_without_the_binding_of_the_pool(db, database_url, tmp_path):

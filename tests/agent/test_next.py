@@ -7,12 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import psycopg
 import pytest
-from unstale.reader.unordered import unordered_pieces
 
 from tests.agent.running import NEXT, PACKAGE, RECORDED, build, chromium, recorded
 from tests.reader.rig import BROWSER, IPHONE, fetch
 from tests.waiting import eventually
-from unstale.reader import readings
+from unstale.frameworks import nextjs
 
 SCHEMA = """
 create table authors (id int primary key, name text not null);
@@ -141,28 +140,16 @@ def test_a_page_that_reads_the_session_is_never_given_to_someone_who_has_one(blo
     site.until("/posts/post-3", "hit")
     assert "for ann" in site.get("/account", cookie="session=ann").text
 
-    # Middleware and route handlers get the whole request, so any cookie may matter.
+    # Middleware and route handlers look cookies up too.
     for page, cookie, shown in (("/members", "member=1", "for a stranger"), ("/feed", "session=ann", "ann")):
         assert shown not in site.warm(page).text
         own = site.get(page, cookie=cookie)
         assert (own.cache, shown in own.text) == ("cookie", True)
+        assert site.get(page, cookie="other=1").cache == "hit"
 
 
-def test_the_log_has_the_headers_that_a_page_looks_up(blog):
+def test_a_page_that_looks_up_a_header_has_a_copy_for_each_value(blog):
     site = blog()
-
-    def looked_up(target):
-        log = recorded(site.origin, target, x_forwarded_for="192.0.2.1", cookie="a=1", **BROWSER)[1]
-        return log["headers"], log["cookies"] is None, log["address"]
-
-    assert looked_up("/posts/post-1") == looked_up("/old/post-1") == ([], False, False)
-    assert looked_up("/greeting?header=Accept-Language") == (["accept-language"], False, False)
-    assert looked_up("/greeting?header=cookie") == ([], True, False)
-    assert looked_up("/greeting?header=x-forwarded-for") == ([], False, True)
-    assert looked_up("/api/address") == (None, True, True)
-    assert looked_up("/old/post-1?header=accept-language") == (["accept-language"], False, False)
-    assert looked_up("/old/post-1?header=cookie") == ([], True, False)
-    assert looked_up("/moved") == ([], True, False)  # a rule of next.config.mjs reads a cookie
     page = "/greeting?header=accept-language"
     assert "English" in site.warm(page, accept_language="en").text
     assert "French" in site.get(page, accept_language="fr").text
@@ -171,7 +158,7 @@ def test_the_log_has_the_headers_that_a_page_looks_up(blog):
 
 def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_for_it(blog):
     site, streamed = blog(), "Next.MetadataOutlet"
-    # Middleware may read any header, and the third page looks this one up itself.
+    # The second page has middleware, and the third looks this header up itself.
     for page in ("/posts/post-1", "/members", "/greeting?header=user-agent"):
         assert streamed in site.warm(page).text
         site.warm(page, user_agent="Googlebot/2.1")
@@ -179,8 +166,9 @@ def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_fo
             assert streamed not in site.get(page, user_agent=crawler).text, (page, crawler)
             assert streamed not in site.warm(page, user_agent=crawler).text, (page, crawler)
     for browser in (IPHONE, BROWSER["user_agent"]):
-        response = site.get("/posts/post-1", user_agent=browser)
-        assert (response.cache, streamed in response.text) == ("hit", True)
+        for page in ("/posts/post-1", "/members"):
+            response = site.get(page, user_agent=browser)
+            assert (response.cache, streamed in response.text) == ("hit", True)
     assert site.get("/greeting?header=user-agent", user_agent=IPHONE).cache == "new-url"
 
 
@@ -225,6 +213,9 @@ def test_renders_that_differ_only_in_their_timing_are_alike(blog):
             connection.commit()
         return response.result().headers["content-type"], response.result().content
 
+    def pieces(rendered):
+        return tuple(sorted(nextjs.timeless_pieces(*rendered)))
+
     def differing(target, headers):
         """A pause elsewhere can undo the order that a lock is meant to bring about."""
         renders = [render(target, headers, slow=table) for table in ("", "", "authors", "comments")]
@@ -232,9 +223,9 @@ def test_renders_that_differ_only_in_their_timing_are_alike(blog):
 
     for target, headers in asks:
         renders = eventually(lambda ask=(target, headers): differing(*ask), 60)
-        assert len({tuple(unordered_pieces(*each)) for each in renders}) == 1
+        assert len({pieces(each) for each in renders}) == 1
         site.write("update authors set name = name || '!'")
-        assert unordered_pieces(*render(target, headers)) != unordered_pieces(*renders[0])
+        assert pieces(render(target, headers)) != pieces(renders[0])
 
         site.warm(target, **headers)
     assert site.site.command("audit").returncode == 0
@@ -253,4 +244,4 @@ def test_a_stream_that_fails_is_not_stored(blog):
 
 
 def test_the_agent_and_the_proxy_know_the_same_crawlers():
-    assert f"/{readings._CRAWLER_WORDS.pattern}/i" in (PACKAGE / "lib/next.js").read_text()
+    assert f"/{nextjs._CRAWLER_WORDS.pattern}/i" in (PACKAGE / "lib/next/index.js").read_text()

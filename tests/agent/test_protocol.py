@@ -14,7 +14,7 @@ import aiohttp
 import pytest
 
 from tests.agent.running import EXPRESS, PACKAGE, RECORDED, ROWS, SECRET, node, recorded, release
-from tests.reader.rig import BROWSER, fetch
+from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.config import parse_map
 from unstale.demo.servers import free_port
@@ -29,12 +29,18 @@ LOG = b'{"began": 1, "cookies": ["session"]}'
 BODY = b"a page \0 with \0" + NONCE[:9].encode() + b" false starts \0"
 
 
-def through_cutter(parts, asked=NONCE, headers=(), status=200, **said):
+def report(text):
+    return b"\0" + NONCE.encode() + b"+" + text + b"\n"
+
+
+def through_cutter(parts, asked=NONCE, headers=(), status=200, on_body=None, **said):
     """What the visitor is sent, and the recording."""
     recording, sent = AgentRecording(parse_map(RECORDED), {}, "v1"), []
 
     async def send(message):
         sent.append(message)
+        if on_body and "body" in message:
+            on_body(message["body"], recording.log)
 
     async def respond():
         cutter = LogCutter(send, recording, asked)
@@ -54,6 +60,30 @@ def test_the_log_is_cut_off_wherever_the_parts_end():
     for parts in [*splits, [bytes([byte]) for byte in whole]]:
         body, recording = through_cutter(parts)
         assert (body, recording.fault, recording.log.cookies) == (BODY, None, {"session"})
+
+
+def test_a_report_is_cut_out_and_heard_before_what_follows_it_wherever_the_parts_end():
+    whole = BODY + report(b'{"cookies": ["session"]}') + b"Y\n+" + report(b'{"address": true}') + b"Z"
+    whole += report(b"{}") + b"\0" + NONCE.encode() + LOG.replace(b" ", b"\n")
+
+    def on_body(body, log):
+        if not log.began:
+            assert b"Y" not in body or log.cookies != set()
+            assert b"Z" not in body or log.address or log.cookies is None
+
+    splits = [[whole[:at], whole[at:]] for at in range(len(whole) + 1)]
+    for parts in [*splits, [bytes([byte]) for byte in whole]]:
+        body, recording = through_cutter(parts, on_body=on_body, lookups={"cookies": []})
+        assert (body, recording.fault, recording.log.cookies) == (BODY + b"Y\n+Z", None, {"session"})
+        assert through_cutter(parts, asked="another")[0] == body
+
+
+@pytest.mark.parametrize(
+    "bad", [report(b"{"), report(b'{"cookies": 1}'), report(b"{}")[:-1]], ids=["malformed", "type", "unended"]
+)
+def test_a_report_that_cannot_be_read_stores_nothing_and_reaches_no_one(bad):
+    body, recording = through_cutter([BODY, bad, b"\0" + NONCE.encode() + LOG])
+    assert (body, recording.fault.reason) == (BODY, Reason.ERROR)
 
 
 @pytest.mark.parametrize(
@@ -101,7 +131,9 @@ def test_a_stranger_cannot_ask_for_a_log(express):
         assert (response.content, response.headers["unstale-agent"]) == (b"head1", None)
     assert recorded(express, target)[1]["queries"]
     for look in ("copy", "raw"):  # nor can the site show them a request for one
-        assert str(int(time.time()))[:7] not in recorded(express, f"/look/{look}")[0].text
+        shown = recorded(express, f"/look/{look}")[0].text
+        assert str(int(time.time()))[:7] not in shown
+        assert not re.search("[0-9a-f]{32}", shown)
 
 
 def test_the_log_follows_a_compressed_body(express):
@@ -109,21 +141,10 @@ def test_the_log_follows_a_compressed_body(express):
     assert (gzip.decompress(response.content), len(log["queries"])) == (b'["head1",""]', 1)
 
 
-def test_the_log_has_what_was_looked_up_and_called(express):
-    def seen(look):
-        log = recorded(express, f"/look/{look}", x_forwarded_for="192.0.2.1", cookie="a=1", **BROWSER)[1]
-        return log["headers"], log["cookies"], log["address"], list(log["doubts"])
-
-    assert seen("nothing") == ([], [], False, [])
-    assert seen("cookie") == ([], ["session"], False, [])
-    assert seen("jar") == seen("jar-copy") == seen("cookie-header") == ([], None, False, [])
-    assert seen("language") == (["accept-language"], [], False, [])
-    assert seen("country") == (["cf-ipcountry"], [], False, [])
-    assert seen("address") == ([], [], True, [])
-    assert seen("copy") == seen("raw") == (None, None, False, [])
-    assert recorded(express, "/look/owned")[1]["cookies"] is None  # with none to find
+def test_the_log_has_the_services_that_were_called(express):
+    assert recorded(express, "/look/nothing")[1]["doubts"] == {}
     for service in ("fetch", "http", "process", "redis"):
-        assert seen(service) == ([], [], False, ["service"]), service
+        assert list(recorded(express, f"/look/{service}")[1]["doubts"]) == ["service"], service
 
 
 def test_watched_headers_and_cookies_pass_for_plain_objects(express):

@@ -4,7 +4,7 @@
 const Module = require("node:module");
 const { chargeForGood } = require("./renders");
 
-/** @type {Array<{library: string, file: RegExp, hook: (exports: any) => void}>} */
+/** @type {Array<{library: string, file: RegExp, hook: (exports: any, module: Module) => void}>} */
 const waiting = [];
 
 /**
@@ -26,7 +26,7 @@ function wrap(owner, name, around) {
  * Calls `hook` once a file has been loaded. It goes by file, since bundlers rename packages.
  * @param {string} library
  * @param {RegExp} file
- * @param {(exports: any) => void} hook
+ * @param {(exports: any, module: Module) => void} hook
  */
 function onLoad(library, file, hook) {
   if (waiting.push({ library, file, hook }) > 1) return;
@@ -35,13 +35,24 @@ function onLoad(library, file, hook) {
     const path = String(args[0]).replaceAll("\\", "/");
     for (const entry of waiting) {
       try {
-        if (entry.file.test(path)) entry.hook(this.exports);
+        if (entry.file.test(path)) entry.hook(this.exports, this);
       } catch {
         chargeForGood((log) => log.refuse("hook-failed", `this version of ${entry.library}`));
       }
     }
     return result;
   });
+}
+
+/**
+ * Like `wrap`, for a function that a module exports through a getter, which cannot be replaced.
+ * @param {Module} module
+ * @param {string} name
+ * @param {(this: any, original: Function, args: any[]) => any} around
+ */
+function wrapExport(module, name, around) {
+  module.exports = { __esModule: true, ...module.exports };
+  wrap(module.exports, name, around);
 }
 
 /**
@@ -63,4 +74,4 @@ function callers(callee, depth) {
   }
 }
 
-module.exports = { callers, onLoad, wrap };
+module.exports = { callers, onLoad, wrap, wrapExport };

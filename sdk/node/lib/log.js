@@ -1,35 +1,16 @@
 "use strict";
 // What one render read. Its JSON is described in docs/agents.md.
 
+const { Lookups } = require("./lookups");
+
 /** @typedef {{sql: string, at: number, arguments?: unknown[], uncommitted?: boolean}} Query */
 
 const MAX_BYTES = 1_000_000;
-const MAX_NAMES = 100; // of cookies, and of headers
 const QUERY_BYTES = 60; // that each takes beside its text and its values
 
 // Next.js replaces Date.now, and gives up a prerender in which anything calls that.
 const milliseconds = Date.now;
 const now = () => milliseconds() / 1000;
-
-/** The names that a render looked up. `null` once it may have seen them all. */
-class Names {
-  /** @type {Set<string> | null} */
-  read = new Set();
-
-  /** @param {unknown} name */
-  add(name) {
-    if (typeof name !== "string" || !/^[!-~]{1,200}$/.test(name)) this.addAll();
-    else if (this.read && this.read.add(name).size > MAX_NAMES) this.addAll();
-  }
-
-  addAll() {
-    this.read = null;
-  }
-
-  toJSON() {
-    return this.read && [...this.read];
-  }
-}
 
 class RenderLog {
   began = now();
@@ -42,9 +23,7 @@ class RenderLog {
   /** @type {Record<string, string>} */
   doubts = {};
   expires = Infinity;
-  headers = new Names();
-  cookies = new Names();
-  addressReads = 0;
+  lookups = new Lookups();
   prefetch = false;
   #bytes = 0;
 
@@ -68,32 +47,23 @@ class RenderLog {
     else this.#overflow();
   }
 
-  /** The request was handed, whole, to code that we cannot watch. */
-  readEverything() {
-    this.headers.addAll();
-    this.cookies.addAll();
-  }
-
-  /** @returns {Buffer} */
-  encode() {
-    const { began, queries, refusals, doubts, expires, headers, cookies, prefetch } = this;
+  /**
+   * @param {boolean} takesReports whether the proxy does
+   * @returns {Buffer}
+   */
+  encode(takesReports) {
+    const { began, queries, refusals, doubts, expires, lookups, prefetch } = this;
     if ([...this.probes].some((probe) => probe.failed))
       this.refuse("error", "a connection could not be checked");
     const connections = [...this.probes].flatMap((probe) => probe.viewFor(this) ?? []);
-    const request = {
-      headers,
-      cookies,
-      address: this.addressReads > 0,
-      address_copied: !headers.read,
-      prefetch,
-    };
+    const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch };
     const encoded = Buffer.from(
       JSON.stringify({ began, ended: now(), queries, connections, refusals, doubts, expires, ...request }),
     );
     if (encoded.length <= MAX_BYTES) return encoded;
     this.#overflow();
     this.probes.clear();
-    return this.encode();
+    return this.encode(takesReports);
   }
 
   #overflow() {

@@ -6,13 +6,15 @@ const { IncomingMessage } = require("node:http");
 const net = require("node:net");
 const { now } = require("./log");
 const { noteNextResponse } = require("./next");
+const { watchQuery } = require("./query");
 const { findRelease } = require("./release");
 const { beginRender, endRender, guarded, isRecording, runFor } = require("./renders");
-const { watchRequest } = require("./request");
+const { watchHeaders } = require("./request");
 
 /** @typedef {import("node:http").ServerResponse} ServerResponse */
 
 const HEADER = "unstale-agent";
+const REPORTS_HEADER = "unstale-reports";
 const GREETING = "/.well-known/unstale-agent";
 const ASKING = /^1 (\d{1,12}) ([0-9a-f]{32}) ([0-9a-f]{64})$/;
 const MAX_AGE_SECONDS = 60;
@@ -30,6 +32,7 @@ function hookServers(secret) {
     const [request, response] = args;
     const serve = () => inherited.emit.call(this, event, ...args);
     const nonce = HEADER in request.headers ? guarded(() => takeNonce(request, secret)) : undefined;
+    const takesReports = REPORTS_HEADER in request.headers && takeHeader(request, REPORTS_HEADER) === nonce;
     if (nonce && request.url === GREETING) {
       response.writeHead(204, { [HEADER]: acknowledgement({ nonce }), "cache-control": "no-store" }).end();
       return true;
@@ -37,26 +40,36 @@ function hookServers(secret) {
     if (!nonce || request.method !== "GET") return isRecording() ? runFor(response, serve) : serve();
     const log = beginRender();
     guarded(() => {
-      appendLog(response, log, nonce);
-      watchRequest(request, log);
+      appendLog(response, log, nonce, takesReports);
+      watchHeaders(request, log);
+      watchQuery(request, log);
     });
     return runFor(log, serve);
   };
 }
 
 /**
- * Takes our header out of the request, so that the site cannot show it to anyone.
+ * Takes a header of ours out of the request, so that the site cannot show it to anyone.
  * @param {IncomingMessage} request
- * @param {string} secret
- * @returns {string | undefined} its nonce, if the proxy signed it lately, for this very target
+ * @param {string} name
  */
-function takeNonce(request, secret) {
-  const [, time, nonce, signature] = ASKING.exec(String(request.headers[HEADER])) ?? [];
-  delete request.headers[HEADER];
+function takeHeader(request, name) {
+  const value = String(request.headers[name]);
+  delete request.headers[name];
   // Node counts the raw headers apart from this list, so the entry has to stay.
   for (let at = 0; at < request.rawHeaders.length; at += 2) {
-    if (request.rawHeaders[at].toLowerCase() === HEADER) request.rawHeaders[at + 1] = "";
+    if (request.rawHeaders[at].toLowerCase() === name) request.rawHeaders[at + 1] = "";
   }
+  return value;
+}
+
+/**
+ * @param {IncomingMessage} request
+ * @param {string} secret
+ * @returns {string | undefined} the request's nonce, if the proxy signed it lately, for this very target
+ */
+function takeNonce(request, secret) {
+  const [, time, nonce, signature] = ASKING.exec(takeHeader(request, HEADER)) ?? [];
   if (!signature || Math.abs(now() - Number(time)) > MAX_AGE_SECONDS) return undefined;
   const expected = createHmac("sha256", secret)
     .update(`1 ${time} ${nonce} ${request.url}`, "latin1")
@@ -76,14 +89,24 @@ function acknowledgement(fields) {
  * @param {ServerResponse} response
  * @param {import("./log").RenderLog} log
  * @param {string} nonce
+ * @param {boolean} takesReports whether the proxy does
  */
-function appendLog(response, log, nonce) {
-  /** @type {Record<"writeHead" | "end", Function>} */
-  const { writeHead, end } = response;
+function appendLog(response, log, nonce, takesReports) {
+  /** @type {Record<"writeHead" | "write" | "end", Function>} */
+  const { writeHead, write, end } = response;
   let isPromised = false;
   /** @type {number | undefined} of a body that comes whole, with `end` */
   let wholeLength;
+  let reported = ""; // the lookups that the proxy has heard of, as JSON
   response.once("close", () => endRender(log));
+
+  /** It goes ahead of each part of the body, since that part may show what was looked up. */
+  const reportLookups = () => {
+    if (!reported || response.writableEnded) return;
+    const latest = JSON.stringify(log.lookups);
+    if (latest !== reported) write.call(response, `\0${nonce}+${latest}\n`);
+    reported = latest;
+  };
 
   /** @type {(status: number, ...rest: any[]) => any} */
   response.writeHead = (status, ...rest) => {
@@ -99,15 +122,22 @@ function appendLog(response, log, nonce) {
         nonce,
         length: Number.isSafeInteger(length) && length >= 0 ? length : null,
         encoding: [response.getHeader("content-encoding") ?? []].flat().join(", "),
-        headers: log.headers,
+        lookups: takesReports ? log.lookups : undefined,
         framework: isNextPage ? "next" : "",
       };
       response.setHeader(HEADER, acknowledgement(fields)).removeHeader("content-length");
+      if (takesReports) reported = JSON.stringify(log.lookups);
     } else {
       response.removeHeader(HEADER);
       endRender(log);
     }
     return writeHead.call(response, status, message);
+  };
+
+  /** @type {(...args: any[]) => any} */
+  response.write = (...args) => {
+    reportLookups();
+    return write.apply(response, args);
   };
 
   /** @type {(...args: any[]) => any} */
@@ -119,7 +149,8 @@ function appendLog(response, log, nonce) {
       wholeLength = last.length;
       response.writeHead(response.statusCode);
     }
-    const encoded = isPromised && guarded(() => log.encode());
+    if (last.length) reportLookups();
+    const encoded = isPromised && guarded(() => log.encode(takesReports));
     endRender(log);
     if (!encoded) return end.apply(response, args);
     const callback = args.find((arg) => typeof arg === "function");

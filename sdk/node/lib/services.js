@@ -3,6 +3,7 @@
 
 const { subscribe } = require("node:diagnostics_channel");
 const http2 = require("node:http2");
+const { noteSent } = require("./fetch-api");
 const { wrap } = require("./hooks");
 const { chargeForGood, charged, currentOwner, guarded } = require("./renders");
 
@@ -21,6 +22,9 @@ function hookServices() {
   for (const [channel, name] of Object.entries(channels)) {
     subscribe(channel, (message) => called(() => name(message)));
   }
+  subscribe("undici:request:create", (/** @type {any} */ { request }) => {
+    for (const log of charged(currentOwner())) guarded(() => noteSent(log, request.headers));
+  });
   wrap(http2, "connect", function (connect, args) {
     const session = connect.apply(this, args);
     wrap(session, "request", function (request, args) {

@@ -4,7 +4,7 @@ const net = require("node:net");
 const { promisify } = require("node:util");
 const compression = require("compression");
 const cookieParser = require("cookie-parser");
-const express = require("express");
+const express = require(process.env.EXPRESS ?? "express");
 const pg = require("pg");
 
 const url = process.env.SITE_DATABASE_URL ?? process.env.DATABASE_URL;
@@ -84,7 +84,8 @@ const readers = {};
 const head = async (id = 1) => (await pool.query(select("heads"), [id])).rows[0].text;
 
 const app = express();
-app.use(compression({ threshold: 0 }), cookieParser());
+if (process.env.OWN_PARSER) app.set("query parser", (text) => new URLSearchParams(text ?? ""));
+app.use(compression({ threshold: 0 }), cookieParser(), express.static(`${__dirname}/prisma`));
 
 app.get("/rows/:driver/:id", async ({ params }, response) => {
   const read = await (readers[params.driver] ??= drivers[params.driver]());
@@ -175,7 +176,21 @@ const looks = {
   language: (request) => request.acceptsLanguages("en", "fr"),
   country: (request) => "cf-ipcountry" in request.headers,
   address: (request) => request.headers["x-forwarded-for"]?.length > 0,
+  viewer: (request) => request.get("cloudfront-viewer-address"),
+  tracing: (request) => request.get("x-request-id"),
   copy: (request) => structuredClone(request.headers),
+  "around-copy": ({ headers }) => [headers["x-request-id"], { ...headers }, headers.dnt],
+  "address-and-via": ({ headers }) => [headers.via, headers["x-forwarded-for"]],
+  // As the adapters of frameworks on the Fetch API do.
+  "fetch-api": ({ headers }) => new Request(self(), { headers }).headers.get("accept"),
+  "fetch-api-address": ({ headers }) => new Request(self(), { headers }).headers.get("x-forwarded-for"),
+  parameter: (request) => request.query.utm_source,
+  "own-parser": (request) => request.query.get("utm_source"),
+  path: (request) => request.path,
+  query: (request) => structuredClone(request.query),
+  url: (request) => request.url,
+  "original-url": (request) => request.originalUrl,
+  parsed: (request) => require("parseurl")(request).query,
   // As axios and got ask, before they take an object for headers.
   plain: (request) => Object.getPrototypeOf(Object.getPrototypeOf(request.headers)) === null,
   added: ({ headers }) => ((headers.added = "1"), [Object.hasOwn(headers, "added"), "added" in {}]),
@@ -194,5 +209,26 @@ const looks = {
 app.get("/look/:at", async (request, response) => {
   response.json([await head(), await looks[request.params.at](request)]);
 });
+
+// It looks things up only after its first part has gone.
+app.get("/late/:at", async (request, response) => {
+  response.type("text/html").write(await head());
+  response.flush();
+  await pool.query(select("tails"), [1]);
+  response.write(` ${looks[request.params.at](request)}`);
+  response.flush();
+  response.end(` ${request.cookies.last}`);
+});
+
+// Its second part waits for a row that the test can lock, and depends on the visitor's country.
+app.get("/countries", async (request, response) => {
+  response.type("text/html").write(await head());
+  await pool.query(select("tails"), [1]);
+  const own = request.get("cf-ipcountry");
+  const option = (country) => `<option${country === own ? " selected" : ""}>${country}`;
+  response.end(["FR", "DE"].map(option).join(""));
+});
+
+app.use("/mounted", express.Router().get("/page", async (_, response) => response.send(await head())));
 
 app.listen(process.env.PORT, "127.0.0.1");

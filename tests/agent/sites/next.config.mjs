@@ -4,6 +4,11 @@ export default {
   turbopack: { root: import.meta.dirname },
   rewrites: () => [
     { source: "/moved", has: [{ type: "cookie", key: "member" }], destination: "/account" },
+    { source: "/moved", has: [{ type: "query", key: "gclid" }], destination: "/authors/2" },
     { source: "/moved", destination: "/authors/1" },
+    { source: "/guarded/moved", missing: [{ type: "header", key: "DNT" }], destination: "/authors/1" },
+  ],
+  redirects: () => [
+    { source: "/authors/2", has: [{ type: "query", key: "utm_term" }], destination: "/", permanent: false },
   ],
 };

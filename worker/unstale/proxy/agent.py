@@ -17,6 +17,7 @@ from unstale.reasons import Bypass, Reason
 from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
 
 AGENT_HEADER = "unstale-agent"
+REPORTS_HEADER = "unstale-reports"
 GREETING = "/.well-known/unstale-agent"
 GREET_SECONDS = 1.0  # between greetings, and the longest that one keeps a visitor waiting
 ANSWER_SECONDS = 10.0
@@ -82,7 +83,7 @@ class Greeter:
 
 
 class LogCutter:
-    """Passes a response on as the site made it. The log goes to the recording, or nowhere.
+    """Passes a response on as the site made it. Reports and the log go to the recording, or nowhere.
 
     It cuts at any acknowledgement, asked for or not: a cache behind us may repeat one.
     """
@@ -90,7 +91,7 @@ class LogCutter:
     def __init__(self, send: Send, recording: AgentRecording | None, nonce: str) -> None:
         self._send, self._recording, self._nonce = send, recording, nonce
         self._marker = self._held = b""
-        self._log: bytearray | None = None
+        self._after_marker: bytearray | None = None  # a report or the log, as far as it has come
 
     async def __call__(self, message: Message) -> None:
         if message["type"] == "http.response.start":
@@ -118,16 +119,40 @@ class LogCutter:
         return {**message, "headers": encode_headers(headers), "framed": True}  # the log shows the end
 
     def _cut(self, part: bytes, more: bool) -> bytes:
+        """Returns the site's own bytes. The recording hears of a report before they are passed on."""
         body = b""
-        if self._log is None:
-            body, found, part = (self._held + part).partition(self._marker)
-            self._held, self._log = b"", bytearray() if found else None
-            if more and not found:  # the marker may have begun
-                start = body.rfind(b"\0", -len(self._marker))
-                if start >= 0 and self._marker.startswith(body[start:]):
-                    body, self._held = body[:start], body[start:]
-        if self._log is not None and len(self._log) <= MAX_LOG_BYTES:
-            self._log += part
+        while True:
+            if self._after_marker is None:
+                own, part = self._take_body(part, more)
+                body += own
+            else:
+                part = self._take_agents_bytes(self._after_marker, part)
+            if not part:
+                break
         if not more and self._recording:
-            self._recording.receive(self._log or b"")
+            self._recording.receive(self._after_marker or b"")
         return body
+
+    def _take_body(self, part: bytes, more: bool) -> tuple[bytes, bytes]:
+        """Returns what comes before the next marker, and what follows it."""
+        body, found, rest = (self._held + part).partition(self._marker)
+        self._held = b""
+        if found:
+            self._after_marker = bytearray()
+        elif more:  # the marker may have begun
+            start = body.rfind(b"\0", -len(self._marker))
+            if start >= 0 and self._marker.startswith(body[start:]):
+                body, self._held = body[:start], body[start:]
+        return body, rest
+
+    def _take_agents_bytes(self, taken: bytearray, part: bytes) -> bytes:
+        """A report starts with a plus and ends with its line. Returns what follows, if one has ended."""
+        is_report = (taken or part).startswith(b"+")
+        line, newline, rest = part.partition(b"\n") if is_report else (part, b"", b"")
+        if len(taken) <= MAX_LOG_BYTES:
+            taken += line
+        if newline:
+            self._after_marker = None
+            if self._recording:
+                self._recording.receive_report(taken[1:])
+        return rest

@@ -185,7 +185,7 @@ class Progress(NamedTuple):
 
     lookups: Lookups
     suits_no_one: Bypass | None = None  # it used something that each visitor has their own of
-    is_due_soon: bool = False  # the rest of a body of known length is coming, and is worth waiting for
+    is_due_soon: bool = False  # the rest of a body of known length, or an agent's log, is worth waiting for
     page: Page | None = None  # once it is whole, if its response may be shared
     not_stored: Bypass | None = None  # as soon as that is certain
     has_failed: bool = False  # the site gave a 5xx or a 429, or no whole answer

@@ -246,10 +246,12 @@ class Run:
     def _progress(self, more: bool) -> Progress:
         render = self.render
         not_stored = self._not_stored or render.bypass
+        # An agent that sends no reports may yet say, in its log, that the render read the address.
+        awaits_log = more and not render.is_decided and render.log is not None and render.log.is_awaited
         return Progress(
             render.lookups,
             render.suits_no_one,
-            self._is_due_soon(more),
+            self._is_due_soon(more) or awaits_log,
             render.page,
             not_stored,
             render.has_failed,

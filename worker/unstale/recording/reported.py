@@ -16,6 +16,15 @@ from unstale.store.pages import Lease
 MAX_LOG_BYTES = 1_000_000
 
 
+class LookupReport(msgspec.Struct):
+    """What a render has looked up so far. The fields are those of `RenderLog`."""
+
+    headers: set[str] | None = None
+    cookies: set[str] | None = None
+    parameters: set[str] | None = None
+    address: bool = False
+
+
 class Acknowledgement(msgspec.Struct):
     """What an agent says in the head of a response that will end with a log."""
 
@@ -24,6 +33,7 @@ class Acknowledgement(msgspec.Struct):
     length: int | None = None  # of the site's own body
     encoding: str = ""  # the site's own Content-Encoding
     framework: str = ""
+    lookups: LookupReport | None = None  # only from an agent that will report any later ones
 
 
 class AgentRecording:
@@ -45,8 +55,17 @@ class AgentRecording:
 
     def acknowledge(self, said: Acknowledgement) -> None:
         self.log.framework, self.fault = said.framework, None
+        if said.lookups:
+            self._note(said.lookups)
         if said.release != self._release:
             self._fail("another release of the site answered")
+
+    def receive_report(self, encoded: bytes | bytearray) -> None:
+        try:
+            self._note(msgspec.json.decode(encoded, type=LookupReport))
+        except (ValueError, RecursionError):
+            self._note(LookupReport())  # the render may have read anything
+            self._fail("a report of the agent's is malformed")
 
     def receive(self, encoded: bytes | bytearray) -> None:
         try:
@@ -64,6 +83,9 @@ class AgentRecording:
 
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         return settle(self.log, self._config, lease, self._params)
+
+    def _note(self, report: LookupReport) -> None:
+        self.log = msgspec.structs.replace(self.log, **msgspec.structs.asdict(report))
 
     def _fail(self, detail: str) -> None:
         self.fault = self.fault or Bypass(Reason.ERROR, detail)

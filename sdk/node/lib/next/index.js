@@ -1,12 +1,18 @@
 "use strict";
-// Next.js: its caches, the request as it shows it to the site, and the errors that it turns into a 200.
+// Next.js: its caches, the errors that it turns into a 200, and the places where it hands the request to
+// the site. The other files of this folder watch what it hands over.
 
-const { onLoad, wrap } = require("./hooks");
-const { noteBuild } = require("./release");
-const { chargeForGood, currentRender, guarded } = require("./renders");
-const { noteHeader, outOfReach, watchJar } = require("./request");
+const { stopFollowing } = require("../fetch-api");
+const { onLoad, wrap } = require("../hooks");
+const { noteBuild } = require("../release");
+const { chargeForGood, currentRender, guarded } = require("../renders");
+const { watchJar } = require("../request");
+const { outOfReach } = require("../watching");
+const { hookHandlers, hookMiddleware, watchHandler, watched } = require("./handlers");
+const { hookRouterHooks, watchAppPage, watchPagesPage } = require("./query");
+const { watchRequestStore } = require("./store");
 
-/** @typedef {import("./log").RenderLog} RenderLog */
+/** @typedef {import("../log").RenderLog} RenderLog */
 
 const PRERENDERED = ["x-nextjs-cache", "x-nextjs-prerender", "x-nextjs-postponed"];
 const PREVIEW_COOKIES = ["__prerender_bypass", "__next_preview_data"];
@@ -15,14 +21,14 @@ const CRAWLER =
   /bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti/i;
 const PLAIN_NAME = /^(?:[\w -]|\[\\w-\]\+?)+$/; // text, or the `[\w-]` of Next's own list
 
-/** @type {WeakSet<object>} the stores and prototypes that have our hooks */
+/** @type {WeakSet<object>} the prototypes that have our hooks */
 const hooked = new WeakSet();
 /** @type {WeakSet<RenderLog>} the renders that Next has handled */
 const handled = new WeakSet();
 /** @type {WeakSet<RenderLog>} those of the App Router's pages */
 const appPages = new WeakSet();
-/** @type {WeakSet<RenderLog>} those in which the site saw the request only through our hooks */
-const watched = new WeakSet();
+/** @type {WeakSet<RenderLog>} those of pages, in either router, that saw the request only through our hooks */
+const pages = new WeakSet();
 
 /** @type {import("node:async_hooks").AsyncLocalStorage<{isDraftMode: boolean}>} */
 let workStores;
@@ -45,6 +51,7 @@ function before(owner, name, hook) {
 }
 
 function hookNext() {
+  hookHandlers();
   onLoad("Next.js", /\/next\/dist\/server\/next-server\.js$/, ({ default: Server }) =>
     hookServer(Server.prototype),
   );
@@ -60,14 +67,15 @@ function hookNext() {
     workStores = storage.workAsyncStorage;
   });
   onLoad("Next.js", /\/next\/dist\/server\/app-render\/work-unit-async-storage\.external\.js$/, (storage) =>
-    before(storage.workUnitAsyncStorage, "run", (log, store) => {
+    before(storage.workUnitAsyncStorage, "run", (log, store, _, request) => {
       if (store?.type !== "request") return; // a prerender goes on as it would have
-      if (isNew(store)) watchRequestStore(log, store);
+      watchRequestStore(log, store);
+      watchHandler(log, request);
       // In draft mode, unstable_cache, "use cache" and fetch neither read nor fill Next's data cache.
       // The site's own draftMode() asks the request's store, so it is still told that the mode is off.
       const work = workStores.getStore();
       if (work) work.isDraftMode = true;
-      if (work && appPages.has(log)) watched.add(log);
+      if (work && appPages.has(log)) pages.add(log);
     }),
   );
 }
@@ -79,13 +87,17 @@ function hookServer(server) {
     crawlersAreKnown = namesOnlyCrawlers(String(this.nextConfig?.htmlLimitedBots));
     return noteBuild(getBuildId.apply(this, args));
   });
-  before(server, "handleRequest", (log) => outOfReach.add(log)); // until the Pages Router hands it over
-  before(server, "runMiddleware", (log) => log.readEverything());
+  before(server, "handleRequest", (log) => {
+    outOfReach.add(log); // until the Pages Router hands it over
+    stopFollowing(log); // the middleware has ended, if there is any
+  });
+  hookMiddleware(server);
+  before(server, "runEdgeFunction", (log) => log.lookups.addUnwatched());
   // Next reads these itself. A crawler, for one, gets a page that is not streamed.
   chargeForGood((log) => {
     handled.add(log);
-    if (!crawlersAreKnown) log.headers.add("user-agent");
-    for (const name of PREVIEW_COOKIES) log.cookies.add(name);
+    if (!crawlersAreKnown) log.lookups.headers.add("user-agent");
+    for (const name of PREVIEW_COOKIES) log.lookups.cookies.add(name);
   });
 }
 
@@ -101,8 +113,10 @@ function namesOnlyCrawlers(pattern) {
 function hookPages(runtime) {
   const { prototype } = runtime.AppPageRouteModule ?? runtime.PagesRouteModule;
   before(prototype, "onRequestError", (log) => log.refuse("error", "a part of the page failed"));
+  const seesRouterHooks = hookRouterHooks(runtime);
   if (runtime.AppPageRouteModule) {
-    before(prototype, "render", (log, request) => {
+    before(prototype, "render", (log, request, _, context) => {
+      if (!seesRouterHooks || !watchAppPage(log, context.renderOpts)) log.lookups.parameters.addAll();
       log.prefetch = "next-router-prefetch" in request.headers;
       appPages.add(log);
     });
@@ -113,11 +127,13 @@ function hookPages(runtime) {
     if (log) {
       outOfReach.delete(log);
       guarded(missDataCache);
+      if (!seesRouterHooks) log.lookups.parameters.addAll();
+      guarded(() => watchPagesPage(log, args[0], this.components, args[2].renderOpts));
     }
     const page = render.apply(this, args); // it gives the request its cookies, and then waits
     if (log) {
       guarded(() => watchJar(args[0], "cookies", log));
-      watched.add(log);
+      pages.add(log);
     }
     return page;
   });
@@ -133,50 +149,6 @@ function missDataCache() {
 }
 
 /**
- * It is behind cookies() and headers().
- * @param {RenderLog} log
- * @param {any} store
- */
-function watchRequestStore(log, store) {
-  if (store.resumeDataCache) log.refuse("prerendered", "it resumed a prerender");
-  /** @type {Record<string, [(name: any) => void, () => void]>} for one name, and for any other use */
-  const notes = {
-    cookies: [(name) => log.cookies.add(name?.name ?? name), () => log.cookies.addAll()],
-    headers: [(name) => noteHeader(log, name), () => log.readEverything()],
-  };
-  for (const [property, [one, all]] of Object.entries(notes)) {
-    const { get, set } = Object.getOwnPropertyDescriptor(store, property) ?? {};
-    if (!get) throw new TypeError(`${property} has no getter`);
-    const proxies = new WeakMap();
-    const watching = () => {
-      const inner = get.call(store);
-      return proxies.get(inner) ?? proxies.set(inner, watchLookups(inner, one, all)).get(inner);
-    };
-    Object.defineProperty(store, property, { get: watching, set });
-  }
-}
-
-/**
- * @param {any} inner cookies or headers
- * @param {(name: unknown) => void} one
- * @param {() => void} all
- */
-function watchLookups(inner, one, all) {
-  return new Proxy(inner, {
-    get(_, property) {
-      const value = inner[property];
-      const takesName = property === "get" || property === "has" || property === "getAll";
-      if (!takesName && value !== undefined) all();
-      if (typeof value !== "function" || property === "constructor") return value;
-      return (/** @type {unknown[]} */ ...args) => {
-        if (takesName) one(args[0]);
-        return value.apply(inner, args);
-      };
-    },
-  });
-}
-
-/**
  * Call it as the head of a response is sent.
  * @param {RenderLog} log
  * @param {import("node:http").ServerResponse} response
@@ -186,8 +158,9 @@ function noteNextResponse(log, response) {
   if (!handled.has(log)) return false;
   const header = PRERENDERED.find((name) => response.hasHeader(name));
   if (header) log.refuse("prerendered", `${header}: ${response.getHeader(header)}`);
-  if (!watched.has(log)) log.readEverything(); // as for a route handler, which gets a copy of the request
-  return watched.has(log);
+  // As for an API route of the Pages Router, or a rewrite to another server.
+  if (!pages.has(log) && !watched.has(log)) log.lookups.addEverything();
+  return pages.has(log);
 }
 
 module.exports = { hookNext, namesOnlyCrawlers, noteNextResponse };

@@ -1,0 +1,143 @@
+"use strict";
+// The request as the Fetch API shows it. A site can copy a Request or its Headers in ways that we cannot
+// see, so we hook their classes, and know any copy by the Via header that the proxy sent.
+
+const { charged, currentOwner, guarded, isRecording } = require("./renders");
+const { caller, findDescriptor } = require("./watching");
+
+/** @typedef {import("./log").RenderLog} RenderLog */
+/** @typedef {{Headers: typeof Headers, Request: typeof Request}} Realm */
+
+const LOOPS = ["entries", "forEach", "keys", "values", Symbol.iterator];
+// It loops over headers only to fill other Headers, which we watch as well, or to send them.
+const UNDICI = /^node:internal\/deps\/undici\/|\/next\/dist\/compiled\/edge-runtime\//;
+// Next.js sets this in the loop that passes middleware's headers on to the page, where we watch them.
+const PASSED_ON = "x-middleware-request-via";
+
+/** @type {WeakMap<RenderLog, string>} the Via of each render whose copies are followed */
+const vias = new WeakMap();
+/** @type {WeakSet<object>} */
+const hooked = new WeakSet();
+
+/**
+ * From now on, what is looked up in any Headers that hold this Via counts for the render.
+ * @param {RenderLog} log
+ * @param {string | null | undefined} via
+ * @param {Realm} realm whose classes the site's code uses
+ */
+function followCopies(log, via, realm = globalThis) {
+  if (!via) return;
+  vias.set(log, via);
+  if (hooked.has(realm)) return;
+  hooked.add(realm);
+  hookClasses(realm); // no sooner, since Node loads them on first use
+}
+
+/** @param {RenderLog} log */
+const stopFollowing = (log) => vias.delete(log);
+
+/**
+ * Runs a framework's own code, which reads the headers on no one's behalf.
+ * @template T
+ * @param {RenderLog} log
+ * @param {() => T} work
+ */
+function unfollowed(log, work) {
+  const via = vias.get(log);
+  vias.delete(log);
+  try {
+    return work();
+  } finally {
+    if (via) vias.set(log, via);
+  }
+}
+
+/**
+ * @param {RenderLog} log
+ * @param {unknown} sent the headers of a request to another server, as text or as a list
+ */
+function noteSent(log, sent) {
+  const via = vias.get(log);
+  if (via && String(sent).includes(via)) log.lookups.addEverything();
+}
+
+/**
+ * Calls `note` ahead of a method or a getter, while any render is recorded.
+ * @param {object} owner
+ * @param {string | symbol} name
+ * @param {(self: any, args: any[], hook: Function) => void} note
+ */
+function beforeUse(owner, name, note) {
+  const descriptor = findDescriptor(owner, name);
+  const kind = descriptor.get ? "get" : "value";
+  /** @type {(this: unknown, ...args: unknown[]) => unknown} */
+  function hook(...args) {
+    if (isRecording()) guarded(() => note(this, args, hook));
+    return descriptor[kind].apply(this, args);
+  }
+  const enumerable = descriptor.enumerable && Object.hasOwn(owner, name);
+  Object.defineProperty(owner, name, { ...descriptor, enumerable, [kind]: hook });
+}
+
+/** @param {Realm} realm */
+function hookClasses(realm) {
+  const { prototype } = realm.Headers;
+  const { get } = prototype;
+
+  /** @param {unknown} via */
+  const lookupsWith = (via) =>
+    charged(currentOwner())
+      .filter((log) => via && vias.get(log) === via)
+      .map((log) => log.lookups);
+  /** @param {Headers} headers */
+  const lookupsOf = (headers) => lookupsWith(get.call(headers, "via"));
+  const isVia = (/** @type {unknown} */ name) => String(name).toLowerCase() === "via";
+
+  for (const method of ["get", "has"]) {
+    beforeUse(prototype, method, (headers, [name]) => {
+      for (const lookups of lookupsOf(headers)) {
+        if (isVia(name)) lookups.addAllHeaders();
+        else lookups.addHeader(name);
+      }
+    });
+  }
+  for (const method of LOOPS) {
+    beforeUse(prototype, method, (headers, _, hook) => {
+      const found = lookupsOf(headers);
+      if (!found.length || UNDICI.test(caller(hook))) return;
+      for (const lookups of found) lookups.addAllHeaders();
+    });
+  }
+  for (const method of ["set", "append", "delete"]) {
+    beforeUse(prototype, method, (headers, [name, value]) => {
+      // With another Via, this copy is out of our sight.
+      if (isVia(name)) for (const lookups of lookupsOf(headers)) lookups.addAllHeaders();
+      if (name === PASSED_ON) for (const lookups of lookupsWith(value)) lookups.takeBackAllHeaders();
+    });
+  }
+  // The Edge runtime's Request is a subclass, and clone() gives an instance of the base class.
+  let base = realm.Request.prototype;
+  while (!Object.hasOwn(base, "url")) base = Object.getPrototypeOf(base);
+  beforeUse(base, "url", (request) => {
+    for (const lookups of lookupsOf(request.headers)) lookups.parameters.addAll();
+  });
+}
+
+/**
+ * @param {object} owner a URLSearchParams, or the prototype of a subclass
+ * @param {() => RenderLog[]} logs those whose query it is
+ */
+function watchSearchParams(owner, logs) {
+  for (const method of ["get", "getAll", "has"]) {
+    beforeUse(owner, method, (_, [name]) => {
+      for (const log of logs()) log.lookups.parameters.add(String(name));
+    });
+  }
+  for (const whole of [...LOOPS, "size", "toString"].filter((name) => name in owner)) {
+    beforeUse(owner, whole, () => {
+      for (const log of logs()) log.lookups.parameters.addAll();
+    });
+  }
+}
+
+module.exports = { beforeUse, followCopies, noteSent, stopFollowing, unfollowed, watchSearchParams };

@@ -1,0 +1,89 @@
+"use strict";
+// Next.js's cookies() and headers(), which are getters of a store that it makes for each request.
+
+const { followCopies, unfollowed } = require("../fetch-api");
+const { guarded } = require("../renders");
+const { findDescriptor } = require("../watching");
+
+/** @typedef {import("../log").RenderLog} RenderLog */
+
+/** @type {WeakSet<object>} */
+const watchedStores = new WeakSet();
+
+/**
+ * @param {RenderLog} log
+ * @param {any} store
+ */
+function watchRequestStore(log, store) {
+  if (watchedStores.has(store)) return;
+  watchedStores.add(store);
+  if (store.resumeDataCache) log.refuse("prerendered", "it resumed a prerender");
+  const { lookups } = log;
+  const watchHeaders = (/** @type {Headers} */ headers) =>
+    watchLookups(
+      headers,
+      (name) => lookups.addHeader(name),
+      () => {
+        lookups.addAllHeaders();
+        guarded(() => followCopies(log, headers.get("via")));
+      },
+    );
+  replaceResult(log, store, "headers", watchHeaders);
+  replaceResult(log, store, "cookies", (jar) => watchCookies(log, jar));
+  // What cookies() gives in middleware and route handlers. It wraps the next one, which Next.js itself uses.
+  replaceResult(log, store, "userspaceMutableCookies", (jar) => watchCookies(log, jar));
+  replaceResult(log, store, "mutableCookies", (jar) => jar);
+}
+
+/**
+ * Has a getter give a stand-in for its result. What it reads to make that result is not the site's lookup.
+ * @param {RenderLog} log
+ * @param {object} owner
+ * @param {string} property
+ * @param {(inner: any) => object} watch
+ */
+function replaceResult(log, owner, property, watch) {
+  const { get, set } = findDescriptor(owner, property);
+  if (!get) throw new TypeError(`${property} has no getter`);
+  const standIns = new WeakMap();
+  const watching = () => {
+    const inner = unfollowed(log, () => get.call(owner));
+    if (!standIns.has(inner)) standIns.set(inner, watch(inner));
+    return standIns.get(inner);
+  };
+  Object.defineProperty(owner, property, { get: watching, set, configurable: true });
+}
+
+/**
+ * @param {RenderLog} log
+ * @param {object} jar
+ */
+function watchCookies({ lookups }, jar) {
+  return watchLookups(
+    jar,
+    (name) => lookups.cookies.add(name?.name ?? name),
+    () => lookups.cookies.addAll(),
+  );
+}
+
+/**
+ * @param {any} inner cookies or headers
+ * @param {(name: any) => void} one for a lookup by name
+ * @param {() => void} all for any other use
+ */
+function watchLookups(inner, one, all) {
+  return new Proxy(inner, {
+    get(_, property) {
+      const value = inner[property];
+      const takesName = property === "get" || property === "has" || property === "getAll";
+      if (!takesName && value !== undefined) all();
+      if (typeof value !== "function" || property === "constructor") return value;
+      return (/** @type {unknown[]} */ ...args) => {
+        if (takesName) one(args[0]);
+        return value.apply(inner, args);
+      };
+    },
+  });
+}
+
+module.exports = { replaceResult, watchCookies, watchRequestStore };

@@ -1,0 +1,3 @@
+export { default } from "../../members/page";
+
+export const dynamic = "force-dynamic";
