@@ -3,6 +3,7 @@
 import re
 import shlex
 import tomllib
+from dataclasses import fields
 
 import click
 import pytest
@@ -11,9 +12,12 @@ from tests.blog import MAP, SCHEMA
 from tests.harness import patient
 from tests.manual import GUIDE, PAGES, ROOT, blocks
 from unstale.cli import COMMANDS, main
+from unstale.cli.diagnosis import Status
 from unstale.compiler import compile_map
 from unstale.config import load, parse_map
 from unstale.errors import MapError
+from unstale.reasons import Reason
+from unstale.store.scripts import REFRESH_CAUSES
 
 TABLES = """
 create table menu (label text, url text);
@@ -78,9 +82,42 @@ def test_the_reference_has_every_command_and_every_key_of_the_map():
     ] == []
 
 
-@pytest.mark.parametrize("page", sorted(PAGES))
+def names_in_first_column(page, heading):
+    """Those in code type, in the tables under one heading."""
+    section = PAGES[page].split(f"# {heading}\n")[1].partition("\n#")[0]
+    cells = re.findall(r"^\| (`.*?) \|", section, re.MULTILINE)
+    return set(re.findall(r"`(.*?)`", " ".join(cells)))
+
+
+def test_the_reference_has_every_reason_and_no_other():
+    assert names_in_first_column("docs/reference.md", "Reasons") == set(Reason)
+
+
+def test_every_detail_in_the_manual_is_a_reason():
+    assert set(re.findall(r"detail=([a-z-]+)", "\n".join(PAGES.values()))) <= set(Reason)
+
+
+def test_the_reference_has_every_field_of_status():
+    listed = names_in_first_column("docs/reference.md", "`status --json`")
+    assert listed == {field.name for field in fields(Status)}
+
+
+def test_the_manual_has_every_cause_of_a_refresh():
+    assert names_in_first_column("docs/refreshes.md", "When a page is refreshed") == set(REFRESH_CAUSES)
+
+
+def test_the_reference_has_every_command_that_we_send_to_redis():
+    store = ROOT / "worker/unstale/store"
+    source = "\n".join(path.read_text("utf-8") for path in [*store.glob("*.py"), *store.glob("lua/*.lua")])
+    sent = set(re.findall(r"""(?:call\(|Call\(\()['"]([A-Z]+)""", source))
+    assert len(sent) > 30
+    assert sent <= set(re.findall(r"`([A-Z]+)`", PAGES["docs/reference.md"]))
+
+
+@pytest.mark.parametrize("page", [*sorted(PAGES), "CHANGELOG.md"])
 def test_every_link_leads_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", PAGES[page]):
+    source = (ROOT / page).read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source):
         path = (ROOT / page).parent / target if target else ROOT / page
         assert path.exists(), target
         if anchor:
