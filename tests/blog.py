@@ -10,7 +10,7 @@ insert into authors values (1, 'first author');
 insert into posts values (1, 'a', 'Post A', 0, 1), (2, 'b', 'Post B', 0, 1);
 insert into settings values ('old motto');
 """
-# No page comes due, so no spot check can make up for an invalidation that was missed.
+# No life ends, so no later render can make up for an invalidation that was missed.
 MAP = """
 routes."/posts/{slug}".reads = ["select title from posts where slug = :slug"]
 routes."/list".reads = ["select slug from posts order by slug"]

@@ -1,1 +1,1 @@
-"""The worker: the cycle, leadership, re-rendering, audit and metrics."""
+"""The worker: the cycle, leadership, refreshes, the audit and metrics."""
