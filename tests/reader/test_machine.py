@@ -285,7 +285,7 @@ def test_a_page_whose_key_holds_the_header_that_it_looked_up_is_served():
 
 
 def test_the_rest_of_a_body_of_known_length_is_waited_for():
-    assert step(GUEST, RUN, Progress(NO_LOOKUPS, is_due_soon=True)) == RUN
+    assert step(GUEST, RUN, Progress(NO_LOOKUPS, worth_waiting=True)) == RUN
 
 
 @pytest.mark.parametrize(

@@ -125,12 +125,12 @@ class _AsgiRun:
 
     async def drive(self, app: App, scope: Scope) -> None:
         run, render = self._run, self._run.render
-        if run.edits is None:
-            scope, listen = _keyed_scope(scope, render.key, run.key_headers), self._listen
-        else:
+        if render.is_own_request:
             scope = _edited_scope(scope, run.edits)
             # If an earlier run has replied, that one may have taken the request's empty body.
             listen = self._listen if run.has_replied else self._listen_to_visitor
+        else:
+            scope, listen = _keyed_scope(scope, render.key, run.key_headers), self._listen
         # With extensions, a body could go round `send`.
         scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
@@ -138,7 +138,7 @@ class _AsgiRun:
                 self._limit_to(run.time_limit)
                 with render.recorded():
                     if isinstance(render.recording, Recording):
-                        scope = watch_scope(scope, render.recording.log, own=run.edits is not None)
+                        scope = watch_scope(scope, render.recording.log, own=render.is_own_request)
                     await app(scope, listen, self._collect)
             if self._finished and self._streamed and not render.is_decided:
                 await self._pass_on(await self._link.run(run.feed(b"", False)))
@@ -206,7 +206,7 @@ class _AsgiRun:
         run = self._run
         # Starlette's middleware ends a stream that has failed as if it were whole, and only then
         # raises. So a stream that may be stored is whole when the site returns.
-        self._streamed |= more and run.render.length < 0 and run.edits is None
+        self._streamed |= more and run.render.length < 0 and not run.render.is_own_request
         await self._pass_on(await self._link.run(run.feed(part, more, may_yet_fail=self._streamed)))
 
     async def _pass_on(self, output: Reply | Part | None) -> None:

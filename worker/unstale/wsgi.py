@@ -108,15 +108,15 @@ class _WsgiRun:
 
     def _drive(self, *, announce: bool) -> Generator[bytes, None, None]:
         run, render = self._run, self._run.render
-        if run.edits is None:
-            environ = _keyed_environ(self._environ, render.key, run.key_headers)
-        else:
+        if render.is_own_request:
             environ = _edit(dict(self._environ), run.edits)
+        else:
+            environ = _keyed_environ(self._environ, render.key, run.key_headers)
         result: Iterable[bytes] = ()
         try:
             with render.recorded():
                 if render.log:
-                    environ = watch_environ(environ, render.log, own=run.edits is not None)
+                    environ = watch_environ(environ, render.log, own=render.is_own_request)
                 result = self._app(environ, self._start)
                 parts = iter(result)
             if isinstance(result, list | tuple):

@@ -10,7 +10,8 @@ Read the files in this order:
 | `lookups` | What a render read of its request |
 | `request`, `headers`, `key` | A visitor, their key for given lookups, and whether a render suits them |
 | `serve` | Runs the machine against Redis, until there is an answer or the site must run |
-| `origin`, `render`, `response` | One run of the site: what the visitor is sent, and whether it is a page |
+| `origin`, `render`, `response` | One run of the site, and whether its response is a page |
+| `delivery`, `resume` | What the visitor is sent during that run |
 | `storing`, `history`, `life` | What a finished run leaves in Redis, and for how long it is served |
 | `page`, `slots`, `comparison` | A page as it is stored and sent, and whether two are the same |
 | `reader` | What drivers call. It refuses the requests that never reach the machine |

@@ -26,7 +26,7 @@ A render suits a visitor if it found, in all that it looked up, just what their 
 runs once for a request, or not at all. It runs twice only when a render from the key looks up something new.
 
 Each state says what is to be done, and which event comes of that. `serve.py` does it up to the point where
-the site must run, and `origin.py` from there on.
+the site must run, and `delivery.py` from there on.
 """
 
 from dataclasses import dataclass, replace
@@ -185,7 +185,7 @@ class Progress(NamedTuple):
 
     lookups: Lookups
     suits_no_one: Bypass | None = None  # it used something that each visitor has their own of
-    is_due_soon: bool = False  # the rest of a body of known length, or an agent's log, is worth waiting for
+    worth_waiting: bool = False  # for the rest of a body of known length, or for an agent's log
     page: Page | None = None  # once it is whole, if its response may be shared
     not_stored: Bypass | None = None  # as soon as that is certain
     has_failed: bool = False  # the site gave a 5xx or a 429, or no whole answer
@@ -310,7 +310,7 @@ def _while_holding_back(visitor: Visitor, state: RunForKey, progress: Progress) 
         return Resume(state.key) if is_decided else state
     if progress.has_failed and state.fallback:
         return FallBack(state.fallback)
-    if progress.is_due_soon:
+    if progress.worth_waiting:
         return state
     if misfit := progress.suits_no_one or _misfit(visitor, state.key, progress.lookups):
         # The render goes on to its end, since its page is right for others and teaches the new lookup.

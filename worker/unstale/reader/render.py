@@ -28,10 +28,17 @@ class Render:
     """It is decided once it has a `page`, or a `bypass` that says why the response cannot be one."""
 
     def __init__(
-        self, config: Map, key: Key, recording: Recording | AgentRecording | None, *, gzip: bool = False
+        self,
+        config: Map,
+        key: Key,
+        recording: Recording | AgentRecording | None,
+        *,
+        is_own_request: bool,
+        gzip: bool,
     ) -> None:
         """`gzip` says that the request accepts that encoding, as a visitor's own may."""
         self.key, self.recording = key, recording
+        self.is_own_request = is_own_request  # the visitor's. Otherwise the site is given the key alone
         self.began, self._started = time.time(), time.monotonic()
         self.seconds = 0.0  # that it took, once it has a page
         self.deadline = time.monotonic() + MAX_RENDER_SECONDS
