@@ -13,6 +13,7 @@ from yarl import URL
 from unstale.asgi import Message, Send, decode_headers, encode_headers
 from unstale.proxy.client import SITE_ERRORS
 from unstale.reader.messages import field
+from unstale.reader.response import is_error
 from unstale.reasons import Bypass, Reason
 from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
 
@@ -74,7 +75,7 @@ class Greeter:
                 said = read_acknowledgement(response.headers.get(AGENT_HEADER, ""))
             if said and said.nonce == nonce:
                 self._found = said.release
-            elif response.status < 500:
+            elif not is_error(response.status):
                 self._found = Bypass(Reason.NO_AGENT, "the site has none, or has another secret or time")
         except SITE_ERRORS:
             pass  # while the site is down, its pages are served as they were
