@@ -17,8 +17,8 @@ class Table:
         ratios = [a / b for a, b in zip(self.samples[ours], self.samples[rival], strict=True)]
         return self._judge(f"{ours} / {rival}", ratios, least, most)
 
-    def limit(self, ours, *, most):
-        return self._judge(ours, self.samples[ours], None, most)
+    def limit(self, ours, *, least=None, most=None):
+        return self._judge(ours, self.samples[ours], least, most)
 
     def _judge(self, what, values, least, most):
         verdict = ""
@@ -33,6 +33,14 @@ class Table:
         width = max(map(len, self.samples))
         rows = [f"  {name:{width}}  {spread(values)}" for name, values in self.samples.items()]
         return "\n".join([self.title, *rows, *(f"  > {verdict}" for verdict in self.verdicts)])
+
+
+def counts_table(title, counts):
+    """The most common first. What is counted is a name, or a tuple of them."""
+    samples = {}
+    for what, count in counts.most_common():
+        samples[", ".join(what) if isinstance(what, tuple) else what] = [count]
+    return Table(title, samples or {"none": [0]})
 
 
 def each(samples, summary):

@@ -17,7 +17,7 @@ from benchmarks.figures import Table
 from benchmarks.lab import execute, wait_for
 from benchmarks.ours import HOST, HTML, POST, Unstale
 from unstale import asgi, wsgi
-from unstale.reader import lookup
+from unstale.reader import memory
 
 BODY = Random(0).randbytes(15_000).hex().encode()
 # We would store it compressed, and so move fewer bytes than the rivals do.
@@ -145,7 +145,7 @@ def middleware(lab):
         assert body == BODY
         return (time.perf_counter() - began) / requests * 1e6
 
-    with patch.object(lookup, "MAX_HOT_BYTES", 0):
+    with patch.object(memory, "MAX_HOT_BYTES", 0):
         forgetful = wsgi.CacheMiddleware(wsgi_site, **settings)
     stamps = "select id, updated_at from posts"
     requests_by = {

@@ -73,11 +73,13 @@ class Lab(ExitStack):
         return client
 
     @contextmanager
-    def process(self, *command, env=None):
+    def process(self, *command, env=None, pass_fds=()):
         log = self.folder / f"process{next(self._numbers)}.log"
         with (
             log.open("w") as output,
-            subprocess.Popen(command, env=os.environ | (env or {}), stdout=output, stderr=output) as process,
+            subprocess.Popen(
+                command, env=os.environ | (env or {}), stdout=output, stderr=output, pass_fds=pass_fds
+            ) as process,
         ):
             try:
                 yield process
@@ -147,6 +149,16 @@ def fetch(url, headers=None):
             return response.headers
     except OSError:
         return None
+
+
+def download(url):
+    with build_opener(ProxyHandler({})).open(url, timeout=10) as response:
+        return response.read().decode()
+
+
+def megabytes(pid, field):
+    """`field` is VmRSS for the process's resident size, or VmHWM for its peak."""
+    return int(re.search(rf"{field}:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024 / 1e6
 
 
 def cpu_seconds(pid):

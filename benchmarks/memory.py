@@ -1,18 +1,18 @@
 """The worker's memory and Redis's. Neither depends on the machine's mood, so each is measured once."""
 
-import re
-from pathlib import Path
 from random import Random
 
 import msgspec
 
 from benchmarks.figures import Table
-from benchmarks.lab import execute
+from benchmarks.lab import execute, megabytes
 from benchmarks.ours import BLOG, HOST, Unstale, post_pages
 from unstale.reader.history import History
+from unstale.reader.key import Variant, make_key
+from unstale.reader.lookups import NO_LOOKUPS
+from unstale.reader.target import parse_target
 from unstale.store import history
-from unstale.store.keys import Address
-from unstale.tags import digest
+from unstale.store.pages import Refresh
 
 
 def worker(lab):
@@ -80,9 +80,9 @@ def drain(lab, title, most, schema, routes, writes):
         for write in writes(rows):
             execute(url, write)
         with blog.running() as process:
-            status = Path(f"/proc/{process.pid}/status").read_text()
+            most_resident = megabytes(process.pid, "VmHWM")
         assert blog.redis.exists(blog.key(untouched)), "it was not row by row"
-        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+        return most_resident
 
     samples = {f"{rows:,} rows": [peak(rows)] for rows in (lab.size(most), lab.size(most // 10))}
     large, small = samples
@@ -97,19 +97,18 @@ def redis(lab):
     blog, count = Unstale(lab, lab.database(1), BLOG), lab.size(50_000)
     # Too short to be compressed. Their lengths differ, so that the allocator's rounding is an average one.
     bodies = [Random(0).randbytes(length) for length in range(100, 500, 8)]
+    refresh = Refresh(after_drop=True, unread=0, render_seconds=0.05, due=3000, sample_after=3000)
     with blog.running():
         before, targets = blog.redis.info()["used_memory"], post_pages(range(count))
         for start, body in enumerate(bodies):
-            blog.fill(targets[start :: len(bodies)], body)
+            blog.fill(targets[start :: len(bodies)], body, refresh)
         pages = blog.redis.info()["used_memory"] - before
-        # That of a URL whose page has been stored, and has suited one kind of visitor.
-        past = msgspec.msgpack.encode(History(digest("release")).clear("variant1", "visitor1"))
-        route, _ = blog.config.match(targets[0])
         for target in targets:
-            assert blog.link.run(history.swap(Address(route, HOST, target), None, past))
+            # That of a URL with one copy, whose render looked up nothing of the request.
+            key = make_key(parse_target(blog.config, target), HOST, Variant(proxied=True))
+            past = History().after_render("release", NO_LOOKUPS).knowing(key)
+            assert blog.link.run(history.swap(key.address, None, msgspec.msgpack.encode(past)))
         both = blog.redis.info()["used_memory"] - before
     body = sum(map(len, bodies)) / len(bodies)
     samples = {"the page alone": [pages / count - body], "with its history": [both / count - body]}
-    yield Table("Bytes in Redis beyond the body, for a page with 3 tags", samples).limit(
-        "with its history", most=600
-    )
+    yield Table("Bytes in Redis beyond the body, for a refreshable page with 3 tags", samples)

@@ -3,12 +3,16 @@
 import os
 import subprocess
 import sys
+from collections import Counter
 from contextlib import closing, contextmanager
 from dataclasses import replace
 
-from benchmarks.lab import fetch, wait_for
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.lab import download, fetch, wait_for
 from unstale.config import load_map
 from unstale.demo.servers import free_port
+from unstale.reader.key import Variant
 from unstale.reader.page import make_page
 from unstale.recording import declared
 from unstale.store import inbox, pages
@@ -19,6 +23,11 @@ HOST = "blog.example"
 HTML = [("content-type", "text/html; charset=utf-8")]
 UNSTALE = (sys.executable, "-m", "unstale")
 
+# What the guide gives a site that is behind the proxy and has no agent.
+BARE_PROXY = """
+ignore_headers = ["user-agent", "accept", "accept-language", "referer", "dnt", "sec-gpc"]
+ignore_query = ["..."]
+"""
 # As much as the plain listener knows: a post has one page.
 POST = """
 [routes."/posts/{id:int}"]
@@ -56,7 +65,7 @@ class Unstale:
     @contextmanager
     def running(self):
         """Yields the worker's process once it has caught up, and lets it catch up again at the end."""
-        address = f"127.0.0.1:{free_port()}"
+        self.worker_address = address = f"127.0.0.1:{free_port()}"
         with self.lab.process(*UNSTALE, "run", "--listen", address, env=self.env) as process:
             wait_for(lambda: process.poll() or fetch(f"http://{address}/readyz"), pause=0.05)
             self.sync()
@@ -69,20 +78,34 @@ class Unstale:
     def key(self, target):
         return f"{self.config.name}:{{0}}:{HOST}{target}"
 
-    def fill(self, targets, body=b"<p>A page"):
-        """Stores pages of one route with a reader's own calls, but with one lease and in a pipeline."""
+    def fill(self, targets, body=b"<p>A page", refresh=None):
+        """Stores pages of one route with a reader's own calls, but with one lease and in a pipeline.
+
+        With `refresh` they are as the proxy stores them, so the worker can ask `origin` for them itself.
+        """
+        request = Variant(proxied=bool(refresh)).encode()
         route, _ = self.config.match(targets[0])
-        content = make_page(route, 200, HTML, [body], streamed=False, form=False).encode()
+        content = make_page(route, 200, HTML, [body]).encode()
         pipeline = self.redis.pipeline(transaction=False)
         for start in range(0, len(targets), 2000):
             lease = self.link.run(pages.lease(Address(route, HOST, "/"), exclusive=False))
             for target in targets[start : start + 2000]:
                 tags, _, ttl, *_ = declared(lease, self.config.match(target)[1])
-                address = Address(route, HOST, target)
-                call = next(pages.store(replace(lease, address=address), tags, b"", content, ttl=ttl))
+                its_lease = replace(lease, address=Address(route, HOST, target))
+                call = next(pages.store(its_lease, tags, request, content, ttl=ttl, refresh=refresh))
                 pipeline.execute_command(*call.command)
             self.redis.script_load(call.source)
             assert all(pipeline.execute())
+
+
+def count_refreshes(worker_address):
+    """By cause and outcome, from the worker's metrics."""
+    counts = Counter()
+    for family in text_string_to_metric_families(download(f"http://{worker_address}/metrics")):
+        for sample in family.samples:
+            if sample.name == "unstale_refreshes_total":
+                counts[sample.labels["cause"], sample.labels["outcome"]] += int(sample.value)
+    return counts
 
 
 def post_pages(ids):

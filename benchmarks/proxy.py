@@ -3,13 +3,12 @@
 import re
 import sys
 from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from threading import Thread
 
 from benchmarks.figures import Table
 from benchmarks.hits import BODY, BROWSER, HEADERS, VISITORS, cookies
 from benchmarks.lab import cpu_seconds, fetch, find, output, wait_for
-from benchmarks.ours import POST, Unstale
+from benchmarks.origin import Origin
+from benchmarks.ours import BARE_PROXY, POST, Unstale
 from unstale.demo.servers import free_port
 
 PAGES = 100
@@ -34,32 +33,16 @@ SERVERS = {
 }
 
 
-class Origin(BaseHTTPRequestHandler):
-    renders = 0
-
-    def do_GET(self):
-        Origin.renders += 1
-        self.send_response(200)
-        for header in (*HEADERS, ("content-length", len(BODY))):
-            self.send_header(*header)
-        self.end_headers()
-        self.wfile.write(BODY)
-
-    def log_message(self, *_):
-        pass
-
-
 def per_core(lab):
-    origin = lab.enter_context(ThreadingHTTPServer(("127.0.0.1", 0), Origin))
-    Thread(target=origin.serve_forever, daemon=True).start()
-    lab.callback(origin.shutdown)
-    backend = f"127.0.0.1:{origin.server_port}"
-    blog = Unstale(lab, lab.database(PAGES), f'origin = "http://{backend}"\naudit_every = "off"\n{POST}')
+    origin = Origin(lab, HEADERS, BODY)
+    # A page is sampled once in `max_staleness`, which is an hour here. So no refresh comes during a turn.
+    settings = f'origin = "{origin.url}"\naudit_every = "off"\n{BARE_PROXY}'
+    blog = Unstale(lab, lab.database(PAGES), settings + POST)
     lab.enter_context(blog.running())
 
     theirs = f"127.0.0.1:{free_port()}"
     options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{lab.folder}/varnish"
-    (vcl := lab.folder / "site.vcl").write_text(VCL % origin.server_port)
+    (vcl := lab.folder / "site.vcl").write_text(VCL % origin.port)
     varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-f", vcl))
     script = lab.folder / "wrk.lua"
     script.write_text(WRK_SCRIPT % ",".join(f'"{cookies(visitor)}"' for visitor in range(VISITORS)))
@@ -69,11 +52,11 @@ def per_core(lab):
     def measure(address, *pids):
         for id in [*range(1, PAGES + 1)] * 2:  # a new URL is stored by its second request
             wait_for(partial(fetch, f"http://{address}/posts/{id}", browser))
-        renders, before = Origin.renders, sum(map(cpu_seconds, pids))
+        renders, before = origin.renders, sum(map(cpu_seconds, pids))
         report = output(
             "wrk", "-t1", "-c32", f"-d{lab.size(2)}", f"-s{script}", *headers, f"http://{address}"
         )
-        assert Origin.renders == renders and "Non-2xx" not in report, report
+        assert origin.renders == renders and "Non-2xx" not in report, report
         return int(re.search(r"(\d+) requests in", report)[1]) / (sum(map(cpu_seconds, pids)) - before)
 
     def start(command):

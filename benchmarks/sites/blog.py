@@ -5,13 +5,12 @@ import shutil
 from random import Random
 
 from benchmarks.lab import execute, wait_for
-from benchmarks.ours import UNSTALE
-from benchmarks.sites.replay import NO_CACHE, OURS, Contender, our_hit, replay
+from benchmarks.sites.contender import NO_CACHE, NO_REFRESHES, OURS, Contender, our_hit
+from benchmarks.sites.replay import replay
 from benchmarks.sites.traffic import SECONDS, Edit, Read, popular, schedule
 from tests.agent.running import NEXT, PACKAGE, QUIET, SECRET, SITES, build
-from unstale.demo.servers import free_port
 
-RATE = 25  # reads a second. One core can answer each four times over, with time to spare
+RATE = 25  # reads a second. One core can answer each five times over, with time to spare
 POSTS, AUTHORS = 100, 10
 SCHEMA = f"""
 create table authors (id int primary key, name text not null);
@@ -30,13 +29,14 @@ insert into comments (post_id, body) select 1 + n % {POSTS}, 'Comment ' || n fro
 """
 # The same pages, under routes that set `revalidate`.
 REGENERATED = {"ISR, 1 h": "/regenerated/hourly", "ISR, 30 s": "/regenerated/often"}
+BEHIND_OUR_PROXY = (NO_REFRESHES, OURS)
 
 
 def compare(lab):
     build()
     execute(lab.postgres.url(), "create database blog")
     execute(lab.postgres.url("blog"), SCHEMA, "analyze")
-    contenders = [start(lab, name) for name in (NO_CACHE, *REGENERATED, OURS)]
+    contenders = [start(lab, name) for name in (NO_CACHE, *REGENERATED, *BEHIND_OUR_PROXY)]
 
     random = Random(0)
     posts = [f"/posts/post-{id}" for id in range(1, POSTS + 1)]  # the newest are read the most
@@ -48,25 +48,28 @@ def compare(lab):
         contender.wait_until_up()
         for url in urls:
             assert contender.read(Read(url, {})).status == 200
-    start_proxy(contenders[-1])
+    for contender in contenders:
+        if contender.name in BEHIND_OUR_PROXY:
+            start_proxy(contender)
     edits = Editor(random).edits()
-    return replay("Next.js", contenders, schedule(random, lab.size(SECONDS), RATE, urls, edits))
+    turns = schedule(random, lab.size(SECONDS), RATE, urls, edits)
+    return replay("Next.js", contenders, turns, least_hits=98)
 
 
 def start(lab, name):
-    contender = Contender(lab, name, "blog", our_hit if name == OURS else _regenerated_hit)
+    contender = Contender(lab, name, "blog", our_hit if name in BEHIND_OUR_PROXY else _regenerated_hit)
     contender.prefix = REGENERATED.get(name, "")
     # ISR writes its pages into the build.
     shutil.copytree(SITES / ".next", contender.folder / ".next", symlinks=True, ignore=lambda *_: ["cache"])
     for file in ("node_modules", "package.json", "next.config.mjs"):
         (contender.folder / file).symlink_to(SITES / file)
     env = QUIET | {
-        "PORT": str(contender.port),
+        "PORT": str(contender.site_port),
         "DRIVER": "pg",
         "COMMENTS": "1",
         "REGENERATED": contender.prefix,
     }
-    if name == OURS:
+    if name in BEHIND_OUR_PROXY:
         contender.env["UNSTALE_AGENT_SECRET"] = SECRET
         contender.set_up_unstale()
         env["NODE_OPTIONS"] = f'--require "{PACKAGE / "register.js"}"'
@@ -75,9 +78,7 @@ def start(lab, name):
 
 
 def start_proxy(contender):
-    contender.port = free_port()
-    contender.start(*UNSTALE, "proxy", "--listen", f"127.0.0.1:{contender.port}")
-    contender.wait_until_up()
+    contender.start_our_proxy()
     wait_for(lambda: contender.ask("/?warm-up", {}).hit, pause=0.1)
 
 

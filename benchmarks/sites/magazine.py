@@ -11,17 +11,19 @@ from urllib.parse import urlencode
 from bs4 import BeautifulSoup
 
 from benchmarks.lab import execute
-from benchmarks.sites.replay import NO_CACHE, OURS, Contender, our_hit, replay
+from benchmarks.sites.contender import NO_CACHE, NO_REFRESHES, OURS, Contender, our_hit
+from benchmarks.sites.replay import replay
 from benchmarks.sites.traffic import SECONDS, Edit, popular, schedule
 
 APP = f"{__package__}.magazine_app"
-RATE = 12  # reads a second. One core can answer each five times over, with time to spare
+RATE = 12  # reads a second. One core can answer each six times over, with time to spare
 # The function that makes each one's application, and how to tell a hit.
 CONTENDERS = {
     NO_CACHE: ("no_cache()", lambda headers: False),
     "wagtail-cache": ("with_wagtail_cache()", lambda headers: headers["x-wagtail-cache"] == "hit"),
     "cache_page, 15 min": ("with_cache_page(900)", lambda headers: "age" in headers),
     "cache_page, 30 s": ("with_cache_page(30)", lambda headers: "age" in headers),
+    NO_REFRESHES: ("with_unstale()", our_hit),
     OURS: ("with_unstale()", our_hit),
 }
 PUBLISH = {"action-publish": "action-publish"}
@@ -42,18 +44,19 @@ def compare(lab):
     home, *others = site["urls"]
     urls = [home, *random.sample(others, len(others))]
     edits = Editor(random, contenders[0], site, urls).edits()
-    return replay("Wagtail", contenders, schedule(random, lab.size(SECONDS), RATE, urls, edits))
+    turns = schedule(random, lab.size(SECONDS), RATE, urls, edits)
+    return replay("Wagtail", contenders, turns, least_hits=95, most_p99=1)
 
 
 def start(lab, name):
     factory, hit = CONTENDERS[name]
     contender = Contender(lab, name, "magazine", hit)
     shutil.copytree(lab.folder / "media", contender.folder / "media")
-    if name == OURS:
+    if name in (OURS, NO_REFRESHES):
         contender.set_up_unstale()
     elif "cache_page" in name:
         contender.env["REDIS_URL"] = lab.redis().url
-    options = f"--bind=127.0.0.1:{contender.port}", "--timeout=120", "--no-control-socket"
+    options = f"--bind=127.0.0.1:{contender.site_port}", "--timeout=120", "--no-control-socket"
     env = {"FOLDER": str(contender.folder)}
     contender.start(sys.executable, "-m", "gunicorn", *options, f"{APP}:{factory}", env=env)
     return contender

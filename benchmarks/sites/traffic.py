@@ -6,7 +6,7 @@ from itertools import count
 from uuid import UUID
 
 HOST = "site.test"
-SECONDS = 280  # a page's first spot check is due when it is 30 s old, and its second at 240 s
+SECONDS = 280  # a page's first life ends when it is 30 s old, and its second 240 s later
 READS_A_VISITOR = 3
 
 _HTML = "text/html,application/xhtml+xml,application/xml;q=0.9,"
