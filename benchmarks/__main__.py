@@ -5,13 +5,16 @@ import signal
 import time
 from pathlib import Path
 
-from benchmarks import chart, hits, lag, memory, proxy, scale, trigger, writes
+from benchmarks import chart, hits, lag, memory, proxy, refresh_queue, scale, trigger, writes
 from benchmarks.lab import Lab
+from benchmarks.shield import crowd, outage
 from benchmarks.sites import blog, magazine
 
 MEASURES = {
     "wagtail": magazine.compare,
     "next": blog.compare,
+    "crowd": crowd.compare,
+    "outage": outage.compare,
     "writes": writes.one_row,
     "unwatched": writes.unwatched,
     "bulk": writes.bulk,
@@ -27,6 +30,7 @@ MEASURES = {
     "pages": scale.many_pages,
     "routes": scale.many_routes,
     "fan-out": scale.fan_out,
+    "refresh-queue": refresh_queue.fan_out,
     "worker-memory": memory.worker,
     "redis-memory": memory.redis,
 }
