@@ -12,6 +12,7 @@ from tests.waiting import eventually
 from unstale.reader import render
 from unstale.reader.reader import Reader
 from unstale.reasons import Reason
+from unstale.store import pages
 
 SHORT = 30  # max_staleness, by default
 DAY = 86_400  # ttl, likewise
@@ -121,6 +122,22 @@ def test_a_stale_page_that_had_earned_a_long_life_ends_the_lives_of_its_route(ri
     rig.site.version = 2
     texts = [visit(rig, target).text for target in ("/posts/b", "/posts/a", "/posts/b", "/search")]
     assert texts == ["/posts/b v1", "/posts/a v2", "/posts/b v2", "/search v1"]
+
+
+def test_the_other_stale_pages_of_that_route_end_no_lives_again(rig, clock, notices):
+    for target in ("/posts/a", "/posts/b"):
+        earn(rig, clock, target)
+    rig.site.version = 2
+    clock.skip(64 * SHORT)
+    assert [visit(rig, target).text for target in ("/posts/a", "/posts/b")] == ["/posts/a v2", "/posts/b v2"]
+    assert visit(rig, "/posts/a").cache == "hit"
+
+
+def test_a_page_whose_life_was_ended_early_earns_nothing_by_being_the_same(rig, clock, notices):
+    warm(rig)
+    rig.link.run(pages.end_lives(rig.address("/posts/a").route))
+    assert visit(rig).cache == "stale"
+    lives_for(rig, clock, SHORT)
 
 
 def test_a_stale_page_on_the_short_life_ends_no_other(rig, clock, notices):

@@ -126,6 +126,15 @@ def test_the_visitor_who_tries_such_a_site_gets_the_page_too(make_rig, clock, mo
     )
 
 
+def test_a_page_is_kept_past_its_own_max_age_only_for_errors_and_only_as_it_allows(rig, clock):
+    rig.site.respond = lambda _: page("old", cache_control="max-age=10, stale-if-error=600")
+    rig.warm("/posts/a")
+    assert 500 < rig.seconds_left("/posts/a") <= 610
+    clock.skip(10)
+    rig.site.respond = lambda _: page("down", 503)
+    assert rig.get("/posts/a").headers["cache-status"] == "unstale; fwd=stale; detail=outage"
+
+
 def test_with_no_worker_a_page_stands_in_for_an_error_only_as_its_own_header_allows(rig, clock):
     rig.site.respond = lambda asked: page(
         "old", cache_control="stale-if-error=600" if asked.path == "/posts/a" else "public"

@@ -193,7 +193,7 @@ class Reason(StrEnum):
     UNCHECKED = _short_life("unchecked", "The render was not checked against the route's queries in time",
         "See `unstale status`")
     MISSED_INPUT = _short_life("missed-input",
-        "A page differed from its last render and no commit explained it, so it has the short life again",
+        "A page differed from its last render and no commit explained it, so its life starts again",
         'Look for a query that `reads` lacks, or an outside input. For a timestamp, accept = ["unseen"]',
         notice_seconds=86_400)
 

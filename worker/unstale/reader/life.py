@@ -22,8 +22,9 @@ from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.machine import Copy
 from unstale.reader.page import Page
 from unstale.reader.render import Render
-from unstale.reader.response import lifetime
+from unstale.reader.response import lifetime, stale_if_error
 from unstale.reasons import Bypass, Reason
+from unstale.recording import Dependencies
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
 from unstale.store.pages import Refresh, Stored
@@ -45,20 +46,29 @@ class Life(NamedTuple):
     earned: float | None = None  # what the URL's history is to say from now on, if that changes
 
 
-def next_life(config: Map, key: Key, page: Page, before: Copy | None, ttl: float) -> Operation[Life]:
-    """`before` is the page that this one replaces, and `ttl` the longest that Redis will keep this one."""
-    route, short = key.target.route, config.short_life
+class Limits(NamedTuple):
+    """In seconds. No page lives past either."""
+
+    allowed: float  # by the response's own max-age or the like, if it has one
+    ttl: float  # for which Redis keeps it. That is more than is allowed only by its stale-if-error
+
+
+def next_life(config: Map, key: Key, page: Page, before: Copy | None, limits: Limits) -> Operation[Life]:
+    """`before` is the page that this one replaces."""
+    route, short, longest = key.target.route, config.short_life, min(limits)
     if "unseen" in route.accept:
-        return Life(math.inf, is_growing=not before)
-    # With a `ttl` so short, the page is known to read something that changes, and has nothing to earn.
-    if ttl <= short:
-        return Life(short)
+        return Life(limits.allowed, is_growing=not before)
+    # With a limit so short, the page is known to read something that changes, and has nothing to earn.
+    if longest <= short:
+        return Life(longest)
     if not before:
         return Life(short, is_growing=True)
     if is_same(before.page, page):
+        if before.stored.is_in_doubt:  # it may be only a moment old, which proves nothing
+            return Life(before.stored.life, is_growing=True)
         earned = (yield from read_history(key)).earned_life
-        longer = min(max(GROWTH * before.stored.life, earned), route.ttl)
-        return Life(longer, is_growing=before.stored.life < ttl, earned=longer)
+        longer = min(max(GROWTH * before.stored.life, earned), longest)
+        return Life(longer, is_growing=before.stored.life < longest, earned=longer)
     if (yield from report_if_unexplained(config, key, before, pieces(page))):
         return Life(short, has_changed=True, earned=0)
     return Life(short, is_growing=True)
@@ -104,16 +114,17 @@ def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -
 
 def doubt_route(config: Map, route: Route, stale: Stored) -> Operation[None]:
     """If a page that had earned a long life was stale, the others of its route may be. Their lives end."""
-    if stale.life > config.short_life:
+    # One that was already in doubt is no news. Each such page would end the lives of those replaced before it.
+    if stale.life > config.short_life and not stale.is_in_doubt:
         yield from pages.end_lives(route)
 
 
-def longest_ttl(config: Map, render: Render) -> Operation[float]:
-    """The longest that the response itself lets the page be kept."""
-    route = render.key.target.route
-    ttl = math.inf if route.sets_ttl else max(lifetime(route, render.binding_headers), 0.001)
+def read_limits(config: Map, render: Render, found: Dependencies) -> Operation[Limits]:
+    route, headers, ttl = render.key.target.route, render.binding_headers, found.ttl
     has_signed_url = _SIGNED_URL.search(render.body) or _SIGNED_URL.search(ascii(render.headers).encode())
     if has_signed_url and "unseen" not in route.accept:
         ttl = min(ttl, config.short_life)
         yield from leave_doubt(render.key.address, Bypass(Reason.SIGNATURE, "a signed link"), ttl)
-    return ttl
+    # A `ttl` in the map wins over the response's own lifetime.
+    allowed = math.inf if route.sets_ttl else max(lifetime(route, headers), 0.001)
+    return Limits(allowed, ttl=min(ttl, allowed + stale_if_error(headers)))

@@ -261,8 +261,8 @@ def _after_look_up(visitor: Visitor, state: LookUp, found: Found) -> State:
 
 
 def _outlasts_errors(copy: Copy) -> bool:
-    """Not if there is reason to think it wrong. The store ends lives, at 0, when a route's page was stale."""
-    return not copy.page.is_unsteady and copy.stored.ends != 0
+    """Not if there is reason to think it wrong."""
+    return not (copy.page.is_unsteady or copy.stored.is_in_doubt)
 
 
 def _after_grant(visitor: Visitor, state: TakeLease, granted: Granted) -> State:

@@ -6,7 +6,7 @@ from unstale.config import Map
 from unstale.reader.headers import PERSONAL
 from unstale.reader.history import History, change_history
 from unstale.reader.key import Key
-from unstale.reader.life import Life, longest_ttl, next_life, plan_refresh, report_if_unexplained
+from unstale.reader.life import Life, next_life, plan_refresh, read_limits, report_if_unexplained
 from unstale.reader.lookups import Lookups
 from unstale.reader.machine import Copy, RunForKey, RunForVisitor
 from unstale.reader.page import Page
@@ -66,8 +66,8 @@ def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -
         return found
 
     assert page
-    ttl = min(found.ttl, (yield from longest_ttl(config, render)))
-    life = yield from next_life(config, key, page, state.before, ttl)
+    limits = yield from read_limits(config, render, found)
+    life = yield from next_life(config, key, page, state.before, limits)
     if life.has_changed and state.before:
         page.is_unsteady = True
         yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
@@ -78,13 +78,13 @@ def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -
         found.tags,
         key.variant.encode(),
         page.encode(),
-        ttl=ttl,
+        ttl=limits.ttl,
         within=found.within,
         shapes=found.shapes,
         life=life.seconds,
         ends=render.began + life.seconds,
         stale_if_error=stale_if_error(render.binding_headers),
-        refresh=plan_refresh(config, render, life, ttl, found.within, unread),
+        refresh=plan_refresh(config, render, life, limits.ttl, found.within, unread),
     )
     return None if stored else Bypass(Reason.OVERTAKEN)
 

@@ -42,6 +42,11 @@ class Stored(NamedTuple):
     # From `look_up`: a small read, and what it gives until the page, its tokens or its history change.
     proof: tuple[Read, Values] | None = None
 
+    @property
+    def is_in_doubt(self) -> bool:
+        """Whether its life was ended because another page of its route proved stale."""
+        return self.ends == 0
+
     def may_be_replaced_by(self, replacing: bytes, now: float) -> bool:
         """Whether a refresh that was queued to replace that page has anything to do here."""
         return self.id[:FIELD_LENGTH] == replacing or now >= self.ends
