@@ -11,11 +11,10 @@ from unstale.reader.machine import (
     MAX_RENDERERS_OF_NEW_KEY,
     MAX_WAIT_SECONDS,
     Copy,
-    Doubtful,
     FallBack,
+    Fetch,
     Found,
     Granted,
-    LookUp,
     Progress,
     Relay,
     Resume,
@@ -24,6 +23,7 @@ from unstale.reader.machine import (
     Serve,
     Shared,
     TakeLease,
+    Unconfirmed,
     Wait,
     start,
     step,
@@ -99,7 +99,7 @@ def after_waiting(who, history, denials):
 
 def test_a_request_starts_with_a_key_that_holds_nothing_of_its_visitor():
     state = start(FRENCH)
-    assert (type(state), state.key, state.key.held) == (LookUp, KEY, {})
+    assert (type(state), state.key, state.key.held) == (Fetch, KEY, {})
 
 
 def test_a_guess_at_the_lookups_makes_the_first_key():
@@ -121,7 +121,7 @@ def test_with_no_log_a_cookie_or_a_click_id_bypasses_at_once_and_headers_are_hel
     assert french.key.held == {"accept-language": "fr"}
 
 
-# LookUp
+# Fetch
 
 
 @pytest.mark.parametrize("who", [GUEST, FRENCH, MEMBER, CLICKER])
@@ -149,13 +149,13 @@ def test_one_who_has_a_cookie_or_a_click_id_that_is_looked_up_bypasses_with_or_w
 )
 def test_a_key_that_holds_too_little_is_made_again(history, found):
     state = after_finding(FRENCH, history, found)
-    assert (type(state), state.key.held) == (LookUp, {"accept-language": "fr"})
+    assert (type(state), state.key.held) == (Fetch, {"accept-language": "fr"})
     assert isinstance(after_finding(FRENCH, history, state=state), TakeLease)
 
 
 def test_a_guess_that_holds_too_much_is_dropped():
     state = after_finding(FRENCH, state=start(FRENCH, LANGUAGE))
-    assert (type(state), state.key, state.is_guess) == (LookUp, KEY, False)
+    assert (type(state), state.key, state.is_guess) == (Fetch, KEY, False)
 
 
 def test_a_header_that_is_too_long_for_a_key_bypasses():
@@ -203,7 +203,7 @@ def test_a_known_key_is_rendered_in_place_of_its_ended_page():
     )
 
 
-def test_a_key_that_became_known_since_the_look_up_is_rendered():
+def test_a_key_that_became_known_since_the_fetch_is_rendered():
     assert step(GUEST, after_finding(GUEST, History()), Granted(LEASE, KNOWN)) == RUN
 
 
@@ -229,7 +229,7 @@ def test_behind_another_reader_a_visitor_waits_and_then_looks_again(reason):
     wait = step(GUEST, after_finding(GUEST), Denial(reason, "", SECOND))
     assert isinstance(wait, Wait)
     again = step(GUEST, wait, None)
-    assert (type(again), again.key, again.coalescing.since) == (LookUp, KEY, SECOND)
+    assert (type(again), again.key, again.coalescing.since) == (Fetch, KEY, SECOND)
     assert isinstance(after_finding(GUEST, found=copy(), state=again), Serve)
 
 
@@ -369,8 +369,8 @@ def test_a_page_that_may_be_wrong_or_a_fragment_is_no_fallback():
 
 def test_with_no_worker_a_page_stands_in_only_for_an_error_and_within_its_stale_if_error():
     found, state = copy(stale_if_error=60), after_finding(GUEST)
-    assert step(GUEST, state, Doubtful(found, 61)) == Bypass(Reason.UNCONFIRMED)
-    run = step(GUEST, state, Doubtful(found, 60))
+    assert step(GUEST, state, Unconfirmed(found, 61)) == Bypass(Reason.UNCONFIRMED)
+    run = step(GUEST, state, Unconfirmed(found, 60))
     assert run == RunForVisitor(KEY, lease=None, fallback=found.page)
     assert step(GUEST, run, Progress(NO_LOOKUPS, page=rendered())) == run
     assert step(GUEST, run, FAILURE) == FallBack(found.page)
@@ -378,7 +378,7 @@ def test_with_no_worker_a_page_stands_in_only_for_an_error_and_within_its_stale_
 
 @MISFITS
 def test_no_page_stands_in_for_a_visitor_whom_it_does_not_suit(who, lookups, bypass):
-    doubtful = Doubtful(copy(lookups, stale_if_error=60), 0)
+    doubtful = Unconfirmed(copy(lookups, stale_if_error=60), 0)
     assert step(who, after_finding(who), doubtful) == Bypass(Reason.UNCONFIRMED)
     assert not isinstance(after_finding(who, found=copy(lookups, ends=NOW)), TakeLease)
 

@@ -106,7 +106,10 @@ class CacheMiddleware:
                 if request.method not in SAFE_METHODS:
                     drop = self._reader.drop_written(request, message["status"], decode_headers(headers))
                     await (await self._links.current()).run(drop)
-                message = {**message, "headers": headers + encode_headers([cache_status(why)])}
+                message = {
+                    **message,
+                    "headers": headers + encode_headers([("cache-status", cache_status("bypass", why))]),
+                }
             await send(message)
 
         edits = self._reader.note_bypass(request, why)

@@ -103,7 +103,9 @@ class Fragments:
         yield from run.begin(200, [])
         if not (yield from run.feed(text.encode(errors="surrogatepass"), False)):
             # A run counts a miss as it replies. The caller gets their text even when it does not.
-            self._reader.context.tally.count("miss", run.render.key.target, FRAGMENT_HOST, run.render.bypass)
+            self._reader.context.tally.count(
+                "miss", run.render.key.target, FRAGMENT_HOST, run.render.why_no_page
+            )
 
 
 def _fresh(seconds: float) -> Operation[bool]:

@@ -64,7 +64,7 @@ class CacheMiddleware:
         def label(status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
             if request.method not in SAFE_METHODS:
                 self._reader.link.run(self._reader.drop_written(request, int(status[:3]), _lower(headers)))
-            return start_response(status, [*headers, cache_status(why)], exc_info)
+            return start_response(status, [*headers, ("cache-status", cache_status("bypass", why))], exc_info)
 
         return self.app(_edit(environ, self._reader.note_bypass(request, why)), label)
 

@@ -2,6 +2,13 @@
 
 The rule: a stored page is rendered from its key alone, and the key holds what that render read.
 
+The map is the user's `unstale.toml`. A render log says what one render read. A middleware makes that itself,
+and the proxy gets it from an agent inside the site, or has none. The worker drops a page when a commit
+changes its rows, and sends orders to refresh pages.
+
+A `Bypass` is a reason with a detail. As a state or an outcome, it sends the request to the site. As
+`why_no_page` or `not_stored`, it only says why nothing was stored.
+
 Read the files in this order:
 
 | File | Job |
@@ -14,14 +21,16 @@ Read the files in this order:
 | `delivery`, `resume` | What the visitor is sent during that run |
 | `storing`, `history`, `life` | What a finished run leaves in Redis, and for how long it is served |
 | `page`, `slots`, `comparison` | A page as it is stored and sent, and whether two are the same |
-| `reader` | What drivers call. It refuses the requests that never reach the machine |
+| `reader`, `orders` | What drivers call: for a visitor's request, or for the worker's order |
+| `messages`, `target`, `forwarded` | Requests and replies, a URL's route, and a request's scheme and host |
+| `context`, `memory`, `recent`, `leases`, `tally` | What one process keeps: hot pages, leases and counts |
 
 Invariants:
 
 - A render that may be stored sees its `Key`, and nothing else of the visitor's request.
 - Nothing of the response to a visitor's own request is stored, but for the names that it looked up.
-- A key is rendered only after the site has sent one of its visitors a response that could be stored.
+- A URL's key is rendered only after the site has sent one of its visitors a response that could be stored.
 - A render from a key reaches only visitors who agree with that key on all that it looked up.
-- A page is never served past its life.
+- A page is never served past its life, except as a fallback while the site fails.
 - In doubt, the request bypasses the cache.
 """

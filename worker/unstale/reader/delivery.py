@@ -14,7 +14,7 @@ from unstale.reader.machine import (
     step,
 )
 from unstale.reader.messages import Part, Reply, cache_status, field
-from unstale.reader.page import MAX_BODY, Page, reply_with, shared_headers
+from unstale.reader.page import MAX_BODY, NO_TOKEN, Page, reply_with, shared_headers
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
 from unstale.reader.response import forbids_sharing, without_lifetimes
@@ -36,6 +36,8 @@ class Delivery:
         self.state: State = state
         self._render, self._tally = render, tally
         self._held_back = bytearray()
+        self._is_resuming = isinstance(state, Resume)  # this run finishes what an earlier one began
+        self._awaits_count = False
         self._is_whole = False  # the visitor has all of their response
         # RFC 9211 says "stale" if there was a page whose life had ended.
         self._forward = "stale" if not isinstance(state, Resume) and state.before else "miss"
@@ -45,8 +47,8 @@ class Delivery:
         """Whether the visitor has no use for the rest of this response."""
         if isinstance(self.state, Bypass | FallBack):
             return True
-        if isinstance(self.state, Resume):  # unless this is the run that resumes
-            return not self._render.is_own_request
+        if isinstance(self.state, Resume) and not self._is_resuming:
+            return True
         return self._is_whole and self.visitor.request.method == "HEAD"
 
     @property
@@ -60,7 +62,7 @@ class Delivery:
 
     def take(self, part: bytes, more: bool, not_stored: Bypass | None) -> Reply | Part | None:
         """Takes a part of the site's body, and returns what the visitor is to be sent now."""
-        if self._is_whole:
+        if self._is_whole or self.needs_no_more:
             return None
         self._held_back += part
         self.advance(more, not_stored)
@@ -77,6 +79,8 @@ class Delivery:
 
     def advance(self, more: bool, not_stored: Bypass | None) -> None:
         """Tells the machine how far the site has come, unless it has made its last decision."""
+        if self._is_whole:
+            return
         may_fall_back = isinstance(self.state, RunForVisitor) and self.state.fallback and not self.sent
         if may_fall_back or isinstance(self.state, RunForKey | Relay):
             render = self._render
@@ -94,9 +98,17 @@ class Delivery:
 
     def fall_back(self, page: Page) -> Reply | Bypass:
         outage = Bypass(Reason.OUTAGE)
+        reply = reply_with(page, self.visitor.request, cache_status("stale", outage))
+        if not reply:
+            return NO_TOKEN
         self._count_miss(outage)
-        label = cache_status(outage, "stale")[1]
-        return reply_with(page, self.visitor.request, label) or Bypass(Reason.ERROR)
+        return reply
+
+    def note_outcome(self, not_stored: Bypass | None) -> None:
+        """A stream begins before we know whether it is stored, so it is counted only now."""
+        if self._awaits_count:
+            self._awaits_count = False
+            self._count_miss(not_stored)
 
     def _may_send(self, more: bool) -> bool:
         if isinstance(self.state, RunForVisitor):
@@ -112,28 +124,32 @@ class Delivery:
         if isinstance(self.state, RunForVisitor):
             why = (not_stored or Bypass(Reason.NEW_URL)) if self.state.lease else Bypass(Reason.UNCONFIRMED)
             return self._start_own_response(body, more, why)
-        self._count_miss(not_stored)
+        self._count_when_known(not_stored)
         if isinstance(self.state, Serve):
-            label = self._label(not_stored) if not_stored else f"{self._label(None)}; stored"
+            label = cache_status(self._forward, not_stored) + ("" if not_stored else "; stored")
             return reply_with(self.state.page, self.visitor.request, label)
         return self._start_relay(body, more, not_stored)
 
     def _start_own_response(self, body: bytes, more: bool, why: Bypass) -> Reply:
         render, headers = self._render, self._render.headers
         is_a_page_for_all = not (
-            render.bypass or forbids_sharing(headers) or why.reason.about is About.VISITOR
+            render.why_no_page or forbids_sharing(headers) or why.reason.about is About.VISITOR
         )
         if is_a_page_for_all:  # a browser that kept it for as long as the site says would not see it dropped
             headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
-        self._count_miss(why)
-        return Reply(render.status, [*headers, ("cache-status", self._label(why))], body, more)
+        self._count_when_known(why)
+        return Reply(
+            render.status, [*headers, ("cache-status", cache_status(self._forward, why))], body, more
+        )
 
     def _start_relay(self, body: bytes, more: bool, not_stored: Bypass | None) -> Reply:
         render = self._render
         headers = (
-            render.headers if render.bypass else shared_headers(self.visitor.target.route, render.headers)
+            render.headers
+            if render.why_no_page
+            else shared_headers(self.visitor.target.route, render.headers)
         )
-        headers = [*headers, ("cache-status", self._label(not_stored))]
+        headers = [*headers, ("cache-status", cache_status(self._forward, not_stored))]
         if self.visitor.request.method == "HEAD":
             return Reply(render.status, headers, b"")
         return Reply(render.status, headers, body, more)
@@ -143,9 +159,10 @@ class Delivery:
         fits = len(self._held_back) <= self._render.length <= MAX_BODY
         return more and fits and time.monotonic() < self._render.deadline
 
-    def _label(self, not_stored: Bypass | None) -> str:
-        """Our member of Cache-Status."""
-        return cache_status(not_stored, self._forward)[1] if not_stored else f"unstale; fwd={self._forward}"
+    def _count_when_known(self, not_stored: Bypass | None) -> None:
+        self._awaits_count = True
+        if self._render.is_decided:
+            self.note_outcome(not_stored)
 
     def _count_miss(self, not_stored: Bypass | None) -> None:
         self._tally.count("miss", self.visitor.target, self.visitor.host, not_stored)

@@ -21,7 +21,7 @@ _ATTEMPTS = 20
 
 class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     lookups: Lookups = NO_LOOKUPS  # all that the URL's renders have looked up, from which keys are made
-    known: str = ""  # digests of the known variants, joined, with the latest last
+    known: tuple[str, ...] = ()  # digests of the known variants, with the latest last
     releases: tuple[str, ...] = ()  # digests of the last few that rendered it, likewise
     earned_life: float = 0  # in seconds: see life.py
 
@@ -30,12 +30,13 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         return _variant_digest(key.variant) in self.known
 
     def knowing(self, key: Key) -> Self:
-        known = self.forgetting(key).known + _variant_digest(key.variant)
-        return replace(self, known=known[-MAX_KNOWN * _DIGEST_LENGTH :])
+        known = (*self.forgetting(key).known, _variant_digest(key.variant))
+        return replace(self, known=known[-MAX_KNOWN:])
 
     def forgetting(self, key: Key) -> Self:
         """The key's next request will be its visitor's own again."""
-        return replace(self, known=self.known.replace(_variant_digest(key.variant), ""))
+        forgotten = _variant_digest(key.variant)
+        return replace(self, known=tuple(other for other in self.known if other != forgotten))
 
     def adding(self, lookups: Lookups) -> Self:
         together = self.lookups.union(lookups)

@@ -9,6 +9,8 @@ Commits drop a page at once. The life bounds what no commit tells of, such as a 
 | Differs, and no commit explains it | The short life, and the URL has earned nothing. It is reported |
 
 The short life is `max_staleness`. The comparison decides only the life: the new page is stored either way.
+A change counts as explained if the worker does not catch up in time to tell. A page with a known untracked
+input never gets more than the short life, and one whose route accepts "unseen" lives for its whole `ttl`.
 """
 
 import math
@@ -87,10 +89,11 @@ def plan_refresh(
         return None
     lasts, took = min(life.seconds, ttl), render.seconds
     early = min(lasts * EARLY_SHARE + 2 * took, lasts / 2)
+    # A page whose life is not growing would need the next refresh just as soon. So one unread is enough.
+    is_last_until_read = unread > 0 and not life.is_growing
     return Refresh(
         after_drop=route.on_change == "render",
-        # The next render of a page whose life is not growing would come as soon again. One unread is enough.
-        unread=unread if life.is_growing or not unread else MAX_UNREAD,
+        unread=MAX_UNREAD if is_last_until_read else unread,
         render_seconds=took,
         # A render before that moment would end at it as well. So that page is refreshed once it has expired.
         due=lasts - early if lasts <= within else None,

@@ -1,11 +1,13 @@
 """The states of one request, and the step from each to the next. Nothing here does any I/O.
 
-    start ─→ LookUp ── a live page suits the visitor ──────────────────────────────────→ Serve
+    start ─→ Fetch ── a live page suits the visitor ───────────────────────────────────→ Serve
               │ ↑ ↺ the URL's renders look up more headers than this key holds
               │ └────────────────────────────────────────────────────── Wait
               │ no page, or its life has ended                           ↑
               ↓                                                          │
             TakeLease ── another reader is rendering it, or just has ────┘
+              │
+              ├─ the render that they waited for could not be stored, but is new enough → Serve
               │
               ├─ the key is new ───→ RunForVisitor    They get that response. The key becomes known.
               │
@@ -15,15 +17,18 @@
                                        ├─ it does not suit them ───────────────────────→ Bypass
                                        └─ it ceased to suit them during a Relay ───────→ Resume
 
-A page whose life has ended is the visitor's fallback. If the site fails, or has just failed, TakeLease and
-RunForKey end in FallBack, which serves that page. With no worker to vouch for it, a page is a fallback only
-by its own `stale-if-error`, and RunForVisitor then tries the site for each request.
+Start, Fetch and TakeLease can also end in Bypass, where the site gets the request untouched. A visitor
+bypasses who has a cookie or a click id that the page looks up, and all do if Redis grants no lease. After a
+response that could not be stored it grants none for the key, for a second if that was an error and otherwise
+for ten: a hit-for-pass.
 
-Start, LookUp and TakeLease can also end in Bypass, where the site gets the request untouched. A visitor
-bypasses who has a cookie or a click id that the page looks up, and all do if Redis grants no lease.
+A page whose life has ended is the visitor's fallback. If the site fails, or has just failed, TakeLease and
+RunForKey end in FallBack, which serves that page. With no worker to confirm the cache, a page is a fallback
+only by its own `stale-if-error`, and RunForVisitor then tries the site for each request.
 
 A render suits a visitor if it found, in all that it looked up, just what their own request holds. So the site
-runs once for a request, or not at all. It runs twice only when a render from the key looks up something new.
+runs once for a request, or not at all. It runs twice only when a render from the key looks up something new,
+or may have used the client's address, which no key holds.
 
 Each state says what is to be done, and which event comes of that. `serve.py` does it up to the point where
 the site must run, and `delivery.py` from there on.
@@ -68,7 +73,7 @@ class Coalescing(NamedTuple):
 
 
 @dataclass(slots=True)
-class LookUp:
+class Fetch:
     """Fetch the key's page and the URL's history from Redis. The event is `Found`."""
 
     key: Key
@@ -79,9 +84,9 @@ class LookUp:
 
 @dataclass(slots=True)
 class TakeLease:
-    """Ask Redis for the right to render. The event is `Granted`, `Shared`, `Doubtful` or a `Denial`."""
+    """Ask Redis for the right to render. The event is `Granted`, `Shared`, `Unconfirmed` or a `Denial`."""
 
-    look_up: LookUp
+    fetch: Fetch
     before: Copy | None  # the key's page, if it has one whose life has ended
     fallback: Page | None  # that page, if it may stand in for an error
     is_known: bool
@@ -93,7 +98,7 @@ class Wait:
     """Sleep. The event is None."""
 
     seconds: float
-    then: LookUp
+    then: Fetch
 
 
 @dataclass(slots=True)
@@ -150,7 +155,7 @@ class FallBack:
     page: Page
 
 
-State = LookUp | TakeLease | Wait | RunForVisitor | RunForKey | Relay | Resume | Serve | FallBack | Bypass
+State = Fetch | TakeLease | Wait | RunForVisitor | RunForKey | Relay | Resume | Serve | FallBack | Bypass
 
 
 # The events
@@ -168,12 +173,12 @@ class Granted(NamedTuple):
 
 
 class Shared(NamedTuple):
-    """Another reader's page, which rows overtook before it was stored. It began after this visitor asked."""
+    """Another reader's page, which a commit kept from being stored. It began after this visitor asked."""
 
     page: Page
 
 
-class Doubtful(NamedTuple):
+class Unconfirmed(NamedTuple):
     """No worker has confirmed the cache lately. The key has a page with a `stale-if-error`."""
 
     copy: Copy
@@ -191,7 +196,7 @@ class Progress(NamedTuple):
     has_failed: bool = False  # the site gave a 5xx or a 429, or no whole answer
 
 
-Event = Found | Granted | Shared | Doubtful | Denial | Progress | None
+Event = Found | Granted | Shared | Unconfirmed | Denial | Progress | None
 
 
 def start(visitor: Visitor, guess: Lookups | None = None, *, may_wait: bool = True) -> State:
@@ -200,22 +205,22 @@ def start(visitor: Visitor, guess: Lookups | None = None, *, may_wait: bool = Tr
         return bypass
     coalescing = _NOT_YET if may_wait else Coalescing(is_over=True)
     if guess and isinstance(key := visitor.key(guess), Key):
-        return LookUp(key, guess, coalescing, is_guess=True)
-    return _look_up(visitor, visitor.presumed, coalescing)
+        return Fetch(key, guess, coalescing, is_guess=True)
+    return _fetch_for(visitor, visitor.presumed, coalescing)
 
 
 def step(visitor: Visitor, state: State, event: Event) -> State:
     match state, event:
-        case LookUp(), Found():
-            return _after_look_up(visitor, state, event)
+        case Fetch(), Found():
+            return _after_fetch(visitor, state, event)
         case TakeLease(), Granted():
             return _after_grant(visitor, state, event)
         case TakeLease(), Shared():
-            return _after_sharing(visitor, state.look_up.key, event.page)
+            return _after_sharing(visitor, state.fetch.key, event.page)
         case TakeLease(), Denial():
             return _after_denial(state, event)
-        case TakeLease(), Doubtful():
-            return _with_no_worker(visitor, state.look_up.key, event)
+        case TakeLease(), Unconfirmed():
+            return _after_unconfirmed(visitor, state.fetch.key, event)
         case Wait(), None:
             return state.then
         case RunForVisitor(), Progress():
@@ -230,34 +235,37 @@ def step(visitor: Visitor, state: State, event: Event) -> State:
 _NOT_YET = Coalescing()
 
 
-def _look_up(visitor: Visitor, lookups: Lookups, coalescing: Coalescing) -> State:
+def _fetch_for(visitor: Visitor, lookups: Lookups, coalescing: Coalescing) -> State:
     key = visitor.key(lookups)
-    return key if isinstance(key, Bypass) else LookUp(key, lookups, coalescing)
+    return key if isinstance(key, Bypass) else Fetch(key, lookups, coalescing)
 
 
-def _after_look_up(visitor: Visitor, state: LookUp, found: Found) -> State:
+def _after_fetch(visitor: Visitor, state: Fetch, found: Found) -> State:
     key, copy = state.key, found.copy
     if copy and found.now < copy.stored.ends and visitor.agrees_with(key, copy.page.lookups):
         return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page)
 
-    # There is no hit under this key. It may be the wrong one, so make it from all that is known.
+    # There is no hit under this key. It may be the wrong one, so make it again from all that is known.
     lookups = found.history.lookups.union(visitor.presumed if state.is_guess else state.lookups)
     if copy:
         lookups = lookups.union(copy.page.lookups)
-    look_up = _look_up(visitor, lookups, state.coalescing)
-    if not isinstance(look_up, LookUp) or look_up.key.variant != key.variant:
-        return look_up
+    again = _fetch_for(visitor, lookups, state.coalescing)
+    if not isinstance(again, Fetch) or again.key.variant != key.variant:
+        return again
+    return visitor.bypass_for(lookups) or _after_miss(visitor, again, found)
 
-    if bypass := visitor.bypass_for(lookups):
-        return bypass
+
+def _after_miss(visitor: Visitor, fetch: Fetch, found: Found) -> State:
+    """The key is the right one, and has no live page."""
+    key, copy, coalescing = fetch.key, found.copy, fetch.coalescing
     is_fragment = visitor.host == FRAGMENT_HOST  # it has no request but its key, and so no first request
     fallback = copy.page if copy and _outlasts_errors(copy) and not is_fragment else None
     is_known = found.history.knows(key) or is_fragment or fallback is not None
     if not is_known and visitor.request.method == "HEAD":
         return Bypass(Reason.HEAD)
     most_renderers = MAX_RENDERERS if is_known else MAX_RENDERERS_OF_NEW_KEY
-    waits = not state.coalescing.is_over and len(state.coalescing.renderers) <= most_renderers
-    return TakeLease(look_up, copy, fallback, is_known=is_known, exclusive=waits)
+    waits = not coalescing.is_over and len(coalescing.renderers) <= most_renderers
+    return TakeLease(fetch, copy, fallback, is_known=is_known, exclusive=waits)
 
 
 def _outlasts_errors(copy: Copy) -> bool:
@@ -266,8 +274,8 @@ def _outlasts_errors(copy: Copy) -> bool:
 
 
 def _after_grant(visitor: Visitor, state: TakeLease, granted: Granted) -> State:
-    key, history = state.look_up.key, granted.history
-    # Another visitor's first request may have ended between our look-up and our lease.
+    key, history = state.fetch.key, granted.history
+    # Another visitor's first request may have ended between our fetch and our lease.
     has_become_known = history.knows(key) and not _misfit(visitor, key, history.lookups)
     if state.is_known or has_become_known:
         return RunForKey(key, granted.lease, state.before, state.fallback)
@@ -278,17 +286,19 @@ def _after_sharing(visitor: Visitor, key: Key, page: Page) -> State:
     return _misfit(visitor, key, page.lookups) or Serve(key, page, not_stored=Bypass(Reason.OVERTAKEN))
 
 
-def _with_no_worker(visitor: Visitor, key: Key, doubtful: Doubtful) -> State:
-    page, stored = doubtful.copy
-    if doubtful.stale_seconds > stored.stale_if_error or _misfit(visitor, key, page.lookups):
+def _after_unconfirmed(visitor: Visitor, key: Key, unconfirmed: Unconfirmed) -> State:
+    page, stored = unconfirmed.copy
+    if unconfirmed.stale_seconds > stored.stale_if_error or _misfit(visitor, key, page.lookups):
         return Bypass(Reason.UNCONFIRMED)
     return RunForVisitor(key, lease=None, fallback=page)
 
 
 def _after_denial(state: TakeLease, denial: Denial) -> State:
+    """Redis says "busy" while another reader renders, "stored" if one just has, and "failing" if the site has
+    just failed to render this page. Other denials, such as a hit-for-pass, are nothing to wait for."""
     if denial.reason == "failing" and state.fallback:
         return FallBack(state.fallback)
-    look_up, so_far = state.look_up, state.look_up.coalescing
+    fetch, so_far = state.fetch, state.fetch.coalescing
     if denial.reason not in ("busy", "stored") or so_far.is_over:
         return denial.bypass
     since = so_far.since or denial.time
@@ -301,7 +311,7 @@ def _after_denial(state: TakeLease, denial: Denial) -> State:
     if coalescing.is_over and denial.reason == "busy" and state.fallback:  # the site gives no answer
         return FallBack(state.fallback)
     seconds = min(0.005 * 1.5 ** min(so_far.turns, 10), 0.05)
-    return Wait(seconds, then=replace(look_up, coalescing=coalescing))
+    return Wait(seconds, then=replace(fetch, coalescing=coalescing))
 
 
 def _while_holding_back(visitor: Visitor, state: RunForKey, progress: Progress) -> State:
@@ -332,5 +342,5 @@ def _misfit(visitor: Visitor, key: Key, lookups: Lookups) -> Bypass | None:
     """Why a render from the key, with these lookups, does not suit the visitor. None if it does."""
     if bypass := visitor.bypass_for(lookups):
         return bypass
-    # The key lacks a header of theirs. The one that holds it has not been met yet.
+    # The key lacks a header of theirs, so their own key is a new one. Users see that as `new-url`.
     return None if visitor.agrees_with(key, lookups) else Bypass(Reason.NEW_URL)

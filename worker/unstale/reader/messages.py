@@ -42,10 +42,11 @@ class Part:
     more: bool
 
 
-def cache_status(bypass: Bypass, forward: str = "bypass") -> tuple[str, str]:
-    if bypass.reason == Reason.METHOD:
-        return "cache-status", "unstale; fwd=method"
-    return "cache-status", f"unstale; fwd={forward}; detail={bypass.reason}"
+def cache_status(forward: str, why: Bypass | None) -> str:
+    """Our member of Cache-Status for a request that went to the site. `forward` is a word of RFC 9211's."""
+    if why and why.reason is Reason.METHOD:
+        return "unstale; fwd=method"
+    return f"unstale; fwd={forward}; detail={why.reason}" if why else f"unstale; fwd={forward}"
 
 
 def field(headers: Headers, name: str) -> str:

@@ -34,8 +34,10 @@ _TAKEN_OUT = ("if-none-match", "if-modified-since", "connection", ORDER_HEADER, 
 class Run:
     """A driver calls the site, and tells the run what comes back.
 
-    It calls `begin` with the head, and `feed` with each part of the body, and sends the visitor whatever
-    `feed` returns. It calls `end` however the site stops, and then `after` says what is left to do.
+    It calls `begin` with the head and `feed` with each part of the body, and sends the visitor whatever
+    `feed` returns, inside `sending`. It calls `fail` if the site raises an error, and `abandon` if the
+    visitor leaves. It may cut the site short once the run `is_discarded`, or at its `time_limit`. It calls
+    `end` however the site stops, and then `after` says what is left to do.
     """
 
     def __init__(
@@ -98,7 +100,7 @@ class Run:
         """The site has raised an error. Returns whether that is the visitor's to meet."""
         self.render.break_off()
         if self._delivery:
-            self._delivery.advance(more=False, not_stored=self._not_stored or self.render.bypass)
+            self._delivery.advance(more=False, not_stored=self._not_stored or self.render.why_no_page)
         return not self.is_discarded
 
     def abandon(self) -> None:
@@ -109,6 +111,8 @@ class Run:
     def end(self) -> Operation[None]:
         self.render.break_off()  # which does nothing to a render that is decided
         yield from self._conclude_if_decided()
+        if self._delivery:
+            self._delivery.advance(more=False, not_stored=self._not_stored)
         if self.render.recording:
             self.render.recording.stop()
 
@@ -152,12 +156,12 @@ class Run:
         render = self.render
         if self._is_concluded or not render.is_decided:
             return
-        self._is_concluded, self._not_stored = True, render.bypass
+        self._is_concluded, self._not_stored = True, render.why_no_page
         self._note_site_names()
         try:
             self._not_stored = yield from self._conclude()
         except Unavailable as error:
-            self._not_stored = render.bypass or Bypass(Reason.UNAVAILABLE, str(error))
+            self._not_stored = render.why_no_page or Bypass(Reason.UNAVAILABLE, str(error))
             if self._lease:
                 with suppress(Unavailable):  # Redis may only be full
                     yield from pages.release(self._lease)
@@ -167,22 +171,24 @@ class Run:
             # A render from the key is watched to its end, since a late lookup may stop a Relay.
             if render.recording and render.is_own_request:
                 render.recording.stop()
+        if self._delivery:
+            self._delivery.note_outcome(self._not_stored)
 
     def _conclude(self) -> Operation[Bypass | None]:
         """Returns why no page was stored, if none was."""
         purpose, asker, render, config = self._purpose, self._asker, self.render, self._context.config
         if isinstance(purpose, Resume) or not purpose.lease:
-            return render.bypass
+            return render.why_no_page
         if self._visitor_has_left:  # that is no fault of the site's, so others may try at once
             yield from pages.release(purpose.lease)
-            return render.bypass
+            return render.why_no_page
         if isinstance(purpose, RunForVisitor):
             assert isinstance(asker, Visitor)
             return (yield from learn_from_visitor(asker, purpose, render))
         if isinstance(asker, Visitor):
             return (yield from store_page(config, purpose, render))
         if asker.store:
-            return (yield from store_page(config, purpose, render, asker.unread + 1))
+            return (yield from store_page(config, purpose, render, asker))
         # An audit, or `explain`, only wants to know whether the page could be stored.
         found = yield from dependencies(render, purpose.lease)
         return found if isinstance(found, Bypass) else None

@@ -18,11 +18,13 @@ from unstale.reader.messages import DIGEST_HEADERS, Headers, Reply, Request, end
 from unstale.reader.recent import Recent
 from unstale.reader.response import without_lifetimes
 from unstale.reader.slots import SlottedBody
+from unstale.reasons import Bypass, Reason
 
 MAX_BODY = 2_000_000
 GZIP = 31  # zlib's name for the format
 # A page has changed if one of these has. Others, such as a request's id, may differ on every render.
 COMPARED_HEADERS = ("location", "content-type", "content-language", "content-security-policy")
+NO_TOKEN = Bypass(Reason.CSRF, "this process cannot make a token")
 
 _MIN_COMPRESSED = 500
 _MAX_DERIVED_BYTES = 8 * 2**20

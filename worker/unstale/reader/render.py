@@ -25,7 +25,7 @@ _NONCE = re.compile(rb"http-equiv=.?content-security-policy[^<>]{0,2000}nonce-",
 
 
 class Render:
-    """It is decided once it has a `page`, or a `bypass` that says why the response cannot be one."""
+    """It is decided once it has a `page`, or a `why_no_page`."""
 
     def __init__(
         self,
@@ -47,13 +47,13 @@ class Render:
         self.binding_headers: Headers = []  # those that decide whether it is stored, and for how long
         self.body = bytearray()
         self.page: Page | None = None
-        self.bypass: Bypass | None = None
+        self.why_no_page: Bypass | None = None
         self._config, self._gzip, self._parts = config, gzip, 0
         self._head_forbids_sharing = self._shows_address = self._broke_off = False
 
     @property
     def is_decided(self) -> bool:
-        return bool(self.page or self.bypass)
+        return bool(self.page or self.why_no_page)
 
     @property
     def has_failed(self) -> bool:
@@ -76,9 +76,10 @@ class Render:
     @property
     def suits_no_one(self) -> Bypass | None:
         """Why no visitor may be sent this response to the key, whatever their request holds."""
-        # A copy of the headers holds the address as a subclass of `str`, on which msgspec and YAML fail.
+        # We may have caused this 500. To see whether a copy of the headers is used for the address, we give
+        # the site a subclass of `str` there, on which msgspec and YAML fail.
         if self.status == 500 and self.log and not self.log.by_agent and ALL in (self.log.headers or ()):
-            return self.bypass
+            return self.why_no_page
         if self._tokens and not self.page:  # only a page has slots, where each gets a token of their own
             return Bypass(Reason.CSRF)
         if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
@@ -87,7 +88,7 @@ class Render:
             return bypass
         # We cannot see why the site kept this response private. It may have been for the key's address.
         if self._head_forbids_sharing and ALL in self.lookups.headers:
-            return self.bypass
+            return self.why_no_page
         return None
 
     def recorded(self) -> AbstractContextManager[object]:
@@ -108,9 +109,9 @@ class Render:
         if not verdict and status in (301, 308) and _leads_back(self.key, field(headers, "location")):
             verdict = Bypass(Reason.REDIRECT)
         self._head_forbids_sharing = verdict is not None and verdict.reason.about is About.PAGE
-        self.bypass = self.bypass or verdict or self._obstacle()
-        if not (self.bypass or framed):
-            self.bypass = Bypass(Reason.UNFRAMED)
+        self.why_no_page = self.why_no_page or verdict or self._obstacle()
+        if not (self.why_no_page or framed):
+            self.why_no_page = Bypass(Reason.UNFRAMED)
 
     def feed(self, part: bytes, more: bool) -> None:
         if self.is_decided:
@@ -118,13 +119,13 @@ class Render:
         self.body += part
         self._parts += bool(part)
         self._shows_address |= CLIENT.encode() in self.body[-len(part) - len(CLIENT) :]
-        self.bypass = self._obstacle()
-        if not (self.bypass or more):
+        self.why_no_page = self._obstacle()
+        if not (self.why_no_page or more):
             self._finish()
 
     def break_off(self) -> None:
         if not self.is_decided:
-            self.bypass, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
+            self.why_no_page, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
 
     @property
     def _tokens(self) -> list[str]:
@@ -141,7 +142,7 @@ class Render:
         return self._address_bypass()
 
     def _address_bypass(self) -> Bypass | None:
-        """If the response may depend on the client's address. A status as its detail is the only sign."""
+        """If it may depend on the client's address. If only its status says so, that is the detail."""
         if "address" in self.key.target.route.accept:
             return None
         if self._shows_address or (self.log and self.log.address):
@@ -174,7 +175,7 @@ class Render:
         if isinstance(made, Page):
             self.page, self.seconds = made, time.monotonic() - self._started
         else:
-            self.bypass = made
+            self.why_no_page = made
 
     def _make_page(self, body: bytes) -> Page | Bypass:
         lookups = self.lookups

@@ -10,30 +10,30 @@ from unstale.reader.history import read_history
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.machine import (
     Copy,
-    Doubtful,
     Event,
     FallBack,
+    Fetch,
     Found,
     Granted,
-    LookUp,
     RunForKey,
     RunForVisitor,
     Serve,
     Shared,
     State,
     TakeLease,
+    Unconfirmed,
     Wait,
     start,
     step,
 )
 from unstale.reader.messages import Reply, cache_status
 from unstale.reader.origin import Run
-from unstale.reader.page import decode_page, reply_with
+from unstale.reader.page import NO_TOKEN, decode_page, reply_with
 from unstale.reader.request import Visitor
 from unstale.reasons import Bypass, Reason
 from unstale.store import pages
 from unstale.store.operation import Operation, Pause, Unavailable
-from unstale.store.pages import Lease, Stored, Unvouched
+from unstale.store.pages import Lease, Stored, UnconfirmedPage
 
 
 def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run]:
@@ -44,9 +44,7 @@ def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run
     if isinstance(state, Serve):
         return _serve(context, visitor, state)
     if isinstance(state, FallBack):
-        context.tally.hit(visitor.target.route, Reason.OUTAGE)
-        reply = reply_with(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}")
-        return reply or Bypass(Reason.ERROR)
+        return _fall_back(context, visitor, state)
     if isinstance(state, RunForVisitor | RunForKey):
         return Run(context, state, visitor)
     assert isinstance(state, Bypass)
@@ -62,7 +60,7 @@ def decide(context: Context, visitor: Visitor, *, may_wait: bool = True) -> Oper
     while True:
         event: Event
         match state:
-            case LookUp():
+            case Fetch():
                 if not state.is_guess:
                     context.memory.remember(visitor.target, state.lookups)
                 history, copy = yield from context.memory.fetch(state.key)
@@ -78,18 +76,18 @@ def decide(context: Context, visitor: Visitor, *, may_wait: bool = True) -> Oper
 
 
 def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
-    key = state.look_up.key
+    key = state.fetch.key
     found = yield from pages.lease(
         key.address,
         exclusive=state.exclusive,
         replacing=state.before.stored if state.before else None,
-        asked=state.look_up.coalescing.since,
+        asked=state.fetch.coalescing.since,
     )
     if isinstance(found, Stored):
         return Shared(decode_page(found.content))
-    if isinstance(found, Unvouched):
+    if isinstance(found, UnconfirmedPage):
         copy = Copy(decode_page(found.stored.content), found.stored)
-        return Doubtful(copy, stale_seconds=max(found.seconds, time.time() - found.stored.ends))
+        return Unconfirmed(copy, stale_seconds=max(found.seconds, time.time() - found.stored.ends))
     if not isinstance(found, Lease):
         return found
     history = yield from read_history(key)
@@ -97,11 +95,19 @@ def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
     return Granted(found, history)
 
 
+def _fall_back(context: Context, visitor: Visitor, state: FallBack) -> Reply | Bypass:
+    reply = reply_with(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}")
+    if not reply:
+        return NO_TOKEN
+    context.tally.hit(visitor.target.route, Reason.OUTAGE)
+    return reply
+
+
 def _serve(context: Context, visitor: Visitor, state: Serve) -> Reply | Bypass:
-    label = cache_status(state.not_stored, "miss")[1] if state.not_stored else "unstale; hit"
+    label = cache_status("miss", state.not_stored) if state.not_stored else "unstale; hit"
     reply = reply_with(state.page, visitor.request, label)
     if not reply:
-        return Bypass(Reason.CSRF, "this process cannot make a token")
+        return NO_TOKEN
     if state.not_stored:
         context.tally.count("miss", visitor.target, visitor.host, state.not_stored)
     else:

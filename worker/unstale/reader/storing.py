@@ -9,6 +9,7 @@ from unstale.reader.key import Key
 from unstale.reader.life import Life, next_life, plan_refresh, read_limits, report_if_unexplained
 from unstale.reader.lookups import Lookups
 from unstale.reader.machine import Copy, RunForKey, RunForVisitor
+from unstale.reader.orders import Order
 from unstale.reader.page import Page
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
@@ -24,9 +25,9 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
     """After a visitor's own request. Nothing is stored, and the result says why."""
     key, lease, lookups = state.key, state.lease, render.lookups
     assert lease
-    has_failed = render.bypass is not None and render.bypass.reason.about is About.SITE
+    site_is_in_trouble = render.why_no_page is not None and render.why_no_page.reason.about is About.SITE
     personal = visitor.bypass_for(lookups)
-    if personal and not has_failed:
+    if personal and not site_is_in_trouble:
         # The site found their cookie or click id, so the response says nothing of the page that others get.
         yield from change_history(key, lambda history: history.adding(_lookups_behind(personal, lookups)))
         yield from pages.release(lease)
@@ -48,24 +49,25 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
     return Bypass(Reason.NEW_URL, what_is_new(key))
 
 
-def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -> Operation[Bypass | None]:
-    """After a render from the key. The result says why its page was not stored, if it was not.
-
-    `unread` counts the page's refreshes, this one included, since a visitor last read it. So it is 0 for a
-    visitor's render.
-    """
+def store_page(
+    config: Map, state: RunForKey, render: Render, order: Order | None = None
+) -> Operation[Bypass | None]:
+    """After a render from the key, for a visitor or on an order. Says why no page was stored, if so."""
     key, lease, page = state.key, state.lease, render.page
     assert lease
     found = yield from dependencies(render, lease)
     if isinstance(found, Bypass):
-        # A refresh may fail only because `origin` is wrong, so its failure changes nothing for visitors.
-        marks = not (unread and found.reason.about is About.SITE)
-        if marks and state.fallback and state.before and render.has_failed:
+        if order and found.reason.about is About.SITE:
+            # Perhaps only the worker's `origin` is wrong, so this must change nothing for visitors.
+            yield from pages.release(lease)
+            return found
+        if state.fallback and state.before and render.has_failed:
             yield from pages.note_failure(lease, state.before.stored)
-        yield from _give_up(config, render, lease, state.before, found, marks=marks)
+        yield from _give_up(config, render, lease, state.before, found)
         return found
 
     assert page
+    unread = order.unread + 1 if order else 0  # refreshes since a visitor last read the page
     limits = yield from read_limits(config, render, found)
     life = yield from next_life(config, key, page, state.before, limits)
     if life.has_changed and state.before:
@@ -91,8 +93,8 @@ def store_page(config: Map, state: RunForKey, render: Render, unread: int = 0) -
 
 def dependencies(render: Render, lease: Lease) -> Operation[Dependencies | Bypass]:
     """The rows that the page depends on, or why it cannot be stored."""
-    if render.bypass:
-        return render.bypass
+    if render.why_no_page:
+        return render.why_no_page
     if render.recording:
         return (yield from render.recording.dependencies(lease))
     return declared(lease, render.key.target.params)
@@ -124,9 +126,7 @@ def _lookups_behind(personal: Bypass, lookups: Lookups) -> Lookups:
     return Lookups() if lookups.is_too_long else Lookups(parameters=lookups.parameters)
 
 
-def _give_up(
-    config: Map, render: Render, lease: Lease, before: Copy | None, why: Bypass, *, marks: bool = True
-) -> Operation[None]:
+def _give_up(config: Map, render: Render, lease: Lease, before: Copy | None, why: Bypass) -> Operation[None]:
     key = render.key
     if why.reason.about is About.PAGE:
         # The URL no longer answers with a page. Its next request is the visitor's own, as for a new URL.
@@ -136,7 +136,7 @@ def _give_up(
             yield from report_if_unexplained(config, key, before, now)
         if before:
             yield from pages.remove(key.address, before.stored)
-    if marks and why.reason.hit_for_pass:
+    if why.reason.hit_for_pass:
         yield from pages.hit_for_pass(lease, why.encode(), why.reason.hit_for_pass)
     else:
         yield from pages.release(lease)

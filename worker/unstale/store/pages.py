@@ -62,7 +62,7 @@ class Refresh(NamedTuple):
     sample_after: float | None  # likewise, until it may be sampled
 
 
-class Unvouched(NamedTuple):
+class UnconfirmedPage(NamedTuple):
     """No worker has confirmed the cache lately, but there is a page with a `stale_if_error`."""
 
     stored: Stored
@@ -176,7 +176,7 @@ def note_failure(lease: Lease, page: Stored) -> Operation[None]:
 
 def lease(
     address: Address, *, exclusive: bool = True, replacing: Stored | None = None, asked: int = 0
-) -> Operation[Lease | Denial | Stored | Unvouched]:
+) -> Operation[Lease | Denial | Stored | UnconfirmedPage]:
     """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
 
     It is denied while there is a page, unless that is the one given as `replacing`. `asked` is the time of
@@ -192,8 +192,8 @@ def lease(
         raise Unavailable(NO_ROOM)
     if outcome == b"shared":
         return _page(rest[0], None)
-    if outcome == b"unvouched":
-        return Unvouched(_page(rest[0], None), rest[1] / 1000)
+    if outcome == b"unconfirmed-page":
+        return UnconfirmedPage(_page(rest[0], None), rest[1] / 1000)
     if outcome not in (b"granted", b"untracked"):
         return Denial(outcome.decode(), rest[0].decode() if rest and rest[0] else "", *rest[1:])
     plan = decode_plan(rest[0])

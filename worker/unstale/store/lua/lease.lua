@@ -16,7 +16,7 @@ local is_present = stored.id and stored.token == token and stored.route_token ==
 if not confirmed then
   -- Only a page whose site has allowed it may stand in for an error, with no worker to vouch for it.
   if not is_present or stored.stale_if_error == 0 then return {'unconfirmed'} end
-  return {'unvouched', redis.call('GET', page), (now() - number('confirmed')) / 1000}
+  return {'unconfirmed-page', redis.call('GET', page), (now() - number('confirmed')) / 1000}
 end
 count_uses(6)
 if not route_token then return {'untracked', plan} end
