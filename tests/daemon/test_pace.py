@@ -47,7 +47,7 @@ def test_a_slow_answer_brings_a_rest_and_fewer_at_once():
 
 def test_each_failure_doubles_the_pause_and_one_answer_ends_them():
     pace, now, pauses = with_credit(), 0, []
-    for _ in range(7):
+    for _ in range(5):
         pace.started(now)
         pace.failed(now)
         failed_at = now
@@ -55,8 +55,17 @@ def test_each_failure_doubles_the_pause_and_one_answer_ends_them():
             now += 1
             pace.observe(Demand(10**6, 0, 0), now)
         pauses.append(now - failed_at)
-    assert pauses == [1, 2, 4, 8, 16, MAX_PAUSE_SECONDS, MAX_PAUSE_SECONDS]
+    assert pauses == [1, 2, 4, 8, MAX_PAUSE_SECONDS]
     assert rounds(pace, [now, now + 2]) == [1, 2]
+
+
+def test_a_new_release_need_not_wait_out_the_failures_of_its_restart():
+    pace = with_credit()
+    pace.started(0)
+    pace.failed(0)
+    assert not pace.allows(0.5)
+    pace.end_pause()
+    assert pace.allows(0.5)
 
 
 @pytest.mark.parametrize(("hits", "trips", "at_once"), [(100, 10, 4), (40, 60, 1), (0, 10, 0)])

@@ -95,6 +95,7 @@ def test_warm_walks_a_sitemap_index(rig):
     }
     rig.restart('ignore_headers = ["user-agent", "accept"]')
     rig.site.respond = lambda seen: page(files.get(seen.path, "a page"))
+    rig.restart('ignore_headers = ["user-agent", "accept", "accept-language"]')
     rig.warm("/posts/b")
     output = run(
         rig, "warm", "--sitemap", f"http://{HOST}/sitemap.xml", "--via", f"http://127.0.0.1:{rig.port}"
@@ -108,7 +109,7 @@ def test_warm_walks_a_sitemap_index(rig):
 def test_warm_counts_a_page_whose_life_had_ended_as_rendered(make_rig, clock):
     rig = make_rig("wsgi")
     rig.listen()
-    rig.warm("/posts/a")
+    run(rig, "warm", "/posts/a")
     rig.site.version = 2
     clock.skip(30)
     assert run(rig, "warm", "/posts/a") == "1 rendered, 0 already cached.\n"

@@ -225,6 +225,11 @@ def test_a_new_release_is_warmed_with_each_variant_once_even_beside_the_last(mak
         assert [rig.get("/themed/a", **headers).cache for headers in variants] == ["hit", "hit"]
     assert causes(rig).count("release") == 2
 
+    rig.change("a")  # which drops the pages of both releases
+    with refreshing(rig) as refreshes:
+        eventually(lambda: refreshes.outcomes["drop stored"] == 2 and not waiting(rig))
+    assert causes(rig).count("drop") == 2
+
 
 def test_a_render_that_fails_or_hangs_leaves_no_old_page_and_stops_no_other(rig, monkeypatch):
     def refresh_within_limit(self, key, job):

@@ -36,7 +36,7 @@ USUAL = {
 }
 
 _ORIGIN = """\
-# The site itself, for the proxy, `explain`, `audit` and on_change = "render".
+# The site itself, as the worker and the proxy reach it. Pages are refreshed there.
 origin = "http://{address}"
 
 """

@@ -14,7 +14,7 @@ from unstale.store.queue import Demand
 WINDOW_SECONDS = 1.0  # readers report this often
 SHARE_OF_HITS = 0.75  # less than all, since the counts lag a second behind
 FIRST_PAUSE_SECONDS = 1.0
-MAX_PAUSE_SECONDS = 30.0
+MAX_PAUSE_SECONDS = 10.0
 SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.1  # against the page's last render
 
 
@@ -82,6 +82,10 @@ class Pace:
         self._at_once = 1
         self._paused_until = now + min(FIRST_PAUSE_SECONDS * 2 ** min(self.failures, 10), MAX_PAUSE_SECONDS)
         self.failures += 1
+
+    def end_pause(self) -> None:
+        """A new release has answered a visitor. Failures while the site restarted say nothing of it."""
+        self._paused_until, self.failures = 0.0, 0
 
     def _count(self) -> None:
         """Redis has the count too, but the next `observe` may come after the next `allows`."""

@@ -91,6 +91,9 @@ class Refresher:
         return None
 
     async def _refresh(self, job: Job) -> None:
+        # A page of the last release is worth having only in the present one.
+        if self._demand.release and job.cause != "release":
+            job = self._in_release(job, self._demand.release) or job
         key, began = stored_key(self._config, job.name, job.request), time.monotonic()
         try:
             report = await self._ask_site(job, key) if key else None
@@ -142,6 +145,7 @@ class Refresher:
             await asyncio.sleep(POLL_SECONDS)
             release = self._demand.to_warm
             if release is not None and release != warmed:
+                self._pace.end_pause()
                 await self._queue_for_release(release)
                 await self._run(queue.note_warmed(release))
                 warmed = release
@@ -157,8 +161,9 @@ class Refresher:
                 await self._run(queue.put(shard, filter(None, moved)))
 
     def _in_release(self, job: Job, release: str) -> Job | None:
+        """The job for the same key in that release. None if it is in that one already, or names none."""
         key = stored_key(self._config, job.name, job.request)
-        if not key or key.variant.release == release:
+        if not key or key.variant.release in ("", release):
             return None
         key = make_key(key.target, key.address.host, msgspec.structs.replace(key.variant, release=release))
         return replace(job, name=key.address.name, request=key.variant.encode())

@@ -89,7 +89,7 @@ def plan_refresh(
         return None
     lasts, took = min(life.seconds, ttl), render.seconds
     early = min(lasts * EARLY_SHARE + 2 * took, lasts / 2)
-    # A page whose life is not growing would need the next refresh just as soon. So one unread is enough.
+    # If its life is not growing, the next would come just as soon. So one unread refresh is enough.
     is_last_until_read = unread > 0 and not life.is_growing
     return Refresh(
         after_drop=route.on_change == "render",
@@ -117,7 +117,7 @@ def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -
 
 def doubt_route(config: Map, route: Route, stale: Stored) -> Operation[None]:
     """If a page that had earned a long life was stale, the others of its route may be. Their lives end."""
-    # One that was already in doubt is no news. Each such page would end the lives of those replaced before it.
+    # One that was already in doubt is no news. It would only end the lives of those replaced before it.
     if stale.life > config.short_life and not stale.is_in_doubt:
         yield from pages.end_lives(route)
 

@@ -11,7 +11,7 @@ redis.call('HINCRBY', state, 'trips', report.trips)
 if release ~= '' then
   local was_heard = redis.call('SET', release_heard, '', 'EX', 600, 'GET')
   local last = redis.call('HGET', state, 'release')
-  if not was_heard and last ~= release then redis.call('HSET', state, 'deployed', release) end
+  if last and last ~= release and not was_heard then redis.call('HSET', state, 'deployed', release) end
   redis.call('HSET', state, 'release', release)
 end
 
