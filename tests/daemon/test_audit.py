@@ -11,15 +11,17 @@ from tests.reader.rig import AsgiServer
 from tests.waiting import eventually
 from unstale.reader.comparison import pieces, staleness
 from unstale.reader.page import Page
+from unstale.store import pages
 
 
 @pytest.fixture
 def served(deploy):
     """The blog at an `origin`. Post A ends with whatever `extra` gives, which no query covers."""
 
-    def served(settings='audit_every = "off"'):
+    # By default, only the command finds or replaces a page.
+    def served(settings="background_renders = 0", routes=MAP):
         origin = cleanup.enter_context(AsgiServer())
-        site = deploy(SCHEMA, f'origin = "http://127.0.0.1:{origin.port}"\n{settings}{MAP}')
+        site = deploy(SCHEMA, f'origin = "http://127.0.0.1:{origin.port}"\n{settings}\n{routes}')
         origin.app, render = site.app, site._render
         site.extra = lambda: (200, "old footer")
 
@@ -77,11 +79,17 @@ def test_a_page_that_changes_during_the_audit_is_not_blamed(served):
 
 
 def test_the_worker_audits_in_the_background(served, caplog):
-    site = served('audit_every = "1s"')
-    site.command("purge", B)
+    routes = MAP.replace('"unseen"', "")  # the worker does not audit a route that accepts unseen inputs
+    site = served('max_staleness = "5s"\naudit_every = "1s"', routes)
+
+    def has_a_life_that_outlasts_this_test():
+        site.get(A)  # the worker refreshes only pages that are read
+        stored = [site.link.run(pages.get(address)) for address in site.copies(A)]
+        return any(page and page.life > 300 for page in stored)
+
+    eventually(has_a_life_that_outlasts_this_test, 120)
     site.extra = lambda: (200, "new footer")
-    eventually(lambda: site.metric("audits_total", route="/posts/{slug}", outcome="stale"))
-    assert not site.cached(A)
+    eventually(lambda: "new footer" in site.get(A).text, 60)
     eventually(lambda: "- old footer + new footer" in caplog.text)
     site.settle()
     assert "+ new footer" in site.command("status").stdout

@@ -93,7 +93,7 @@ def test_warm_walks_a_sitemap_index(rig):
             listing("urlset", [f"http://{HOST}/{path}" for path in ("posts/ש", "posts/b", "x")])
         ),
     }
-    rig.restart('ignore_headers = ["user-agent", "accept"]')
+    rig.restart('ignore_headers = ["user-agent", "accept", "accept-language"]')
     rig.site.respond = lambda seen: page(files.get(seen.path, "a page"))
     rig.restart('ignore_headers = ["user-agent", "accept", "accept-language"]')
     rig.warm("/posts/b")
