@@ -11,7 +11,7 @@ from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.locmem import LocMemCache
 
-from unstale.recording.python import hooks
+from tests.recording.reading import install_all
 from unstale.recording.python.recorder import Recorder, recording_to
 
 KEY, OTHER, FRAGMENT = "listed:a", "other", "template.cache.a"
@@ -119,7 +119,7 @@ if __name__ == "__main__":
     outcomes = {}
     for alias in settings.CACHES:
         cache = caches[alias]
-        hooks.install()
+        install_all()
         names = ["a built-in prefix"] if alias == "dummy" else RENDERS
         outcomes[alias] = {name: outcome(cache, RENDERS[name]) for name in names}
     print(json.dumps(outcomes))

@@ -18,7 +18,8 @@ from unstale.compiler import compile_query
 from unstale.config import load_map
 from unstale.postgres import Catalog
 from unstale.recording.log import RenderLog
-from unstale.recording.python import columns, sqlalchemy_columns
+from unstale.recording.python import columns
+from unstale.recording.python.integrations import sqlalchemy_columns
 from unstale.recording.shapes import read_shapes
 
 EVERYTHING = 'routes."/{rest:path}".record = true\n'

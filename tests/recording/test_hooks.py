@@ -56,8 +56,9 @@ def test_gevent_s_own_threads_are_part_of_the_render():
     code = """
 from gevent import get_hub, monkey, threadpool
 monkey.patch_all()
-from unstale.recording.python import hooks, recorder
-hooks.install()
+from unstale.recording.python import recorder
+from tests.recording.reading import install_all
+install_all()
 with recorder.recording_to(recorder.Recorder(keeps_values=True)):
     assert get_hub().threadpool.apply(recorder.running)
 assert not get_hub().threadpool.apply(recorder.running)

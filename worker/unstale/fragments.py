@@ -32,7 +32,7 @@ class Fragments:
     def __init__(self, *, config: MapSource = None, redis_url: str | None = None) -> None:
         self._reader = Reader(config, redis_url, find_release())
         self._links = LoopLinks(self._reader.redis_url, self._reader.config.name, self._reader.link.uses)
-        follow_writes()
+        follow_writes(self._reader.config)
 
     def get_or_render(self, path: str, render: Callable[[], str], *, variant: str = "") -> str:
         """`render` must depend on nothing but the path, the variant and what the route reads."""

@@ -172,6 +172,9 @@ class Reason(StrEnum):
     PRERENDERED = _page("prerendered", "Next.js keeps the page, or its shell, in a cache of its own",
         'Have it rendered for each request: export const dynamic = "force-dynamic", with cacheComponents off',
         reads_cover_it=True)
+    UNFIT_LIBRARY = _page("unfit-library", "A library's integration is off, or does not fit its version",
+        "Only pages that use it lose by that. Use a version that fits, or see docs/integrations.md",
+        reads_cover_it=True, notice_seconds=600, notice_lists=True)
     HOOK_FAILED = _page("hook-failed", "A hook could not follow what a library did",
         "Upgrade unstale, and if that does not help, report the library and its version")
 

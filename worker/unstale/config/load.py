@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from unstale.config.cookies import IGNORED_COOKIES
+from unstale.config.integrations import check_off
 from unstale.config.map import Map, Record, Route
 from unstale.config.patterns import parse_pattern
 from unstale.errors import MapError
@@ -48,6 +49,7 @@ class _RecordKeys(msgspec.Struct):
     tables: tuple[str, ...] = ("public.*",)
     ignore: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
+    off: tuple[str, ...] = ()
 
 
 class _MapKeys(msgspec.Struct):
@@ -105,6 +107,7 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
                 raise ValueError(f'ignore_headers: "{name}" is not the name of a header')
         with _within("[record]"):
             record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
+            check_off(record.off)
         with _within("trusted_proxies"):
             proxies = tuple(ip_network(network, strict=False) for network in keys.trusted_proxies)
         if not 0 <= keys.background_renders <= MAX_BACKGROUND_RENDERS:

@@ -9,7 +9,7 @@ from unstale.reader.leases import LeaseKeeper
 from unstale.reader.memory import Memory
 from unstale.reader.tally import Tally
 from unstale.reasons import Bypass, Reason
-from unstale.recording import Recording, install
+from unstale.recording import Recording, want_for
 from unstale.recording.reported import AgentRecording
 from unstale.store import inbox
 from unstale.store.link import Link
@@ -27,7 +27,7 @@ class Context:
         # Under the proxy: the release that the site's agent reports, or why there is no agent.
         self.agent: str | Bypass = Bypass(Reason.NO_AGENT, "UNSTALE_AGENT_SECRET is not set")
         if not proxied:
-            install()
+            want_for(config)
 
     @property
     def why_no_log(self) -> Bypass | None:

@@ -13,14 +13,15 @@ Invariants:
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 
 from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
 from unstale.recording.asking import ask
 from unstale.recording.dependencies import Dependencies, Rendered, decide, declared, left_out
 from unstale.recording.log import RenderLog
-from unstale.recording.python import open_writes
-from unstale.recording.python.hooks import failed, follow_writes, install
+from unstale.recording.python import hooks
+from unstale.recording.python.hooks import follow_writes, want_for
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
 from unstale.store.inbox import Notice, post
@@ -33,10 +34,10 @@ __all__ = [
     "Recording",
     "declared",
     "follow_writes",
-    "install",
     "is_recording",
     "settle",
     "unrecorded",
+    "want_for",
 ]
 
 
@@ -52,10 +53,11 @@ class Recording:
         self, config: Map, route: Route, params: Mapping[str, str], *, fragment: bool = False
     ) -> None:
         self._config, self._params, self._fragment = config, params, fragment
-        self._not_imported = install()
+        self._installed = hooks.install()
         self.recorder = Recorder(keeps_values=route.record, recompute=config.record.recompute)
         self.log = self.recorder.log
-        self._amid_writes = fragment and open_writes.any_open()
+        self._amid_writes = fragment and hooks.may_be_amid_writes()
+        self.recorder.on_stop.append(partial(hooks.charge_for_absences, self.recorder))
 
     @property
     def fault(self) -> Bypass | None:
@@ -72,9 +74,7 @@ class Recording:
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         """Called once, when the body is whole. Under ASGI that is still inside `active`."""
         log = self.recorder.stop()
-        log.partial = install() != self._not_imported
-        if failed:
-            self.recorder.refuse(Reason.UNHOOKED_DRIVER, f"this version of {failed[0]}")
+        log.partial = hooks.install() != self._installed
         if self._fragment and lease.plan.reads and not log.shapes("read"):
             log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
             if self._amid_writes:

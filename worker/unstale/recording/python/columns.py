@@ -5,7 +5,6 @@ An ORM's hooks say which attributes of which objects hold each position of a sta
 way and nothing read it. So whatever these hooks miss or do not understand keeps its columns.
 """
 
-import logging
 import sys
 from collections.abc import Callable, Collection, Container, Iterable, Mapping
 from functools import cache, lru_cache, partial
@@ -19,8 +18,6 @@ from unstale.recording.python.recorder import Recorder, noted
 MAX_VARIANTS = 8  # of one statement, before its sets of used columns are merged
 
 T = TypeVar("T")
-
-log = logging.getLogger("unstale.reader")
 
 
 class Layout(NamedTuple):
@@ -167,18 +164,6 @@ def _hook_family(root: Any) -> bool:
 
 def is_hooked(kind: Any, root: type) -> bool:
     return _hook_family(root) and kind.__getattribute__ is _getattribute
-
-
-def optional(hook: Callable[[Any], None]) -> Callable[[Any], None]:
-    """Pages are right without an ORM's hooks, so long as the one that calls `run` is put in last."""
-
-    def attempt(module: Any) -> None:
-        try:
-            hook(module)
-        except Exception:
-            log.exception("cannot see which columns %s uses, so pages depend on all", module.__name__)
-
-    return attempt
 
 
 def run(recorder: Recorder, execute: Callable[[], T]) -> tuple[T, Load | None]:

@@ -1,100 +1,140 @@
-"""Hooks each library once the site has imported it. Nothing is imported for the site."""
+"""Installs each integration once the site has imported its library. Nothing is imported for the site.
+
+An integration is absent if it is off, does not fit the library's version, or fails to install. Then none of
+its patches stay, and renders that use its library bear its cost.
+
+Patches belong to the process. With several maps in one, the first that needs an integration decides.
+"""
 
 import logging
 import sys
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Iterable
+from functools import partial, reduce
 from importlib import import_module
 from threading import Lock
-from typing import Any
+from typing import Any, NamedTuple
 
-from unstale.recording.python import (
-    asyncpg,
-    csrf,
-    django,
-    django_cache,
-    django_columns,
-    files,
-    open_writes,
-    other_drivers,
-    psycopg,
-    psycopg2,
-    queues,
-    services,
-    signatures,
-    sqlalchemy,
-    sqlalchemy_columns,
-    threads,
-)
-from unstale.recording.python.columns import optional
-from unstale.recording.python.request import frameworks
+from unstale.config import Map
+from unstale.reasons import Reason
+from unstale.recording.log import ALL
+from unstale.recording.python.integration import Cost, Integration
+from unstale.recording.python.integrations import INTEGRATIONS, open_writes
+from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.wrapping import Patch, before, noting_patches
 
 log = logging.getLogger("unstale.reader")
 
-_waiting: dict[str, Callable[[Any], None]] = {  # each is called with its module
-    "threading": threads.hook,
-    "multiprocessing.pool": threads.hook_pools,
-    "gevent": threads.hook_gevent,
-    "gevent.threadpool": threads.hook_gevent_threads,
-    "queue": queues.hook,
-    "concurrent.futures.process": services.hook_process_pools,
-    "subprocess": services.hook_subprocesses,
-    "socket": services.hook_sockets,
-    "ssl": services.hook_tls,
-    "gevent.socket": services.hook_sockets,
-    "gevent.ssl": services.hook_tls,
-    "asyncio": services.hook_asyncio,
-    "anyio._backends._asyncio": services.hook_anyio,
-    "aiohttp.client": services.hook_aiohttp,
-    "io": files.hook,
-    "sqlite3": other_drivers.hook_sqlite,
-    "django.core.signing": signatures.hook_timestamp_signer,
-    "django.contrib.auth.tokens": signatures.hook_django_tokens,
-    "itsdangerous.timed": signatures.hook_timestamp_signer,
-    "jwt.api_jwt": signatures.hook_pyjwt,
-    "botocore.signers": signatures.hook_botocore,
-    "psycopg": psycopg.hook,
-    "psycopg_pool": psycopg.hook_pools,
-    "psycopg2": psycopg2.hook,
-    "psycopg2.pool": psycopg2.hook_pools,
-    "asyncpg": asyncpg.hook,
-    "django.db.backends.utils": django.hook_cursors,
-    "django.core.cache.backends.base": django_cache.hook,
-    "django.contrib.sites.models": django.hook_sites,
-    "django.db.models": optional(django_columns.hook),
-    "sqlalchemy.orm.loading": optional(sqlalchemy_columns.hook),
-    "sqlalchemy": sqlalchemy.hook_engines,
-    "sqlalchemy.orm": sqlalchemy.hook_sessions,
-    "django.http.request": frameworks.hook_django_headers,
-    "django.core.handlers.wsgi": frameworks.hook_django_wsgi,
-    "django.core.handlers.asgi": frameworks.hook_django_asgi,
-    "django.middleware.csrf": csrf.hook,
-    "json.encoder": frameworks.hook_json,
-    "werkzeug.wrappers.request": frameworks.hook_werkzeug,
-    "werkzeug.routing.map": frameworks.hook_werkzeug_routing,
-    "starlette.requests": frameworks.hook_starlette,
-}
+
+class _Step(NamedTuple):
+    module: str  # that it waits for
+    run: Callable[[str], None]
+
+
 _lock = Lock()
-failed: list[str] = []  # the libraries whose version does not fit our hook
+_waiting: list[_Step] = []
+_steps_run = 0
+_paid_by_all: list[Integration] = []  # absent, with no way to tell which renders use their libraries
+patched: dict[Integration, list[Patch]] = {}  # by each that is wanted
+absent: dict[Integration, str] = {}  # each with the cause, in words for the operator
+
+
+def want_for(config: Map) -> None:
+    want([integration for integration in INTEGRATIONS if integration.needed(config)], config.record.off)
+
+
+def follow_writes(config: Map) -> None:
+    """For a process that renders fragments, which may be called in the middle of a transaction."""
+    want([open_writes.INTEGRATION], config.record.off)
+
+
+def want(integrations: Iterable[Integration], off: Iterable[str] = ()) -> None:
+    with _lock:
+        for integration in integrations:
+            if integration in patched:
+                continue
+            patched[integration] = []
+            for module, hook in integration.patches.items():
+                _waiting.append(_Step(module, partial(_patch, integration, integration.name in off, hook)))
+    install()
 
 
 def install() -> int:
-    """Returns how many libraries are yet to be imported. If that falls, a render went partly unseen."""
+    """Catches up with the site's imports. If the result grows during a render, that went partly unseen."""
+    global _steps_run
     with _lock:
-        for name in [name for name in _waiting if sys.modules.get(name)]:
-            try:
-                _waiting.pop(name)(import_module(name))  # waits, if another thread is halfway through it
-            except Exception:
-                log.exception("cannot follow what %s does, so no recorded page will be stored", name)
-                failed.append(name)
-        return len(_waiting)
+        while ready := [step for step in _waiting if sys.modules.get(step.module)]:
+            for step in ready:
+                _waiting.remove(step)
+                _steps_run += 1
+                with recording_to(None):
+                    step.run(step.module)
+        return _steps_run
 
 
-@cache
-def follow_writes() -> None:
-    """For a process that renders fragments, which may be called in the middle of a transaction."""
-    with _lock:
-        _waiting["psycopg.cursor"] = open_writes.hook_psycopg
-        _waiting["psycopg2.extensions"] = open_writes.hook_psycopg2
-        _waiting["asyncpg.connection"] = open_writes.hook_asyncpg
-    install()
+def charge_for_absences(recorder: Recorder) -> None:
+    for integration in _paid_by_all:
+        _charge(integration, recorder)
+
+
+def may_be_amid_writes() -> bool:
+    return open_writes.INTEGRATION in absent or open_writes.any_open()
+
+
+def _patch(integration: Integration, is_off: bool, hook: Callable[[Any], None], name: str) -> None:
+    if integration in absent:
+        return
+    if is_off:
+        _do_without(integration, f"{integration.name} is in [record] off")
+        return
+    try:
+        module = import_module(name)  # waits, if another thread is halfway through it
+        misfit = _misfit(integration, name)
+        if not misfit:
+            with noting_patches(patched[integration]):
+                hook(module)
+    except Exception as error:
+        misfit = f"{integration.name} failed to install, with {type(error).__name__}: {error}"
+        for library in integration.fits:
+            misfit += f"; {library.package} {library.oldest} to {library.newest} should fit"
+    if misfit:
+        _do_without(integration, misfit)
+
+
+def _misfit(integration: Integration, module: str) -> str | None:
+    for library in integration.fits:
+        if library.module == module.partition(".")[0] and not library.fits(found := library.found()):
+            return f"{library.package} is {found}, and {library.oldest} to {library.newest} fit"
+    return None
+
+
+def _do_without(integration: Integration, cause: str) -> None:
+    # Half of an integration is not safe: one patch may excuse a read that the next was to watch.
+    while patched[integration]:
+        patched[integration].pop().undo()
+    if cause not in absent.values():  # a library may have several integrations
+        log.warning("%s: %s. %s", Reason.UNFIT_LIBRARY.meaning, cause, Reason.UNFIT_LIBRARY.advice)
+    absent[integration] = cause
+    for module, methods in integration.used_through.items():
+        _waiting.append(_Step(module, partial(_notice_use, integration, methods)))
+    if not integration.used_through:
+        _paid_by_all.append(integration)
+
+
+def _notice_use(integration: Integration, methods: str, name: str) -> None:
+    try:
+        for method in methods.split():
+            *path, last = method.split(".")
+            before(reduce(getattr, path, import_module(name)), last, partial(_charge, integration))
+    except Exception:  # this version lacks even those
+        _paid_by_all.append(integration)
+
+
+def _charge(integration: Integration, recorder: Recorder, /, *_: Any, **__: Any) -> None:
+    if integration.without is Cost.NOT_STORED:
+        recorder.refuse(Reason.UNFIT_LIBRARY, absent[integration])
+    elif integration.without is Cost.SHORT_LIFE:
+        recorder.doubt(Reason.UNFIT_LIBRARY, absent[integration])
+    elif integration.without is Cost.WHOLE_REQUEST:
+        for names in (recorder.log.headers, recorder.log.cookies, recorder.log.parameters):
+            if names is not None:
+                names.add(ALL)

@@ -2,17 +2,9 @@
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any
 
 from unstale.reasons import Reason
-from unstale.recording.python.bystanders import doubt
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import before
-
-
-def hook_sqlite(sqlite3: Any) -> None:
-    for kind in (sqlite3.Connection, sqlite3.Cursor):
-        before(kind, "execute", lambda recorder, *_, **__: doubt(recorder, Reason.FILE, "an SQLite database"))
 
 
 def check_driver(recorder: Recorder, conn: object) -> None:

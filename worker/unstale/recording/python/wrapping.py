@@ -6,11 +6,13 @@ is not stored, and the site's call goes on as if there were no hook.
 
 import gc
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import wraps
 from inspect import iscoroutinefunction
-from typing import Any
+from typing import Any, NamedTuple
 
 from unstale.recording.python.recorder import guarded, running
+from unstale.recording.python.scoped import Scoped
 
 
 def preceded(original: Callable[..., Any], hook: Callable[..., Any], awaited: bool = False) -> Any:
@@ -86,8 +88,10 @@ def on_failure(owner: Any, names: str) -> None:
 
 def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
     """In a render, `hook(recorder, original, *arguments)` runs in place of the method."""
-    original = getattr(owner, name)
+    replace(owner, name, surrounded(getattr(owner, name), hook))
 
+
+def surrounded(original: Callable[..., Any], hook: Callable[..., Any]) -> Any:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not (recorder := running()):
             return original(*args, **kwargs)
@@ -107,10 +111,37 @@ def around(owner: Any, name: str, hook: Callable[..., Any]) -> None:
             raise errors.pop()
         return results[-1] if results else original(*args, **kwargs)
 
-    replace(owner, name, wraps(original)(wrapper))
+    return wraps(original)(wrapper)
 
 
-def replace(owner: Any, name: str, method: Callable[..., Any]) -> None:
+class Patch(NamedTuple):
+    owner: Any
+    name: str
+    original: Any  # None if the owner inherited it, or had none
+
+    def undo(self) -> None:
+        if self.original is None:
+            delattr(self.owner, self.name)
+        else:
+            _set(self.owner, self.name, self.original)
+
+
+_patches: ContextVar[list[Patch] | None] = ContextVar("unstale.patches", default=None)
+
+
+def noting_patches(patches: list[Patch]) -> Scoped:
+    """Inside it, `replace` adds to the list, so that an integration that fails halfway can be taken out."""
+    return Scoped(_patches, patches)
+
+
+def replace(owner: Any, name: str, method: object) -> None:
+    patch = Patch(owner, name, vars(owner).get(name))
+    _set(owner, name, method)
+    if (patches := _patches.get()) is not None:
+        patches.append(patch)
+
+
+def _set(owner: Any, name: str, method: object) -> None:
     try:
         setattr(owner, name, method)
     except TypeError:

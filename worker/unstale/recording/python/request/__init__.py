@@ -1,7 +1,7 @@
 """What a render reads of its request: headers, cookies, query parameters and the client's address.
 
 The site is handed `containers` that report each read to a `watcher`, which decides whether it counts and
-writes it in the render log. The hooks in `frameworks` carry that on into a framework's own request object.
+writes it in the render log. Integrations carry that on into a framework's own request object.
 """
 
 import sys

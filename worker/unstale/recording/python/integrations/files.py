@@ -9,8 +9,13 @@ from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    minds_unseen_inputs,
+)
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import preceded
+from unstale.recording.python.wrapping import preceded, replace
 from unstale.release import is_source
 
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/", f"{sys.base_prefix}/lib/")
@@ -34,8 +39,8 @@ class _Open:
 def hook(io: Any) -> None:
     """An audit hook would see the same, but it would also slow every call of id() in the process."""
     watched = _Open(original := io.open)
-    builtins.open = watched if builtins.open is original else _Open(builtins.open)
-    io.open = watched
+    replace(builtins, "open", watched if builtins.open is original else _Open(builtins.open))
+    replace(io, "open", watched)
 
 
 def _opening(recorder: Recorder, /, file: Any, mode: str = "r", *_: Any, **__: Any) -> None:
@@ -46,3 +51,11 @@ def _opening(recorder: Recorder, /, file: Any, mode: str = "r", *_: Any, **__: A
     # HTML may be content as well. A template comes through a loader, which is a bystander.
     if not installed and (path.suffix.startswith(".htm") or not is_source(path)):
         doubt(recorder, Reason.FILE)
+
+
+INTEGRATION = Integration(
+    name="files",
+    patches={"io": hook},
+    without=Cost.SHORT_LIFE,
+    needed=minds_unseen_inputs,
+)

@@ -14,6 +14,13 @@ from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+)
+from unstale.recording.python.integrations.asyncpg import ASYNCPG
+from unstale.recording.python.integrations.psycopg import PSYCOPG
+from unstale.recording.python.integrations.psycopg2 import PSYCOPG2
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.wrapping import replace
 
@@ -81,3 +88,20 @@ def _follow(
 
     for name in names.split():
         replace(owner, name, noting(getattr(owner, name)))
+
+
+INTEGRATION = Integration(
+    name="open-writes",
+    fits=(
+        PSYCOPG,
+        PSYCOPG2,
+        ASYNCPG,
+    ),
+    patches={
+        "psycopg.cursor": hook_psycopg,
+        "psycopg2.extensions": hook_psycopg2,
+        "asyncpg.connection": hook_asyncpg,
+    },
+    without=Cost.NO_BARE_FRAGMENTS,
+    needed=lambda _config: False,  # no map says whether there are fragments, so they ask for it
+)

@@ -13,6 +13,11 @@ from typing import Any
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import excused
 from unstale.recording.python.django_scratch import PASS_ON, ScratchCache
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+)
+from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder, recording_to, running
 from unstale.recording.python.wrapping import around, before, replace
 
@@ -40,7 +45,7 @@ def hook(module: Any) -> None:
         _hook_backend(backend)
 
     _hook_backend(base)
-    base.__init_subclass__ = classmethod(subclassed)
+    replace(base, "__init_subclass__", classmethod(subclassed))
 
 
 def _hook_backend(backend: Any) -> None:
@@ -176,3 +181,11 @@ def _delete_many(
 def _clear(recorder: Recorder, clear: Any, /, cache: Any, *args: Any, **kwargs: Any) -> Any:
     _scratch(recorder).clear(cache)
     return clear(cache, *args, **kwargs)
+
+
+INTEGRATION = Integration(
+    name="django-cache",
+    fits=(DJANGO,),
+    patches={"django.core.cache.backends.base": hook},
+    without=Cost.SHORT_LIFE,
+)

@@ -10,19 +10,24 @@ from dataclasses import dataclass, field
 from functools import cache, lru_cache, partial, wraps
 from importlib import import_module
 from operator import attrgetter
-from types import FrameType
 from typing import Any
 
 from unstale.recording.python import columns
 from unstale.recording.python.columns import Fields, Layout, Load
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    minds_columns,
+)
+from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder, recording_to, running
+from unstale.recording.python.wrapping import replace
 
 # Any other descriptor is given its field's value as the object is made, and may do anything with it.
 DESCRIPTORS = {
     "django.db.models.query_utils.DeferredAttribute",
     "django.db.models.fields.related_descriptors.ForeignKeyDeferredAttribute",
     "django.db.models.fields.files.FileDescriptor",
-    "wagtail.fields.Creator",
 }
 TAKE_NO_VALUE = {
     "django.db.models.base": "get_deferred_fields",
@@ -32,15 +37,12 @@ TAKE_NO_VALUE = {
     "django.template.base": "_resolve_lookup",  # calls dir() for a name that is missing
     "django.utils.functional": "__get__",  # cached_property
     "functools": "__get__",
-    "oscar.models.fields": "__set__",
-    "wagtail.fields": "__set__",
 }
 TAKE_THEIR_OWN = {
     "django.db.models.fields.files": "__get__",
     "django.db.models.query_utils": "__get__",
-    "oscar.models.fields": "__get__",
-    "wagtail.fields": "__get__",
 }
+own_field = columns.descriptor(attrgetter("field.attname"))
 
 
 @dataclass
@@ -58,13 +60,11 @@ _making: ContextVar[_Iteration | None] = ContextVar("unstale.making", default=No
 
 def hook(models: Any) -> None:
     columns.excuse(TAKE_NO_VALUE)
-    columns.excuse(TAKE_THEIR_OWN, columns.descriptor(attrgetter("field.attname")))
-    columns.excuse({"wagtail.models.specific": "get_specific"}, _get_specific)
-    columns.excuse({"treebeard.mp_tree": "is_leaf"}, _is_leaf, "numchild")
-    models.Model.__init__ = _watching(models.Model.__init__)
-    models.query.ModelIterable.__iter__ = _iterating(models.query.ModelIterable.__iter__)
+    columns.excuse(TAKE_THEIR_OWN, own_field)
+    replace(models.Model, "__init__", _watching(models.Model.__init__))
+    replace(models.query.ModelIterable, "__iter__", _iterating(models.query.ModelIterable.__iter__))
     compiler = import_module("django.db.models.sql.compiler").SQLCompiler  # Django waits for a query
-    compiler.execute_sql = _executing(compiler.execute_sql)
+    replace(compiler, "execute_sql", _executing(compiler.execute_sql))
 
 
 def _watching(init: Callable[..., None]) -> Callable[..., None]:
@@ -203,25 +203,10 @@ def _only_passes_on(init: Any) -> bool:
     return False
 
 
-def _get_specific(frame: FrameType, page: object, fields: Fields) -> None:
-    """Wagtail loads a page again as its own class, and copies over only the values which that one lacks."""
-    if (specific := frame.f_locals["specific_obj"]) is not page:
-        fields.use(fields.unread.keys() - object.__getattribute__(specific, "__dict__").keys())
-
-
-def _is_leaf(_frame: FrameType, node: Any, fields: Fields) -> None:
-    """treebeard asks this on the way to any page, and the count changes with each page that is added.
-
-    So the page depends on the question itself, and is dropped only for a first child or a last.
-    """
-    sql, key = _leaf_question(node._meta)
-    fields.load.recorder.add(sql, "dollar", [getattr(node, key)])
-
-
-@cache
-def _leaf_question(node_meta: Any) -> tuple[str, str]:
-    """The statement, and the attribute that holds its value."""
-    count = node_meta.get_field("numchild")
-    meta = count.model._meta
-    table, key, column = (name.strip('"') for name in (meta.db_table, meta.pk.column, count.column))
-    return f'select 1 from "{table}" where "{key}" = $1 and "{column}" = 0', meta.pk.attname
+INTEGRATION = Integration(
+    name="django-columns",
+    fits=(DJANGO,),
+    patches={"django.db.models": hook},
+    without=Cost.EVERY_COLUMN,
+    needed=minds_columns,
+)

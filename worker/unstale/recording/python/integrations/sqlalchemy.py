@@ -4,6 +4,11 @@ from typing import Any
 from weakref import WeakSet
 
 from unstale.reasons import Reason
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    Library,
+)
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before, on_failure, preceded
@@ -13,8 +18,8 @@ def hook_engines(sqlalchemy: Any) -> None:
     def execute(recorder: Recorder, conn: Any, *_: Any) -> None:
         check_driver(recorder, conn.connection.driver_connection)
 
-    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", preceded(lambda *_: None, execute))
     on_failure(sqlalchemy.Pool, "connect")
+    sqlalchemy.event.listen(sqlalchemy.Engine, "before_cursor_execute", preceded(lambda *_: None, execute))
 
 
 def hook_sessions(orm: Any) -> None:
@@ -27,3 +32,17 @@ def hook_sessions(orm: Any) -> None:
 
     before(orm.Session, "execute scalar scalars get", use)
     before(orm.Query, "get", lambda recorder, query, *_, **__: use(recorder, query.session))
+
+
+SQLALCHEMY = Library("SQLAlchemy", "sqlalchemy", oldest="2.0.0", newest="2.1")
+INTEGRATION = Integration(
+    name="sqlalchemy",
+    fits=(SQLALCHEMY,),
+    patches={"sqlalchemy": hook_engines, "sqlalchemy.orm": hook_sessions},
+    without=Cost.NOT_STORED,
+    used_through={
+        "sqlalchemy.engine": "Connection.execute Connection.scalar Connection.exec_driver_sql",
+        "sqlalchemy.pool": "Pool.connect",
+        "sqlalchemy.orm": "Session.execute Session.get Query.get",
+    },
+)

@@ -12,6 +12,11 @@ from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    minds_unseen_inputs,
+)
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before
 
@@ -53,3 +58,11 @@ def _carries_work(jobs: Any) -> bool:
     return (
         next((name for name in callers if name not in ("unstale", "queue", "asyncio")), "") not in _FOLLOWED
     )
+
+
+INTEGRATION = Integration(
+    name="queues",
+    patches={"queue": hook},
+    without=Cost.SHORT_LIFE,
+    needed=minds_unseen_inputs,
+)

@@ -4,6 +4,11 @@ import sys
 from typing import Any
 
 from unstale.recording.python.discarded import is_discarded
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+)
+from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import around
 
@@ -21,3 +26,11 @@ def hook(module: Any) -> None:
 
     # Modules import `get_token` by name, so replacing that one would miss their calls.
     around(module, "_mask_cipher_secret", mask)
+
+
+INTEGRATION = Integration(
+    name="django-csrf",
+    fits=(DJANGO,),
+    patches={"django.middleware.csrf": hook},
+    without=Cost.NO_TOKENS,
+)

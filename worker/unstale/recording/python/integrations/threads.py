@@ -1,15 +1,18 @@
-"""Threads and greenlets do not inherit a context, so the recorder is handed to them."""
+"""Threads do not inherit a context, so the recorder is handed to them."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextvars import Context
 from functools import wraps
 from types import MethodType
 from typing import Any
 
-from unstale.recording.python.recorder import Recorder, current, recording_to
-from unstale.recording.python.services import read_elsewhere
-from unstale.recording.python.wrapping import around, before, preceded
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+)
+from unstale.recording.python.integrations.sockets import read_elsewhere
+from unstale.recording.python.recorder import Recorder, recording_to
+from unstale.recording.python.wrapping import around, before
 
 
 def hook(threading: Any) -> None:
@@ -18,14 +21,14 @@ def hook(threading: Any) -> None:
         # Sentry takes it for a method, and passes the thread.
         thread.run = MethodType(lambda _: run(), thread)
 
-    around(ThreadPoolExecutor, "submit", _submit)
+    around(ThreadPoolExecutor, "submit", submit_inside)
     before(threading.Thread, "start", start)
 
 
 def hook_pools(pools: Any) -> None:
     def submit(recorder: Recorder, original: Any, pool: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
         if isinstance(pool, pools.ThreadPool):
-            return _submit(recorder, original, pool, func, *args, **kwargs)
+            return submit_inside(recorder, original, pool, func, *args, **kwargs)
         read_elsewhere(recorder)
         return original(pool, func, *args, **kwargs)
 
@@ -33,19 +36,9 @@ def hook_pools(pools: Any) -> None:
         around(pools.Pool, name, submit)
 
 
-def hook_gevent(gevent: Any) -> None:
-    def start(recorder: Recorder, greenlet: Any) -> None:
-        greenlet.gr_context = context = greenlet.gr_context or Context()
-        context.run(current.set, recorder)
-
-    gevent.Greenlet.add_spawn_callback(preceded(lambda _: None, start))
-
-
-def hook_gevent_threads(threadpool: Any) -> None:
-    around(threadpool.ThreadPool, "spawn", _submit)
-
-
-def _submit(recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any) -> Any:
+def submit_inside(
+    recorder: Recorder, original: Any, pool: Any, work: Any, /, *args: Any, **kwargs: Any
+) -> Any:
     with recording_to(None):  # a thread that the pool starts now goes on to serve other requests
         return original(pool, _inside(recorder, work), *args, **kwargs)
 
@@ -57,3 +50,10 @@ def _inside(recorder: Recorder, work: Callable[..., Any]) -> Callable[..., Any]:
             return work(*args, **kwargs)
 
     return recorded
+
+
+INTEGRATION = Integration(
+    name="threads",
+    patches={"threading": hook, "multiprocessing.pool": hook_pools},
+    without=Cost.NOT_STORED,
+)

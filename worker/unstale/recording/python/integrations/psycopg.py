@@ -3,14 +3,18 @@
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import aclosing, asynccontextmanager
 from functools import partial
-from inspect import iscoroutinefunction
 from typing import Any
 
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    Library,
+)
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder, guarded, running
 from unstale.recording.python.transactions import libpq_state
 from unstale.recording.python.values import TIME_TYPES
-from unstale.recording.python.wrapping import around, before, failing, on_failure
+from unstale.recording.python.wrapping import around, before, failing, on_failure, replace
 from unstale.recording.source import PROBE
 from unstale.recording.statements import Style
 
@@ -68,11 +72,6 @@ def hook(psycopg: Any) -> None:
     around(psycopg.AsyncCursor, "copy", copy_async)
 
 
-def hook_pools(pools: Any) -> None:
-    on_failure(pools.ConnectionPool, "getconn")
-    on_failure(pools.AsyncConnectionPool, "getconn")
-
-
 class _Addresses(list[Any]):
     """`connect` stops at the first that works, so it has failed if it comes to their end."""
 
@@ -84,17 +83,13 @@ class _Addresses(list[Any]):
 
 def _watch_connect(blocking: Any, awaiting: Any) -> None:
     """From inside, since the site may have imported `connect` itself before we came."""
-    if iscoroutinefunction(getattr(awaiting, "conninfo_attempts_async", None)):  # from 3.1.15
-        resolve, resolve_async = (
-            failing(blocking.conninfo_attempts),
-            failing(awaiting.conninfo_attempts_async),
-        )
+    resolve, resolve_async = failing(blocking.conninfo_attempts), failing(awaiting.conninfo_attempts_async)
 
-        async def addresses(*args: Any, **kwargs: Any) -> _Addresses:
-            return _Addresses(await resolve_async(*args, **kwargs))
+    async def addresses(*args: Any, **kwargs: Any) -> _Addresses:
+        return _Addresses(await resolve_async(*args, **kwargs))
 
-        blocking.conninfo_attempts = lambda *args, **kwargs: _Addresses(resolve(*args, **kwargs))
-        awaiting.conninfo_attempts_async = addresses
+    replace(blocking, "conninfo_attempts", lambda *args, **kwargs: _Addresses(resolve(*args, **kwargs)))
+    replace(awaiting, "conninfo_attempts_async", addresses)
 
 
 def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:
@@ -125,3 +120,13 @@ def _watch_times(recorder: Recorder, make_row_maker: Any, cursor: Any) -> Any:
         return make_row(values)
 
     return watched if times else make_row
+
+
+PSYCOPG = Library("psycopg", "psycopg", oldest="3.2.4", newest="3.3")
+INTEGRATION = Integration(
+    name="psycopg",
+    fits=(PSYCOPG,),
+    patches={"psycopg": hook},
+    without=Cost.NOT_STORED,
+    used_through={"psycopg": "Connection.wait AsyncConnection.wait"},
+)

@@ -10,8 +10,14 @@ from typing import Any
 
 from unstale.recording.python import columns
 from unstale.recording.python.columns import Fields, Load
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    minds_columns,
+)
+from unstale.recording.python.integrations.sqlalchemy import SQLALCHEMY
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import around
+from unstale.recording.python.wrapping import around, replace
 
 # They load, expire and relate objects. The columns that a relationship joins by are always kept.
 TAKE_NO_VALUE = {
@@ -76,9 +82,9 @@ def hook(loading: Any) -> None:
     columns.excuse({"sqlalchemy.orm.attributes": "__get__"}, columns.descriptor(attrgetter("key")))
     columns.excuse({"sqlalchemy.orm.state": "dict"}, _for_its_caller)
     # These three do not ask for a recorder: a result may be read on any thread.
-    loading._populate_full = _filling(loading._populate_full, full=True)
-    loading._populate_partial = _filling(loading._populate_partial, full=False)
-    loading._instance_processor = _offering(loading._instance_processor)
+    replace(loading, "_populate_full", _filling(loading._populate_full, full=True))
+    replace(loading, "_populate_partial", _filling(loading._populate_partial, full=False))
+    replace(loading, "_instance_processor", _offering(loading._instance_processor))
     around(sys.modules["sqlalchemy"].engine.Connection, "execute", _execute)
 
 
@@ -143,3 +149,12 @@ def _for_its_caller(frame: FrameType, instance: object, fields: Fields) -> None:
         reader(frame.f_back, instance, fields)
     else:
         fields.use_all()
+
+
+INTEGRATION = Integration(
+    name="sqlalchemy-columns",
+    fits=(SQLALCHEMY,),
+    patches={"sqlalchemy.orm.loading": hook},
+    without=Cost.EVERY_COLUMN,
+    needed=minds_columns,
+)

@@ -4,6 +4,11 @@ from functools import partial
 from typing import Any
 
 from unstale.recording.log import Query
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    Library,
+)
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.transactions import State
@@ -74,3 +79,12 @@ async def _prepared(recorder: Recorder, statement: Any, /, *args: Any, **_: Any)
 
 async def _prepared_many(recorder: Recorder, statement: Any, /, *_: Any, **__: Any) -> None:
     await _prepared(recorder, statement)
+
+
+ASYNCPG = Library("asyncpg", "asyncpg", oldest="0.27.0", newest="0.32")
+INTEGRATION = Integration(
+    name="asyncpg",
+    fits=(ASYNCPG,),
+    patches={"asyncpg": hook},
+    without=Cost.NOT_STORED,
+)

@@ -1,4 +1,4 @@
-"""Whatever a render reads from a socket or another process. Sending alone, as to statsd, raises no doubt.
+"""Whatever a render reads from a socket. Sending alone, as to statsd, raises no doubt.
 
 Postgres drivers read their sockets in C or from the event loop, and so never come here.
 """
@@ -7,6 +7,11 @@ from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    minds_unseen_inputs,
+)
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before
 
@@ -33,18 +38,9 @@ def hook_asyncio(asyncio: Any) -> None:
     before(asyncio.StreamReader, "read readexactly readuntil", read_elsewhere)
 
 
-def hook_anyio(backend: Any) -> None:
-    before(backend.SocketStream, "receive", read_elsewhere)
-    before(backend.UNIXSocketStream, "receive", read_elsewhere)
-
-
-def hook_aiohttp(client: Any) -> None:
-    before(client.ClientSession, "_request", read_elsewhere)
-
-
-def hook_subprocesses(subprocess: Any) -> None:
-    before(subprocess.Popen, "__init__", read_elsewhere)
-
-
-def hook_process_pools(process: Any) -> None:
-    before(process.ProcessPoolExecutor, "submit", read_elsewhere)
+INTEGRATION = Integration(
+    name="sockets",
+    patches={"socket": hook_sockets, "ssl": hook_tls, "asyncio": hook_asyncio},
+    without=Cost.SHORT_LIFE,
+    needed=minds_unseen_inputs,
+)

@@ -4,6 +4,11 @@ import asyncio
 from typing import Any
 
 from unstale.reasons import Reason
+from unstale.recording.python.integration import (
+    Cost,
+    Integration,
+    Library,
+)
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import around, before
@@ -35,3 +40,16 @@ def hook_sites(models: Any) -> None:
 def _in_event_loop() -> bool:
     """Django runs no query there."""
     return asyncio._get_running_loop() is not None
+
+
+DJANGO = Library("Django", "django", oldest="4.2", newest="5.2")
+INTEGRATION = Integration(
+    name="django",
+    fits=(DJANGO,),
+    patches={"django.db.backends.utils": hook_cursors, "django.contrib.sites.models": hook_sites},
+    without=Cost.SHORT_LIFE,
+    used_through={
+        "django.db.backends.utils": "CursorWrapper.execute CursorWrapper.executemany CursorWrapper.callproc",
+        "django.contrib.sites.models": "SiteManager.get_current",
+    },
+)

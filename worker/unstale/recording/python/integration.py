@@ -1,0 +1,79 @@
+"""What each file of `integrations/` declares about itself."""
+
+import re
+import sys
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+from importlib import metadata
+from typing import Any
+
+from unstale.config import Map
+
+
+class Cost(Enum):
+    """What becomes of a render that uses a library whose integration is absent."""
+
+    NOT_STORED = "The page is not stored"
+    SHORT_LIFE = "The page gets the short life"
+    WHOLE_REQUEST = "The request counts as read as a whole"
+    # These three come about by themselves, since the hooks only ever lift them.
+    EVERY_COLUMN = "The page depends on every column that it selected"
+    NO_TOKENS = "A page with a CSRF token is not stored"
+    NO_BARE_FRAGMENTS = "A fragment that runs no SQL is not stored"
+
+
+@dataclass(frozen=True)
+class Library:
+    """The versions that an integration fits. The tests run on both ends."""
+
+    package: str  # as pip names it
+    module: str
+    oldest: str
+    newest: str  # with its later patches: "5.2" takes in 5.2.9
+
+    def found(self) -> str:
+        if version := vars(sys.modules[self.module]).get("__version__"):
+            return str(version).split()[0]
+        try:
+            return metadata.version(self.package)
+        except metadata.PackageNotFoundError:
+            return "of an unknown version"
+
+    def fits(self, version: str) -> bool:
+        numbers, newest = _numbers(version), _numbers(self.newest)
+        return _numbers(self.oldest) <= (*numbers, 0, 0) and numbers[: len(newest)] <= newest
+
+
+def always(_config: Map) -> bool:
+    return True
+
+
+def minds_unseen_inputs(config: Map) -> bool:
+    """For hooks that only ever give the short life, which `accept = ["unseen"]` lifts."""
+    return any("unseen" not in route.accept for route in config.routes)
+
+
+def minds_columns(config: Map) -> bool:
+    """A route that names whole tables covers all their columns. One with a query must cover those used."""
+    reads = [*config.reads, *(read for route in config.routes for read in route.reads)]
+    return any(route.record for route in config.routes) or any(len(read.split()) > 1 for read in reads)
+
+
+@dataclass(frozen=True, eq=False)
+class Integration:
+    name: str  # as in `[record] off`
+    # Each function is called with its module, once the site has imported that. It patches through `wrapping`.
+    patches: Mapping[str, Callable[[Any], None]]
+    without: Cost
+    # Public methods, by module, one of which any use of the library calls. While the integration is absent,
+    # only renders that call one bear the cost. If there are none, every render of the process does.
+    used_through: Mapping[str, str] = field(default_factory=dict)
+    # With none, it patches only public names, and fits any version that has them.
+    fits: tuple[Library, ...] = ()
+    needed: Callable[[Map], bool] = always
+
+
+def _numbers(version: str) -> tuple[int, ...]:
+    """(6, 1) of "6.1rc1", and none of a text that is no version."""
+    return tuple(map(int, re.split(r"[^\d.]", version)[0].replace(".", " ").split()))
