@@ -7,13 +7,17 @@ NPM := PROGRAMS=npm scripts/with-programs npm --prefix sdk/node
 # More than two cores' worth, since many tests spend their time waiting.
 PYTEST := -m pytest --numprocesses 3 --dist worksteal
 END_TO_END := tests/reader/test_real_sites.py $(wildcard tests/reader/test_proxy*.py) tests/store tests/test_docs.py
+LIBRARY_TESTS := $(addprefix tests/recording/, test_columns.py test_django.py test_drivers.py test_failures.py \
+	test_integrations.py test_transactions.py visitors/test_logs.py \
+	test_other_inputs.py::test_other_services_files_and_signatures \
+	test_wagtail.py::test_what_wagtail_is_excused_from_reading_never_reaches_a_page)
 
 .PHONY: help demo test floors lint chaos bench lock
 
 help:
 	@echo 'make demo    a sample blog behind the cache, on private servers'
 	@echo 'make test    the test suite'
-	@echo 'make floors  the end-to-end tests, on the lowest declared version of each dependency'
+	@echo 'make floors  tests on the lowest declared version of each dependency, and of each library that we patch'
 	@echo 'make lint    formatting, types and the direction of imports'
 	@echo 'make chaos   random faults under load'
 	@echo 'make bench   the benchmarks'
@@ -26,8 +30,9 @@ demo: .venv/.runtime
 test: .venv/.dev
 	MORE_PROGRAMS=chromium scripts/with-programs $(BIN)/python $(PYTEST) $(ARGS)
 
-floors: .venv/.floors
+floors: .venv/.floors .venv/.oldest
 	scripts/with-programs .venv/floors/bin/python $(PYTEST) $(END_TO_END) $(ARGS)
+	PYTHONPATH='$(CURDIR)/.venv/oldest' scripts/with-programs $(BIN)/python $(PYTEST) $(LIBRARY_TESTS) $(ARGS)
 
 lint: .venv/.dev sdk/node/node_modules/.package-lock.json
 	$(BIN)/ruff check .
@@ -74,10 +79,18 @@ sdk/node/node_modules/.package-lock.json: sdk/node/package-lock.json | $(BIN)/pi
 .venv/.floors: .venv/.dev
 	@echo 'Installing the lowest declared versions into .venv/floors...'
 	@$(BIN)/python -m venv --clear --without-pip .venv/floors
-	@$(BIN)/python scripts/floors.py >.venv/floors/requirements.txt
+	@$(BIN)/python scripts/floors.py dependencies >.venv/floors/requirements.txt
 	@$(BIN)/python -m pip --python .venv/floors install --quiet --requirement .venv/floors/requirements.txt
 	@echo "import site; site.addsitedir('$$(echo "$(CURDIR)"/.venv/lib/*/site-packages)')" \
 		>"$$(echo .venv/floors/lib/*/site-packages)/dev.pth"
+	@touch $@
+
+# Only these packages go in, so that all the rest stay at their locked versions.
+.venv/.oldest: .venv/.dev scripts/floors.py $(wildcard worker/unstale/recording/python/integrations/*.py)
+	@echo 'Installing the oldest libraries that the integrations fit into .venv/oldest...'
+	@rm -rf .venv/oldest
+	@$(BIN)/python scripts/floors.py libraries >.venv/oldest.txt
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --no-deps --target .venv/oldest --requirement .venv/oldest.txt
 	@touch $@
 
 .venv/.bench: .venv/.dev

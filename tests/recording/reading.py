@@ -17,5 +17,6 @@ def recorded(render):
     recorder = Recorder(keeps_values=True)
     with recording_to(recorder):
         result = repr(render())
+    hooks.charge_for_absences(recorder)
     recorder.stop()
     return result, recorder.log

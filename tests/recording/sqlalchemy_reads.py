@@ -9,6 +9,7 @@ from _thread import start_new_thread
 from queue import Queue
 from typing import ClassVar
 
+import sqlalchemy
 from fastapi.encoders import jsonable_encoder
 from pydantic import BaseModel
 from sqlalchemy import (
@@ -305,3 +306,5 @@ RELATED = {
     loader.__name__: lambda s, loader=loader: one(s, Post, loader(Post.author)).author.name
     for loader in (orm.lazyload, orm.joinedload, orm.selectinload, orm.subqueryload)
 }
+if sqlalchemy.__version__ == "2.0.0":  # it takes the key from the object's `__dict__`
+    WIDE["a collection's key"] = EXACT.pop("a collection's key")

@@ -7,6 +7,13 @@ import sys
 import pytest
 
 
+@pytest.mark.timeout(600)
+def test_what_wagtail_is_excused_from_reading_never_reaches_a_page(tmp_path, database_url, pytestconfig):
+    """Short enough for `make floors` to run it on the oldest Wagtail."""
+    command = [sys.executable, "-m", "tests.recording.wagtail_site.brief_trial", tmp_path, database_url]
+    subprocess.run(command, cwd=pytestconfig.rootpath, check=True)
+
+
 @pytest.mark.timeout(900)
 def test_no_page_rests_on_an_unused_value_and_none_is_stale_after_any_edit(
     tmp_path, database_url, redis_url, pytestconfig

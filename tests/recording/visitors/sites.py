@@ -168,7 +168,7 @@ TEMPLATES = {
     "url": "{{ request.build_absolute_uri }}",
     "full-path": "{{ request.get_full_path }}",
     "raw-query": "{{ request.META.QUERY_STRING }}",
-    "next-page": "{% querystring page=2 %}",
+    "next-page": "{% querystring page=2 %}" if django.VERSION >= (5, 1) else "?{{ request.GET.urlencode }}",
     "content-type": "{{ request.content_type }}",
     "theme": "{{ request.COOKIES.theme }}",
     "consent": "{{ request.COOKIES.CookieConsent }}",
@@ -372,7 +372,10 @@ async def starlette_plain(request):
 
 starlette_site = Starlette(
     routes=[Mount("", routes=[Route("/plain", starlette_plain, name="plain")])],
-    middleware=[Middleware(TrustedHostMiddleware, ["*.test"]), Middleware(SessionMiddleware, "for tests")],
+    middleware=[
+        Middleware(TrustedHostMiddleware, allowed_hosts=["*.test"]),
+        Middleware(SessionMiddleware, secret_key="for tests"),
+    ],
 )
 
 SITES = {

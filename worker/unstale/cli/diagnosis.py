@@ -73,6 +73,7 @@ class Status:
     shapes: int = 0
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
+    notices: list[NoticeStatus] = field(default_factory=list)  # those about no one route
     unrouted: HitRate = field(default_factory=HitRate)  # the last hour's requests that had no route
     splits: Splits = field(default_factory=Splits)
     drops: list[DropReport] = field(default_factory=list)  # in the last hour, the most pages first
@@ -135,10 +136,13 @@ def _read_report(found: Status, config: Map, report: WorkerReport) -> None:
         )
     by_id = {route.id: found.routes[route.pattern.text] for route in config.routes}
     for noticed in recent(report.notices):
+        reason, details, ago = noticed.reason, noticed.texts, max(0, time.time() - noticed.seen)
+        notice = NoticeStatus(reason, reason.meaning, reason.advice, noticed.count, ago, details)
+        if noticed.route == inbox.WHOLE_SITE:
+            found.notices.append(notice)
         if not (entry := by_id.get(noticed.route)):
             continue
-        reason, details, ago = noticed.reason, noticed.texts, max(0, time.time() - noticed.seen)
-        entry.notices.append(NoticeStatus(reason, reason.meaning, reason.advice, noticed.count, ago, details))
+        entry.notices.append(notice)
         if reason is Reason.FORGOTTEN:
             entry.forgotten = sorted(details)
             entry.problem = (

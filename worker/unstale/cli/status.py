@@ -14,6 +14,7 @@ from unstale.cli.splits import show_splits
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.shapes import MAX_SHAPES
 from unstale.reasons import Reason
+from unstale.store.inbox import WHOLE_SITE
 
 DROPS = 3
 
@@ -67,6 +68,8 @@ def _show_routes(found: Status) -> None:
 def _show_notices(found: Status) -> None:
     notices = [(pattern, notice) for pattern, route in found.routes.items() for notice in route.notices]
     notices.sort(key=lambda pair: (pair[1].reason is not Reason.MISSED_INPUT, pair[1].seconds_ago))
+    for notice in found.notices:
+        _show_notice(WHOLE_SITE, notice)
     for pattern, notice in notices[:ROWS]:
         _show_notice(pattern, notice)
     show_rest(len(notices) - ROWS)

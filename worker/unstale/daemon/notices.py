@@ -9,7 +9,7 @@ import msgspec
 from unstale.config import Map
 from unstale.daemon.metrics import Metrics
 from unstale.reasons import Reason
-from unstale.store.inbox import Notice
+from unstale.store.inbox import WHOLE_SITE, Notice
 
 log = logging.getLogger("unstale")
 
@@ -49,7 +49,8 @@ def recent(noticed: Iterable[Noticed]) -> list[Noticed]:
 
 def take_notice(noticed: list[Noticed], notice: Notice, config: Map, metrics: Metrics) -> None:
     """Adds it to `noticed`, in which the most recent comes last."""
-    pattern = next((route.pattern.text for route in config.routes if route.id == notice.route), None)
+    patterns = {route.id: route.pattern.text for route in config.routes} | {WHOLE_SITE: WHOLE_SITE}
+    pattern = patterns.get(notice.route)
     if pattern is None or not notice.reason.notice_seconds:
         return
     metrics.notices.labels(pattern, notice.reason).inc()

@@ -34,7 +34,7 @@ _UNEVEN = bytes(range(4 * len(_ALPHABET), 256))  # these would make the first ch
 _TOKEN = rb"(?:(?<![\w+/-])|(?<=\\u002[27])|(?<=%2[27]|%3d))(?![0-9a-f]{64})[a-z0-9]{64}(?![\w+/-])"
 _ANY_TOKEN, _NAMED_TOKEN = re.compile(_TOKEN), re.compile(rb"[cx]srf.{0,80}?" + _TOKEN, re.DOTALL)
 # Through these, text that another render made can come into a page.
-_CACHES = {Reason.FRAMEWORK_CACHE, Reason.SERVICE, Reason.FILE}
+_CACHES = {Reason.FRAMEWORK_CACHE, Reason.SERVICE, Reason.FILE, Reason.UNFIT_LIBRARY}
 
 
 def is_csrf_cookie(set_cookie: str) -> bool:

@@ -11,7 +11,7 @@ Invariants:
 - A hook that fails raises nothing in the site.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from functools import partial
 
@@ -24,6 +24,7 @@ from unstale.recording.python import hooks
 from unstale.recording.python.hooks import follow_writes, want_for
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.recorder import running as is_recording
+from unstale.recording.unfit import report_unfit
 from unstale.store.inbox import Notice, post
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
@@ -79,13 +80,18 @@ class Recording:
             log.doubts[Reason.NO_SQL] = "so the fragment shows what was read before it began"
             if self._amid_writes:
                 self.recorder.refuse(Reason.UNCOMMITTED)
-        return settle(log, self._config, lease, self._params)
+        return settle(log, self._config, lease, self._params, list(hooks.absent.values()))
 
 
 def settle(
-    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str]
+    log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str], unfit: Sequence[str] = ()
 ) -> Operation[Dependencies | Bypass]:
-    """The I/O around `decide`."""
+    """The I/O around `decide`. `unfit` says why integrations are absent, whether or not this render paid."""
+    paid = [
+        found[Reason.UNFIT_LIBRARY] for found in (log.refusals, log.doubts) if Reason.UNFIT_LIBRARY in found
+    ]
+    if unfit or paid:
+        yield from report_unfit(config, [*unfit, *paid])
     named = config.replicas and any(view.replica for view in log.connections)
     page = Rendered(log, config, lease, params, (yield from followed_replicas(lease.shard)) if named else ())
     plans, in_time = yield from ask(config, lease.shard, page.plans_needed())

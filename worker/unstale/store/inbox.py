@@ -15,6 +15,7 @@ from unstale.tags import digest
 MAX_SHAPE_LENGTH = 30_000
 MAX_DETAILS = 20
 MAX_DETAIL_LENGTH = 300
+WHOLE_SITE = "(the site)"  # in a notice, in place of a route
 
 
 class Hurry(msgspec.Struct, tag=True):
@@ -38,7 +39,7 @@ class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
 class Notice(msgspec.Struct, tag=True):
     """Something about a route that its operator should know. Its reason has `notice_seconds`."""
 
-    route: str  # its id
+    route: str  # its id, or WHOLE_SITE
     reason: Reason
     details: list[str] = []
 

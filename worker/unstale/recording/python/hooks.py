@@ -9,7 +9,7 @@ Patches belong to the process. With several maps in one, the first that needs an
 import logging
 import sys
 from collections.abc import Callable, Iterable
-from functools import partial, reduce
+from functools import partial
 from importlib import import_module
 from threading import Lock
 from typing import Any, NamedTuple
@@ -17,12 +17,14 @@ from typing import Any, NamedTuple
 from unstale.config import Map
 from unstale.reasons import Reason
 from unstale.recording.log import ALL
-from unstale.recording.python.integration import Cost, Integration
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.integrations import INTEGRATIONS, open_writes
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.wrapping import Patch, before, noting_patches
 
 log = logging.getLogger("unstale.reader")
+
+CHARGED = (Cost.NOT_STORED, Cost.SHORT_LIFE, Cost.WHOLE_REQUEST)  # the other costs come about by themselves
 
 
 class _Step(NamedTuple):
@@ -86,25 +88,27 @@ def _patch(integration: Integration, is_off: bool, hook: Callable[[Any], None], 
     if is_off:
         _do_without(integration, f"{integration.name} is in [record] off")
         return
+    libraries = _libraries(integration, name)
     try:
         module = import_module(name)  # waits, if another thread is halfway through it
-        misfit = _misfit(integration, name)
-        if not misfit:
+        unfit = [library for library in libraries if not library.fits(library.found())]
+        if not unfit:
             with noting_patches(patched[integration]):
                 hook(module)
     except Exception as error:
-        misfit = f"{integration.name} failed to install, with {type(error).__name__}: {error}"
-        for library in integration.fits:
-            misfit += f"; {library.package} {library.oldest} to {library.newest} should fit"
-    if misfit:
-        _do_without(integration, misfit)
+        versions = "".join(f" on {_versions(library)}" for library in libraries)
+        _do_without(integration, f"{integration.name} failed to install{versions}: {error!r}")
+        return
+    if unfit:
+        _do_without(integration, _versions(unfit[0]))
 
 
-def _misfit(integration: Integration, module: str) -> str | None:
-    for library in integration.fits:
-        if library.module == module.partition(".")[0] and not library.fits(found := library.found()):
-            return f"{library.package} is {found}, and {library.oldest} to {library.newest} fit"
-    return None
+def _libraries(integration: Integration, module: str) -> list[Library]:
+    return [library for library in integration.fits if library.module == module.partition(".")[0]]
+
+
+def _versions(library: Library) -> str:
+    return f"{library.package} {library.found()} ({library.oldest} to {library.newest} fit)"
 
 
 def _do_without(integration: Integration, cause: str) -> None:
@@ -116,17 +120,29 @@ def _do_without(integration: Integration, cause: str) -> None:
     absent[integration] = cause
     for module, methods in integration.used_through.items():
         _waiting.append(_Step(module, partial(_notice_use, integration, methods)))
-    if not integration.used_through:
+    if integration.without in CHARGED and not integration.used_through:
         _paid_by_all.append(integration)
 
 
 def _notice_use(integration: Integration, methods: str, name: str) -> None:
     try:
-        for method in methods.split():
-            *path, last = method.split(".")
-            before(reduce(getattr, path, import_module(name)), last, partial(_charge, integration))
-    except Exception:  # this version lacks even those
+        module = import_module(name)
+        # A method that this version lacks is one that no render can call.
+        present = [method for method in methods.split() if _look_up(module, method)]
+        for method in present:
+            owner, _, last = method.rpartition(".")
+            before(_look_up(module, owner) if owner else module, last, partial(_charge, integration))
+    except Exception:
+        present = []
+    if not present:
         _paid_by_all.append(integration)
+
+
+def _look_up(module: Any, dotted: str) -> Any:
+    found = module
+    for name in dotted.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def _charge(integration: Integration, recorder: Recorder, /, *_: Any, **__: Any) -> None:

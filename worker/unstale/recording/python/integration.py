@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 from importlib import metadata
+from importlib.util import find_spec
 from typing import Any
 
 from unstale.config import Map
@@ -18,7 +19,7 @@ class Cost(Enum):
     SHORT_LIFE = "The page gets the short life"
     WHOLE_REQUEST = "The request counts as read as a whole"
     # These three come about by themselves, since the hooks only ever lift them.
-    EVERY_COLUMN = "The page depends on every column that it selected"
+    EVERY_COLUMN = "The page depends on columns that it did not use"
     NO_TOKENS = "A page with a CSRF token is not stored"
     NO_BARE_FRAGMENTS = "A fragment that runs no SQL is not stored"
 
@@ -33,11 +34,11 @@ class Library:
     newest: str  # with its later patches: "5.2" takes in 5.2.9
 
     def found(self) -> str:
-        if version := vars(sys.modules[self.module]).get("__version__"):
+        if version := getattr(sys.modules.get(self.module), "__dict__", {}).get("__version__"):
             return str(version).split()[0]
         try:
-            return metadata.version(self.package)
-        except metadata.PackageNotFoundError:
+            return str(metadata.version(self.package))
+        except Exception:  # it was not installed by pip, or its record is broken
             return "of an unknown version"
 
     def fits(self, version: str) -> bool:
@@ -51,6 +52,8 @@ def always(_config: Map) -> bool:
 
 def minds_unseen_inputs(config: Map) -> bool:
     """For hooks that only ever give the short life, which `accept = ["unseen"]` lifts."""
+    if find_spec("django"):  # there they also tell that a CSRF token in the page may be another visitor's
+        return True
     return any("unseen" not in route.accept for route in config.routes)
 
 
@@ -66,8 +69,8 @@ class Integration:
     # Each function is called with its module, once the site has imported that. It patches through `wrapping`.
     patches: Mapping[str, Callable[[Any], None]]
     without: Cost
-    # Public methods, by module, one of which any use of the library calls. While the integration is absent,
-    # only renders that call one bear the cost. If there are none, every render of the process does.
+    # Public methods, by module, one of which any use of the library calls. While the integration
+    # is absent, only renders that call one bear the cost. If there are none, every render does.
     used_through: Mapping[str, str] = field(default_factory=dict)
     # With none, it patches only public names, and fits any version that has them.
     fits: tuple[Library, ...] = ()

@@ -15,5 +15,6 @@ INTEGRATION = Integration(
     name="aiohttp",
     patches={"aiohttp": hook},
     without=Cost.SHORT_LIFE,
+    used_through={"aiohttp": "ClientRequest.__init__"},
     needed=minds_unseen_inputs,
 )

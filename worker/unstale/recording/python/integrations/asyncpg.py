@@ -4,11 +4,7 @@ from functools import partial
 from typing import Any
 
 from unstale.recording.log import Query
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.transactions import State
@@ -26,8 +22,11 @@ def hook(asyncpg: Any) -> None:
     watch(connection, "_get_statement", _preparing)
     watch(connection, "execute fetch fetchrow fetchval", _execute)
     watch(connection, "executemany", lambda r, conn, command, *_, **__: _execute(r, conn, command))
-    watch(connection, "_copy_out _copy_in", lambda r, conn, sql, *_: _execute(r, conn, sql))
-    watch(connection, "copy_records_to_table", lambda r, conn, *_, **__: _execute(r, conn, "copy"))
+    watch(connection, "copy_from_query", _copy_query)
+    watch(connection, "copy_from_table", _copy_table)
+    watch(
+        connection, "copy_to_table copy_records_to_table", lambda r, conn, *_, **__: _execute(r, conn, "copy")
+    )
     watch(statement, "fetch fetchrow fetchval", _prepared)
     watch(statement, "executemany", _prepared_many)
     watch(asyncpg.cursor.BaseCursor, "_bind _bind_exec", lambda r, c, *_: _prepared(r, c, *c._args))
@@ -35,7 +34,7 @@ def hook(asyncpg: Any) -> None:
     for owner in (connection, statement):
         after_await(owner, "fetch fetchrow fetchval", fetched)
         on_failure(owner, "fetch fetchrow fetchval executemany")
-    on_failure(connection, "execute _get_statement _copy_out")
+    on_failure(connection, "execute _get_statement copy_from_query copy_from_table")
     before(asyncpg.InterfaceError, "__init__", lambda r, *_, **__: r.fail())  # as on a closed connection
     on_failure(asyncpg.cursor.BaseCursor, "_bind _bind_exec _exec")
     on_failure(asyncpg.connect_utils, "_connect")
@@ -55,6 +54,20 @@ def _state(conn: Any) -> State:
 async def _execute(recorder: Recorder, conn: Any, /, query: Any, *args: Any, **_: Any) -> None:
     if recorder.note(conn, _state(conn), query, "dollar", args):
         await _probe(recorder, conn)
+
+
+async def _copy_query(recorder: Recorder, conn: Any, /, query: str, *args: Any, **_: Any) -> None:
+    await _execute(recorder, conn, f"copy ({query}) to stdout", *args)
+
+
+async def _copy_table(recorder: Recorder, conn: Any, /, table_name: str, **options: Any) -> None:
+    table = ".".join(_quoted(name) for name in (options.get("schema_name"), table_name) if name)
+    columns = ", ".join(map(_quoted, options.get("columns") or ()))
+    await _copy_query(recorder, conn, f"select {columns or '*'} from {table}")
+
+
+def _quoted(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 async def _preparing(recorder: Recorder, conn: Any, query: str, /, *_: Any, **__: Any) -> None:
@@ -81,10 +94,20 @@ async def _prepared_many(recorder: Recorder, statement: Any, /, *_: Any, **__: A
     await _prepared(recorder, statement)
 
 
-ASYNCPG = Library("asyncpg", "asyncpg", oldest="0.27.0", newest="0.32")
+# Before 0.29 it cannot run the probe, which is a statement with no name, and the site's transaction fails.
+ASYNCPG = Library("asyncpg", "asyncpg", oldest="0.29.0", newest="0.32")
 INTEGRATION = Integration(
     name="asyncpg",
     fits=(ASYNCPG,),
     patches={"asyncpg": hook},
     without=Cost.NOT_STORED,
+    used_through={
+        "asyncpg": "connect Pool.acquire Connection.execute Connection.executemany Connection.fetch"
+        " Connection.fetchrow Connection.fetchval Connection.fetchmany Connection.prepare Connection.cursor"
+        " Connection.copy_from_query Connection.copy_from_table Connection.copy_to_table"
+        " Connection.copy_records_to_table",
+        "asyncpg.prepared_stmt": "PreparedStatement.fetch PreparedStatement.fetchrow"
+        " PreparedStatement.fetchval PreparedStatement.fetchmany PreparedStatement.executemany"
+        " PreparedStatement.cursor",
+    },
 )

@@ -30,5 +30,5 @@ INTEGRATION = Integration(
     name="botocore",
     patches={"botocore.signers": hook},
     without=Cost.NOT_STORED,
-    used_through={"botocore.signers": "RequestSigner.sign CloudFrontSigner.build_policy"},
+    used_through={"botocore.signers": "RequestSigner.sign CloudFrontSigner.generate_presigned_url"},
 )

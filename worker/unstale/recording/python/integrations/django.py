@@ -4,11 +4,7 @@ import asyncio
 from typing import Any
 
 from unstale.reasons import Reason
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import around, before
@@ -42,7 +38,7 @@ def _in_event_loop() -> bool:
     return asyncio._get_running_loop() is not None
 
 
-DJANGO = Library("Django", "django", oldest="4.2", newest="5.2")
+DJANGO = Library("Django", "django", oldest="4.2", newest="6.1")
 INTEGRATION = Integration(
     name="django",
     fits=(DJANGO,),

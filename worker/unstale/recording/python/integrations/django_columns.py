@@ -14,11 +14,7 @@ from typing import Any
 
 from unstale.recording.python import columns
 from unstale.recording.python.columns import Fields, Layout, Load
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    minds_columns,
-)
+from unstale.recording.python.integration import Cost, Integration, minds_columns
 from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder, recording_to, running
 from unstale.recording.python.wrapping import replace

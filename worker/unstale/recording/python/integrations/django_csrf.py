@@ -4,10 +4,7 @@ import sys
 from typing import Any
 
 from unstale.recording.python.discarded import is_discarded
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-)
+from unstale.recording.python.integration import Cost, Integration
 from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import around

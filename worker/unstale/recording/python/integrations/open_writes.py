@@ -14,10 +14,7 @@ from threading import get_ident
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-)
+from unstale.recording.python.integration import Cost, Integration
 from unstale.recording.python.integrations.asyncpg import ASYNCPG
 from unstale.recording.python.integrations.psycopg import PSYCOPG
 from unstale.recording.python.integrations.psycopg2 import PSYCOPG2

@@ -5,11 +5,7 @@ from contextlib import aclosing, asynccontextmanager
 from functools import partial
 from typing import Any
 
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder, guarded, running
 from unstale.recording.python.transactions import libpq_state
@@ -128,5 +124,9 @@ INTEGRATION = Integration(
     fits=(PSYCOPG,),
     patches={"psycopg": hook},
     without=Cost.NOT_STORED,
-    used_through={"psycopg": "Connection.wait AsyncConnection.wait"},
+    used_through={
+        "psycopg": "Cursor.execute Cursor.executemany Cursor.stream Cursor.copy ServerCursor.execute"
+        " AsyncCursor.execute AsyncCursor.executemany AsyncCursor.stream AsyncCursor.copy"
+        " AsyncServerCursor.execute Error.__init__"
+    },
 )

@@ -3,11 +3,7 @@
 from typing import Any
 
 from unstale.reasons import Reason
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import is_postgres
 from unstale.recording.python.recorder import Recorder, guarded, running
 from unstale.recording.python.transactions import libpq_state
@@ -81,14 +77,16 @@ def hook_pools(pools: Any) -> None:
     before(pools.PoolError, "__init__", lambda r, *_, **__: r.fail())
 
 
-PSYCOPG2 = Library("psycopg2-binary", "psycopg2", oldest="2.9.5", newest="2.9")
+PSYCOPG2 = Library("psycopg2", "psycopg2", oldest="2.9.5", newest="2.9")
 INTEGRATION = Integration(
     name="psycopg2",
     fits=(PSYCOPG2,),
     patches={"psycopg2": hook, "psycopg2.pool": hook_pools},
     without=Cost.NOT_STORED,
     used_through={
+        "psycopg2": "DatabaseError.__init__ InterfaceError.__init__",
+        "psycopg2.pool": "PoolError.__init__",
         "psycopg2.extensions": "cursor.execute cursor.executemany cursor.callproc"
-        " cursor.copy_expert cursor.copy_from cursor.copy_to"
+        " cursor.copy_expert cursor.copy_from cursor.copy_to",
     },
 )

@@ -3,11 +3,7 @@
 import time
 from typing import Any
 
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.signatures import note_new_signature, note_signature
 from unstale.recording.python.wrapping import before
@@ -35,5 +31,8 @@ INTEGRATION = Integration(
     fits=(Library("PyJWT", "jwt", oldest="2.7.0", newest="2.15"),),
     patches={"jwt.api_jwt": hook},
     without=Cost.NOT_STORED,  # a token may end sooner than the short life
-    used_through={"jwt.api_jws": "PyJWS.get_algorithm_by_name", "jwt.api_jwt": "PyJWT.decode_complete"},
+    used_through={
+        "jwt.algorithms": "HMACAlgorithm.sign RSAAlgorithm.sign RSAAlgorithm.verify RSAPSSAlgorithm.sign"
+        " RSAPSSAlgorithm.verify ECAlgorithm.sign ECAlgorithm.verify OKPAlgorithm.sign OKPAlgorithm.verify"
+    },
 )

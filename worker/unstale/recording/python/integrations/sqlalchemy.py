@@ -4,11 +4,7 @@ from typing import Any
 from weakref import WeakSet
 
 from unstale.reasons import Reason
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    Library,
-)
+from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before, on_failure, preceded
@@ -41,8 +37,8 @@ INTEGRATION = Integration(
     patches={"sqlalchemy": hook_engines, "sqlalchemy.orm": hook_sessions},
     without=Cost.NOT_STORED,
     used_through={
-        "sqlalchemy.engine": "Connection.execute Connection.scalar Connection.exec_driver_sql",
-        "sqlalchemy.pool": "Pool.connect",
+        "sqlalchemy": "engine.Connection.execute engine.Connection.scalar engine.Connection.exec_driver_sql"
+        " pool.Pool.connect",
         "sqlalchemy.orm": "Session.execute Session.get Query.get",
     },
 )

@@ -10,11 +10,7 @@ from typing import Any
 
 from unstale.recording.python import columns
 from unstale.recording.python.columns import Fields, Load
-from unstale.recording.python.integration import (
-    Cost,
-    Integration,
-    minds_columns,
-)
+from unstale.recording.python.integration import Cost, Integration, minds_columns
 from unstale.recording.python.integrations.sqlalchemy import SQLALCHEMY
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import around, replace

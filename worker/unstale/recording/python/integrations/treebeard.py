@@ -33,7 +33,7 @@ def _leaf_question(node_meta: Any) -> tuple[str, str]:
 
 INTEGRATION = Integration(
     name="treebeard",
-    fits=(Library("django-treebeard", "treebeard", oldest="5.3", newest="5.3"),),
+    fits=(Library("django-treebeard", "treebeard", oldest="4.7.1", newest="5.3"),),
     patches={"treebeard.mp_tree": hook},
     without=Cost.EVERY_COLUMN,
     needed=minds_columns,

@@ -24,7 +24,7 @@ def _get_specific(frame: FrameType, page: object, fields: Fields) -> None:
 
 INTEGRATION = Integration(
     name="wagtail",
-    fits=(Library("wagtail", "wagtail", oldest="8.1", newest="8.1"),),
+    fits=(Library("wagtail", "wagtail", oldest="7.0", newest="8.1"),),
     patches={"wagtail": hook},
     without=Cost.EVERY_COLUMN,
     needed=minds_columns,

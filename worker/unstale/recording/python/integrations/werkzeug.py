@@ -5,10 +5,7 @@ from typing import Any
 from unstale.recording.log import ALL
 from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.request.containers import (
-    watch_multidict,
-    watched_cookies,
-)
+from unstale.recording.python.request.containers import watch_multidict, watched_cookies
 from unstale.recording.python.request.parsers import (
     as_parsing,
     header_by_name,
@@ -17,7 +14,7 @@ from unstale.recording.python.request.parsers import (
     watch_attribute,
 )
 from unstale.recording.python.request.watcher import RequestWatcher, parsing
-from unstale.recording.python.wrapping import around, before, replace, surrounded
+from unstale.recording.python.wrapping import around, before, preceded, replace, surrounded
 
 
 def hook_request(module: Any) -> None:
@@ -39,11 +36,11 @@ def hook_request(module: Any) -> None:
     cookies, args, route = request.cookies, request.args, request.access_route
     replace(request, "cookies", type(cookies)(surrounded(cookies.fget, parser(in_environ, watched_cookies))))
     replace(request, "args", type(args)(surrounded(args.fget, parser(in_environ, watch_multidict))))
-    # These two keep their results, so a read by the site after one by an observer would not be seen.
-    replace(
-        request, "access_route", property(surrounded(route.__get__, address), route.__set__, route.__delete__)
-    )
-    before(request, "_parse_content_type", content_type)
+    # These three keep their results, so a read by the site after one by an observer would not be seen.
+    get_route = surrounded(route.__get__, address)
+    replace(request, "access_route", property(get_route, route.__set__, route.__delete__))
+    for name in ("mimetype", "mimetype_params"):
+        replace(request, name, property(preceded(getattr(request, name).fget, content_type)))
     around(module.EnvironHeaders, "getlist", header_by_name(in_environ))
 
 
