@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
+from dis import opmap
 from functools import lru_cache
 from itertools import islice
 from types import CodeType, FrameType
@@ -168,7 +169,15 @@ def _is_idle(reader: FrameType, name: str) -> bool:
 
 def _position(reader: FrameType) -> _Position:
     """It includes the nearest callers, because Jinja makes all of a template's calls from one place."""
-    return [(frame.f_code, frame.f_lasti) for frame in islice(_stack(reader), 4)]
+    return [(frame.f_code, _instruction(frame)) for frame in islice(_stack(reader), 4)]
+
+
+def _instruction(frame: FrameType) -> int:
+    """Once Python has optimised a loop, `f_lasti` may point into the padding after its instruction."""
+    code, offset = frame.f_code.co_code, frame.f_lasti
+    while offset > 0 and code[offset] == opmap["CACHE"]:
+        offset -= 2
+    return offset
 
 
 def _stack(frame: FrameType | None) -> Iterator[FrameType]:
