@@ -34,9 +34,11 @@ def in_new_process(code):
 
 
 def test_only_pages_that_use_an_unfit_or_switched_off_library_pay_for_it(record, tmp_path):
-    site = record(BOTH + 'record.off = ["psycopg2", "asyncpg", "pyjwt"]')
+    site = record(BOTH)
+    # Only the other process gets this map. Here they would stay off for every later test.
+    (own_map := tmp_path / "off.toml").write_text(BOTH + 'record.off = ["psycopg2", "asyncpg", "pyjwt"]')
     command = [sys.executable, "-m", "tests.recording.partial_site", tmp_path / "site.log"]
-    env = site.environment(REDIS_URL=patient(site.redis_url))
+    env = site.environment(REDIS_URL=patient(site.redis_url), UNSTALE_CONFIG=str(own_map))
     with subprocess.Popen(
         command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
