@@ -13,7 +13,7 @@ from click.testing import CliRunner
 
 from tests.harness import HOST, patient
 from tests.recording.conftest import BOTH
-from tests.recording.reading import recorded
+from tests.recording.reading import install_all, recorded
 from unstale.cli import main
 from unstale.config import parse_map
 from unstale.errors import MapError
@@ -34,11 +34,10 @@ def in_new_process(code):
 
 
 def test_only_pages_that_use_an_unfit_or_switched_off_library_pay_for_it(record, tmp_path):
-    site = record(BOTH)
-    # Only the other process gets this map. Here they would stay off for every later test.
-    (own_map := tmp_path / "off.toml").write_text(BOTH + 'record.off = ["psycopg2", "asyncpg", "pyjwt"]')
+    install_all()  # in this process, where the map would otherwise switch them off for every later test
+    site = record(BOTH + 'record.off = ["psycopg2", "asyncpg", "pyjwt"]')
     command = [sys.executable, "-m", "tests.recording.partial_site", tmp_path / "site.log"]
-    env = site.environment(REDIS_URL=patient(site.redis_url), UNSTALE_CONFIG=str(own_map))
+    env = site.environment(REDIS_URL=patient(site.redis_url))
     with subprocess.Popen(
         command, cwd=ROOT, env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
     ) as process:
