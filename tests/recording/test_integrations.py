@@ -74,6 +74,7 @@ for framework in ("django", "django-asgi", "flask", "fastapi"):
         f"import os\nos.environ.update(DATABASE_URL='', WITH_SENTRY=''){code}"
     ).splitlines()
     assert len(lines) == 4
+    assert [log.get("address", False) for _, log in map(json.loads, lines)] == [False, True, True, False]
     for page, log in map(json.loads, lines):
         assert "news" in page
         assert all("*" in log[names] for names in ("headers", "cookies", "parameters"))
