@@ -64,3 +64,30 @@ with recorder.recording_to(recorder.Recorder(keeps_values=True)):
 assert not get_hub().threadpool.apply(recorder.running)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_queues_and_json_have_no_hook_while_no_render_runs():
+    code = """
+import asyncio, json, queue
+from tests.recording.reading import recorded
+
+def methods():
+    return {json.JSONEncoder.encode, queue.Queue.put, queue.SimpleQueue.get, asyncio.Queue.put_nowait}
+
+def render():
+    recorded(lambda: None)  # another render, which ends first
+    return methods().isdisjoint(plain)
+
+plain = methods()
+for _ in range(2):
+    assert recorded(render)[0] == "True"
+    assert methods() == plain
+
+def trace():
+    put = queue.Queue.put
+    queue.Queue.put = lambda *args: put(*args) or "traced"
+
+recorded(trace)
+assert queue.Queue().put(1) == "traced"
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)

@@ -179,16 +179,21 @@ class Reason(StrEnum):
         "Upgrade unstale, and if that does not help, report the library and its version")
 
     # Stored, but only briefly
-    CLOCK = _short_life("clock", "The render put a time near the present into a query",
-        'Compare with the database\'s now() instead, or give the route accept = ["now"]')
-    FRAMEWORK_CACHE = _short_life("framework-cache", "The render took something from the framework's cache",
-        "If the site works it out again when it is missing, add the key's prefix to [record] recompute")
+    CLOCK = _short_life("clock",
+        "The render put a time near the present into a query, or read the clock beside a row's time",
+        "Compare with the database's now() instead. Take a year from {% now %} or date.today(), and time"
+        ' code with time.perf_counter().'
+        ' If the page may lag behind the clock, give the route accept = ["now"]')
+    FRAMEWORK_CACHE = _short_life("framework-cache",
+        "The render took something from the framework's cache, or looked there for something that may come",
+        "If the site works it out again when it is missing, add the key's prefix to [record] recompute."
+        ' If the page may outlive a change to that key, give the route accept = ["unseen"]')
     IGNORED_TABLE = _short_life("ignored-table", "The render read a table that is in [record] ignore",
         "Take it out of that list, and run `unstale install`."
         ' If the page may outlive what it read there, give the route accept = ["unseen"]')
     SERVICE = _short_life("service", "The render read from another service or process",
         'If the page may outlive what it read there, give the route accept = ["unseen"]')
-    FILE = _short_life("file", "The render read a file that may change without a deploy",
+    FILE = _short_life("file", "The render read or looked for a file that may change without a deploy",
         'If the page may outlive that file, give the route accept = ["unseen"]')
     SIGNATURE = _short_life("signature", "The render made, checked or linked to a signature that expires",
         'Give the route a shorter `ttl` than the signature lasts, and accept = ["unseen"]')

@@ -11,6 +11,7 @@ PYTHON_INTEGRATIONS = (
     "django-request",
     "django-csrf",
     "django-cache",
+    "django-clock",
     "django-signing",
     "django-columns",
     "wagtail",
@@ -31,6 +32,7 @@ PYTHON_INTEGRATIONS = (
     "sockets",
     "subprocesses",
     "files",
+    "clock",
     "sqlite",
     "json",
 )

@@ -145,7 +145,9 @@ def _declared_refusal(page: Rendered, plans: Plans) -> Bypass | None:
 def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:
     """The reasons to keep the page only briefly."""
     yield from page.faults
-    yield from (Bypass(*doubt) for doubt in list(page.log.doubts.items()))
+    for reason, detail in list(page.log.doubts.items()):
+        if reason != Reason.CLOCK or "now" not in page.route.accept:
+            yield Bypass(reason, detail)
     if tables := ignored_tables(page.lease.plan, map(plans.get, page.read.runs)):
         yield Bypass(Reason.IGNORED_TABLE, ", ".join(tables))
     ages = any(isinstance(plan, ShapePlan) and plan.ages for plan in plans.values())

@@ -1,10 +1,12 @@
-"""Code that uses sockets and files during a render, and puts nothing that it reads into the page."""
+"""Code that uses sockets, files and the clock during a render, and puts nothing of them into the page."""
 
+import os
 import re
 import sys
+from collections.abc import Iterator
 from contextvars import ContextVar
 from functools import lru_cache
-from traceback import walk_stack
+from types import FrameType
 
 from unstale.reasons import Reason
 from unstale.recording.python.recorder import Recorder
@@ -13,11 +15,14 @@ from unstale.recording.python.scoped import Scoped
 # None of these is ever on the stack while a view runs. Most of Sentry is, since it wraps the site.
 _MODULES = re.compile(
     r"(unstale\.store|psycopg2?|asyncpg|importlib\._bootstrap\w*|gettext|linecache|mimetypes|netrc"
-    r"|django\.template\.loaders|jinja2\.(loaders|bccache)|mako\.lookup"
+    r"|django\.(utils\.translation\.trans_real|contrib\.staticfiles\.finders)|importlib\.(util|metadata)"
+    r"|django\.template\.(loaders|utils)|jinja2\.(loaders|bccache)|mako\.lookup"
     r"|logging|loguru\._handler|structlog\._base|sentry_sdk\.(client|transport|worker)"
     r"|opentelemetry\.(sdk|exporter)|prometheus_client\.(exposition|values)|ddtrace\.internal\.writer"
     r"|datadog\.dogstatsd\.base|newrelic\.core|elasticapm\.transport)(\..*)?"
 )
+_PYTHON = (f"{sys.base_prefix}/lib/", f"{sys.base_prefix}/share/", f"{os.path.dirname(os.__file__)}/")
+_SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/usr/lib/", "/usr/share/", *_PYTHON)
 _excused = ContextVar("unstale.excused", default=False)
 
 
@@ -28,15 +33,43 @@ def excused() -> Scoped:
 
 def doubt(recorder: Recorder, reason: Reason, detail: str = "") -> None:
     """Gives the page the short life, unless the caller is a bystander. The detail defaults to its name."""
-    if reason in recorder.log.doubts or _excused.get():
-        return
-    callers = [str(frame.f_globals.get("__name__")) for frame, _ in walk_stack(None)]
-    if not any(map(_is_bystander, callers)):
-        packages = (name.partition(".")[0] for name in callers)
-        plumbing = {"unstale", *sys.stdlib_module_names}
-        recorder.doubt(
-            reason, detail or f"through {next((p for p in packages if p not in plumbing), 'Python')}"
-        )
+    if reason not in recorder.log.doubts and not is_standing_by():
+        recorder.doubt(reason, detail or f"through {_calling_package()}")
+
+
+def is_standing_by() -> bool:
+    return _excused.get() or any(_is_bystander(module_of(frame)) for frame in callers())
+
+
+def callers() -> Iterator[FrameType]:
+    """The nearest first. `traceback.walk_stack` would work out each one's line, which is slow."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        yield frame
+        frame = frame.f_back
+
+
+def module_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__"))
+
+
+def is_installed(path: str) -> bool:
+    """Whether the file is the system's, Python's or an installed package's."""
+    return path.startswith(_SYSTEM) or "/site-packages/" in path or "/dist-packages/" in path
+
+
+def is_sites_own(module: str, file: object) -> bool:
+    if not isinstance(file, str) or module.partition(".")[0] == "unstale":
+        return False
+    return not file.startswith("<frozen") and not is_installed(file)
+
+
+def _calling_package() -> str:
+    for frame in callers():
+        package = module_of(frame).partition(".")[0]
+        if package != "unstale" and package not in sys.stdlib_module_names:
+            return package
+    return "Python"
 
 
 @lru_cache(maxsize=4096)

@@ -10,6 +10,7 @@ from typing import Any
 
 from unstale.recording.log import RenderLog
 
+Place = tuple[object, str]  # a backend, and a key as that spells it
 PASS_ON = object()  # in place of an answer: the real cache is to get the call
 _DEFAULT_TIMEOUT = object()
 
@@ -21,15 +22,15 @@ class ScratchCache:
         self._log = log
         self._has_missed = False
         # Pickled, as backends have them, since a site may alter a value that it has set or got.
-        self._values: dict[tuple[object, str], bytes] = {}
+        self._values: dict[Place, bytes] = {}
 
     def get(self, cache: Any, key: Any, default: Any = None, version: Any = None, *_: Any, **__: Any) -> Any:
         if not self.has_key(cache, key, version):
             return default
-        return pickle.loads(self._values[_place(cache, key, version)])
+        return pickle.loads(self._values[place_of(cache, key, version)])
 
     def has_key(self, cache: Any, key: Any, version: Any = None, *_: Any, **__: Any) -> bool:
-        if _place(cache, key, version) in self._values:
+        if place_of(cache, key, version) in self._values:
             return True
         self._has_missed = True
         return False
@@ -44,7 +45,7 @@ class ScratchCache:
         *_: Any,
         **__: Any,
     ) -> Any:
-        place = _place(cache, key, version)
+        place = place_of(cache, key, version)
         if _expires_at_once(cache, timeout):
             self._values.pop(place, None)
         else:
@@ -61,7 +62,7 @@ class ScratchCache:
         *_: Any,
         **__: Any,
     ) -> Any:
-        is_new = _place(cache, key, version) not in self._values
+        is_new = place_of(cache, key, version) not in self._values
         if is_new:
             self.set(cache, key, value, timeout, version)
         return is_new if self._has_missed else PASS_ON
@@ -69,12 +70,12 @@ class ScratchCache:
     def touch(
         self, cache: Any, key: Any, timeout: Any = _DEFAULT_TIMEOUT, version: Any = None, *_: Any, **__: Any
     ) -> Any:
-        if _place(cache, key, version) not in self._values:
+        if place_of(cache, key, version) not in self._values:
             return PASS_ON
         return self.set(cache, key, self.get(cache, key, version=version), timeout, version)
 
     def incr(self, cache: Any, key: Any, delta: int = 1, version: Any = None, *_: Any, **__: Any) -> Any:
-        place = _place(cache, key, version)
+        place = place_of(cache, key, version)
         if place not in self._values:
             return PASS_ON
         value = pickle.loads(self._values[place]) + delta
@@ -86,13 +87,13 @@ class ScratchCache:
 
     def incr_version(self, cache: Any, key: Any, delta: int = 1, version: Any = None, **_: Any) -> Any:
         old = cache.version if version is None else version
-        if _place(cache, key, old) not in self._values:
+        if place_of(cache, key, old) not in self._values:
             return PASS_ON
-        self._values[_place(cache, key, old + delta)] = self._values.pop(_place(cache, key, old))
+        self._values[place_of(cache, key, old + delta)] = self._values.pop(place_of(cache, key, old))
         return old + delta if self._has_missed else PASS_ON
 
     def delete(self, cache: Any, key: Any, version: Any = None, *_: Any, **__: Any) -> Any:
-        if self._values.pop(_place(cache, key, version), None) is None:
+        if self._values.pop(place_of(cache, key, version), None) is None:
             return PASS_ON
         # After a write to the database, a site deletes a key because everyone's copy is out of date.
         if self._log.shapes("write"):
@@ -105,7 +106,7 @@ class ScratchCache:
                 self._values.pop(place, None)
 
 
-def _place(cache: Any, key: Any, version: Any) -> tuple[object, str]:
+def place_of(cache: Any, key: Any, version: Any) -> Place:
     return cache, str(cache.make_key(key, version))
 
 

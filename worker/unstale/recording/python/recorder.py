@@ -10,10 +10,11 @@ from weakref import WeakSet
 
 from unstale.reasons import Reason
 from unstale.recording.log import Query, RenderLog
+from unstale.recording.python.present import Present
 from unstale.recording.python.request.address import AddressText
 from unstale.recording.python.scoped import Scoped
 from unstale.recording.python.transactions import State, Transactions
-from unstale.recording.python.values import PastedSql, as_json, moments
+from unstale.recording.python.values import PastedSql, as_json, holds_time, moments
 from unstale.recording.source import read_view
 from unstale.recording.statements import Style
 
@@ -35,6 +36,10 @@ class Recorder:
         self._probed: WeakSet[object] = WeakSet()  # weak, since a site may close one by letting go of it
         self._ends: set[float] = set()
         self._skew = 0.0
+        self.present = Present()
+        for start in on_start:
+            with guarded(self):
+                start(self)
 
     def refuse(self, reason: Reason, detail: str = "") -> None:
         self.log.refusals.setdefault(reason, detail)
@@ -51,6 +56,7 @@ class Recorder:
 
     def note_times(self, values: Sequence[object]) -> None:
         """Takes values that a driver has read. The site may compare them with the present."""
+        self.present.has_row_time = self.present.has_row_time or holds_time(values)
         now = time.time() + self._skew  # or the result of `select now()` could seem to lie ahead
         if ahead := [moment for moment in moments(values) if moment > now]:
             self.end_by(min(ahead))
@@ -62,7 +68,9 @@ class Recorder:
         elif query.statements:
             named = isinstance(arguments, Mapping)
             if named or isinstance(arguments, list | tuple):  # a driver reads a copy of it in compiled code
-                self.log.address |= AddressText in map(type, arguments.values() if named else arguments)
+                values = arguments.values() if named else arguments
+                self.log.address |= AddressText in map(type, values)
+                self.present.sent(values)
             if self.keeps_values and any(statement.kind == "read" for statement in query.statements):
                 query.arguments = (
                     {k: as_json(arguments[k]) for k in arguments} if named else as_json(arguments)
@@ -114,6 +122,11 @@ class Recorder:
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
         self.log.ended = self.log.ended or time.time()
+        if self.present.has_row_time:
+            if where := self.present.first_unsent():
+                self.doubt(Reason.CLOCK, where)
+            if self.present.midnight:
+                self.end_by(self.present.midnight)
         self.log.expires = min(self._ends.copy(), default=None)
         while self.on_stop:
             with guarded(self):
@@ -121,20 +134,31 @@ class Recorder:
         return self.log
 
 
-@contextmanager
-def guarded(recorder: Recorder, sites_own: Container[Exception] = ()) -> Iterator[None]:
-    """Around our code that runs inside the site's. If it fails, the page is not stored."""
-    try:
-        yield
-    except LostConnection as lost:
-        raise lost.__cause__ or lost from None
-    except PastedSql:
-        recorder.refuse(Reason.UNTRACKED_SQL, "a parameter that is itself SQL")
-    except Exception as error:
-        if error not in sites_own:  # its message may quote a value, so that is left out
-            recorder.refuse(Reason.HOOK_FAILED, type(error).__name__)
+class guarded:
+    """Around our code that runs inside the site's. If it fails, the page is not stored.
+
+    It is entered for each row with a time in it, and a class costs far less than `contextmanager`.
+    """
+
+    def __init__(self, recorder: Recorder, sites_own: Container[Exception] = ()) -> None:
+        self._recorder, self._sites_own = recorder, sites_own
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> bool:
+        if not isinstance(error, Exception):
+            return False
+        if isinstance(error, LostConnection):
+            raise error.__cause__ or error from None
+        if isinstance(error, PastedSql):
+            self._recorder.refuse(Reason.UNTRACKED_SQL, "a parameter that is itself SQL")
+        elif error not in self._sites_own:  # its message may quote a value, so that is left out
+            self._recorder.refuse(Reason.HOOK_FAILED, type(error).__name__)
+        return True
 
 
+on_start: list[Callable[[Recorder], None]] = []  # each is called as any render begins
 current: ContextVar[Recorder | None] = ContextVar("unstale.recorder", default=None)
 # Set it to a list, to learn which queries some code runs.
 noted: ContextVar[list[Query] | None] = ContextVar("unstale.noted", default=None)

@@ -7,8 +7,8 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-# The ids of date, timestamp and timestamptz, of their arrays, and of their ranges.
-TIME_TYPES = frozenset({1082, 1114, 1184, 1182, 1115, 1185, 3912, 3908, 3910})
+# The ids of date, timestamp, timestamptz, time and timetz; of their arrays; and of the ranges.
+TIME_TYPES = frozenset({1082, 1114, 1184, 1083, 1266, 1182, 1115, 1185, 1183, 1270, 3912, 3908, 3910})
 
 _TIMELESS = frozenset({type(None), str, int, bool, float})
 _ENDS = ("lower", "upper")
@@ -36,6 +36,16 @@ def as_json(value: Any) -> Any:
     if type(value).__name__ == "AsIs":
         raise PastedSql
     return {end: as_json(getattr(value, end, None)) for end in _ENDS} if _is_range(value) else None
+
+
+def holds_time(value: Any) -> bool:
+    if type(value) in _TIMELESS:
+        return False
+    if isinstance(value, list | tuple):
+        return any(map(holds_time, value))
+    if _is_range(value):
+        return any(holds_time(getattr(value, end, None)) for end in _ENDS)
+    return isinstance(value, dt.date | dt.time)
 
 
 def moments(values: Iterable[Any]) -> Iterator[float]:

@@ -7,7 +7,7 @@ is not stored, and the site's call goes on as if there were no hook.
 import gc
 from collections.abc import Callable
 from contextvars import ContextVar
-from functools import wraps
+from functools import cache, wraps
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
@@ -147,7 +147,13 @@ def _set(owner: Any, name: str, method: object) -> None:
     except TypeError:
         # A class written in C, such as psycopg2's cursor. A subclass would miss the connections that are
         # open already. So write to the dictionary behind the class, and have Python forget what it cached.
-        import ctypes
-
+        forget = _type_modified()
         gc.get_referents(vars(owner))[0][name] = method
-        ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))(owner)
+        forget(owner)
+
+
+@cache
+def _type_modified() -> Any:
+    import ctypes
+
+    return ctypes.PYFUNCTYPE(None, ctypes.py_object)(("PyType_Modified", ctypes.pythonapi))

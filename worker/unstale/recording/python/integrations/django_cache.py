@@ -1,7 +1,8 @@
 """Django's cache, which would hide from the log the SQL behind each value.
 
 A render misses some keys on purpose, so that it runs that SQL. Calls for those go to its `ScratchCache`.
-Any other value that it takes gives its page the short life.
+Any other value that it takes gives its page the short life. So does a key that it finds missing, since
+another request may set that, unless the render goes on to set it itself.
 """
 
 import re
@@ -12,7 +13,7 @@ from typing import Any
 
 from unstale.reasons import Reason
 from unstale.recording.python.bystanders import excused
-from unstale.recording.python.django_scratch import PASS_ON, ScratchCache
+from unstale.recording.python.django_scratch import PASS_ON, Place, ScratchCache, place_of
 from unstale.recording.python.integration import (
     Cost,
     Integration,
@@ -30,10 +31,39 @@ RECOMPUTED = (
     "wagtail_site_root_paths",
     "wagtail_locales_display_name",
 )
+_BASE = "django.core.cache.backends.base"  # its asynchronous methods all call their blocking twins
 _COUNTERS = {"incr", "decr"}
+_READS = {"get", "get_many", "has_key", *_COUNTERS}
 _OF_ONE_KEY = {"get", "has_key", "set", "add", "touch", "delete", "incr_version", *_COUNTERS}
 _OF_MANY_KEYS = {"get_many", "set_many", "delete_many"}
 _MISSING = object()
+
+
+class _Absences:
+    """The keys that one render has found missing."""
+
+    def __init__(self, recorder: Recorder) -> None:
+        self._recorder = recorder
+        self._unfilled: dict[Place, object] = {}
+        self._filled: set[Place] = set()
+        recorder.on_stop.append(self._report)
+
+    def missed(self, cache: Any, key: object, version: object) -> None:
+        if not _holds_nothing(cache) and not str(key).startswith(RECOMPUTED):
+            self._unfilled[place_of(cache, key, version)] = key
+
+    def filled(self, cache: Any, key: object, version: object) -> None:
+        place = place_of(cache, key, version)
+        if self._unfilled.pop(place, _MISSING) is not _MISSING:
+            self._filled.add(place)
+
+    def is_own(self, cache: Any, key: object, version: object) -> bool:
+        """`get_or_set` reads back what it has added."""
+        return bool(self._filled) and place_of(cache, key, version) in self._filled
+
+    def _report(self) -> None:
+        for key in list(self._unfilled.values()):
+            self._recorder.doubt(Reason.FRAMEWORK_CACHE, f'a missing key that starts with "{_start(key)}"')
 
 
 def hook(module: Any) -> None:
@@ -59,6 +89,8 @@ def _hook_backend(backend: Any) -> None:
         "get": _get,
         "has_key": _has_key,
         "get_many": _get_many,
+        "set": _set,
+        "add": _add,
         "set_many": _set_many,
         "delete_many": _delete_many,
         "clear": _clear,
@@ -81,9 +113,18 @@ def _unwatched(_recorder: Recorder, method: Any, /, *args: Any, **kwargs: Any) -
 
 def _hidden(recorder: Recorder, cache: Any, key: object) -> bool:
     """A declared route may not cover the SQL behind RECOMPUTED, so it takes those values and a short life."""
-    if type(cache).__name__ == "DummyCache":  # it holds nothing, not even what the render has set
+    if _holds_nothing(cache):  # not even what the render has set
         return False
     return str(key).startswith(recorder.recompute + (RECOMPUTED if recorder.keeps_values else ()))
+
+
+def _holds_nothing(cache: Any) -> bool:
+    return type(cache).__name__ == "DummyCache"
+
+
+def _absences(recorder: Recorder) -> _Absences:
+    absences: _Absences | None = recorder.state.get("cache absences")
+    return absences or recorder.state.setdefault("cache absences", _Absences(recorder))
 
 
 def _scratch(recorder: Recorder) -> ScratchCache:
@@ -92,8 +133,22 @@ def _scratch(recorder: Recorder) -> ScratchCache:
 
 
 def _taken(recorder: Recorder, _cache: Any, /, key: object, *_: Any, **__: Any) -> None:
-    start = re.split(r"[^A-Za-z_.-]", str(key))[0][:24]  # the rest may be a session's id
-    recorder.doubt(Reason.FRAMEWORK_CACHE, f'a key that starts with "{start}"')
+    recorder.doubt(Reason.FRAMEWORK_CACHE, f'a key that starts with "{_start(key)}"')
+
+
+def _start(key: object) -> str:
+    return re.split(r"[^A-Za-z_.-]", str(key))[0][:24]  # the rest may be a session's id
+
+
+def _asked(recorder: Recorder, cache: Any, key: object, version: object, *, found: bool) -> None:
+    if not found:
+        _absences(recorder).missed(cache, key, version)
+    elif not _absences(recorder).is_own(cache, key, version):
+        _taken(recorder, cache, key)
+
+
+def _version(position: int, args: tuple[Any, ...], kwargs: Mapping[str, Any]) -> object:
+    return args[position] if len(args) > position else kwargs.get("version")
 
 
 def _to_scratch(
@@ -121,6 +176,8 @@ def _through_blocking(name: str, original: Any) -> Any:
             if not isinstance(keys, Collection) or any(_hidden(recorder, cache, key) for key in keys):
                 twin = import_module("asgiref.sync").sync_to_async(getattr(cache, name))
                 return await twin(*args, **kwargs)
+            if name in _READS and original.__module__ != _BASE:
+                recorder.doubt(Reason.FRAMEWORK_CACHE, f"through the backend's own a{name}")
         return await original(cache, *args, **kwargs)
 
     return wraps(original)(wrapper)
@@ -130,16 +187,27 @@ def _get(
     recorder: Recorder, get: Any, /, cache: Any, key: Any, default: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     value = get(cache, key, _MISSING, *args, **kwargs)
-    if value is _MISSING:
-        return default
-    _taken(recorder, cache, key)
-    return value
+    _asked(recorder, cache, key, _version(0, args, kwargs), found=value is not _MISSING)
+    return default if value is _MISSING else value
 
 
 def _has_key(recorder: Recorder, has_key: Any, /, cache: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
-    if found := has_key(cache, key, *args, **kwargs):
-        _taken(recorder, cache, key)
+    found = has_key(cache, key, *args, **kwargs)
+    _asked(recorder, cache, key, _version(0, args, kwargs), found=found)
     return found
+
+
+def _set(recorder: Recorder, set_: Any, /, cache: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    result = set_(cache, key, *args, **kwargs)
+    _absences(recorder).filled(cache, key, _version(2, args, kwargs))
+    return result
+
+
+def _add(recorder: Recorder, add: Any, /, cache: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+    added = add(cache, key, *args, **kwargs)
+    if added:
+        _absences(recorder).filled(cache, key, _version(2, args, kwargs))
+    return added
 
 
 def _get_many(recorder: Recorder, get: Any, /, cache: Any, keys: Iterable[Any], *args: Any, **kw: Any) -> Any:
@@ -152,8 +220,8 @@ def _get_many(recorder: Recorder, get: Any, /, cache: Any, keys: Iterable[Any], 
         if value is not _MISSING:
             own[key] = value
     found = get(cache, others, *args, **kw)
-    for key in found:
-        _taken(recorder, cache, key)
+    for key in others:
+        _asked(recorder, cache, key, _version(0, args, kw), found=key in found)
     found.update(own)
     return found
 
@@ -165,6 +233,7 @@ def _set_many(
     for key, value in data.items():
         if not _hidden(recorder, cache, key) or scratch.set(cache, key, value, *args, **kwargs) is PASS_ON:
             passed_on[key] = value
+            _absences(recorder).filled(cache, key, _version(1, args, kwargs))
     return set_many(cache, passed_on, *args, **kwargs) if passed_on else []  # the keys that failed
 
 
@@ -186,6 +255,6 @@ def _clear(recorder: Recorder, clear: Any, /, cache: Any, *args: Any, **kwargs: 
 INTEGRATION = Integration(
     name="django-cache",
     fits=(DJANGO,),
-    patches={"django.core.cache.backends.base": hook},
+    patches={_BASE: hook},
     without=Cost.SHORT_LIFE,
 )

@@ -7,18 +7,19 @@ import asyncio
 import queue
 import threading
 from concurrent.futures import Future
-from traceback import walk_stack
+from functools import partial
 from typing import Any
 
 from unstale.reasons import Reason
-from unstale.recording.python.bystanders import doubt
+from unstale.recording.python.bystanders import callers, doubt, module_of
 from unstale.recording.python.integration import (
     Cost,
     Integration,
     minds_unseen_inputs,
 )
 from unstale.recording.python.recorder import Recorder
-from unstale.recording.python.wrapping import before
+from unstale.recording.python.transient import during_renders
+from unstale.recording.python.wrapping import preceded
 
 _QUEUES = (queue.Queue, queue.SimpleQueue, asyncio.Queue)
 _ANSWERS = (*_QUEUES, Future, asyncio.Future, threading.Event, asyncio.Event)
@@ -27,11 +28,12 @@ _FOLLOWED = {"anyio", "asgiref", "concurrent", "multiprocessing", "psycopg_pool"
 
 
 def hook(_module: Any) -> None:
-    before(queue.Queue, "put", _put)
-    before(queue.SimpleQueue, "put put_nowait", _put)
-    before(asyncio.Queue, "put_nowait", _put)
+    putting = partial(preceded, hook=_put)
+    during_renders(queue.Queue, "put", putting)
+    during_renders(queue.SimpleQueue, "put put_nowait", putting)
+    during_renders(asyncio.Queue, "put_nowait", putting)
     for kind in _QUEUES:
-        before(kind, "get", _get)
+        during_renders(kind, "get", partial(preceded, hook=_get))
 
 
 def _put(recorder: Recorder, jobs: Any, /, item: Any, *_: Any, **__: Any) -> None:
@@ -54,10 +56,9 @@ def _carries_work(jobs: Any) -> bool:
     """A stack is a pool of connections."""
     if isinstance(jobs, queue.LifoQueue | asyncio.LifoQueue):
         return False
-    callers = (str(frame.f_globals.get("__name__")).partition(".")[0] for frame, _ in walk_stack(None))
-    return (
-        next((name for name in callers if name not in ("unstale", "queue", "asyncio")), "") not in _FOLLOWED
-    )
+    packages = (module_of(frame).partition(".")[0] for frame in callers())
+    caller = next((name for name in packages if name not in ("unstale", "queue", "asyncio")), "")
+    return caller not in _FOLLOWED
 
 
 INTEGRATION = Integration(
