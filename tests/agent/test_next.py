@@ -179,6 +179,14 @@ def test_a_list_of_bots_that_may_match_a_browser_is_not_taken_for_crawlers():
     assert json.loads(printed) == list(lists.values())
 
 
+def test_the_data_cache_hides_no_query_of_an_api_route(blog):
+    site = blog()
+    assert "Title 1" in site.get("/api/cached", authorization="Basic YTpi").text  # this fills it
+    site.warm("/api/cached")
+    site.write("update posts set title = 'New' where id = 1")
+    assert "New" in site.get("/api/cached").text
+
+
 def test_the_caches_of_next_hide_no_query(blog):
     site = blog()
     for page in ("/cached", "/old/post-1"):  # a visitor who is not recorded fills them

@@ -61,7 +61,10 @@ function hookNext() {
     hookPages,
   );
   onLoad("Next.js", /\/next\/dist\/compiled\/next-server\/pages-api[\w-]*\.runtime\.prod\.js$/, (runtime) =>
-    before(runtime.PagesAPIRouteModule.prototype, "render", (log) => outOfReach.delete(log)),
+    before(runtime.PagesAPIRouteModule.prototype, "render", (log) => {
+      outOfReach.delete(log);
+      missDataCache();
+    }),
   );
   onLoad("Next.js", /\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, (storage) => {
     workStores = storage.workAsyncStorage;
