@@ -236,6 +236,23 @@ def test_a_time_that_lies_ahead_ends_the_page(express):
     assert log["expires"] == pytest.approx(log["began"] + 3600, abs=60)
 
 
+def test_a_time_that_lies_ahead_inside_another_value_ends_the_page(express):
+    times = "select now() - interval '1 day' as past, now() + interval '1 hour' as soon where $1::int = 1"
+    for value in (
+        "soon",
+        "array[past, soon]",
+        "tstzrange(past, soon)",
+        "row_to_json(times)",
+        "jsonb_build_object('a', array[soon])",
+        "to_jsonb(soon)",
+        "times",
+    ):
+        asked = urlencode({"run": f"select {value} from ({times}) times", "values": "[1]"})
+        for path in ("/sql", "/postgres/postgres", "/postgres/postgres3"):
+            log = recorded(express, f"{path}?{asked}")[1]
+            assert log["expires"] == pytest.approx(log["began"] + 3600, abs=600), (value, path)
+
+
 def test_large_results_pass_whole_and_a_large_log_is_refused(express):
     target = sql(
         "select n, repeat('é', n * n) from generate_series(1, 200) n union all select 0, repeat('x', 3000000)"

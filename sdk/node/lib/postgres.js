@@ -10,11 +10,12 @@ const { Fields, HEAD, messageEnd } = require("./messages");
 const { currentSender } = require("./pg");
 const { Outbox, Probe } = require("./probe");
 const { charged, connectionFailed, guarded, isRecording } = require("./renders");
-const { Statement, moments } = require("./statements");
+const { Statement } = require("./statements");
+const { mayHoldTimes, moments } = require("./times");
 
 const NOTHING = Buffer.alloc(0);
 const MIN_SERVER_VERSION = 10;
-const [TWO, DASH, COPY_DATA] = Buffer.from("2-d");
+const [COPY_DATA] = Buffer.from("d");
 
 /** What the driver sends up to a Sync, or in one simple Query. */
 class Batch {
@@ -288,11 +289,7 @@ class PostgresTap {
     if (type === "E") batch.refuse("error", "a statement failed"); // the site may put an apology in a 200
     batch.rolledBack ||= type === "E" || (type === "C" && fields.text() === "ROLLBACK");
     if (type !== "D" || !batch.renders.length) return;
-    // The site may compare a time that it reads with the present.
-    const { data } = fields;
-    const times = fields.values(
-      (_, start, length) => length < 36 && data[start] === TWO && data[start + 4] === DASH,
-    );
+    const times = fields.values((_, start, length) => mayHoldTimes(fields.data, start, length));
     for (const time of times) {
       for (const moment of time === null ? [] : moments(time)) {
         // Or the result of `select now()` could seem to lie ahead.

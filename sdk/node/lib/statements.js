@@ -20,7 +20,6 @@ const PRISMA = /^SELECT .* FROM "[^"]+"\."/s;
 const ARRAY_PARAMETER = /\b(?:any|all) ?\( ?\$(\d+)(?:::[\w ]+\[\])? ?\)/gi;
 const SIMPLE_ARRAY = /^\{(?:"[^"\\]*"|[\w.-]+)(?:,(?:"[^"\\]*"|[\w.-]+))*\}$/;
 const TIME = /^(\d{4}-\d\d-\d\d)(?:[T ](\d\d:\d\d:\d\d(?:\.\d+)?)(Z|[+-]\d\d(?::\d\d)?)?)?$/;
-const DAY = 86_400_000;
 
 class Statement {
   /** @param {string} sql */
@@ -61,18 +60,4 @@ function describe(value) {
   return value !== null && TIME.exec(value)?.[2] ? { time: value } : value;
 }
 
-/**
- * When a comparison of this value with the present may turn, in milliseconds since 1970.
- * @param {string} value
- * @returns {number[]}
- */
-function moments(value) {
-  const [, day, time, zone] = TIME.exec(value) ?? [];
-  if (!day) return [];
-  // With no zone, the site may mean its own, or UTC. A day counts from its start, or until its end.
-  const zones = zone ? [zone.length === 3 ? `${zone}:00` : zone] : ["", "Z"];
-  const starts = zones.map((zone) => Date.parse(`${day}T${time ?? "00:00:00"}${zone}`));
-  return time ? starts : starts.flatMap((start) => [start, start + DAY]);
-}
-
-module.exports = { Statement, moments };
+module.exports = { Statement };

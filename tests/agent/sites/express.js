@@ -99,6 +99,12 @@ app.get("/sorry/:driver", async ({ params }, response) => {
   response.send((await read("heads", 1).catch(() => ({ text: "sorry" }))).text);
 });
 
+app.get("/postgres/:name", async ({ params, query }, response) => {
+  const sql = (await import(params.name)).default(url, { max: 1 });
+  response.json(await sql.unsafe(query.run, [1], { prepare: true }));
+  await sql.end();
+});
+
 // What libraries send through pg's connection, by themselves.
 const messages = {
   copy: (connection) => connection.query("copy tails from stdin"),
