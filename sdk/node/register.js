@@ -11,9 +11,8 @@ if (secret && secret.length < MIN_SECRET_LENGTH) {
   Object.defineProperty(process, STARTED, { value: true });
   require("./lib/sockets").hookSockets();
   require("./lib/services").hookServices();
-  require("./lib/pg").hookPg();
   require("./lib/watching").hookClone();
-  require("./lib/query").hookExpress();
-  require("./lib/next").hookNext();
+  require("./lib/integration").install(require("./lib/integrations").INTEGRATIONS);
   require("./lib/server").hookServers(secret);
+  require("node:module").syncBuiltinESMExports(); // or `import { readFile }` could miss its hook
 }

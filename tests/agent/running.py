@@ -42,21 +42,21 @@ record.tables = ["public.*"]
 """
 
 
-def _once(stamp, sources, *commands):
-    """Runs the commands in the sites' folder, unless an earlier run did so with the same sources."""
-    files = sorted(path for pattern in sources for path in SITES.glob(pattern) if path.is_file())
+def once(stamp, sources, *commands, folder=SITES):
+    """Runs the commands in the folder, unless an earlier run did so with the same sources."""
+    files = sorted(path for pattern in sources for path in folder.glob(pattern) if path.is_file())
     digest = hashlib.sha256(repr([(path, path.read_bytes()) for path in files]).encode()).hexdigest()
-    with (SITES / "package.json").open() as lock:
+    with (folder / "package.json").open() as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # tests run in several processes
-        if not (SITES / stamp).exists() or (SITES / stamp).read_text() != digest:
+        if not (folder / stamp).exists() or (folder / stamp).read_text() != digest:
             for command in commands:
-                subprocess.run(command.split(), cwd=SITES, env=os.environ | QUIET, check=True)
-            (SITES / stamp).write_text(digest)
+                subprocess.run(command.split(), cwd=folder, env=os.environ | QUIET, check=True)
+            (folder / stamp).write_text(digest)
 
 
 def install():
-    _once("node_modules/.installed", ["package-lock.json"], "npm ci")
-    _once("node_modules/.generated", ["prisma/*"], "npx prisma generate")
+    once("node_modules/.installed", ["package-lock.json"], "npm ci")
+    once("node_modules/.generated", ["prisma/*"], "npx prisma generate")
 
 
 def build():
@@ -70,14 +70,14 @@ def build():
         "lib/*",
         "prisma/*",
     ]
-    _once(".next/.built", sources, "npx next build")
+    once(".next/.built", sources, "npx next build")
 
 
 def build_edge():
     """A site has one middleware, so the Edge runtime's needs a site of its own."""
     install()
     sources = ["package-lock.json", "lib/handlers.js", "edge/*", "edge/app/**/*"]
-    _once("edge/.next/.built", sources, "npx next build edge")
+    once("edge/.next/.built", sources, "npx next build edge")
 
 
 def agent_without(folder, file, code, instead=""):

@@ -53,7 +53,9 @@ def test_fifty_renders_on_a_pool_of_two_miss_no_statement(express):
 
 def test_they_do_miss_statements_without_the_binding_of_the_pool(db, database_url, tmp_path):
     db.execute(ROWS)
-    broken = agent_without(tmp_path, "lib/pg.js", "bindPool(Object.getPrototypeOf(Pool.prototype));")
+    broken = agent_without(
+        tmp_path, "lib/integrations/pg.js", "bindPool(Object.getPrototypeOf(Pool.prototype));"
+    )
     with node(EXPRESS, port := free_port(), agent=broken, DATABASE_URL=database_url):
         assert any(missed(port, "pg-callbacks") for _ in range(5))
 
@@ -203,7 +205,9 @@ def test_a_render_that_postgres_turns_away_is_refused(express, db, postgres):
 @pytest.mark.parametrize(("driver", "reset"), [("pg", False), ("pg", True), ("postgres", True)])
 def test_a_render_whose_connection_breaks_is_refused(db, postgres, tmp_path, driver, reset):
     db.execute(ROWS)
-    agent = agent_without(tmp_path, "register.js", 'require("./lib/pg").hookPg();')  # as if pg were bundled
+    agent = agent_without(
+        tmp_path, "lib/integrations/index.js", 'require("./pg").integration,'
+    )  # as if bundled
     with (
         ThreadPoolExecutor(1) as visitor,
         Relay(postgres.port) as relay,

@@ -174,7 +174,7 @@ def test_all_browsers_share_a_page_and_a_crawler_gets_the_one_that_next_makes_fo
 
 def test_a_list_of_bots_that_may_match_a_browser_is_not_taken_for_crawlers():
     lists = {r"[\w-]+-Google|Slurp|link preview": True, "Bingbot|Mastodon": False, "^(?!.*Googlebot)": False}
-    script = "console.log(process.argv.slice(1).map(require('./lib/next').namesOnlyCrawlers))"
+    script = "console.log(process.argv.slice(1).map(require('./lib/integrations/next').namesOnlyCrawlers))"
     printed = subprocess.check_output(["node", "--eval", script, *lists], cwd=PACKAGE)
     assert json.loads(printed) == list(lists.values())
 
@@ -185,6 +185,17 @@ def test_the_data_cache_hides_no_query_of_an_api_route(blog):
     site.warm("/api/cached")
     site.write("update posts set title = 'New' where id = 1")
     assert "New" in site.get("/api/cached").text
+
+
+@pytest.mark.parametrize("driver", ["pg", "prisma"])
+def test_only_the_sites_own_files_and_tokens_give_the_short_life(blog, driver, tmp_path):
+    (notice := tmp_path / "notice.md").write_text("Open")
+    site = blog(driver, NOTICE=str(notice))
+    # Each is asked for once, since it is the first render that loads its code and its manifests.
+    for page in ("/posts/post-1", "/", "/old/post-1", "/cached", "/feed", "/members", "/api/cached", "/none"):
+        assert recorded(site.origin, page)[1]["doubts"] == {}, page
+    assert list(recorded(site.origin, "/inputs/file")[1]["doubts"]) == ["file"]
+    assert list(recorded(site.origin, "/inputs/token")[1]["doubts"]) == ["signature"]
 
 
 def test_the_caches_of_next_hide_no_query(blog):
@@ -252,4 +263,4 @@ def test_a_stream_that_fails_is_not_stored(blog):
 
 
 def test_the_agent_and_the_proxy_know_the_same_crawlers():
-    assert f"/{nextjs._CRAWLER_WORDS.pattern}/i" in (PACKAGE / "lib/next/index.js").read_text()
+    assert f"/{nextjs._CRAWLER_WORDS.pattern}/i" in (PACKAGE / "lib/integrations/next/index.js").read_text()

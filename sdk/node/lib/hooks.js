@@ -2,10 +2,12 @@
 // Ways into other people's code.
 
 const Module = require("node:module");
-const { chargeForGood } = require("./renders");
 
-/** @type {Array<{library: string, file: RegExp, hook: (exports: any, module: Module) => void}>} */
+/** @type {Array<{file: RegExp, hook: (module: Module, file: string) => void}>} */
 const waiting = [];
+const always = () => true;
+/** @type {() => boolean} the switch of the hooks that are being installed */
+let installing = always;
 
 /**
  * Replaces a method. `around` gets the original, which it must call.
@@ -16,29 +18,45 @@ const waiting = [];
 function wrap(owner, name, around) {
   const original = owner[name];
   if (typeof original !== "function") throw new TypeError(`${name} is not a function`);
+  const isWanted = installing;
   /** @type {(this: unknown, ...args: unknown[]) => unknown} */
-  owner[name] = function (...args) {
-    return around.call(this, original, args);
-  };
+  function wrapper(...args) {
+    return isWanted() ? around.call(this, original, args) : original.apply(this, args);
+  }
+  // util.promisify, for one, keeps what it knows of a function under a symbol.
+  for (const symbol of Object.getOwnPropertySymbols(original)) {
+    Reflect.set(wrapper, symbol, original[symbol]);
+  }
+  owner[name] = wrapper;
+}
+
+/**
+ * Whatever `install` wraps goes straight to the original once `isWanted` says no.
+ * @param {() => boolean} isWanted
+ * @param {() => void} install
+ */
+function whileWanted(isWanted, install) {
+  const before = installing;
+  installing = isWanted;
+  try {
+    install();
+  } finally {
+    installing = before;
+  }
 }
 
 /**
  * Calls `hook` once a file has been loaded. It goes by file, since bundlers rename packages.
- * @param {string} library
  * @param {RegExp} file
- * @param {(exports: any, module: Module) => void} hook
+ * @param {(module: Module, file: string) => void} hook which must not throw
  */
-function onLoad(library, file, hook) {
-  if (waiting.push({ library, file, hook }) > 1) return;
+function onLoad(file, hook) {
+  if (waiting.push({ file, hook }) > 1) return;
   wrap(Module.prototype, "load", function (load, args) {
     const result = load.apply(this, args);
     const path = String(args[0]).replaceAll("\\", "/");
     for (const entry of waiting) {
-      try {
-        if (entry.file.test(path)) entry.hook(this.exports, this);
-      } catch {
-        chargeForGood((log) => log.refuse("hook-failed", `this version of ${entry.library}`));
-      }
+      if (entry.file.test(path)) entry.hook(this, path);
     }
     return result;
   });
@@ -74,4 +92,4 @@ function callers(callee, depth) {
   }
 }
 
-module.exports = { callers, onLoad, wrap, wrapExport };
+module.exports = { callers, onLoad, whileWanted, wrap, wrapExport };

@@ -25,11 +25,22 @@ class RenderLog {
   expires = Infinity;
   lookups = new Lookups();
   prefetch = false;
+  unfit = ""; // why the framework that serves it is not watched
   #bytes = 0;
 
   /** @param {string} reason */
   refuse(reason, detail = "") {
     this.refusals[reason] ??= detail.slice(0, 200);
+  }
+
+  /**
+   * The render may have looked up anything, so not even a route with `reads` can store its page.
+   * @param {string} why
+   */
+  refuseFramework(why) {
+    this.unfit = why;
+    this.refuse("unfit-library", why);
+    this.lookups.addUnwatched();
   }
 
   /** @param {string} reason */

@@ -7,7 +7,7 @@
 
 const { now } = require("./log");
 const { Fields, HEAD, messageEnd } = require("./messages");
-const { currentSender } = require("./pg");
+const { currentSender } = require("./integrations/pg");
 const { Outbox, Probe } = require("./probe");
 const { charged, connectionFailed, guarded, isRecording } = require("./renders");
 const { Statement } = require("./statements");
@@ -65,9 +65,14 @@ class PostgresTap {
   #missing = 0;
   #unwritten = 0; // bytes of a COPY's data, which a driver may write apart from their head
   #outbox;
+  #drivers;
 
-  /** @param {(data: Buffer) => void} send */
-  constructor(send) {
+  /**
+   * @param {(data: Buffer) => void} send
+   * @param {import("./integration").Copy[]} drivers the libraries that opened it, if they are not bundled
+   */
+  constructor(send, drivers) {
+    this.#drivers = drivers;
     this.#outbox = new Outbox(send);
   }
 
@@ -147,6 +152,7 @@ class PostgresTap {
       this.#open = new Batch(isWanted ? charged(statement?.isShared ? undefined : currentSender()) : []);
       this.#open.start = start;
       this.#batches.push(this.#open);
+      for (const driver of this.#drivers) driver.chargeIfAbsent(this.#open.renders);
     }
     const batch = this.#open;
     if (type === "B" && name === "") batch.start = undefined; // a probe would replace the unnamed statement

@@ -2,7 +2,7 @@
 // Which query parameters a render looks up in Node's own request. Only Express's `req.query` shows their
 // names. Whoever gets the query as text may read any.
 
-const { onLoad } = require("./hooks");
+const { chargeAbsentReaders } = require("./integration");
 const { ALL } = require("./lookups");
 const { guarded } = require("./renders");
 const {
@@ -31,18 +31,13 @@ const NEXT_ROUTER = /\/next\/dist\/server\/lib\/router-/;
 /** @type {WeakMap<object, RenderLog>} by request */
 const logs = new WeakMap();
 
-/** In Express 5, `req.query` is a getter that parses the query each time. */
-function hookExpress() {
-  onLoad("Express", EXPRESS_REQUEST, (prototype) => {
-    const { get } = Object.getOwnPropertyDescriptor(prototype, "query") ?? {};
-    if (!get) return;
-    Object.defineProperty(prototype, "query", {
-      get() {
-        const log = logs.get(this);
-        return log ? watchedQuery(this, get.call(this), log) : get.call(this);
-      },
-    });
-  });
+/**
+ * @param {object} request which may not be recorded
+ * @param {unknown} query
+ */
+function watchedQueryOf(request, query) {
+  const log = logs.get(request);
+  return log ? watchedQuery(request, query, log) : query;
 }
 
 /**
@@ -56,6 +51,7 @@ function watchQuery(request, log) {
 
   /** @type {(name: string, getter: Function) => void} */
   const note = (name, getter) => {
+    guarded(() => chargeAbsentReaders(log, getter));
     if (outOfReach.has(log) || log.lookups.parameters.has(ALL)) return;
     if (name === "url" && isWithNext) return;
     const file = caller(getter);
@@ -66,7 +62,7 @@ function watchQuery(request, log) {
     } else if (name === "query" && EXPRESS_4_QUERY.test(file)) {
       guarded(() => watchAssignments(request, "query", (query) => watchedQuery(request, query, log)));
     } else if (name === "query" && EXPRESS_REQUEST.test(file)) {
-      return; // hookExpress watches what it makes of the text
+      return; // its integration watches what it makes of the text
     } else if (isSite(reader(getter, file))) {
       log.lookups.parameters.addAll();
     }
@@ -99,4 +95,4 @@ function watchedQuery(request, query, log) {
   return query;
 }
 
-module.exports = { hookExpress, watchQuery };
+module.exports = { EXPRESS_REQUEST, watchQuery, watchedQueryOf };

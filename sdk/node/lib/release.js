@@ -21,6 +21,8 @@ const DATA = /^(?:\.(?!output$).*|node_modules|media|uploads?|logs?|tmp|cache|va
 const MAX_ENTRIES = 50_000;
 const MAX_BYTES = 200_000_000;
 
+/** @type {string[]} */
+let folders = [];
 let code = "";
 let release = "";
 
@@ -29,6 +31,7 @@ const digest = (text) => createHash("sha256").update(text).digest("base64url").s
 
 /** Call it first as the site starts, while the files are those that it has loaded. */
 function findRelease() {
+  if (!code) folders = findFolders();
   const commits = COMMIT_VARIABLES.map((name) => process.env[name] ?? "");
   code ||=
     process.env.UNSTALE_RELEASE ||
@@ -48,7 +51,28 @@ function noteBuild(id) {
   return id;
 }
 
-/** The working folder's. If the main script is elsewhere, as under a service manager, then its folder's too. */
+/** The working folder. If the main script is elsewhere, as under a service manager, then its folder too. */
+function findFolders() {
+  const working = attempt(process.cwd) ?? "/";
+  const main = path.dirname(attempt(() => require.resolve(process.argv[1])) ?? "/");
+  const isRoot = (/** @type {string} */ folder) => folder === path.dirname(folder);
+  const found = isRoot(working) ? [] : [working];
+  if (!isRoot(main) && (isRoot(working) || path.relative(working, main).startsWith(".."))) found.push(main);
+  return found;
+}
+
+/**
+ * Whether the file is of those that change only with a deploy.
+ * @param {string} file
+ */
+function isInRelease(file) {
+  if (!SOURCE.test(path.basename(file))) return false;
+  return folders.some((folder) => {
+    const between = path.relative(folder, path.dirname(file)).split(path.sep);
+    return !between.some((name) => DATA.test(name)); // that takes in "..", for a file outside the folder
+  });
+}
+
 function digestFiles() {
   const hash = createHash("sha256");
   let entries = 0;
@@ -69,11 +93,7 @@ function digestFiles() {
     }
   };
 
-  const working = attempt(process.cwd) ?? "/";
-  const main = path.dirname(attempt(() => require.resolve(process.argv[1])) ?? "/");
-  const isRoot = (/** @type {string} */ folder) => folder === path.dirname(folder);
-  if (!isRoot(working)) walk(working, "");
-  if (!isRoot(main) && (isRoot(working) || path.relative(working, main).startsWith(".."))) walk(main, "");
+  for (const folder of folders) walk(folder, "");
   return digest(hash.digest("hex"));
 }
 
@@ -90,4 +110,4 @@ function attempt(read) {
   }
 }
 
-module.exports = { findRelease, noteBuild };
+module.exports = { findRelease, isInRelease, noteBuild };

@@ -4,8 +4,9 @@
 const { createHmac, timingSafeEqual } = require("node:crypto");
 const { IncomingMessage } = require("node:http");
 const net = require("node:net");
+const { turnOff } = require("./integration");
+const { noteNextResponse } = require("./integrations/next");
 const { now } = require("./log");
-const { noteNextResponse } = require("./next");
 const { watchQuery } = require("./query");
 const { findRelease } = require("./release");
 const { beginRender, endRender, guarded, isRecording, runFor } = require("./renders");
@@ -15,6 +16,7 @@ const { watchHeaders } = require("./request");
 
 const HEADER = "unstale-agent";
 const REPORTS_HEADER = "unstale-reports";
+const OFF_HEADER = "unstale-off";
 const GREETING = "/.well-known/unstale-agent";
 const ASKING = /^1 (\d{1,12}) ([0-9a-f]{32}) ([0-9a-f]{64})$/;
 const MAX_AGE_SECONDS = 60;
@@ -33,6 +35,7 @@ function hookServers(secret) {
     const serve = () => inherited.emit.call(this, event, ...args);
     const nonce = HEADER in request.headers ? guarded(() => takeNonce(request, secret)) : undefined;
     const takesReports = REPORTS_HEADER in request.headers && takeHeader(request, REPORTS_HEADER) === nonce;
+    if (OFF_HEADER in request.headers) guarded(() => takeOff(request, nonce));
     if (nonce && request.url === GREETING) {
       response.writeHead(204, { [HEADER]: acknowledgement({ nonce }), "cache-control": "no-store" }).end();
       return true;
@@ -75,6 +78,16 @@ function takeNonce(request, secret) {
     .update(`1 ${time} ${nonce} ${request.url}`, "latin1")
     .digest();
   return timingSafeEqual(expected, Buffer.from(signature, "hex")) ? nonce : undefined;
+}
+
+/**
+ * The map's `off`. It counts only after the nonce of a signed request.
+ * @param {IncomingMessage} request
+ * @param {string | undefined} nonce
+ */
+function takeOff(request, nonce) {
+  const [first, ...names] = takeHeader(request, OFF_HEADER).split(" ");
+  if (first === nonce) turnOff(names);
 }
 
 /** @param {object} fields */
@@ -124,6 +137,7 @@ function appendLog(response, log, nonce, takesReports) {
         encoding: [response.getHeader("content-encoding") ?? []].flat().join(", "),
         lookups: takesReports ? log.lookups : undefined,
         framework: isNextPage ? "next" : "",
+        unfit: log.unfit || undefined,
       };
       response.setHeader(HEADER, acknowledgement(fields)).removeHeader("content-length");
       if (takesReports) reported = JSON.stringify(log.lookups);

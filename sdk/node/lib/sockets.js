@@ -3,6 +3,7 @@
 
 const { errorMonitor } = require("node:events");
 const net = require("node:net");
+const { copiesCalling } = require("./integration");
 const { PostgresTap } = require("./postgres");
 const { charged, connectionFailed, guarded, isRecording, runFor } = require("./renders");
 
@@ -57,7 +58,8 @@ function identify(socket, first) {
 
 /** @param {Socket} socket */
 function tapPostgres(socket) {
-  const tap = new PostgresTap((data) => socket.writable && write.call(socket, data));
+  const drivers = guarded(() => copiesCalling(identify)) ?? [];
+  const tap = new PostgresTap((data) => socket.writable && write.call(socket, data), drivers);
   onData(socket, (chunk) => (socket[KIND] === tap ? tap.incoming(chunk) : chunk));
   // An error comes before "close", and the site may have answered by then.
   /** @type {NodeJS.EventEmitter} */ (socket).once(errorMonitor, connectionFailed);

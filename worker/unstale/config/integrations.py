@@ -36,10 +36,12 @@ PYTHON_INTEGRATIONS = (
     "sqlite",
     "json",
 )
+# Each is a file of sdk/node/lib/integrations.
+NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "files", "signatures")
 
 
 def check_off(names: tuple[str, ...]) -> None:
+    known = sorted({*PYTHON_INTEGRATIONS, *NODE_INTEGRATIONS})
     for name in names:
-        if name not in PYTHON_INTEGRATIONS:
-            known = ", ".join(sorted(PYTHON_INTEGRATIONS))
-            raise ValueError(f'off: "{name}" is not an integration. They are {known}')
+        if name not in known:
+            raise ValueError(f'off: "{name}" is not an integration. They are {", ".join(known)}')

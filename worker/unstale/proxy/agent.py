@@ -19,6 +19,7 @@ from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentReco
 
 AGENT_HEADER = "unstale-agent"
 REPORTS_HEADER = "unstale-reports"
+OFF_HEADER = "unstale-off"
 GREETING = "/.well-known/unstale-agent"
 GREET_SECONDS = 1.0  # between greetings, and the longest that one keeps a visitor waiting
 ANSWER_SECONDS = 10.0

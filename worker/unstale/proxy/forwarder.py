@@ -8,7 +8,7 @@ from unstale.asgi import Receive, Scope, Send, decode_headers
 from unstale.config import Map
 from unstale.config.environment import agent_secret
 from unstale.errors import MapError
-from unstale.proxy.agent import AGENT_HEADER, GREETING, REPORTS_HEADER, Greeter, LogCutter, ask
+from unstale.proxy.agent import AGENT_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, Greeter, LogCutter, ask
 from unstale.proxy.client import header_text, pooled_session, single_use_session
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
@@ -20,7 +20,7 @@ from unstale.reader.messages import end_to_end, field
 from unstale.reader.orders import ORDER_HEADER
 from unstale.recording.reported import awaited
 
-_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER)
+_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER)
 
 
 class Forwarder:
@@ -33,6 +33,7 @@ class Forwarder:
             )
         self.origin, self.via, self.seconds = URL(config.origin), f"1.1 {config.name}", seconds
         self._secret = agent_secret()
+        self._off = config.record.off
 
     async def __aenter__(self) -> Self:
         self._single_use = single_use_session()
@@ -72,6 +73,8 @@ class Forwarder:
             # A server between us and the site must not compress the log in with the body.
             headers = [h for h in headers if h[0] != "accept-encoding"]
             headers += [(AGENT_HEADER, asking), (REPORTS_HEADER, nonce)]
+            if self._off:
+                headers.append((OFF_HEADER, " ".join([nonce, *self._off])))
         if self._secret:
             send = LogCutter(send, recording, nonce)
         # The site may close an idle connection just as a write is sent on it, and a write cannot be

@@ -84,7 +84,7 @@ class Render:
             return Bypass(Reason.CSRF)
         if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
-        if bypass := self._address_bypass():
+        if bypass := self._unfit_framework() or self._address_bypass():
             return bypass
         # We cannot see why the site kept this response private. It may have been for the key's address.
         if self._head_forbids_sharing and ALL in self.lookups.headers:
@@ -109,7 +109,7 @@ class Render:
         if not verdict and status in (301, 308) and _leads_back(self.key, field(headers, "location")):
             verdict = Bypass(Reason.REDIRECT)
         self._head_forbids_sharing = verdict is not None and verdict.reason.about is About.PAGE
-        self.why_no_page = self.why_no_page or verdict or self._obstacle()
+        self.why_no_page = self.why_no_page or self._unfit_framework() or verdict or self._obstacle()
         if not (self.why_no_page or framed):
             self.why_no_page = Bypass(Reason.UNFRAMED)
 
@@ -140,6 +140,11 @@ class Render:
         if time.monotonic() > self.deadline:
             return Bypass(Reason.TOO_SLOW)
         return self._address_bypass()
+
+    def _unfit_framework(self) -> Bypass | None:
+        """It comes before the reasons that follow from it, whose advice would be of no use."""
+        fault = self.recording.fault if self.recording else None
+        return fault if fault and fault.reason is Reason.UNFIT_LIBRARY else None
 
     def _address_bypass(self) -> Bypass | None:
         """If it may depend on the client's address. If only its status says so, that is the detail."""

@@ -33,6 +33,7 @@ class Acknowledgement(msgspec.Struct):
     length: int | None = None  # of the site's own body
     encoding: str = ""  # the site's own Content-Encoding
     framework: str = ""
+    unfit: str = ""  # why the agent cannot watch the framework that served the request
     lookups: LookupReport | None = None  # only from an agent that will report any later ones
 
 
@@ -55,6 +56,8 @@ class AgentRecording:
 
     def acknowledge(self, said: Acknowledgement) -> None:
         self.log.framework, self.fault = said.framework, None
+        if said.unfit:
+            self.fault = Bypass(Reason.UNFIT_LIBRARY, said.unfit)
         if said.lookups:
             self._note(said.lookups)
         if said.release != self._release:

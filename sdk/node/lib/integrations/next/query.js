@@ -1,12 +1,12 @@
 "use strict";
 // The query, as Next.js shows it to pages. What goes on to the browser may be read there, so it counts whole.
 
-const { watchSearchParams } = require("../fetch-api");
-const { wrap } = require("../hooks");
-const { charged, currentOwner, currentRender, guarded } = require("../renders");
-const { isSite, reader, watchProperty, watchedObject } = require("../watching");
+const { watchSearchParams } = require("../../fetch-api");
+const { wrap } = require("../../hooks");
+const { charged, currentOwner, currentRender, guarded } = require("../../renders");
+const { isSite, reader, watchProperty, watchedObject } = require("../../watching");
 
-/** @typedef {import("../log").RenderLog} RenderLog */
+/** @typedef {import("../../log").RenderLog} RenderLog */
 
 const APP_PAGE_PARTS = ["createServerSearchParamsForServerPage", "createMetadataComponents", "createElement"];
 

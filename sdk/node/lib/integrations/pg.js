@@ -2,10 +2,10 @@
 // Whose statement pg is sending. Its pool and its clients have queues, and whatever waits in one is
 // started by whoever was ahead of it, or fails there without reaching the socket.
 
-const { onLoad, wrap } = require("./hooks");
-const { bind, connectionFailed, currentOwner, guarded, isRecording } = require("./renders");
+const { wrap } = require("../hooks");
+const { bind, connectionFailed, currentOwner, guarded, isRecording } = require("../renders");
 
-/** @type {import("./renders").Owner} */
+/** @type {import("../renders").Owner} */
 let sender;
 /** @type {WeakSet<object>} */
 const claimed = new WeakSet();
@@ -13,17 +13,16 @@ const claimed = new WeakSet();
 /** The owner of what is being written to a socket at this moment. Only pg's statements have one. */
 const currentSender = () => sender;
 
-function hookPg() {
-  onLoad("pg", /\/pg(-[0-9a-f]+)?\/lib\/index\.js$/, ({ Client, Pool }) => {
-    bindPool(Object.getPrototypeOf(Pool.prototype));
-    wrap(Client.prototype, "query", query);
-    wrap(Client.prototype, "query", watchFailure);
-    wrap(Client.prototype, "connect", function (connect, args) {
-      const isRepeated = this._connecting || this._connected; // pg refuses that, and the client is fine
-      return isRepeated ? connect.apply(this, args) : watchFailure.call(this, connect, args);
-    });
-    wrap(Object.getPrototypeOf(Pool.prototype), "connect", watchFailure);
+/** @param {any} pg */
+function hookPg({ Client, Pool }) {
+  bindPool(Object.getPrototypeOf(Pool.prototype));
+  wrap(Client.prototype, "query", query);
+  wrap(Client.prototype, "query", watchFailure);
+  wrap(Client.prototype, "connect", function (connect, args) {
+    const isRepeated = this._connecting || this._connected; // pg refuses that, and the client is fine
+    return isRepeated ? connect.apply(this, args) : watchFailure.call(this, connect, args);
   });
+  wrap(Object.getPrototypeOf(Pool.prototype), "connect", watchFailure);
 }
 
 /**
@@ -92,7 +91,7 @@ function query(original, args) {
 }
 
 /**
- * @param {import("./renders").Owner} owner
+ * @param {import("../renders").Owner} owner
  * @param {() => unknown} send
  */
 function sendFor(owner, send) {
@@ -105,4 +104,16 @@ function sendFor(owner, send) {
   }
 }
 
-module.exports = { currentSender, hookPg };
+/** @type {import("../integration").Integration} */
+const integration = {
+  name: "pg",
+  library: { name: "pg", oldest: "8.7", newest: "8" },
+  onLoad: [[/\/pg(-[0-9a-f]+)?\/lib\/index\.js$/, hookPg]],
+  patches: "`query` and `connect`, of clients and pools",
+  without: {
+    says: "A page that is rendered while it runs a statement is not stored",
+    charge: (log, why) => log.refuse("unfit-library", why),
+  },
+};
+
+module.exports = { currentSender, integration };

@@ -2,32 +2,39 @@
 // What Next.js runs beside pages: the `has` rules of its configuration, middleware and route handlers.
 
 const { AsyncLocalStorage } = require("node:async_hooks");
-const { beforeUse, followCopies, stopFollowing, watchSearchParams } = require("../fetch-api");
-const { onLoad, wrap, wrapExport } = require("../hooks");
-const { currentRender, guarded } = require("../renders");
+const { beforeUse, followCopies, stopFollowing, watchSearchParams } = require("../../fetch-api");
+const { wrap, wrapExport } = require("../../hooks");
+const { currentRender, guarded } = require("../../renders");
 const { replaceResult, watchCookies, watchRequestStore } = require("./store");
 
-/** @typedef {import("../log").RenderLog} RenderLog */
+/** @typedef {import("../../log").RenderLog} RenderLog */
 
 /** @type {WeakSet<RenderLog>} the renders whose latest handler got a request that we watch */
 const watched = new WeakSet();
 
-function hookHandlers() {
-  onLoad("Next.js", /\/next\/dist\/shared\/lib\/router\/utils\/prepare-destination\.js$/, (_, module) =>
-    wrapExport(module, "matchHas", function (matchHas, args) {
-      const [, , has, missing] = args;
-      const log = currentRender();
-      if (log) guarded(() => noteConditions(log, [...(has ?? []), ...(missing ?? [])]));
-      return matchHas.apply(this, args);
-    }),
-  );
-  onLoad("Next.js", /\/next\/dist\/server\/web\/sandbox\/context\.js$/, (_, module) =>
-    wrapExport(module, "getModuleContext", async function (getModuleContext, args) {
-      const sandbox = await getModuleContext.apply(this, args);
-      guarded(() => hookEdgeRuntime(sandbox.runtime.context));
-      return sandbox;
-    }),
-  );
+/**
+ * @param {unknown} _
+ * @param {import("node:module")} module
+ */
+function hookConditions(_, module) {
+  wrapExport(module, "matchHas", function (matchHas, args) {
+    const [, , has, missing] = args;
+    const log = currentRender();
+    if (log) guarded(() => noteConditions(log, [...(has ?? []), ...(missing ?? [])]));
+    return matchHas.apply(this, args);
+  });
+}
+
+/**
+ * @param {unknown} _
+ * @param {import("node:module")} module
+ */
+function hookSandbox(_, module) {
+  wrapExport(module, "getModuleContext", async function (getModuleContext, args) {
+    const sandbox = await getModuleContext.apply(this, args);
+    guarded(() => hookEdgeRuntime(sandbox.runtime.context));
+    return sandbox;
+  });
 }
 
 /**
@@ -91,7 +98,7 @@ function noteMiddlewareEnded(log, headers) {
  * Next.js calls middleware and route handlers as `storage.run(store, handler, request)`.
  * @param {RenderLog} log
  * @param {any} request the third argument, which other callers use for other things
- * @param {import("../fetch-api").Realm} realm
+ * @param {import("../../fetch-api").Realm} realm
  */
 function watchHandler(log, request, realm = globalThis) {
   if (!(request instanceof realm.Request) || !("nextUrl" in request)) return;
@@ -110,4 +117,4 @@ function watchHandler(log, request, realm = globalThis) {
   watched.add(log);
 }
 
-module.exports = { hookHandlers, hookMiddleware, watchHandler, watched };
+module.exports = { hookConditions, hookMiddleware, hookSandbox, watchHandler, watched };

@@ -1,11 +1,11 @@
 "use strict";
 // Next.js's cookies() and headers(), which are getters of a store that it makes for each request.
 
-const { followCopies, unfollowed } = require("../fetch-api");
-const { guarded } = require("../renders");
-const { findDescriptor } = require("../watching");
+const { followCopies, unfollowed } = require("../../fetch-api");
+const { guarded } = require("../../renders");
+const { findDescriptor } = require("../../watching");
 
-/** @typedef {import("../log").RenderLog} RenderLog */
+/** @typedef {import("../../log").RenderLog} RenderLog */
 
 /** @type {WeakSet<object>} */
 const watchedStores = new WeakSet();

@@ -2,17 +2,17 @@
 // Next.js: its caches, the errors that it turns into a 200, and the places where it hands the request to
 // the site. The other files of this folder watch what it hands over.
 
-const { stopFollowing } = require("../fetch-api");
-const { onLoad, wrap } = require("../hooks");
-const { noteBuild } = require("../release");
-const { chargeForGood, currentRender, guarded } = require("../renders");
-const { watchJar } = require("../request");
-const { outOfReach } = require("../watching");
-const { hookHandlers, hookMiddleware, watchHandler, watched } = require("./handlers");
+const { stopFollowing } = require("../../fetch-api");
+const { wrap } = require("../../hooks");
+const { noteBuild } = require("../../release");
+const { chargeForGood, currentRender, guarded } = require("../../renders");
+const { watchJar } = require("../../request");
+const { outOfReach } = require("../../watching");
+const { hookConditions, hookMiddleware, hookSandbox, watchHandler, watched } = require("./handlers");
 const { hookRouterHooks, watchAppPage, watchPagesPage } = require("./query");
 const { watchRequestStore } = require("./store");
 
-/** @typedef {import("../log").RenderLog} RenderLog */
+/** @typedef {import("../../log").RenderLog} RenderLog */
 
 const PRERENDERED = ["x-nextjs-cache", "x-nextjs-prerender", "x-nextjs-postponed"];
 const PREVIEW_COOKIES = ["__prerender_bypass", "__next_preview_data"];
@@ -50,41 +50,36 @@ function before(owner, name, hook) {
   });
 }
 
-function hookNext() {
-  hookHandlers();
-  onLoad("Next.js", /\/next\/dist\/server\/next-server\.js$/, ({ default: Server }) =>
-    hookServer(Server.prototype),
-  );
-  onLoad(
-    "Next.js",
-    /\/next\/dist\/compiled\/next-server\/(?:app-page|pages(?!-api))[\w-]*\.runtime\.prod\.js$/,
-    hookPages,
-  );
-  onLoad("Next.js", /\/next\/dist\/compiled\/next-server\/pages-api[\w-]*\.runtime\.prod\.js$/, (runtime) =>
-    before(runtime.PagesAPIRouteModule.prototype, "render", (log) => {
-      outOfReach.delete(log);
-      missDataCache();
-    }),
-  );
-  onLoad("Next.js", /\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, (storage) => {
-    workStores = storage.workAsyncStorage;
+/** @param {any} runtime */
+function hookApiRoutes(runtime) {
+  before(runtime.PagesAPIRouteModule.prototype, "render", (log) => {
+    outOfReach.delete(log);
+    missDataCache();
   });
-  onLoad("Next.js", /\/next\/dist\/server\/app-render\/work-unit-async-storage\.external\.js$/, (storage) =>
-    before(storage.workUnitAsyncStorage, "run", (log, store, _, request) => {
-      if (store?.type !== "request") return; // a prerender goes on as it would have
-      watchRequestStore(log, store);
-      watchHandler(log, request);
-      // In draft mode, unstable_cache, "use cache" and fetch neither read nor fill Next's data cache.
-      // The site's own draftMode() asks the request's store, so it is still told that the mode is off.
-      const work = workStores.getStore();
-      if (work) work.isDraftMode = true;
-      if (work && appPages.has(log)) pages.add(log);
-    }),
-  );
 }
 
-/** @param {unknown} server */
-function hookServer(server) {
+/** @param {any} storage */
+function findWorkStores(storage) {
+  workStores = storage.workAsyncStorage;
+}
+
+/** @param {any} storage */
+function hookRequestStores(storage) {
+  before(storage.workUnitAsyncStorage, "run", (log, store, _, request) => {
+    if (store?.type !== "request") return; // a prerender goes on as it would have
+    watchRequestStore(log, store);
+    watchHandler(log, request);
+    // In draft mode, unstable_cache, "use cache" and fetch neither read nor fill Next's data cache.
+    // The site's own draftMode() asks the request's store, so it is still told that the mode is off.
+    const work = workStores.getStore();
+    if (work) work.isDraftMode = true;
+    if (work && appPages.has(log)) pages.add(log);
+  });
+}
+
+/** @param {any} exports */
+function hookServer(exports) {
+  const server = exports.default.prototype;
   let crawlersAreKnown = false;
   wrap(server, "getBuildId", function (getBuildId, args) {
     crawlersAreKnown = namesOnlyCrawlers(String(this.nextConfig?.htmlLimitedBots));
@@ -166,4 +161,24 @@ function noteNextResponse(log, response) {
   return pages.has(log);
 }
 
-module.exports = { hookNext, namesOnlyCrawlers, noteNextResponse };
+/** @type {import("../../integration").Integration} */
+const integration = {
+  name: "next",
+  library: { name: "next", oldest: "15.5", newest: "16" },
+  onLoad: [
+    [/\/next\/dist\/server\/next-server\.js$/, hookServer],
+    [/\/next\/dist\/compiled\/next-server\/(?:app-page|pages(?!-api))[\w-]*\.runtime\.prod\.js$/, hookPages],
+    [/\/next\/dist\/compiled\/next-server\/pages-api[\w-]*\.runtime\.prod\.js$/, hookApiRoutes],
+    [/\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, findWorkStores],
+    [/\/next\/dist\/server\/app-render\/work-unit-async-storage\.external\.js$/, hookRequestStores],
+    [/\/next\/dist\/shared\/lib\/router\/utils\/prepare-destination\.js$/, hookConditions],
+    [/\/next\/dist\/server\/web\/sandbox\/context\.js$/, hookSandbox],
+  ],
+  patches: "Its server, its renderers, its data cache and its stores for each request",
+  without: {
+    says: "A page that it serves is not stored",
+    charge: (log, why) => log.refuseFramework(why),
+  },
+};
+
+module.exports = { integration, namesOnlyCrawlers, noteNextResponse };

@@ -1,0 +1,157 @@
+"use strict";
+// What an integration declares, how it is installed, and what a render pays while it is absent.
+// It is absent if it is off, does not fit its library's version, or finds no place for a hook.
+
+const { callers, onLoad, whileWanted } = require("./hooks");
+const { findPackage, isWithin } = require("./packages");
+const { chargeForGood, charged } = require("./renders");
+
+/** @typedef {import("./log").RenderLog} RenderLog */
+
+/**
+ * @typedef {object} Integration
+ * @property {string} name as in the map's `off`
+ * @property {{name: string, oldest: string, newest: string}} [library] none, if it patches Node itself
+ * @property {Array<[RegExp, (exports: any, module: import("node:module")) => void]>} [onLoad] hooks, by file
+ * @property {() => void} [atStart] hooks on Node itself
+ * @property {string} patches for the manual
+ * @property {{says: string, charge: (log: RenderLog, why: string) => void}} without what its absence costs
+ */
+
+/** One copy of a library. A site may have several, of different versions. */
+class Copy {
+  /** Why its integration is absent, if it is. */
+  absence = "";
+
+  /** @param {Integration} integration */
+  constructor(integration) {
+    this.integration = integration;
+  }
+
+  /** @param {string} why */
+  giveUp(why) {
+    if (this.absence) return;
+    this.absence = why;
+    isAnyAbsent = true;
+    process.emitWarning(`unstale: ${why}. ${this.integration.without.says}`);
+  }
+
+  /** @param {RenderLog[]} logs of the renders that use it */
+  chargeIfAbsent(logs) {
+    if (!this.absence) return;
+    for (const log of logs) this.integration.without.charge(log, this.absence);
+  }
+
+  /** For when we cannot tell which renders use it. */
+  chargeEveryRender() {
+    chargeForGood((log) => this.chargeIfAbsent([log]));
+  }
+
+  /** @param {() => void} hook */
+  patch(hook) {
+    if (this.absence) return;
+    try {
+      whileWanted(() => !this.absence, hook);
+    } catch {
+      this.giveUp(`${this.integration.name} has no place for one of the agent's hooks`);
+      this.chargeIfAbsent(charged(undefined));
+      if (!this.integration.library) this.chargeEveryRender();
+    }
+  }
+}
+
+/** @type {Integration[]} */
+let known = [];
+/** @type {Map<string, Copy>} by the library's folder, or else by the integration's name */
+const copies = new Map();
+/** @type {Set<string>} */
+const off = new Set();
+let isAnyAbsent = false;
+
+/** @param {Integration[]} integrations */
+function install(integrations) {
+  known = integrations;
+  for (const integration of integrations) {
+    if (integration.atStart) {
+      const copy = new Copy(integration);
+      copies.set(integration.name, copy);
+      copy.patch(integration.atStart);
+    }
+    for (const [pattern, hook] of integration.onLoad ?? []) {
+      onLoad(pattern, (module, file) => {
+        const copy = copyAt(file) ?? unknownCopy(integration);
+        copy.patch(() => hook(module.exports, module));
+      });
+    }
+  }
+}
+
+/**
+ * The copy that a file is part of, if its library has an integration.
+ * @param {string} file
+ */
+function copyAt(file) {
+  const found = findPackage(file);
+  const integration = found && known.find(({ library }) => library?.name === found.name);
+  if (!found || !integration?.library) return undefined;
+  let copy = copies.get(found.folder);
+  if (copy) return copy;
+  copy = new Copy(integration);
+  copies.set(found.folder, copy);
+  const { name, oldest, newest } = integration.library;
+  if (off.has(integration.name)) copy.giveUp(`${integration.name} is off`);
+  if (!isWithin(found.version, oldest, newest)) {
+    copy.giveUp(`${name} ${found.version}; the agent fits ${oldest} to ${newest}`);
+  }
+  return copy;
+}
+
+/**
+ * For a library that is no package of node_modules. We know neither its version nor its files.
+ * @param {Integration} integration
+ */
+function unknownCopy(integration) {
+  let copy = copies.get(integration.name);
+  if (copy) return copy;
+  copy = new Copy(integration);
+  copies.set(integration.name, copy);
+  copy.giveUp(`${integration.name}, of a version that the agent cannot find`);
+  copy.chargeEveryRender();
+  return copy;
+}
+
+/**
+ * The copies whose code has led to `callee`.
+ * @param {Function} callee
+ */
+function copiesCalling(callee) {
+  return callers(callee, 10).flatMap((file) => copyAt(file) ?? []);
+}
+
+/**
+ * A framework shows that it serves a render by reading the request's URL.
+ * @param {RenderLog} log
+ * @param {Function} getter of the URL
+ */
+function chargeAbsentReaders(log, getter) {
+  if (!isAnyAbsent) return;
+  for (const copy of copiesCalling(getter)) copy.chargeIfAbsent([log]);
+}
+
+/**
+ * It lasts until the process ends: hooks that have missed something cannot be trusted again.
+ * @param {string[]} names
+ */
+function turnOff(names) {
+  for (const name of names.filter((each) => !off.has(each))) {
+    off.add(name);
+    for (const copy of copies.values()) {
+      if (copy.integration.name !== name) continue;
+      copy.giveUp(`${name} is off`);
+      copy.chargeIfAbsent(charged(undefined)); // they began with its hooks, and end without them
+      if (!copy.integration.library) copy.chargeEveryRender();
+    }
+  }
+}
+
+module.exports = { Copy, chargeAbsentReaders, copiesCalling, install, turnOff };

@@ -1,0 +1,92 @@
+"use strict";
+// Files that a render reads, lists or tests for, and that may change without a deploy.
+
+const fs = require("node:fs");
+const path = require("node:path");
+const { fileURLToPath } = require("node:url");
+const { callers, wrap } = require("../hooks");
+const { isInRelease } = require("../release");
+const { currentRender, guarded } = require("../renders");
+const { isSite } = require("../watching");
+
+const READS = ["readFile", "createReadStream", "open", "openAsBlob", "readdir", "opendir", "glob"];
+const TESTS = ["exists", "access", "stat", "lstat"];
+
+const SYSTEM = /^\/(?:dev|etc|proc|sys|usr\/lib|usr\/share\/zoneinfo)\//;
+const INSTALLED = /\/node_modules(?:\/|$)|\/\.next\/(?:server|static)\//;
+// Libraries load these once, when they are first used.
+const CODE_OR_SETTINGS = /\.(?:prisma|wasm|node|[cm]?js\.map)$|\/\.env(?:\.\w+)?$|\/\.pgpass$/;
+
+const AGENT = path.dirname(__dirname).replaceAll("\\", "/") + "/";
+// These read on behalf of their caller.
+const HELPER = /^$|^node:(?:fs|internal\/fs\/|internal\/util)|\/node_modules\/graceful-fs\//;
+// Node loads code and source maps, and pg its certificates.
+const LOADER = /^node:internal\/(?:modules|source_map)\/|\/node_modules\/pg-connection-string\//;
+// Each request passes these on its way to a route, and they look for a file of that name.
+const STATIC_FILES = /\/node_modules\/(?:@fastify\/|@koa\/|koa-)?send\//;
+
+function hookFiles() {
+  /** @type {Array<Record<string, unknown>>} */
+  const owners = [fs, fs.promises];
+  for (const owner of owners) {
+    for (const action of [...READS, ...TESTS]) {
+      for (const name of [action, `${action}Sync`].filter((each) => each in owner)) {
+        wrap(owner, name, function (original, args) {
+          const log = currentRender();
+          if (log && !log.doubts.file) guarded(() => noteFile(log, action, args));
+          return original.apply(this, args);
+        });
+      }
+    }
+  }
+}
+
+/**
+ * @param {import("../log").RenderLog} log
+ * @param {string} action
+ * @param {unknown[]} args
+ */
+function noteFile(log, action, [given, flags]) {
+  if (action === "open" && isForWriting(flags)) return;
+  const file = fullPath(given);
+  if (!file || SYSTEM.test(file) || INSTALLED.test(file) || CODE_OR_SETTINGS.test(file)) return;
+  const reader = findReader();
+  if (!isSite(reader) || LOADER.test(reader)) return;
+  if (TESTS.includes(action) && STATIC_FILES.test(reader)) return;
+  // HTML may be content as well. A template is read by a library.
+  const isContent = /\.html?$/.test(file) && !reader.includes("/node_modules/");
+  // Its name may hold a token from the request, so the detail has only its kind.
+  if (isContent || !isInRelease(file)) log.doubt("file", `fs.${action}`);
+}
+
+/** @param {unknown} flags */
+function isForWriting(flags) {
+  if (typeof flags === "number") return Boolean(flags & fs.constants.O_WRONLY);
+  return typeof flags === "string" && !/[r+]/.test(flags);
+}
+
+/**
+ * @param {unknown} given
+ * @returns {string | undefined} nothing for a file that is already open
+ */
+function fullPath(given) {
+  const name = given instanceof URL && given.protocol === "file:" ? fileURLToPath(given) : given;
+  if (typeof name !== "string" && !Buffer.isBuffer(name) && !Array.isArray(name)) return undefined;
+  return path.resolve(String(name)).replaceAll("\\", "/");
+}
+
+/** The file whose code has asked for the read. */
+function findReader() {
+  const files = callers(findReader, 20).map((file) => file.replaceAll("\\", "/"));
+  return files.find((file) => !file.startsWith(AGENT) && !HELPER.test(file)) ?? "";
+}
+
+/** @type {import("../integration").Integration} */
+const integration = {
+  name: "files",
+  atStart: hookFiles,
+  patches: "What reads, lists or tests for a file in `node:fs`",
+  without: { says: "Every page gets the short life", charge: (log, why) => log.doubt("file", why) },
+};
+
+module.exports = { integration };

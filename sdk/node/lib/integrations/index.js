@@ -1,0 +1,13 @@
+"use strict";
+// Every integration. The table in docs/node.md is made from this list.
+
+const INTEGRATIONS = [
+  require("./pg").integration,
+  require("./postgres-js").integration,
+  require("./next").integration,
+  require("./express").integration,
+  require("./files").integration,
+  require("./signatures").integration,
+];
+
+module.exports = { INTEGRATIONS };
