@@ -12,13 +12,14 @@ LIBRARY_TESTS := $(addprefix tests/recording/, test_columns.py test_django.py te
 	test_other_inputs.py::test_other_services_files_and_signatures \
 	test_wagtail.py::test_what_wagtail_is_excused_from_reading_never_reaches_a_page)
 
-.PHONY: help demo test floors lint chaos bench lock
+.PHONY: help demo test floors versions lint chaos bench lock
 
 help:
 	@echo 'make demo    a sample blog behind the cache, on private servers'
 	@echo 'make test    the test suite'
 	@echo 'make floors  tests on the lowest declared version of each dependency, and of each library that we patch'
 	@echo 'make lint    formatting, types and the direction of imports'
+	@echo 'make versions  the Node agent, on older versions of the libraries that it patches'
 	@echo 'make chaos   random faults under load'
 	@echo 'make bench   the benchmarks'
 	@echo 'make lock    write requirements.lock, after a change to pyproject.toml'
@@ -40,6 +41,9 @@ lint: .venv/.dev sdk/node/node_modules/.package-lock.json
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(NPM) run --silent lint
+
+versions: .venv/.dev
+	scripts/with-programs $(BIN)/python -m pytest tests/agent/versions/check_versions.py $(ARGS)
 
 chaos: .venv/.dev
 	scripts/with-programs $(BIN)/python -m tests.chaos $(ARGS)
