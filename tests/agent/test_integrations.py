@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from tests.agent.running import PACKAGE, RECORDED, ROWS, agent_without, node, recorded
+from tests.agent.running import PACKAGE, RECORDED, ROWS, SITES, agent_without, node, recorded
 from tests.reader.rig import fetch
 from unstale.demo.servers import free_port
 
@@ -21,9 +21,9 @@ def refusals(port, target):
 @pytest.mark.parametrize(
     ("file", "oldest", "page", "other"),
     [
-        ("pg", "8.7", "/pg", "/postgres"),
+        ("pg", "8.7.1", "/pg", "/postgres"),
         ("postgres-js", "3.4", "/postgres", "/pg"),
-        ("express", "4.17", "/express", "/pg"),
+        ("express", "4.17.1", "/express", "/pg"),
     ],
 )
 def test_a_library_that_does_not_fit_costs_only_its_own_pages_and_is_named_once(
@@ -62,10 +62,21 @@ def test_no_one_but_the_proxy_turns_an_integration_off(behind_proxy):
     assert refusals(site.origin, "/pg") == {}
 
 
-def test_the_manual_has_the_versions_that_the_code_declares():
+def declared():
     script = "console.log(JSON.stringify(require('./lib/integrations').INTEGRATIONS))"
+    return json.loads(subprocess.check_output(["node", "--eval", script], cwd=PACKAGE))
+
+
+def test_both_ends_of_each_range_are_versions_that_the_tests_run():
+    for end, folder in (("oldest", SITES.parent / "versions/oldest"), ("newest", SITES)):
+        installed = json.loads((folder / "package.json").read_text())["dependencies"]
+        for library in (each["library"] for each in declared() if "library" in each):
+            assert f"{installed[library['name']]}.".startswith(f"{library[end]}."), library
+
+
+def test_the_manual_has_the_versions_that_the_code_declares():
     rows = ["| Name | Fits | Patches | While it is absent |", "|---|---|---|---|"]
-    for each in json.loads(subprocess.check_output(["node", "--eval", script], cwd=PACKAGE)):
+    for each in declared():
         fits = "{name} {oldest} to {newest}".format(**each["library"]) if "library" in each else "Any Node"
         rows.append(f"| `{each['name']}` | {fits} | {each['patches']} | {each['without']['says']} |")
     table = "\n".join(rows)

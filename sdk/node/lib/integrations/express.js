@@ -21,7 +21,7 @@ function hookRequest(prototype) {
 /** @type {import("../integration").Integration} */
 const integration = {
   name: "express",
-  library: { name: "express", oldest: "4.17", newest: "5" },
+  library: { name: "express", oldest: "4.17.1", newest: "5" },
   onLoad: [[EXPRESS_REQUEST, hookRequest]],
   patches: "`req.query`",
   without: {

@@ -55,8 +55,8 @@ function noteFile(log, action, [given, flags]) {
   if (TESTS.includes(action) && STATIC_FILES.test(reader)) return;
   // HTML may be content as well. A template is read by a library.
   const isContent = /\.html?$/.test(file) && !reader.includes("/node_modules/");
-  // Its name may hold a token from the request, so the detail has only its kind.
-  if (isContent || !isInRelease(file)) log.doubt("file", `fs.${action}`);
+  // The file's name may hold a token from the request, so the detail names the code instead.
+  if (isContent || !isInRelease(file)) log.doubt("file", `fs.${action} in ${path.basename(reader)}`);
 }
 
 /** @param {unknown} flags */

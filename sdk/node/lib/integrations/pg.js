@@ -107,7 +107,7 @@ function sendFor(owner, send) {
 /** @type {import("../integration").Integration} */
 const integration = {
   name: "pg",
-  library: { name: "pg", oldest: "8.7", newest: "8" },
+  library: { name: "pg", oldest: "8.7.1", newest: "8" },
   onLoad: [[/\/pg(-[0-9a-f]+)?\/lib\/index\.js$/, hookPg]],
   patches: "`query` and `connect`, of clients and pools",
   without: {
