@@ -22,6 +22,15 @@ def test_browsers_share_a_copy_and_a_crawler_has_its_own(rig):
     assert {(response.text, response.cache) for response in responses} == {("streamed", "hit")}
 
 
+def test_a_crawlers_first_request_for_a_known_url_is_stored_unless_the_page_reads_the_header(rig):
+    rig.site.respond = lambda asked: page(
+        asked.header("user-agent") if asked.path == "/posts/b" else "a page"
+    )
+    for target, first in (("/posts/a", "miss"), ("/posts/b", "new-url")):
+        warm(rig, target)
+        assert visit(rig, target, user_agent=CRAWLER).cache == first
+
+
 def test_a_site_that_varies_on_the_user_agent_is_taken_at_its_word(rig):
     def respond(_):  # as a server in between may
         return page(f"for {rig.site.seen[-1].headers.get('user-agent')}", vary="User-Agent")
@@ -44,5 +53,5 @@ def test_a_page_that_differs_by_device_still_differs_by_crawler(rig):
 def test_many_crawlers_bring_no_advice_to_ignore_them(rig, monkeypatch):
     names, tally = set(), rig.front.app._reader.context.tally
     monkeypatch.setattr(tally, "note_site_names", lambda _, used: names.update(used))
-    assert {visit(rig, user_agent=f"bot {number}").cache for number in range(3)} == {"new-url"}
+    assert {visit(rig, user_agent=f"bot {number}").cache for number in range(3)} == {"new-url", "miss"}
     assert "user-agent" in names

@@ -7,8 +7,10 @@ from typing import Self
 import msgspec
 from msgspec.structs import replace
 
-from unstale.reader.key import Key, Variant
+from unstale.frameworks import REDUCTIONS
+from unstale.reader.key import Key
 from unstale.reader.lookups import NO_LOOKUPS, Lookups
+from unstale.recording.log import ALL
 from unstale.store import history as histories
 from unstale.store.operation import Operation
 from unstale.tags import digest
@@ -27,15 +29,15 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
 
     def knows(self, key: Key) -> bool:
         """Whether the site has answered a visitor with this key in a way that could have been stored."""
-        return _variant_digest(key.variant) in self.known
+        return self._digest(key) in self.known
 
     def knowing(self, key: Key) -> Self:
-        known = (*self.forgetting(key).known, _variant_digest(key.variant))
+        known = (*self.forgetting(key).known, self._digest(key))
         return replace(self, known=known[-MAX_KNOWN:])
 
     def forgetting(self, key: Key) -> Self:
         """The key's next request will be its visitor's own again."""
-        forgotten = _variant_digest(key.variant)
+        forgotten = self._digest(key)
         return replace(self, known=tuple(other for other in self.known if other != forgotten))
 
     def adding(self, lookups: Lookups) -> Self:
@@ -51,6 +53,16 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         history = self.adding(lookups) if ours in self.releases else replace(self, lookups=lookups)
         others = [other for other in self.releases if other != ours]
         return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
+
+    def _digest(self, key: Key) -> str:
+        """A key is known in every release, so that a deploy does not make all URLs new.
+
+        Nor does another language, or another crawler, where only the framework reads that of the request.
+        """
+        reduced = {REDUCTIONS[name].header for name in self.lookups.headers & REDUCTIONS.keys()}
+        read_exactly = reduced if ALL in self.lookups.headers else self.lookups.headers | self.lookups.vary
+        others = {name: value for name, value in key.held.items() if name not in reduced - read_exactly}
+        return digest(repr(replace(key.variant.with_headers(others), release="")), _DIGEST_LENGTH)
 
 
 @lru_cache(maxsize=1024)
@@ -72,9 +84,3 @@ def change_history(key: Key, change: Callable[[History], History]) -> Operation[
             yield from histories.swap(key.address, encoded, msgspec.msgpack.encode(after))
         ):
             return
-
-
-@lru_cache(maxsize=512)
-def _variant_digest(variant: Variant) -> str:
-    """The same in every release, so that a deploy does not make all URLs new."""
-    return digest(repr(replace(variant, release="")), _DIGEST_LENGTH)
