@@ -4,9 +4,9 @@ import json
 
 import msgspec
 
+from tests.recording.reading import install_all
 from unstale.asgi import decode_headers, encode_headers
 from unstale.proxy.agent import AGENT_HEADER, GREETING
-from unstale.recording import install
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.python.request import watch_scope
 
@@ -14,7 +14,7 @@ from unstale.recording.python.request import watch_scope
 class Agent:
     def __init__(self, site):
         self._site, self.release, self.framework = site, "first", ""
-        install()
+        install_all()
 
     async def __call__(self, scope, receive, send):
         asked = dict(decode_headers(scope["headers"])).get(AGENT_HEADER)

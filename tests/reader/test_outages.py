@@ -72,6 +72,17 @@ def test_a_commit_still_drops_a_page_and_a_member_still_goes_to_the_site(rig, cl
     assert shown(rig) == (503, "down")
 
 
+def test_a_page_that_a_commit_drops_while_the_site_hangs_is_no_fallback(rig, clock):
+    def respond(_):
+        rig.change("a")
+        return page("down", 504)
+
+    rig.warm("/posts/a")
+    clock.skip(31)
+    rig.site.respond = respond
+    assert shown(rig) == (504, "down")
+
+
 def test_one_page_that_always_fails_keeps_no_other_past_its_life(rig, clock, notices, long_marks):
     rig.warm("/posts/a")
     rig.warm("/posts/link")
@@ -146,6 +157,7 @@ def test_with_no_worker_a_page_stands_in_for_an_error_only_as_its_own_header_all
     rig.site.respond = lambda _: page("new")
     response = rig.get("/posts/a")
     assert (response.text, response.cache) == ("new", "unconfirmed")
+    assert rig.get("/posts/a", "HEAD").cache == "unconfirmed"
 
     rig.site.respond = lambda _: page("down", 503)
     assert [shown(rig), shown(rig, "/posts/b")] == [(200, "old"), (503, "down")]

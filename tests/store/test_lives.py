@@ -6,7 +6,7 @@ import pytest
 
 from tests.store.cache import ONE, PLANS, POSTS, WARM, Cache, post
 from unstale.demo.servers import Redis
-from unstale.store import history, pages
+from unstale.store import history, keys, pages
 from unstale.store.pages import Lease, Stored
 from unstale.store.plans import RoutePlan
 from unstale.store.purge import purge_route
@@ -70,6 +70,19 @@ def test_ending_a_routes_lives_spares_later_pages_other_routes_and_endless_lives
     assert [cache.get(address).ends for address in addresses[:2]] == [60, 0]
     cache.run(pages.end_lives(POSTS))
     assert cache.get(post(1)).ends == 0
+
+
+def test_a_render_that_began_before_its_routes_lives_ended_is_in_doubt_too(cache):
+    lease = cache.lease(post(1))
+    cache.run(pages.end_lives(POSTS))
+    assert cache.store(lease, life=240, ends=500)
+    assert cache.get(post(1)).is_in_doubt
+
+
+def test_a_history_of_another_format_is_not_read(cache, monkeypatch):
+    cache.run(history.swap(post(1), None, b"past"))
+    monkeypatch.setattr(keys, "FORMAT", keys.FORMAT + 1)
+    assert cache.run(history.read(post(1))) is None
 
 
 def test_a_failed_replacement_turns_others_away_and_leaves_the_page(cache):

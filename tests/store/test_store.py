@@ -315,6 +315,23 @@ def test_a_dropped_page_is_queued_once_and_a_later_change_outlives_its_job(cache
     assert (eventually(cache.gather), cache.take().name) == (1, job.name)
 
 
+def test_the_queue_keeps_the_most_read_within_its_share_even_when_the_limit_falls(cache):
+    def limit_to(size):
+        cache.open(cache.session.position, max_memory=size)
+        cache.sweep()
+        return int(cache.redis.hget(cache.shard.state, "queue_bytes") or 0)
+
+    cache.put(post(1), ONE, refresh=REFRESH)
+    cache.invalidate(ONE)
+    eventually(cache.gather)
+    job = cache.take()
+    limit_to(2 * 2**20)
+    cache.run(queue.put(cache.shard, [replace(job, name=f"site/{n}", heat=n) for n in range(3000)]))
+    assert 2**17 < limit_to(2 * 2**20) <= 2**18
+    assert 0 < limit_to(2**20) <= 2**17
+    assert cache.take().name == "site/2999"
+
+
 def test_only_a_page_that_is_read_stays_warm(cache):
     unread, read = post(1), post(2)
     for address in (unread, read):

@@ -145,6 +145,9 @@ class _AsgiRun:
                     await app(scope, listen, self._collect)
             if self._finished and self._streamed and not render.is_decided:
                 await self._pass_on(await self._link.run(run.feed(b"", False)))
+        except asyncio.CancelledError:  # by the server, so the site has not failed
+            run.abandon()
+            raise
         except Exception as error:
             if run.fail():
                 raise

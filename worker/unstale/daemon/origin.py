@@ -51,7 +51,7 @@ class Origin:
             async with asyncio.timeout(MAX_RENDER_SECONDS):
                 # Only a middleware can record, so what one stored is for one to store again.
                 return await (self._proxy.carry_out(order) if key.variant.proxied else self._send(key, order))
-        except aiohttp.ClientError as error:
+        except (aiohttp.ClientError, msgspec.DecodeError) as error:
             return Report(order.name, Bypass(Reason.NO_ANSWER, str(error)))
         except TimeoutError:
             return Report(order.name, Bypass(Reason.TOO_SLOW))

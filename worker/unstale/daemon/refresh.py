@@ -97,6 +97,8 @@ class Refresher:
         key, began = stored_key(self._config, job.name, job.request), time.monotonic()
         try:
             report = await self._ask_site(job, key) if key else None
+        except Unavailable as error:  # Redis may only be full, and other refreshes are under way
+            report = Report(job.name, Bypass(Reason.UNAVAILABLE, str(error)))
         except asyncio.CancelledError:
             with suppress(Unavailable):
                 await self._run(queue.put(job.shard, [job]))  # for the next leader

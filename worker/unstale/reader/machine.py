@@ -288,7 +288,9 @@ def _after_sharing(visitor: Visitor, key: Key, page: Page) -> State:
 
 def _after_unconfirmed(visitor: Visitor, key: Key, unconfirmed: Unconfirmed) -> State:
     page, stored = unconfirmed.copy
-    if unconfirmed.stale_seconds > stored.stale_if_error or _misfit(visitor, key, page.lookups):
+    is_too_old = unconfirmed.stale_seconds > stored.stale_if_error
+    # The answer to a HEAD has no body, and would pass for one that broke off.
+    if is_too_old or visitor.request.method == "HEAD" or _misfit(visitor, key, page.lookups):
         return Bypass(Reason.UNCONFIRMED)
     return RunForVisitor(key, lease=None, fallback=page)
 

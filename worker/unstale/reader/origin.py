@@ -125,7 +125,8 @@ class Run:
         assert delivery
         state = delivery.state
         if isinstance(state, FallBack):
-            return delivery.fall_back(state.page)
+            still_stands = yield from self._fallback_still_stands()
+            return delivery.fall_back(state.page) if still_stands else Bypass(Reason.ERROR)
         if self._visitor_has_left or self.render.is_own_request:
             return None
         if self.has_replied and not isinstance(state, Resume):
@@ -192,6 +193,15 @@ class Run:
         # An audit, or `explain`, only wants to know whether the page could be stored.
         found = yield from dependencies(render, purpose.lease)
         return found if isinstance(found, Bypass) else None
+
+    def _fallback_still_stands(self) -> Operation[bool]:
+        """A site that hangs leaves time for a commit to drop the page, or for the worker to stop."""
+        if not isinstance(self._purpose, RunForKey) or not self._purpose.before:
+            return True  # there was no worker from the start, and the page's stale-if-error allows for that
+        with suppress(Unavailable):
+            present = yield from pages.get(self.render.key.address)
+            return present is not None and present.id == self._purpose.before.stored.id
+        return False
 
     def _note_site_names(self) -> None:
         """So that `status` advises no one to ignore a cookie or a header that the site uses."""

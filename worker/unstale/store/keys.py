@@ -109,8 +109,11 @@ class Address:
 
     @cached_property
     def history(self) -> str:
-        """The key of the URL's history, without the shard's name. It is short, since every URL has one."""
-        return "@" + digest(self.host + self.target, HISTORY_LENGTH - 1)
+        """The key of the URL's history, without the shard's name. It is short, since every URL has one.
+
+        It differs between formats, since a history outlives flushes and carries no token.
+        """
+        return "@" + digest(f"{FORMAT} {self.host}{self.target}", HISTORY_LENGTH - 1)
 
     def shard(self, shards: tuple[Shard, ...]) -> Shard:
         return shards[crc32(self.target.encode()) % len(shards)]

@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from secrets import token_bytes, token_hex
+from struct import Struct
 from typing import Literal, NamedTuple
 from zlib import crc32
 
@@ -29,6 +30,7 @@ from unstale.tags import TAG_LENGTH, Tag
 # How long waiters stay behind a renderer that has died. A living one renews.
 LOCK_SECONDS = 2.0
 LOOK_SECONDS = 1.0  # a worker that has not looked at the replicas for this long is not waited for
+_TOKENS = Struct(f"{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s")
 _REGAINING = "Redis is back, but the worker has not confirmed the cache since"
 
 
@@ -80,7 +82,7 @@ class Lease:
     shard: Shard
     plan: RoutePlan
     holder: str
-    tokens: bytes
+    tokens: bytes  # the shard's, the route's, and how often the route's lives had been ended
     stamp: bytes  # that of the last invalidation whose change the render is sure to see
     replicas: bool  # whether the render may read one
     granted: int = 0  # by Redis's clock
@@ -243,8 +245,12 @@ def store(
         return None
     group, siblings = _group(address)
     id = group + token_bytes(PAGE_ID_LENGTH - GROUP_LENGTH)
-    tokens = lease.tokens[:TOKEN_LENGTH], lease.tokens[TOKEN_LENGTH:]
-    value = HEADER.pack(*tokens, b"", id, life, ends, 0, stale_if_error, len(request)) + request + content
+    token, route_token, recalls = _TOKENS.unpack(lease.tokens)
+    value = (
+        HEADER.pack(token, route_token, recalls, id, life, ends, 0, stale_if_error, len(request))
+        + request
+        + content
+    )
     joined = "".join(dict.fromkeys((address.tag, *tags)))
     arguments = (
         lease.holder,

@@ -38,7 +38,6 @@ _CONSTANTS = {
     "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddI4I4H'",
     "HEADER_LENGTH": HEADER.size,
     "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
-    "RECALLS_OFFSET": 2 * TOKEN_LENGTH,
     "FAILED_OFFSET": HEADER.size - 10,
     "FAILED_SECONDS": 60,  # for which a page's failed render counts
     "REFRESH": "'>BBBI4H'",

@@ -21,16 +21,21 @@ local function write_refresh(page)
     .. page.request
 end
 
--- Past its share of the limit, the queue loses its least read jobs.
+-- Past its share of the limit, the queue loses its least read jobs: `most` of them at a time. Returns how many.
+local function trim_queue(most)
+  local bytes, room, removed = number('queue_bytes'), share(QUEUE_SHARE), 0
+  while bytes > room and removed < most do
+    local coldest = redis.call('ZPOPMIN', queue)[1]
+    bytes, removed = coldest and bytes - member_size(coldest) or 0, removed + 1
+  end
+  if removed > 0 then redis.call('HSET', state, 'queue_bytes', math.max(bytes, 0)) end
+  return removed
+end
+
 local function add_job(job, heat)
   if redis.call('ZADD', queue, heat, job) == 0 then return end
-  local bytes, most = number('queue_bytes') + member_size(job), share(QUEUE_SHARE)
-  for _ = 1, 4 do
-    local coldest = bytes > most and redis.call('ZPOPMIN', queue)[1]
-    if not coldest then break end
-    bytes = bytes - member_size(coldest)
-  end
-  redis.call('HSET', state, 'queue_bytes', math.max(bytes, 0))
+  redis.call('HINCRBY', state, 'queue_bytes', member_size(job))
+  trim_queue(4)
 end
 
 -- `field` is that of the page which the refresh is to replace.

@@ -69,4 +69,4 @@ if holder ~= '' and has_failed and redis.call('HEXISTS', state, 'retrying') == 1
 end
 
 -- A render may read a replica, so it is only as new as what they have all replayed.
-return {'granted', plan, token .. route_token, replayed or stamp, replayed and 1 or 0, now()}
+return {'granted', plan, token .. route_token .. recalls(id), replayed or stamp, replayed and 1 or 0, now()}

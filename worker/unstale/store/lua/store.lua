@@ -80,5 +80,4 @@ redis.call('HINCRBY', state, 'pages:' .. route, 1)
 add_entries(field, tags)
 if refresh_at ~= '' then redis.call('ZADD', schedule, granted + refresh_at * 1e6, field) end
 redis.call('SET', page, value, 'PX', milliseconds)
-redis.call('SETRANGE', page, RECALLS_OFFSET, recalls(ARGV[FIRST_PLAN]))
 return 1

@@ -8,7 +8,7 @@ if math.abs(now() - number('seen_since')) > MAX_LEASE then age_seen() end
 if redis.call('EXISTS', queue) == 0 then redis.call('HDEL', state, 'queue_bytes') end
 
 -- A step that has found much to do ends there, to keep it short, and asks for the next one soon.
-local cleared = trim_journal() + (number('dead') > 0 and tidy() or 0)
+local cleared = trim_journal() + trim_queue(PAGES_PER_CALL) + (number('dead') > 0 and tidy() or 0)
 if cleared >= PAGES_PER_CALL / 2 then return {ARGV[1], cleared} end
 local _, evicted = make_room(0, nil, 4)
 if evicted > 0 then return {ARGV[1], PAGES_PER_CALL} end
