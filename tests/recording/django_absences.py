@@ -11,8 +11,18 @@ from django.conf import settings
 from django.core.cache import caches
 
 from tests.recording.reading import recorded
+from unstale.recording import unrecorded
 
 KEY = "members_only"
+
+
+def add_after_another_request(cache):
+    with unrecorded():
+        cache.add(KEY, 1)
+    if cache.add(KEY, 1):  # the dummy cache, which holds nothing
+        cache.get("another")
+
+
 SHORT = {
     "get": lambda cache: cache.get(KEY),
     "get with a default": lambda cache: cache.get(KEY, False),
@@ -24,6 +34,7 @@ SHORT = {
     "ahas_key": lambda cache: asyncio.run(cache.ahas_key(KEY)),
     "sets another key": lambda cache: (cache.get_many([KEY, "other"]), cache.set("other", 1)),
     "sets another version": lambda cache: (cache.get(KEY), cache.set(KEY, 1, 60, 2)),
+    "cannot add it": lambda cache: add_after_another_request(cache),
     "deletes it": lambda cache: (cache.get(KEY), cache.delete(KEY)),
 }
 WHOLE = {

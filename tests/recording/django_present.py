@@ -51,3 +51,4 @@ if __name__ == "__main__":
             return [*log.doubts, *log.refusals]
 
         print(json.dumps([{name: reasons(show) for name, show in ways.items()} for ways in (short, whole)]))
+    assert timezone.datetime is type(timezone.now())  # sites use the class under that name

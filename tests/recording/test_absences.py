@@ -24,6 +24,7 @@ LOOKS = {
     "exists, imported by name": lambda folder: exists(folder / "closed"),
     "lexists": lambda folder: os.path.lexists(folder / "closed"),
     "isfile": lambda folder: os.path.isfile(folder / "closed"),
+    "an upload that is named like code": lambda folder: os.path.exists(folder / "media/manifest.json"),
     "isdir": lambda folder: os.path.isdir(folder / "closed"),
     "access": lambda folder: os.access(folder / "closed", os.F_OK),
     "Path.exists": lambda folder: (folder / "closed").exists(),

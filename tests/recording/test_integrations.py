@@ -17,10 +17,15 @@ from tests.recording.reading import install_all, recorded
 from unstale.cli import main
 from unstale.config import parse_map
 from unstale.errors import MapError
+from unstale.reader.key import Variant, make_key
+from unstale.reader.render import Render
+from unstale.reader.target import parse_target
 from unstale.reasons import Reason
+from unstale.recording import Recording
 from unstale.recording.python import hooks
 from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.integrations import INTEGRATIONS, oscar
+from unstale.recording.python.request import watch_environ
 from unstale.recording.python.wrapping import before
 
 ROOT = Path(__file__).parents[2]
@@ -112,6 +117,19 @@ def test_an_integration_that_fails_halfway_leaves_none_of_its_patches(library):
 def test_every_render_pays_if_a_use_of_the_library_cannot_be_noticed(library, used_through):
     hooks.want([Integration("made-up", {"made_up": fails_halfway}, Cost.NOT_STORED, used_through)])
     assert Reason.UNFIT_LIBRARY in recorded(lambda: None)[1].refusals
+
+
+def test_what_every_render_pays_is_in_its_page_s_lookups(library):
+    hooks.want([Integration("made-up", {"made_up": fails_halfway}, Cost.WHOLE_REQUEST)])
+    config = parse_map('routes."/".reads = []')
+    key = make_key(parse_target(config, "/"), "site.test", Variant())
+    render = Render(config, key, Recording(config, key.target.route, {}), is_own_request=False, gzip=False)
+    with render.recorded():
+        watch_environ({}, render.log)
+    render.begin(200, [])
+    render.feed(b"{}", False)
+    render.recording.stop()
+    assert render.page.lookups.cookies == {"*"}
 
 
 def test_a_library_that_the_site_never_imports_costs_nothing_even_if_it_is_off(library):

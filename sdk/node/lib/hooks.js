@@ -86,7 +86,8 @@ function callers(callee, depth) {
     Error.prepareStackTrace = (_, frames) => frames.map((frame) => frame.getFileName() ?? "");
     const trace = { stack: [] };
     Error.captureStackTrace(trace, callee);
-    return trace.stack;
+    // While one stack trace is being formatted, V8 gives any other as text.
+    return Array.isArray(trace.stack) ? trace.stack : [];
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit });
   }

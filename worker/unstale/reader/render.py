@@ -80,7 +80,9 @@ class Render:
         # the site a subclass of `str` there, on which msgspec and YAML fail.
         if self.status == 500 and self.log and not self.log.by_agent and ALL in (self.log.headers or ()):
             return self.why_no_page
-        if self._tokens and not self.page:  # only a page has slots, where each gets a token of their own
+        # Only a page has slots, where each visitor gets a token for the CSRF cookie that they hold.
+        cookies = (value for name, value in self.headers if name == "set-cookie")
+        if not self.page and (self._tokens or any(map(frameworks.is_slot_cookie, cookies))):
             return Bypass(Reason.CSRF)
         if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
@@ -98,6 +100,8 @@ class Render:
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> None:
         """A body that is not framed ends when the connection does, so a crash looks like its end."""
         self.status, self.headers = status, headers
+        if isinstance(self.recording, Recording):
+            self.recording.charge_for_absences()
         length = field(headers, "content-length").strip()
         self.length = int(length) if length.isdecimal() and len(length) < 20 else -1
         if self.length < 0:

@@ -13,7 +13,6 @@ Invariants:
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
 
 from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
@@ -58,7 +57,7 @@ class Recording:
         self.recorder = Recorder(keeps_values=route.record, recompute=config.record.recompute)
         self.log = self.recorder.log
         self._amid_writes = fragment and hooks.may_be_amid_writes()
-        self.recorder.on_stop.append(partial(hooks.charge_for_absences, self.recorder))
+        self.recorder.on_stop.append(self.charge_for_absences)  # a library may be imported late
 
     @property
     def fault(self) -> Bypass | None:
@@ -67,6 +66,10 @@ class Recording:
     def active(self) -> AbstractContextManager[object]:
         """Entered whenever the site's code runs: under WSGI, again for each part of the body."""
         return recording_to(self.recorder)
+
+    def charge_for_absences(self) -> None:
+        """Called once the response has begun, since its lookups and doubts are read from then on."""
+        hooks.charge_for_absences(self.recorder)
 
     def stop(self) -> None:
         """Finishes the log. It is safe to call again."""

@@ -19,7 +19,8 @@ const CODE_OR_SETTINGS = /\.(?:prisma|wasm|node|[cm]?js\.map)$|\/\.env(?:\.\w+)?
 
 const AGENT = path.dirname(__dirname).replaceAll("\\", "/") + "/";
 // These read on behalf of their caller.
-const HELPER = /^$|^node:(?:fs|internal\/fs\/|internal\/util)|\/node_modules\/graceful-fs\//;
+const HELPER =
+  /^$|^node:(?:fs|internal\/fs\/|internal\/util)|\/node_modules\/(?:graceful-fs|fs-extra|universalify)\//;
 // Node loads code and source maps, and pg its certificates.
 const LOADER = /^node:internal\/(?:modules|source_map)\/|\/node_modules\/pg-connection-string\//;
 // Each request passes these on its way to a route, and they look for a file of that name.
@@ -51,7 +52,7 @@ function noteFile(log, action, [given, flags]) {
   const file = fullPath(given);
   if (!file || SYSTEM.test(file) || INSTALLED.test(file) || CODE_OR_SETTINGS.test(file)) return;
   const reader = findReader();
-  if (!isSite(reader) || LOADER.test(reader)) return;
+  if (reader === undefined || !isSite(reader) || LOADER.test(reader)) return;
   if (TESTS.includes(action) && STATIC_FILES.test(reader)) return;
   // HTML may be content as well. A template is read by a library.
   const isContent = /\.html?$/.test(file) && !reader.includes("/node_modules/");
@@ -75,9 +76,10 @@ function fullPath(given) {
   return path.resolve(String(name)).replaceAll("\\", "/");
 }
 
-/** The file whose code has asked for the read. */
+/** The file whose code has asked for the read. Nothing if a library is reading to format a stack trace. */
 function findReader() {
   const files = callers(findReader, 20).map((file) => file.replaceAll("\\", "/"));
+  if (files.length === 0) return undefined;
   return files.find((file) => !file.startsWith(AGENT) && !HELPER.test(file)) ?? "";
 }
 

@@ -36,6 +36,13 @@ def note_reading(recorder: Recorder, reading: Reading, frame: FrameType, *, only
             recorder.present.took_time(reading, f"read in {module_of(frame)}, line {frame.f_lineno}")
 
 
+def calls_for_templates(frame: FrameType) -> bool:
+    """An engine calls all that templates name from one place, so its next call may be of the clock."""
+    return frame.f_code.co_name in ("call", "_resolve_lookup") and bool(
+        _TEMPLATES.fullmatch(module_of(frame))
+    )
+
+
 def reader_of(frame: FrameType) -> Reader:
     return _reader_in(module_of(frame), frame.f_code.co_filename)
 

@@ -14,7 +14,7 @@ import time
 from types import BuiltinFunctionType
 from typing import Any
 
-from unstale.recording.python.clock_readers import Reader, note_reading, reader_of
+from unstale.recording.python.clock_readers import Reader, calls_for_templates, note_reading, reader_of
 from unstale.recording.python.integration import Cost, Integration, minds_unseen_inputs
 from unstale.recording.python.present import Reading
 from unstale.recording.python.recorder import guarded, running
@@ -32,7 +32,10 @@ def hook(module: Any) -> None:
         return
 
     def calling(_code: object, _offset: int, function: object, _argument: object) -> object:
-        if not _is_clock(function) or reader_of(sys._getframe(1)) is Reader.LIBRARY:
+        frame = sys._getframe(1)
+        if not _is_clock(function):
+            return None if calls_for_templates(frame) else monitoring.DISABLE
+        if reader_of(frame) is Reader.LIBRARY:
             return monitoring.DISABLE
         _call.began = time.time()
         return None

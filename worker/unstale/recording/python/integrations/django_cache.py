@@ -207,6 +207,8 @@ def _add(recorder: Recorder, add: Any, /, cache: Any, key: Any, *args: Any, **kw
     added = add(cache, key, *args, **kwargs)
     if added:
         _absences(recorder).filled(cache, key, _version(2, args, kwargs))
+    else:  # as when another request holds a lock, which the page may well show
+        _asked(recorder, cache, key, _version(2, args, kwargs), found=True)
     return added
 
 

@@ -46,11 +46,21 @@ def hook(module: Any) -> None:
         replace(module, "datetime", SimpleNamespace(**vars(dt) | {"datetime": _Datetime}))
 
 
+def hook_timezone(timezone: Any) -> None:
+    """Sites import `datetime` from this module, so that name must stay. Only `now` gets the stand-in."""
+    code = timezone.now.__code__
+    if "datetime" not in code.co_names:
+        raise TypeError("timezone.now does not call datetime.now")
+    timezone._unstale_datetime = _Datetime
+    names = tuple("_unstale_datetime" if name == "datetime" else name for name in code.co_names)
+    timezone.now.__code__ = code.replace(co_names=names)
+
+
 INTEGRATION = Integration(
     name="django-clock",
     fits=(DJANGO,),
     patches={
-        "django.utils.timezone": hook,
+        "django.utils.timezone": hook_timezone,
         "django.utils.timesince": hook,
         "django.contrib.humanize.templatetags.humanize": hook,
     },

@@ -24,6 +24,7 @@ from unstale.release import is_source
 
 # These functions of the standard library look at a path only to spell it out, or to make it.
 _TELL_NOTHING = {"realpath", "resolve", "makedirs", "mkdir"}
+_UPLOADS = {"media", "upload", "uploads"}  # no release covers these, whatever a file in them is called
 _STORAGES = re.compile(r"django\.(core\.files|db\.models\.fields\.files)(\..*)?")
 # These look for a thumbnail or a stand-in picture only to make it if it is missing.
 _IMAGE_MAKERS = re.compile(
@@ -97,7 +98,9 @@ def _may_change(file: Any, inside: str = "") -> bool:
         return False
     path = PurePath(name)
     # HTML may be content as well. A template comes through a loader, which is a bystander.
-    return path.suffix.startswith(".htm") or not is_source(path)
+    if path.suffix.startswith(".htm") or not _UPLOADS.isdisjoint(path.parts):
+        return True
+    return not is_source(path)
 
 
 def _answer_is_used() -> bool:
