@@ -21,7 +21,7 @@ from tests.chaos.people import PEOPLE, WEIGHTS
 from tests.chaos.site import SOURCE_HEADER, Down, Site, renders
 from unstale import asgi, wsgi
 from unstale.fragments import Fragments
-from unstale.reader.origin import Diverged
+from unstale.reader.resume import Diverged
 
 READERS = {"wsgi": 5, "asgi": 5, "proxy": 3}  # with how many visitors each has
 RELOADS = 20  # a visitor stays on a page for up to this many hits

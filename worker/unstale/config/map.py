@@ -43,7 +43,7 @@ class Record:
     tables: tuple[str, ...]  # where to install triggers; `*` is a wildcard
     ignore: tuple[str, ...]  # tables and columns that no page shows
     recompute: tuple[str, ...]  # key prefixes in the framework's cache that a recorded render must miss
-    off: tuple[str, ...]  # integrations that are not to be installed
+    off: tuple[str, ...] = ()  # integrations that are not to be installed
 
 
 @dataclass(frozen=True, eq=False)

@@ -73,6 +73,7 @@ def store_page(
     if life.has_changed and state.before:
         page.is_unsteady = True
         yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
+        lease = yield from pages.spared(lease)  # this page is the new one, which showed the old ones stale
     # The history comes first, so that whoever looks for the page makes the right key.
     yield from change_history(key, lambda history: _after_storing(history, key, page, life))
     stored = yield from pages.store(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from secrets import token_bytes, token_hex
 from struct import Struct
 from typing import Literal, NamedTuple
@@ -157,10 +157,17 @@ def remove(address: Address, page: Stored) -> Operation[None]:
 
 
 def end_lives(route: Route) -> Operation[None]:
-    """Those of the route's present pages, but for any whose life has no end."""
+    """Those of the route's present pages and of its renders under way, but for any whose life has no end."""
     id = plan_id(route.id)
     for shard in (yield SHARDS):
         yield script("recall", shard, id, keys=(shard.route_key(id),))
+
+
+def spared(lease: Lease) -> Operation[Lease]:
+    """The same lease, but its page's life is not ended by any `end_lives` so far."""
+    recalls = yield Call(("HGET", lease.shard.state, f"recalls:{plan_id(lease.address.route.id)}"))
+    token, route_token, _ = _TOKENS.unpack(lease.tokens)
+    return replace(lease, tokens=_TOKENS.pack(token, route_token, int(recalls or 0).to_bytes(4)))
 
 
 def report_uses() -> Operation[None]:
