@@ -76,6 +76,7 @@ def map_text(edition, origin_port, max_staleness, lives):
     """The editions differ in one route, and in a column that the triggers must watch.
 
     The end of its life would replace a page that an invalidation missed, so without `lives` none ends.
+    Nor is a page then sampled or audited, since its route accepts "unseen".
     """
     extra = ["select note from posts where slug = :slug", "select note, views from posts where slug = :slug"]
     routes = {
@@ -90,7 +91,6 @@ def map_text(edition, origin_port, max_staleness, lives):
     return f"""
 origin = "http://127.0.0.1:{origin_port}"
 max_staleness = "{max_staleness}s"
-audit_every = "off"
 replicas = ["REPLICA_URL"]
 record.ignore = ["posts.views"]
 """ + "".join(f'routes."{pattern}" = {{ {keys}, {shared} }}\n' for pattern, keys in routes.items())

@@ -27,6 +27,14 @@ class Read(NamedTuple):
     visitor: int = 0
     greeting: str = ""  # the page's last line, which shows what the site read of the request
     revalidated: bool = False  # the cache had a page whose life had ended
+    through_outage: bool = False  # that page stood in for the error of a site that was made to fail
+    release: str = ""  # the one that the visitor reached
+    rendered_by: str = ""  # the release that the page names
+
+
+class Refresh(NamedTuple):
+    cause: str
+    stored: bool
 
 
 @dataclass
@@ -46,6 +54,7 @@ class Checker:
         self.counts = Counter()
         self.hits = Counter()  # by target
         self.hits_by_reader = Counter()
+        self.refreshes, self.stored_refreshes = Counter(), Counter()  # by cause
         self.stalest = 0.0
         self.newest_hit = {}  # by reader and target: since when the newest version that it served was true
         self._lock = Lock()
@@ -83,6 +92,10 @@ class Checker:
         self._syncs.append(Span(began, monotonic()))
         self.counts["syncs"] += 1
 
+    def refreshed(self, refresh):
+        self.refreshes[refresh.cause] += 1
+        self.stored_refreshes[refresh.cause] += refresh.stored
+
     def judge(self, reads):
         with self._lock:  # so that any commit that these reads saw is on record
             for read in reads:
@@ -92,6 +105,9 @@ class Checker:
                 self.hits_by_reader[read.reader] += read.source == "cache"
                 self.counts["hits with a greeting"] += read.source == "cache" and bool(read.greeting)
                 self.counts["revalidations"] += read.revalidated
+                self.counts["through an outage"] += read.through_outage
+                if read.rendered_by != read.release:
+                    self.fail("another release's page", read)
                 if read.greeting != (theirs := self._true_greeting(read)):
                     self.fail("another visitor's page", f"{read}, in place of {theirs!r}")
                 # What a lagging replica tells the site is the site's affair, until the cache keeps it.

@@ -1,3 +1,4 @@
+import socket
 from time import monotonic, sleep
 
 import psycopg
@@ -19,3 +20,8 @@ def insist(attempt):
             failure = error
         sleep(0.05)
     raise TimeoutError(f"still false after {PATIENCE} s: {attempt.__code__}") from failure
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0

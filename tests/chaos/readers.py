@@ -5,18 +5,17 @@ import logging
 import multiprocessing
 import os
 import random
-import socket
 import threading
 import time
 from contextlib import suppress
 from functools import partial
 from http.client import HTTPConnection
-from socketserver import ThreadingMixIn
-from wsgiref.simple_server import WSGIRequestHandler, WSGIServer, make_server
+from typing import NamedTuple
 
 from tests.chaos.blog import PAGES, TARGETS
 from tests.chaos.checker import Read
-from tests.chaos.patience import PATIENCE, insist
+from tests.chaos.origin import serve_origin
+from tests.chaos.patience import PATIENCE, insist, is_listening
 from tests.chaos.people import PEOPLE, WEIGHTS
 from tests.chaos.site import SOURCE_HEADER, Down, Site, renders
 from unstale import asgi, wsgi
@@ -29,8 +28,17 @@ PAUSE = 0.01  # seconds after a render. Renders are dear, and must not starve th
 HOST = "site.test"
 # The proxy has no agent, so it caches only declared routes, and has a copy for each kind of visitor.
 PROXIED = PAGES[::3]
+# Nor can it tell releases apart, so deploys leave its site alone.
+PROXIED_RELEASE = "proxied"
 # A stream that meets a new lookup is rendered again, and is broken off if its rows have changed meanwhile.
 NO_PAGE = (Down, Diverged)
+
+
+class Host(NamedTuple):
+    """Where a request lands."""
+
+    edition: int
+    release: str
 
 
 class Visitors:
@@ -38,7 +46,8 @@ class Visitors:
 
     def __init__(self, settings, reader, seed):
         self._settings, self._reader, self._random = settings, reader, random.Random(seed)
-        self._site = Site(settings.database_urls, seed)
+        self._site = Site(settings.database_urls, settings.site, seed)
+        self._caches, self._starting = {}, threading.Lock()
         self._reads = []
 
     def run(self):
@@ -52,26 +61,33 @@ class Visitors:
             settings.reads.put([self._reads.pop() for _ in range(len(self._reads))])
 
     def _tasks(self):
-        settings, count = self._settings, READERS[self._reader]
+        count = READERS[self._reader]
         if self._reader == "proxy":
             return [self._visit_proxy] * count
-        module, app = (wsgi, self._site.wsgi) if self._reader == "wsgi" else (asgi, self._site.asgi)
-        self._apps = [
-            module.CacheMiddleware(app, config=path, redis_url=settings.redis_url) for path in settings.maps
-        ]
-        self._fragments = [Fragments(config=path, redis_url=settings.redis_url) for path in settings.maps]
         if self._reader == "wsgi":
             return [self._serve_origin, *[partial(self._visit, self._read_wsgi, TARGETS)] * count]
         return [lambda: asyncio.run(self._visit_asgi_together(count))]
 
+    def _caches_of(self, host):
+        """Its middleware and its fragments. They take their release from the environment as they start."""
+        with self._starting:
+            if host not in self._caches:
+                os.environ["UNSTALE_RELEASE"] = host.release
+                module, app = (wsgi, self._site.wsgi) if self._reader == "wsgi" else (asgi, self._site.asgi)
+                options = {"config": self._settings.maps[host.edition], "redis_url": self._settings.redis_url}
+                middleware = module.CacheMiddleware(partial(app, host.release), **options)
+                self._caches[host] = middleware, Fragments(**options)
+            return self._caches[host]
+
     def _choose(self, targets):
         edition = self._settings.edition.value ^ (self._random.random() < 0.02)
+        release = PROXIED_RELEASE if self._reader == "proxy" else self._settings.site.pick_release()
         (visitor,) = self._random.choices(range(len(PEOPLE)), WEIGHTS)
-        return edition, self._random.choice(targets), visitor
+        return Host(edition, release), self._random.choice(targets), visitor
 
-    def _note(self, target, visitor, began, text, headers):
+    def _note(self, host, target, visitor, began, text, headers):
         """True for a hit."""
-        parts = text.split("\n")
+        rendered_by, *parts = text.split("\n")
         greeting = "" if "fragment" in target else parts.pop()
         label = headers.get("cache-status", "")
         if self._reader == "proxy":
@@ -81,85 +97,83 @@ class Visitors:
             sources = {source for rows, source in renders.get() if rows == "\n".join(parts)}
             source = "replica" if "replica" in sources else "primary" if sources else "cache"
         ended, revalidated = time.monotonic(), "fwd=stale" in label
+        read = Read(target, parts, began, ended, source, self._reader, visitor, greeting, revalidated)
+        through_outage = "detail=outage" in label and self._site_has_failed_since(began)
         self._reads.append(
-            Read(target, parts, began, ended, source, self._reader, visitor, greeting, revalidated)
+            read._replace(through_outage=through_outage, release=host.release, rendered_by=rendered_by)
         )
         return source == "cache"
 
+    def _site_has_failed_since(self, moment):
+        return moment <= self._settings.site.failed_until.value
+
     def _visit(self, read, targets):
         while True:
-            edition, target, visitor = self._choose(targets)
+            host, target, visitor = self._choose(targets)
             for _ in range(RELOADS):
                 renders.set([])
                 began = time.monotonic()
                 with suppress(*NO_PAGE):
-                    if self._note(target, visitor, began, *read(edition, target, PEOPLE[visitor])):
+                    if self._note(host, target, visitor, began, *read(host, target, PEOPLE[visitor])):
                         continue
                 time.sleep(PAUSE)
                 break
 
-    def _read_wsgi(self, edition, target, person):
+    def _read_wsgi(self, host, target, person):
+        middleware, fragments = self._caches_of(host)
         if "fragment" in target:
-            return self._fragments[edition].get_or_render(target, partial(self._site.text, target)), {}
-        return _call_wsgi(self._apps[edition], target, person)
+            return fragments.get_or_render(target, partial(self._site.fragment, host.release, target)), {}
+        return _call_wsgi(middleware, target, person)
 
     def _visit_proxy(self):
         ports = self._settings.proxy_ports
         for port in (*ports, self._settings.origin_port):
-            insist(partial(_is_listening, port))
+            insist(partial(is_listening, port))
         connections = [HTTPConnection("127.0.0.1", port, timeout=PATIENCE) for port in ports]
-        self._visit(lambda edition, *request: _call_proxy(connections[edition], *request), PROXIED)
+        self._visit(partial(self._read_proxy, connections), PROXIED)
+
+    def _read_proxy(self, connections, host, target, person):
+        began = time.monotonic()
+        status, headers, body = _call_proxy(connections[host.edition], target, person)
+        if status == 502 and self._site_has_failed_since(began):
+            raise Down
+        return _page(status, headers, body)
 
     async def _visit_asgi_together(self, count):
         await asyncio.gather(*(self._visit_asgi() for _ in range(count)))
 
     async def _visit_asgi(self):
         while True:
-            edition, target, visitor = self._choose(TARGETS)
+            host, target, visitor = self._choose(TARGETS)
             for _ in range(RELOADS):
                 renders.set([])
                 began = time.monotonic()
                 with suppress(*NO_PAGE):
-                    response = await self._read_asgi(edition, target, PEOPLE[visitor])
-                    if self._note(target, visitor, began, *response):
+                    response = await self._read_asgi(host, target, PEOPLE[visitor])
+                    if self._note(host, target, visitor, began, *response):
                         continue
                 await asyncio.sleep(PAUSE)
                 break
 
-    async def _read_asgi(self, edition, target, person):
+    async def _read_asgi(self, host, target, person):
+        middleware, fragments = self._caches_of(host)
         if "fragment" in target:
-            render = partial(asyncio.to_thread, self._site.text, target)
-            return await self._fragments[edition].aget_or_render(target, render), {}
-        return await _call_asgi(self._apps[edition], target, person)
+            render = partial(asyncio.to_thread, self._site.fragment, host.release, target)
+            return await fragments.aget_or_render(target, render), {}
+        return await _call_asgi(middleware, target, person)
 
     def _serve_origin(self):
-        """A worker's order goes to a middleware. The proxies get the site itself, with no cache."""
+        settings = self._settings
 
-        class Server(ThreadingMixIn, WSGIServer):
-            daemon_threads = True
-            request_queue_size = 100
+        def middleware(*request):
+            host = Host(settings.edition.value, settings.site.pick_release())
+            return self._caches_of(host)[0](*request)
 
-        class Handler(WSGIRequestHandler):
-            def log_message(self, *_):
-                pass
-
-            def handle(self):
-                with suppress(ConnectionError):  # the worker was killed
-                    super().handle()
-
-        def app(environ, start_response):
-            if "HTTP_UNSTALE_ORDER" in environ:
-                return self._apps[self._settings.edition.value](environ, start_response)
-            # This server sends no chunks, and gives a length only to a body of one part.
-            return [b"".join(self._site.wsgi(environ, start_response))]
-
-        make_server("127.0.0.1", self._settings.origin_port, app, Server, Handler).serve_forever()
+        serve_origin(settings, middleware, partial(self._site.wsgi, PROXIED_RELEASE), settings.reads.put)
 
 
 def visit(settings, reader, seed):
     os.setsid()  # Ctrl-C is for the run, which stops its readers itself
-    # With no name, the release is a digest of the checkout, which may be edited meanwhile.
-    os.environ["UNSTALE_RELEASE"] = "chaos"
     settings.reads.cancel_join_thread()
     Visitors(settings, reader, seed).run()
 
@@ -211,7 +225,7 @@ def _call_proxy(connection, target, person):
     except ConnectionError:  # the proxy closes a connection that has been idle
         connection.close()
         raise Down from None
-    return _page(response.status, response.headers, response.read())
+    return response.status, response.headers, response.read()
 
 
 def _page(status, headers, body):
@@ -220,8 +234,3 @@ def _page(status, headers, body):
     if status not in (200, 404):
         raise ValueError(f"status {status}: {body[:200]!r}")
     return body.decode(), headers
-
-
-def _is_listening(port):
-    with socket.socket() as probe:
-        return probe.connect_ex(("127.0.0.1", port)) == 0

@@ -12,8 +12,9 @@ from types import SimpleNamespace
 
 from tests.chaos import blog
 from tests.chaos.caches import Clustered, Sentinelled
-from tests.chaos.checker import Checker
+from tests.chaos.checker import Checker, Refresh
 from tests.chaos.databases import Databases
+from tests.chaos.hosting import Hosting, SiteState
 from tests.chaos.patience import PATIENCE
 from tests.chaos.people import true_greeting
 from tests.chaos.proxies import Proxies
@@ -60,9 +61,28 @@ class Run(ExitStack):
                 self._workers.install()
                 self._recover()
                 sleep(CALM_SECONDS)
-        if checker.counts["revalidations"] and not self._lives:
-            checker.fail("a fault in the run itself", "pages' lives ended, which could hide a missed drop")
+            self._await_refresh()
+        self._check_coverage()
         return checker
+
+    def _await_refresh(self):
+        """A short run on a starved machine may end before the first."""
+        checker, deadline = self._checker, monotonic() + PATIENCE
+        while not (checker.failures or any(checker.stored_refreshes.copy().values())):
+            if monotonic() > deadline:
+                checker.fail("no page stored by a refresh", f"the site was asked for {checker.refreshes}")
+            sleep(0.05)
+
+    def _check_coverage(self):
+        checker = self._checker
+        if self._lives:
+            if self.injected["fail_site"] and not checker.counts["through an outage"]:
+                checker.fail("no page served through an outage", f"of {self.injected['fail_site']}")
+            return
+        if checker.counts["revalidations"]:
+            checker.fail("a fault in the run itself", "pages' lives ended, which could hide a missed drop")
+        if causes := checker.refreshes.keys() - {"drop", "release"}:
+            checker.fail("a fault in the run itself", f"refreshes for {causes} could hide a missed drop")
 
     def hits(self):
         by_route = Counter()
@@ -80,6 +100,7 @@ class Run(ExitStack):
         self._settings = settings = SimpleNamespace(
             maps=[self._folder / f"unstale-{edition}.toml" for edition in range(2)],
             edition=processes.RawValue("i"),
+            site=SiteState(processes),
             database_urls={"primary": databases.url, "replica": databases.replica_url},
             redis_url=caches.url,
             origin_port=free_port(),
@@ -90,7 +111,7 @@ class Run(ExitStack):
             path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._lives))
         self._workers = self.enter_context(Workers(self._folder, databases, settings, self._checker))
         self._workers.start()
-        self._groups = [self._workers, databases, caches]
+        self._groups = [self._workers, databases, caches, Hosting(settings, self._checker, self._lives)]
 
         self._proxies = self.enter_context(Proxies(self._folder, settings, self._checker))
         self._proxies.start()
@@ -106,7 +127,7 @@ class Run(ExitStack):
         self.callback(self._stop.set)
 
     def _rounds(self, only):
-        """Up to three faults at once: of the workers, Postgres and Redis. Each kind is dealt in its turn."""
+        """Up to three faults at once, of the workers, Postgres, Redis or the site. Each has its turn."""
         rng, decks = random.Random(self._seed), {}
         faults = {
             group: [fault for fault in group.faults if only in fault.__name__] for group in self._groups
@@ -151,6 +172,8 @@ class Run(ExitStack):
                 reads = self._settings.reads.get(timeout=0.1)
                 if isinstance(reads, str):
                     self._checker.fail("a failed request", reads)
+                elif isinstance(reads, Refresh):
+                    self._checker.refreshed(reads)
                 else:
                     self._checker.judge(reads)
 

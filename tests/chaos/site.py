@@ -11,6 +11,7 @@ from starlette.requests import Request as StarletteRequest
 from werkzeug.wrappers import Request as WerkzeugRequest
 
 from tests.chaos.blog import parse, queries_of
+from tests.chaos.hosting import UP
 from tests.chaos.people import greeting, is_streamed
 
 SOURCE_HEADER = "x-source"  # tells a visitor of the proxy which database was read
@@ -19,27 +20,32 @@ renders = ContextVar("renders")  # those of this request, each as its rows and w
 
 
 class Down(Exception):
-    """The site could not reach its database."""
+    """The site is failing, or could not reach its database."""
 
 
 class Site:
-    """Renders from the primary or the replica, and sometimes dawdles after its queries."""
+    """Renders from the primary or the replica, and sometimes dawdles after its queries.
 
-    def __init__(self, urls, seed):
-        self._urls, self._random = urls, random.Random(seed)
+    The first line of each page and fragment is the release that rendered it.
+    """
+
+    def __init__(self, urls, state, seed):
+        self._urls, self._state, self._random = urls, state, random.Random(seed)
         self._idle = {source: [] for source in urls}
         self._replica_back = 0.0
 
-    def wsgi(self, environ, start_response):
+    def wsgi(self, release, environ, start_response):
         request = WerkzeugRequest(environ)
-        status, headers, body = self._render(request.path, request.headers, request.cookies, request.args)
+        status, headers, body = self._render(
+            release, request.path, request.headers, request.cookies, request.args
+        )
         start_response(f"{status} -", headers)
         return body
 
-    async def asgi(self, scope, _receive, send):
+    async def asgi(self, release, scope, _receive, send):
         request = StarletteRequest(scope)
         status, headers, body = await asyncio.to_thread(
-            self._render, scope["path"], request.headers, request.cookies, request.query_params
+            self._render, release, scope["path"], request.headers, request.cookies, request.query_params
         )
         headers = [(name.encode(), value.encode()) for name, value in headers]
         await send({"type": "http.response.start", "status": status, "headers": headers})
@@ -47,7 +53,7 @@ class Site:
             await send({"type": "http.response.body", "body": part, "more_body": True})
         await send({"type": "http.response.body", "body": b""})
 
-    def _render(self, path, headers, cookies, parameters):
+    def _render(self, release, path, headers, cookies, parameters):
         target = f"{path}?page={parameters['page']}" if path.endswith("/top") else path
         try:
             text, source = self._rows(target)
@@ -55,7 +61,7 @@ class Site:
             return 503, [("content-length", "0")], []
 
         def stream():
-            yield f"{text}\n".encode()
+            yield f"{release}\n{text}\n".encode()
             yield greeting(target, text.split("\n"), headers, cookies, parameters).encode()
 
         status = 404 if text.startswith("[]") else 200
@@ -65,11 +71,12 @@ class Site:
         body = b"".join(stream())
         return status, [*head, ("content-length", str(len(body)))], [body]
 
-    def text(self, target):
-        """The page's rows, which are all there is to a fragment."""
-        return self._rows(target)[0]
+    def fragment(self, release, target):
+        return f"{release}\n{self._rows(target)[0]}"
 
     def _rows(self, target):
+        if self._state.health.value != UP:
+            raise Down
         on_replica = self._random.random() < 0.3 and time.monotonic() > self._replica_back
         source = "replica" if on_replica else "primary"
         try:

@@ -9,10 +9,12 @@ from tests.chaos.run import Run
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("seed", "lives", "faults"), [(1, False, 8), (2, True, 2)])
+@pytest.mark.parametrize(("seed", "lives", "faults"), [(9, False, 8), (36, True, 3)])
 def test_random_faults_under_load_break_no_promise(tmp_path, seed, lives, faults):
-    checker = Run(tmp_path, seed, lives=lives).go(reads=10_000, faults=faults)
+    run = Run(tmp_path, seed, lives=lives)
+    checker = run.go(reads=10_000, faults=faults)
     assert checker.failures == []
+    assert {"fail_site", "deploy"} <= run.injected.keys()
     assert checker.counts["hits with a greeting"] > 0
     assert bool(checker.counts["revalidations"]) == lives
 
@@ -44,6 +46,15 @@ def test_another_visitors_page_fails_however_fresh_it_is_and_wherever_it_is_from
     for source in ("cache", "primary", "replica"):
         assert verdict(checker, "new", source=source) is None
         assert verdict(checker, "new", source=source, greeting="Hello, 1") == "another visitor's page"
+
+
+def test_another_releases_page_fails_however_fresh_it_is(checker):
+    now = time.monotonic()
+    read = Read("/", ["new"], now, now, "cache", greeting="Hello, 0", release="2", rendered_by="2")
+    checker.judge([read])
+    assert checker.failures == []
+    checker.judge([read._replace(rendered_by="1")])
+    assert checker.failures.pop().startswith("another release's page")
 
 
 def test_a_lagging_replica_excuses_only_the_request_that_read_it(checker):
