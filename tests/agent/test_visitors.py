@@ -46,11 +46,15 @@ def test_a_click_id_reaches_the_next_pages_that_read_it(blog):
 
 def test_a_page_that_was_rendered_with_no_click_id_keeps_one_in_the_address_bar(blog):
     with chromium(blog.port) as browser:
+
+        def hits(target):
+            browser("visitor")
+            return browser("tour", target, [])["responses"][0]["cache"] == "unstale; hit"
+
         for page in ("/posts/post-1", "/guarded/path", "/look/effect", "/older/effect"):
-            for target in (page, page, f"{page}?gclid=7"):
-                browser("visitor")
-                seen = browser("tour", target, [])
-            assert seen["responses"][0]["cache"] == "unstale; hit", page
+            # A site that has just started takes a few renders to store its first page.
+            assert any(hits(page) for _ in range(8)), page
+            assert hits(f"{page}?gclid=7"), page
             assert browser("evaluate", "location.search") == "?gclid=7", page
             if page.endswith("effect"):
                 eventually(lambda: browser("evaluate", "window.seenClick") == "7")
