@@ -147,6 +147,9 @@ class Reason(StrEnum):
         counted_by_name=True, notice_seconds=600, notice_lists=True)
     NO_SQL = _page("no-sql", "The render ran no SQL that could be recorded",
         "If it reads nothing, give it a route with reads = []")
+    UNFOLLOWED = _page("unfollowed", "The render ran no SQL, and read from a service that is not followed",
+        "If that is your own API, run an agent in it, and add its origin to UNSTALE_FOLLOW in the"
+        " environment of the Node or Ruby site: see docs/apis.md. Otherwise list the route's `reads`")
     UNTRACKED_SQL = _page("untracked-sql", "The render ran SQL that cannot be tracked",
         "Change that, or list the route's `reads`", reads_cover_it=True)
     UNHOOKED_DRIVER = _page("unhooked-driver", "The site uses a database driver that cannot be recorded",
@@ -192,7 +195,8 @@ class Reason(StrEnum):
         "Take it out of that list, and run `unstale install`."
         ' If the page may outlive what it read there, give the route accept = ["unseen"]')
     SERVICE = _short_life("service", "The render read from another service or process",
-        'If the page may outlive what it read there, give the route accept = ["unseen"]')
+        "If that is your own API, a Node or Ruby site can follow it with UNSTALE_FOLLOW: see docs/apis.md."
+        ' If the page may outlive what it read there, give the route accept = ["unseen"]')
     FILE = _short_life("file", "The render read or looked for a file that may change without a deploy",
         'If the page may outlive that file, give the route accept = ["unseen"]')
     SIGNATURE = _short_life("signature", "The render made, checked or linked to a signature that expires",

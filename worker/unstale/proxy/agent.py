@@ -15,6 +15,7 @@ from unstale.proxy.client import SITE_ERRORS
 from unstale.reader.messages import field
 from unstale.reader.response import is_error
 from unstale.reasons import Bypass, Reason
+from unstale.recording.releases import Greeting
 from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
 
 AGENT_HEADER = "unstale-agent"
@@ -40,12 +41,20 @@ def read_acknowledgement(header: str) -> Acknowledgement | None:
         return None
 
 
+def read_greeting(header: str) -> Greeting | None:
+    try:
+        return msgspec.json.decode(header, type=Greeting)
+    except (ValueError, RecursionError):
+        return None
+
+
 class Greeter:
     """Learns whether the site runs an agent, and which release, since a key needs that before any render."""
 
     def __init__(self, secret: str, session: aiohttp.ClientSession, url: URL) -> None:
         self._secret, self._session, self._url = secret, session, url
         self._found: str | Bypass = Bypass(Reason.ERROR, "the site has not answered")
+        self._answer: Greeting | None = None  # the agent's latest
         self._greeted = -math.inf
         self._greeting: asyncio.Task[None] | None = None
         self._is_urgent = False
@@ -73,9 +82,10 @@ class Greeter:
         try:
             request = self._session.head(self._url, headers={AGENT_HEADER: header})
             async with asyncio.timeout(ANSWER_SECONDS), request as response:
-                said = read_acknowledgement(response.headers.get(AGENT_HEADER, ""))
-            if said and said.nonce == nonce:
-                self._found = said.release
+                said = read_greeting(response.headers.get(AGENT_HEADER, ""))
+            if said and said.nonce == nonce and said.release is not None:
+                self._answer = said.keeping(self._answer)
+                self._found = self._answer.key_release
             elif not is_error(response.status):
                 self._found = Bypass(Reason.NO_AGENT, "the site has none, or has another secret or time")
         except SITE_ERRORS:

@@ -37,6 +37,7 @@ class ConnectionView(msgspec.Struct, frozen=True):
     has_written: bool  # in that transaction
     head_start: float  # the seconds by which that began before the render, or 0
     skew: float = 0  # the least by which the server's clock is ahead of the site's. Negative if it is behind
+    api: str = ""  # the origin of the API whose connection it is. The proxy sets this itself
 
 
 def read_view(row: Sequence[Any], render_age: float = 0, skew: float = 0) -> ConnectionView:
