@@ -315,6 +315,36 @@ def test_a_dropped_page_is_queued_once_and_a_later_change_outlives_its_job(cache
     assert (eventually(cache.gather), cache.take().name) == (1, job.name)
 
 
+def test_a_wide_drop_leaves_its_refreshes_for_later_and_loses_none(cache):
+    def state(field):
+        return int(cache.redis.hget(cache.shard.state, field) or 0)
+
+    cache.open(cache.session.position, max_memory=4 * 2**20)
+    cache.sweep()
+    count, refresh = 600, REFRESH._replace(due=3000)
+    for number in range(count):
+        cache.put(post(number), ONE, refresh=refresh)
+    assert len(cache.invalidate(ONE)) == count
+    assert (cache.redis.zcard(cache.shard.queue), cache.redis.zcard(cache.shard.schedule)) == (0, count)
+    assert state("waiting_bytes") > 0
+
+    eventually(lambda: cache.gather() == count)
+    assert (state("waiting_bytes"), cache.redis.zcard(cache.shard.schedule)) == (0, 0)
+    assert b"re quest" not in b"".join(cache.redis.lrange(cache.shard.journal, 0, -1))
+
+
+def test_drops_that_no_worker_follows_are_forgotten_with_their_records(cache):
+    cache.open(cache.session.position, max_memory=2**20)
+    cache.sweep()
+    for number in range(600):
+        cache.put(post(number), ONE, refresh=REFRESH._replace(due=3000))
+        cache.invalidate(ONE)
+    remembered = cache.redis.llen(cache.shard.journal)
+    assert cache.redis.zcard(cache.shard.schedule) == remembered < 600
+    eventually(lambda: cache.gather() == remembered)
+    assert cache.redis.hget(cache.shard.state, "waiting_bytes") == b"0"
+
+
 def test_the_queue_keeps_the_most_read_within_its_share_even_when_the_limit_falls(cache):
     def limit_to(size):
         cache.open(cache.session.position, max_memory=size)

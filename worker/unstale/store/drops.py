@@ -98,11 +98,12 @@ def _read_journal(shard: Shard, visit: Callable[[float, bytes, bytes], bool]) ->
     start, visited = 0, set[int]()  # entries that are added meanwhile push the others along
     while entries := (yield Call(("LRANGE", shard.journal, start, start + _ENTRIES_PER_CALL - 1))):
         for entry in entries:
-            if hash(entry) not in visited:
-                visited.add(hash(entry))
-                microseconds, cause_length, names_length = DROP.unpack_from(entry)
-                split = DROP.size + cause_length
-                cause, names = entry[DROP.size : split], entry[split : split + names_length]
+            microseconds, cause_length, names_length = DROP.unpack_from(entry)
+            split = DROP.size + cause_length
+            cause, names = entry[DROP.size : split], entry[split : split + names_length]
+            identity = hash((microseconds, cause, names))
+            if identity not in visited:
+                visited.add(identity)
                 if not visit(microseconds / 1e6, cause, names):
                     return
         start += len(entries)

@@ -32,19 +32,20 @@ local function trim_queue(most)
   return removed
 end
 
-local function add_job(job, heat)
-  if redis.call('ZADD', queue, heat, job) == 0 then return end
-  redis.call('HINCRBY', state, 'queue_bytes', member_size(job))
-  trim_queue(4)
+-- Takes a list of each job, followed by its heat.
+local function queue_jobs(jobs)
+  local bytes = 0
+  for i = 1, #jobs, 2 do
+    if redis.call('ZADD', queue, jobs[i + 1], jobs[i]) == 1 then bytes = bytes + member_size(jobs[i]) end
+  end
+  if bytes == 0 then return end
+  redis.call('HINCRBY', state, 'queue_bytes', bytes)
+  trim_queue(2 * #jobs)
 end
 
 -- `field` is that of the page which the refresh is to replace.
 local function make_job(cause, page, field, time)
   return struct.pack(JOB, cause, time / 1e6, 0, page.unread, page.milliseconds, field) .. page.name .. ' ' .. page.request
-end
-
-local function queue_refresh(cause, page, field, time)
-  add_job(make_job(cause, page, field, time), page.heat)
 end
 
 -- Takes a page's record and its new uses, and returns the record. A page that is read is worth refreshing again,
@@ -56,7 +57,7 @@ local function note_reads(field, value, uses)
   if page.hits ~= SAMPLED then page.hits = math.min(page.hits + uses, SAMPLE_HITS) end
   if page.hits == SAMPLE_HITS and now() / 1e6 >= page.sample_after then
     page.hits = SAMPLED
-    queue_refresh(CAUSE_SAMPLE, page, field, now())
+    queue_jobs({make_job(CAUSE_SAMPLE, page, field, now()), page.heat})
   end
   return write_refresh(page)
 end

@@ -27,6 +27,7 @@ if cause then
     redis.call('HSET', records, '', '')
     redis.call('ZADD', histories, 0, END)
     redis.call('HSET', state, 'bytes', 0, 'histories_bytes', 0, 'queue_bytes', 0, 'journal_bytes', 0, 'strays', 0)
+    redis.call('HDEL', state, 'waiting_bytes')
   end
   for _, field in ipairs(redis.call('HKEYS', state)) do
     if field:find('^pages:') then redis.call('HDEL', state, field) end

@@ -18,23 +18,40 @@ local function seen_is_full()
   return redis.call('HLEN', seen) > math.min(share(SEEN_SHARE) / SEEN_SIZE / 2, MAX_REMEMBERED)
 end
 
+-- A drop leaves the rest of its work for later, so that it is as quick with refreshes as without. The records of the
+-- pages to be refreshed wait at the end of its entry. They count as pages do, and not against the journal's share.
+--
+-- This takes them off an entry, and their pages off the schedule. Returns the bare entry, and the records.
+local function take_waiting(entry)
+  local _, cause_length, names_length, at = struct.unpack(DROP, entry)
+  local length = at - 1 + cause_length + names_length
+  if length == #entry then return entry, {} end
+  local fields, waiting = cmsgpack.unpack(entry:sub(length + 1))
+  redis.call('ZREM', schedule, unpack(fields))
+  redis.call('HINCRBY', state, 'waiting_bytes', length - #entry)
+  return entry:sub(1, length), waiting
+end
+
 -- Returns how many of the journal's oldest entries it removed.
 local function trim_journal()
   local bytes, most, removed = number('journal_bytes'), share(JOURNAL_SHARE), 0
   while bytes > most and removed < PAGES_PER_CALL do
     local oldest = redis.call('RPOP', journal)
-    bytes, removed = oldest and bytes - #oldest - LIST_OVERHEAD or 0, removed + 1
+    bytes, removed = oldest and bytes - #(take_waiting(oldest)) - LIST_OVERHEAD or 0, removed + 1
   end
   if removed > 0 then redis.call('HSET', state, 'journal_bytes', bytes) end
   return removed
 end
 
 -- Every drop goes out through the journal. drops.py reads it for people, and gather.lua follows it by the count of
--- `drops`. `names` are those of the pages, with spaces between them. `kept` are the records of those to be refreshed.
-local function note_drop(cause, names, kept)
-  local entry = struct.pack(DROP, now(), #cause, #names) .. cause .. names .. (kept or '')
+-- `drops`. `names` are those of the pages, with spaces between them. `waiting` is for `take_waiting`.
+local function note_drop(cause, names, waiting)
+  local bare = struct.pack(DROP, now(), #cause, #names) .. cause .. names
   redis.call('HINCRBY', state, 'drops', 1)
-  if redis.call('LPUSH', journal, entry) == 1 then redis.call('HDEL', state, 'journal_bytes') end
-  redis.call('HINCRBY', state, 'journal_bytes', #entry + LIST_OVERHEAD)
+  if redis.call('LPUSH', journal, bare .. (waiting or '')) == 1 then
+    redis.call('HDEL', state, 'journal_bytes', 'waiting_bytes')
+  end
+  redis.call('HINCRBY', state, 'journal_bytes', #bare + LIST_OVERHEAD)
+  if waiting then redis.call('HINCRBY', state, 'waiting_bytes', #waiting) end
   trim_journal()
 end

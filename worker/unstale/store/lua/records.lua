@@ -111,8 +111,7 @@ local function delete_pages(fields, cause, then_refresh)
       local space = value:find(' ', at, true)
       local name = value:sub(at, space and space - 1 or -1)
       taken[field], gone[#gone + 1], names[#names + 1], freed = true, field, name, freed + size
-      if space then scheduled[#scheduled + 1] = field end
-      if space and then_refresh then kept[#kept + 1] = struct.pack('>Hc0', #value, value) end
+      if space then scheduled[#scheduled + 1], kept[#kept + 1] = field, value end
       if flush == present then
         keys[#keys + 1], routes[route], dead = prefix .. name, (routes[route] or 0) + 1, dead + tags
       elseif header(prefix .. name).field == field then -- or else its name has passed to a new page
@@ -120,9 +119,13 @@ local function delete_pages(fields, cause, then_refresh)
       end
     end
   end
-  local joined = table.concat(names, ' ')
-  if #scheduled > 0 then redis.call('ZREM', schedule, unpack(scheduled)) end
-  if #names > 0 and cause then note_drop(cause, joined, table.concat(kept)) end
+  local joined, waiting = table.concat(names, ' '), nil
+  if #scheduled > 0 and cause and then_refresh then
+    waiting = cmsgpack.pack(scheduled, kept)
+  elseif #scheduled > 0 then
+    redis.call('ZREM', schedule, unpack(scheduled))
+  end
+  if #names > 0 and cause then note_drop(cause, joined, waiting) end
   if #keys > 0 then redis.call('UNLINK', unpack(keys)) end
   if #gone > 0 then
     redis.call('HDEL', records, unpack(gone))

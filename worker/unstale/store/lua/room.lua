@@ -3,9 +3,10 @@ local SAMPLE, MAX_SAMPLES = 64, 200
 
 -- The bytes in use and the limit, both without the shares that are set aside for what is bounded apart.
 local function usage()
-  local held = redis.call('HMGET', state, 'bytes', 'index_bytes', 'histories_bytes', 'queue_bytes', 'limit')
-  local limit = tonumber(held[5]) or math.huge
-  return (held[1] or 0) + (held[2] or 0) + (held[3] or 0) + (held[4] or 0), limit * (1 - SEEN_SHARE - JOURNAL_SHARE - TRAFFIC_SHARE)
+  local held = redis.call('HMGET', state, 'limit', 'bytes', 'index_bytes', 'histories_bytes', 'queue_bytes', 'waiting_bytes')
+  local limit, used = tonumber(held[1]) or math.huge, 0
+  for i = 2, #held do used = used + (held[i] or 0) end
+  return used, limit * (1 - SEEN_SHARE - JOURNAL_SHARE - TRAFFIC_SHARE)
 end
 
 -- Some records at random, the least used first.

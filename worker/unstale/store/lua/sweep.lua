@@ -6,6 +6,7 @@ if math.abs(now() - number('draining')) < 100000 then return {cursor, 0} end
 
 if math.abs(now() - number('seen_since')) > MAX_LEASE then age_seen() end
 if redis.call('EXISTS', queue) == 0 then redis.call('HDEL', state, 'queue_bytes') end
+if redis.call('EXISTS', journal) == 0 then redis.call('HDEL', state, 'journal_bytes', 'waiting_bytes') end
 
 -- A step that has found much to do ends there, to keep it short, and asks for the next one soon.
 local cleared = trim_journal() + trim_queue(PAGES_PER_CALL) + (number('dead') > 0 and tidy() or 0)
