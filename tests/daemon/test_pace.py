@@ -16,16 +16,21 @@ def with_credit(most=4, hits=10**6):
     return pace
 
 
-def start_all(pace, now):
-    count = 0
-    while pace.allows(now):
+def allows(pace, now):
+    return pace.seconds_to_wait(now) == 0
+
+
+def start_all(pace, now, seconds=0.9):
+    """As many as may start in that time, if none ends."""
+    count, end = 0, now + seconds
+    while (now := now + pace.seconds_to_wait(now)) <= end:
         pace.started(now)
         count += 1
     return count
 
 
 def rounds(pace, times, seconds=USUAL):
-    """How many start together at each time, if each takes so long."""
+    """How many run together from each time on, if each takes so long."""
     counts = []
     for now in times:
         pace.observe(Demand(10**6, 0, 0), now)
@@ -33,6 +38,16 @@ def rounds(pace, times, seconds=USUAL):
         for _ in range(counts[-1]):
             pace.answered(now, seconds, USUAL)
     return counts
+
+
+def test_quick_refreshes_do_not_queue_up_at_the_site_ahead_of_a_visitor():
+    pace = with_credit()
+    rounds(pace, range(0, 6, 2))
+    pace.observe(Demand(10**6 + 20, 0, 0), 10)
+    pace.started(10)
+    assert pace.seconds_to_wait(10) == pytest.approx(1 / 15)
+    pace.skipped(asked_site=False)
+    assert allows(pace, 10)
 
 
 def test_it_starts_with_one_at_a_time_and_grows_to_what_the_map_allows():
@@ -51,7 +66,7 @@ def test_each_failure_doubles_the_pause_and_one_answer_ends_them():
         pace.started(now)
         pace.failed(now)
         failed_at = now
-        while not pace.allows(now):
+        while not allows(pace, now):
             now += 1
             pace.observe(Demand(10**6, 0, 0), now)
         pauses.append(now - failed_at)
@@ -63,9 +78,9 @@ def test_a_new_release_need_not_wait_out_the_failures_of_its_restart():
     pace = with_credit()
     pace.started(0)
     pace.failed(0)
-    assert not pace.allows(0.5)
+    assert not allows(pace, 0.5)
     pace.end_pause()
-    assert pace.allows(0.5)
+    assert allows(pace, 0.5)
 
 
 @pytest.mark.parametrize(("hits", "trips", "at_once"), [(100, 10, 4), (40, 60, 1), (0, 10, 0)])
@@ -88,7 +103,7 @@ def test_with_an_endless_queue_the_site_renders_no_more_than_with_no_cache(seed)
         for tenth in range(10):
             now = second * 1.01 + tenth / 10
             pace.observe(Demand(hits, trips, refreshes), now)
-            for _ in range(start_all(pace, now)):
+            for _ in range(start_all(pace, now, 0.09)):
                 pace.answered(now, USUAL, USUAL)
                 refreshes += 1
         assert refreshes <= hits

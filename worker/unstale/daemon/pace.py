@@ -2,10 +2,12 @@
 
 - Refreshes never outnumber hits. Each hit spared the site a render, so it never does more than with no cache.
 - That holds from second to second too, but on a quiet site, which may be asked a few times a second.
+- Starts are evenly spaced. In a burst they would queue up at a site with few processes, ahead of visitors.
 - While most requests go to the site, as after a deploy, there is one refresh at a time.
 - A slow answer halves how many run at once. A failure pauses them, for longer each time.
 """
 
+import math
 from collections import deque
 from typing import NamedTuple
 
@@ -15,7 +17,7 @@ WINDOW_SECONDS = 1.0  # readers report this often
 SHARE_OF_HITS = 0.75  # less than all, since the counts lag a second behind
 FIRST_PAUSE_SECONDS = 1.0
 MAX_PAUSE_SECONDS = 10.0
-SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.1  # against the page's last render
+SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.02  # against the page's last render
 
 
 class _Report(NamedTuple):
@@ -32,8 +34,8 @@ class Pace:
         self.failures = 0  # in a row
         self._most, self._at_once, self._running = most, 1, 0
         self._demand: Demand | None = None
-        self._reports, self._starts = deque[_Report](), deque[float]()
-        self._paused_until = 0.0
+        self._reports = deque[_Report]()
+        self._paused_until, self._last_start = 0.0, -math.inf
 
     def observe(self, demand: Demand, now: float) -> None:
         before, self._demand = self._demand, demand
@@ -42,31 +44,30 @@ class Pace:
             self._reports.append(_Report(now, hits, trips))
         while self._reports and self._reports[0].time < now - WINDOW_SECONDS:
             self._reports.popleft()
-        while self._starts and self._starts[0] < now - WINDOW_SECONDS:
-            self._starts.popleft()
 
-    def allows(self, now: float) -> bool:
-        """Whether another refresh may start, by what was last observed."""
-        if not self._demand or now < self._paused_until:
-            return False
-        if self._demand.refreshes + self._running >= self._demand.hits:
-            return False
+    def seconds_to_wait(self, now: float) -> float:
+        """Until another refresh may start, by what was last observed. Infinite if waiting is not enough."""
+        if not self._demand or self._demand.refreshes + self._running >= self._demand.hits:
+            return math.inf
         hits = sum(report.hits for report in self._reports)
         trips = sum(report.trips for report in self._reports)
         if self._running >= (1 if trips > hits else self._at_once):
-            return False
+            return math.inf
         each_second = max(SHARE_OF_HITS * hits, self._most - trips)
-        return len(self._starts) + 1 <= each_second
+        if each_second < 1:
+            return math.inf
+        next_start = max(self._last_start + 1 / each_second, self._paused_until)
+        return max(next_start - now, 0)
 
     def started(self, now: float) -> None:
         self._running += 1
-        self._starts.append(now)
+        self._last_start = now
 
     def skipped(self, *, asked_site: bool) -> None:
         """It cost no render after all. If the site was not even asked, another may start in its place."""
         self._running -= 1
-        if self._starts and not asked_site:
-            self._starts.pop()
+        if not asked_site:
+            self._last_start = -math.inf
 
     def answered(self, now: float, seconds: float, usual_seconds: float) -> None:
         self._count()
@@ -88,7 +89,7 @@ class Pace:
         self._paused_until, self.failures = 0.0, 0
 
     def _count(self) -> None:
-        """Redis has the count too, but the next `observe` may come after the next `allows`."""
+        """Redis has the count too, but the next `observe` may come after the next refresh is due."""
         self._running -= 1
         if self._demand:
             self._demand = self._demand._replace(refreshes=self._demand.refreshes + 1)

@@ -14,6 +14,7 @@ thread and a connection of its own, and so never holds up an invalidation.
 
 import asyncio
 import logging
+import math
 import random
 import time
 from contextlib import suppress
@@ -82,11 +83,12 @@ class Refresher:
         if demand != self._demand:
             self._demand, self._last_busy = demand, now
         self._pace.observe(demand, now)
-        if backlog.first and self._pace.allows(now):
+        wait = self._pace.seconds_to_wait(now) if backlog.first else math.inf
+        if backlog.first and wait == 0:
             return await self._run(queue.take(backlog.first.shard))
         pause = POLL_SECONDS if now - self._last_busy < IDLE_AFTER_SECONDS else IDLE_POLL_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(pause if backlog.is_whole else 0.002):
+            async with asyncio.timeout(min(pause, wait) if backlog.is_whole else 0.002):
                 await self._has_room.wait()
         return None
 
