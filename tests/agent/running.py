@@ -74,9 +74,9 @@ def build():
 
 
 def build_edge():
-    """A site has one middleware, so the Edge runtime's needs a site of its own."""
+    """What the other build cannot have too: middleware in the Edge runtime, and Cache Components."""
     install()
-    sources = ["package-lock.json", "lib/handlers.js", "edge/*", "edge/app/**/*"]
+    sources = ["package-lock.json", "lib/handlers.js", "lib/rows.js", "edge/*", "edge/app/**/*"]
     once("edge/.next/.built", sources, "npx next build edge")
 
 
