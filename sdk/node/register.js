@@ -13,6 +13,6 @@ if (secret && secret.length < MIN_SECRET_LENGTH) {
   require("./lib/services").hookServices();
   require("./lib/watching").hookClone();
   require("./lib/integration").install(require("./lib/integrations").INTEGRATIONS);
-  require("./lib/server").hookServers(secret);
+  require("./lib/server").hookServers();
   require("node:module").syncBuiltinESMExports(); // or `import { readFile }` could miss its hook
 }

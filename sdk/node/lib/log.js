@@ -4,9 +4,10 @@
 const { Lookups } = require("./lookups");
 
 /** @typedef {{sql: string, at: number, arguments?: unknown[], uncommitted?: boolean}} Query */
+/** @typedef {{origin: string, status?: number, release?: string, log?: object}} CallEntry */
 
 const MAX_BYTES = 1_000_000;
-const QUERY_BYTES = 60; // that each takes beside its text and its values
+const ENTRY_BYTES = 60; // that a query or a call takes beside its text and its values
 
 // Next.js replaces Date.now, and gives up a prerender in which anything calls that.
 const milliseconds = Date.now;
@@ -16,6 +17,8 @@ class RenderLog {
   began = now();
   /** @type {Query[]} */
   queries = [];
+  /** @type {CallEntry[]} */
+  calls = [];
   /** @type {Set<import("./probe").Probe>} */
   probes = new Set();
   /** @type {Record<string, string>} */
@@ -53,9 +56,22 @@ class RenderLog {
    * @param {number} bytes
    */
   add(query, bytes) {
-    this.#bytes += bytes + QUERY_BYTES;
-    if (this.#bytes <= MAX_BYTES) this.queries.push(query);
-    else this.#overflow();
+    if (this.makeRoom(bytes + ENTRY_BYTES)) this.queries.push(query);
+  }
+
+  /** @param {CallEntry} call */
+  addCall(call) {
+    if (this.makeRoom(ENTRY_BYTES)) this.calls.push(call);
+  }
+
+  /**
+   * @param {number} bytes
+   * @returns {boolean} false if the log is full, and then it holds only a refusal
+   */
+  makeRoom(bytes) {
+    this.#bytes += bytes;
+    if (this.#bytes > MAX_BYTES) this.#overflow();
+    return this.#bytes <= MAX_BYTES;
   }
 
   /**
@@ -63,14 +79,13 @@ class RenderLog {
    * @returns {Buffer}
    */
   encode(takesReports) {
-    const { began, queries, refusals, doubts, expires, lookups, prefetch } = this;
+    const { began, queries, calls, refusals, doubts, expires, lookups, prefetch } = this;
     if ([...this.probes].some((probe) => probe.failed))
       this.refuse("error", "a connection could not be checked");
     const connections = [...this.probes].flatMap((probe) => probe.viewFor(this) ?? []);
     const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch };
-    const encoded = Buffer.from(
-      JSON.stringify({ began, ended: now(), queries, connections, refusals, doubts, expires, ...request }),
-    );
+    const read = { queries, calls, connections, refusals, doubts, expires };
+    const encoded = Buffer.from(JSON.stringify({ began, ended: now(), ...read, ...request }));
     if (encoded.length <= MAX_BYTES) return encoded;
     this.#overflow();
     this.probes.clear();
@@ -79,9 +94,10 @@ class RenderLog {
 
   #overflow() {
     this.queries = [];
+    this.calls = [];
     this.#bytes = Infinity;
     this.refuse("untracked-sql", "more than 1 MB of statements");
   }
 }
 
-module.exports = { RenderLog, now };
+module.exports = { MAX_BYTES, RenderLog, now };

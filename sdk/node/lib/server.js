@@ -1,12 +1,12 @@
 "use strict";
 // The agent's side of the protocol in docs/agents.md: who may ask for a log, and how it is sent.
 
-const { createHmac, timingSafeEqual } = require("node:crypto");
 const { IncomingMessage } = require("node:http");
 const net = require("node:net");
+const { greetApis } = require("./follow/greeting");
 const { turnOff } = require("./integration");
 const { noteNextResponse } = require("./integrations/next");
-const { now } = require("./log");
+const { GREETING, HEADER, verify } = require("./protocol");
 const { watchQuery } = require("./query");
 const { findRelease } = require("./release");
 const { beginRender, endRender, guarded, isRecording, runFor } = require("./renders");
@@ -14,15 +14,10 @@ const { watchHeaders } = require("./request");
 
 /** @typedef {import("node:http").ServerResponse} ServerResponse */
 
-const HEADER = "unstale-agent";
 const REPORTS_HEADER = "unstale-reports";
 const OFF_HEADER = "unstale-off";
-const GREETING = "/.well-known/unstale-agent";
-const ASKING = /^1 (\d{1,12}) ([0-9a-f]{32}) ([0-9a-f]{64})$/;
-const MAX_AGE_SECONDS = 60;
 
-/** @param {string} secret */
-function hookServers(secret) {
+function hookServers() {
   /** @type {any} */
   const server = net.Server.prototype;
   const inherited = Object.getPrototypeOf(server);
@@ -33,17 +28,22 @@ function hookServers(secret) {
       return inherited.emit.call(this, event, ...args);
     const [request, response] = args;
     const serve = () => inherited.emit.call(this, event, ...args);
-    const nonce = HEADER in request.headers ? guarded(() => takeNonce(request, secret)) : undefined;
+    const asking = HEADER in request.headers ? guarded(() => takeAsking(request)) : undefined;
+    const nonce = asking?.nonce;
     const takesReports = REPORTS_HEADER in request.headers && takeHeader(request, REPORTS_HEADER) === nonce;
     if (OFF_HEADER in request.headers) guarded(() => takeOff(request, nonce));
-    if (nonce && request.url === GREETING) {
-      response.writeHead(204, { [HEADER]: acknowledgement({ nonce }), "cache-control": "no-store" }).end();
+    if (asking && request.url?.split("?")[0] === GREETING) {
+      answerGreeting(response, asking.nonce, request.url.slice(GREETING.length)).catch(() =>
+        response.destroy(),
+      );
       return true;
     }
-    if (!nonce || request.method !== "GET") return isRecording() ? runFor(response, serve) : serve();
+    const isWanted = asking?.kind === "call" ? request.method !== "HEAD" : request.method === "GET";
+    if (!asking || !isWanted) return isRecording() ? runFor(response, serve) : serve();
     const log = beginRender();
     guarded(() => {
-      appendLog(response, log, nonce, takesReports);
+      appendLog(response, log, asking, takesReports);
+      if (asking.kind === "call") return; // this request is another site's, and no visitor's
       watchHeaders(request, log);
       watchQuery(request, log);
     });
@@ -66,18 +66,19 @@ function takeHeader(request, name) {
   return value;
 }
 
+/** @param {IncomingMessage} request */
+function takeAsking(request) {
+  return verify(takeHeader(request, HEADER), String(request.method), String(request.url));
+}
+
 /**
- * @param {IncomingMessage} request
- * @param {string} secret
- * @returns {string | undefined} the request's nonce, if the proxy signed it lately, for this very target
+ * @param {ServerResponse} response
+ * @param {string} nonce
+ * @param {string} query
  */
-function takeNonce(request, secret) {
-  const [, time, nonce, signature] = ASKING.exec(takeHeader(request, HEADER)) ?? [];
-  if (!signature || Math.abs(now() - Number(time)) > MAX_AGE_SECONDS) return undefined;
-  const expected = createHmac("sha256", secret)
-    .update(`1 ${time} ${nonce} ${request.url}`, "latin1")
-    .digest();
-  return timingSafeEqual(expected, Buffer.from(signature, "hex")) ? nonce : undefined;
+async function answerGreeting(response, nonce, query) {
+  const apis = await greetApis(query);
+  response.writeHead(204, { [HEADER]: acknowledgement({ nonce, apis }), "cache-control": "no-store" }).end();
 }
 
 /**
@@ -101,10 +102,10 @@ function acknowledgement(fields) {
  * such as its compressed form.
  * @param {ServerResponse} response
  * @param {import("./log").RenderLog} log
- * @param {string} nonce
+ * @param {import("./protocol").Asking} asking
  * @param {boolean} takesReports whether the proxy does
  */
-function appendLog(response, log, nonce, takesReports) {
+function appendLog(response, log, { kind, nonce }, takesReports) {
   /** @type {Record<"writeHead" | "write" | "end", Function>} */
   const { writeHead, write, end } = response;
   let isPromised = false;
@@ -138,7 +139,10 @@ function appendLog(response, log, nonce, takesReports) {
         lookups: takesReports ? log.lookups : undefined,
         framework: isNextPage ? "next" : "",
         unfit: log.unfit || undefined,
+        cache_control: kind === "call" ? response.getHeader("cache-control")?.toString() : undefined,
       };
+      // A cache in front of an API must not give the log to a stranger.
+      if (kind === "call") response.setHeader("cache-control", "no-store");
       response.setHeader(HEADER, acknowledgement(fields)).removeHeader("content-length");
       if (takesReports) reported = JSON.stringify(log.lookups);
     } else {
