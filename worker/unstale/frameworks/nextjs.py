@@ -20,8 +20,8 @@ _CRAWLER_WORDS = re.compile(
 _MAX_REMEMBERED = 1024  # characters
 
 # Next.js puts React's data for the page, which is called Flight, in scripts as the data becomes ready.
-_FLIGHT_SCRIPT = re.compile(rb'<script>self\.__next_f\.push\(\[1,("[^<]*")\]\)</script>')
-_BINARY_SCRIPT = b"<script>self.__next_f.push([3,"
+_FLIGHT_SCRIPT = re.compile(rb'<script[^<>]*>self\.__next_f\.push\(\[1,("[^<]*")\]\)</script>')
+_BINARY_SCRIPT = b">self.__next_f.push([3,"
 # A row starts with its id. It ends with its line, unless a letter and a length follow.
 _ROW = re.compile(rb"[0-9a-f]{0,8}:(?:[A-Za-z]([0-9a-f]{1,8}),|[^\n]*\n)")
 # Rows are numbered in the order in which they finish. The head's two keys are random in each render.
