@@ -7,9 +7,9 @@ import asyncio
 import json
 import sys
 
-from django.conf import settings
 from django.core.cache import caches
 
+from tests.recording.django_backends import configure_caches
 from tests.recording.reading import recorded
 from unstale.recording import unrecorded
 
@@ -55,18 +55,9 @@ def reasons(cache, render):
 
 
 if __name__ == "__main__":
-    redis_url, folder = sys.argv[1:]
-    backends = "django.core.cache.backends"
-    settings.configure(
-        CACHES={
-            "redis": {"BACKEND": f"{backends}.redis.RedisCache", "LOCATION": redis_url},
-            "files": {"BACKEND": f"{backends}.filebased.FileBasedCache", "LOCATION": folder},
-            "memory": {"BACKEND": f"{backends}.locmem.LocMemCache"},
-            "dummy": {"BACKEND": f"{backends}.dummy.DummyCache"},
-        }
-    )
+    aliases = configure_caches(*sys.argv[1:])
     outcomes = {
         alias: [{name: reasons(caches[alias], way) for name, way in ways.items()} for ways in (SHORT, WHOLE)]
-        for alias in settings.CACHES
+        for alias in aliases
     }
     print(json.dumps(outcomes))

@@ -7,10 +7,10 @@ import asyncio
 import json
 import sys
 
-from django.conf import settings
 from django.core.cache import caches
 from django.core.cache.backends.locmem import LocMemCache
 
+from tests.recording.django_backends import configure_caches
 from tests.recording.reading import install_all
 from unstale.recording.python.recorder import Recorder, recording_to
 
@@ -105,19 +105,9 @@ def outcome(cache, render):
 
 
 if __name__ == "__main__":
-    redis_url, folder = sys.argv[1:]
-    backends = "django.core.cache.backends"
-    settings.configure(
-        CACHES={
-            "redis": {"BACKEND": f"{backends}.redis.RedisCache", "LOCATION": redis_url},
-            "files": {"BACKEND": f"{backends}.filebased.FileBasedCache", "LOCATION": folder},
-            "memory": {"BACKEND": f"{backends}.locmem.LocMemCache"},
-            "native": {"BACKEND": "__main__.NativeAsyncCache"},
-            "dummy": {"BACKEND": f"{backends}.dummy.DummyCache"},
-        }
-    )
+    aliases = configure_caches(*sys.argv[1:], native={"BACKEND": "__main__.NativeAsyncCache"})
     outcomes = {}
-    for alias in settings.CACHES:
+    for alias in aliases:
         cache = caches[alias]
         install_all()
         names = ["a built-in prefix"] if alias == "dummy" else RENDERS
