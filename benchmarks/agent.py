@@ -19,7 +19,7 @@ import psycopg
 from tests.agent.running import NEXT, SECRET, build, node
 from tests.agent.test_next import SCHEMA
 from unstale.demo.servers import Postgres, free_port
-from unstale.proxy.agent import AGENT_HEADER, REPORTS_HEADER, ask
+from unstale.recording.protocol import AGENT_HEADER, REPORTS_HEADER, ask
 
 PAGES = ("/", "/posts/post-1")
 KINDS = ("Not recorded", "Recorded")

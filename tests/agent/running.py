@@ -15,7 +15,7 @@ from tests.harness import patient
 from tests.reader.rig import BROWSER, fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
-from unstale.proxy.agent import GREETING, ask
+from unstale.recording.protocol import GREETING, ask
 
 SITES = Path(__file__).parent / "sites"
 PACKAGE = Path(__file__).parents[2] / "sdk/node"

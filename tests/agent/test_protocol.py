@@ -20,8 +20,9 @@ from unstale.config import parse_map
 from unstale.demo.servers import free_port
 from unstale.errors import MapError
 from unstale.proxy import Forwarder
-from unstale.proxy.agent import LogCutter, ask
+from unstale.proxy.agent import LogCutter
 from unstale.reasons import Reason
+from unstale.recording.protocol import ask
 from unstale.recording.reported import MAX_LOG_BYTES, AgentRecording
 
 NONCE = "0123456789abcdef" * 2
@@ -124,7 +125,7 @@ def test_a_short_secret_is_refused(monkeypatch):
 
 def test_a_stranger_cannot_ask_for_a_log(express):
     target = "/sent/whole"
-    with patch("unstale.proxy.agent.time.time", return_value=time.time() - 120):
+    with patch("unstale.recording.protocol.time.time", return_value=time.time() - 120):
         old = ask(SECRET, target)[1]
     for asking in ("", "1", ask("another secret, as long", target)[1], ask(SECRET, "/other")[1], old):
         response = fetch(express, target, unstale_agent=asking)

@@ -1,4 +1,4 @@
-"""The reader for ASGI sites: `app = CacheMiddleware(app)`, outside all other middleware."""
+"""For ASGI: `CacheMiddleware` for a site, and `AgentMiddleware` for its API. Each goes outermost."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Iterable, MutableMapping
@@ -14,7 +14,8 @@ from unstale.reader.reader import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
 from unstale.reasons import Bypass
-from unstale.recording import Recording
+from unstale.recording import Recording, is_recording
+from unstale.recording.agent import OUR_HEADERS, Agent, Answer, Greeted
 from unstale.recording.python.request import watch_scope
 from unstale.release import find_release, named_release
 from unstale.store.link import AsyncLink
@@ -53,6 +54,8 @@ class CacheMiddleware:
         if scope["type"] != "http":
             if scope["type"] == "lifespan":
                 self._lifespan_state = scope.get("state", {})
+            return await self.app(scope, receive, send)
+        if is_recording():  # a hit would hide its statements from what is being recorded
             return await self.app(scope, receive, send)
         return await self._answer(scope, receive, send)
 
@@ -223,6 +226,57 @@ class _AsgiRun:
                 await self._send(
                     {"type": "http.response.body", "body": output.body, "more_body": output.more}
                 )
+
+
+class AgentMiddleware:
+    """Tells a site that follows this API what each of its calls read. It needs only UNSTALE_AGENT_SECRET.
+
+    `off` and `recompute` are as in a map's [record].
+    """
+
+    def __init__(self, app: App, *, off: Iterable[str] = (), recompute: Iterable[str] = ()) -> None:
+        self.app, self._agent = app, Agent(off, recompute)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http" or not any(name == b"unstale-agent" for name, _ in scope["headers"]):
+            return await self.app(scope, receive, send)
+        ours = {name: value for name, value in decode_headers(scope["headers"]) if name in OUR_HEADERS}
+        scope = _edited_scope(scope, dict.fromkeys(OUR_HEADERS))
+        path = (scope.get("raw_path") or scope["path"].encode()).partition(b"?")[0]
+        target = path + b"?" + scope["query_string"] if scope.get("query_string") else path
+        answer = self._agent.meet(scope["method"], target.decode("latin-1"), ours)
+        if isinstance(answer, Greeted):
+            return await send_reply(Reply(204, answer.headers, b""), send)
+        return await (
+            self._record(answer, scope, receive, send) if answer else self.app(scope, receive, send)
+        )
+
+    async def _record(self, answer: Answer, scope: Scope, receive: Receive, send: Send) -> None:
+        is_stream = is_end_held = False
+
+        async def answering(message: Message) -> None:
+            nonlocal is_stream, is_end_held
+            if message["type"] == "http.response.start":
+                headers = answer.head(message["status"], decode_headers(message.get("headers", ())))
+                return await send({**message, "headers": encode_headers(headers)})
+            body, more = answer.part(message.get("body", b"")), message.get("more_body", False)
+            is_stream |= more and answer.length is None
+            # Starlette's middleware ends a stream that has failed as if it were whole, and only then raises.
+            is_end_held = is_stream and not more
+            if more or is_end_held:
+                return await send({**message, "body": body, "more_body": True})
+            return await send({**message, "body": body + answer.ending()})
+
+        scope = {**scope, "extensions": {}}  # with extensions, a body could go round `send`
+        try:
+            with answer.active():
+                if answer.watched_log:
+                    scope = watch_scope(scope, answer.watched_log, own=True)
+                await self.app(scope, receive, answering)
+            if is_end_held:
+                await send({"type": "http.response.body", "body": answer.ending()})
+        finally:
+            answer.stop()
 
 
 def read_request(scope: Scope) -> Request:

@@ -1,4 +1,4 @@
-"""The reader for WSGI sites: `application = CacheMiddleware(application)`, outside all other middleware."""
+"""For WSGI: `CacheMiddleware` for a site, and `AgentMiddleware` for its API. Each goes outermost."""
 
 import os
 import re
@@ -7,7 +7,7 @@ from functools import lru_cache
 from http.client import responses
 from io import BytesIO
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 from wsgiref.types import StartResponse, WSGIApplication, WSGIEnvironment
 
 from unstale.reader.key import CLIENT, Key
@@ -17,6 +17,8 @@ from unstale.reader.origin import Run
 from unstale.reader.reader import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.target import spell_path
 from unstale.reasons import Bypass
+from unstale.recording import is_recording
+from unstale.recording.agent import OUR_HEADERS, Agent, Answer, Greeted
 from unstale.recording.python.request import watch_environ
 from unstale.release import find_release
 from unstale.store.link import Link
@@ -44,6 +46,8 @@ class CacheMiddleware:
         self._reader = Reader(config, redis_url, find_release())
 
     def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if is_recording():  # a hit would hide its statements from what is being recorded
+            return self.app(environ, start_response)
         request, link = _read_request(environ), self._reader.link
         outcome = link.run(self._reader.answer(request))
         if isinstance(outcome, Run):
@@ -181,6 +185,63 @@ class _WsgiRun:
         if isinstance(output, Reply):
             self._write_out = _start(output, self._start_response)
         return output.body if output else b""
+
+
+class AgentMiddleware:
+    """Tells a site that follows this API what each of its calls read. It needs only UNSTALE_AGENT_SECRET.
+
+    `off` and `recompute` are as in a map's [record].
+    """
+
+    def __init__(
+        self, app: WSGIApplication, *, off: Iterable[str] = (), recompute: Iterable[str] = ()
+    ) -> None:
+        self.app, self._agent = app, Agent(off, recompute)
+
+    def __call__(self, environ: WSGIEnvironment, start_response: StartResponse) -> Iterable[bytes]:
+        if "HTTP_UNSTALE_AGENT" not in environ:
+            return self.app(environ, start_response)
+        ours = {name: environ.pop(_variable(name), "") for name in OUR_HEADERS}
+        answer = self._agent.meet(environ["REQUEST_METHOD"], _raw_target(environ), ours)
+        if isinstance(answer, Greeted):
+            start_response("204 No Content", answer.headers)
+            return []
+        return self._record(answer, environ, start_response) if answer else self.app(environ, start_response)
+
+    def _record(
+        self, answer: Answer, environ: WSGIEnvironment, start_response: StartResponse
+    ) -> Iterator[bytes]:
+        def start(status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
+            write = start_response(status, answer.head(int(status[:3]), headers), exc_info)
+            return lambda part: write(answer.part(part))
+
+        result: Iterable[bytes] = ()
+        try:
+            with answer.active():
+                if answer.watched_log:
+                    environ = watch_environ(environ, answer.watched_log, own=True)
+                result = self.app(environ, start)
+                parts = iter(result)
+            while True:
+                with answer.active():
+                    part = next(parts, None)
+                if part is None:
+                    break
+                yield answer.part(part)
+            yield answer.ending()
+        finally:
+            answer.stop()
+            if close := getattr(result, "close", None):
+                close()
+
+
+def _raw_target(environ: WSGIEnvironment) -> str:
+    """As the client spelled it. A server that does not say, such as runserver, gets the usual spelling."""
+    if raw := environ.get("RAW_URI") or environ.get("REQUEST_URI"):
+        return str(raw)
+    path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    query = environ.get("QUERY_STRING")
+    return quote(path, safe="/:@!$&'()*+,;=", encoding="latin-1") + (f"?{query}" if query else "")
 
 
 def _read_request(environ: WSGIEnvironment) -> Request:

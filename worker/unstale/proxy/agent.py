@@ -1,9 +1,7 @@
 """The proxy's side of the protocol in docs/agents.md."""
 
 import asyncio
-import hmac
 import math
-import secrets
 import time
 
 import aiohttp
@@ -15,23 +13,12 @@ from unstale.proxy.client import SITE_ERRORS
 from unstale.reader.messages import field
 from unstale.reader.response import is_error
 from unstale.reasons import Bypass, Reason
+from unstale.recording.protocol import AGENT_HEADER, GREETING, ask
 from unstale.recording.releases import Greeting
 from unstale.recording.reported import MAX_LOG_BYTES, Acknowledgement, AgentRecording
 
-AGENT_HEADER = "unstale-agent"
-REPORTS_HEADER = "unstale-reports"
-OFF_HEADER = "unstale-off"
-GREETING = "/.well-known/unstale-agent"
 GREET_SECONDS = 1.0  # between greetings, and the longest that one keeps a visitor waiting
 ANSWER_SECONDS = 10.0
-
-
-def ask(secret: str, target: str) -> tuple[str, str]:
-    """A new nonce, and the header that asks for a log with it."""
-    nonce = secrets.token_hex(16)
-    signed = f"1 {int(time.time())} {nonce}"
-    key, text = secret.encode(errors="surrogateescape"), f"{signed} {target}".encode()
-    return nonce, f"{signed} {hmac.digest(key, text, 'sha256').hex()}"
 
 
 def read_acknowledgement(header: str) -> Acknowledgement | None:

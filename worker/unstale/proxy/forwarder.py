@@ -8,7 +8,7 @@ from unstale.asgi import Receive, Scope, Send, decode_headers
 from unstale.config import Map
 from unstale.config.environment import agent_secret
 from unstale.errors import MapError
-from unstale.proxy.agent import AGENT_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, Greeter, LogCutter, ask
+from unstale.proxy.agent import Greeter, LogCutter
 from unstale.proxy.client import header_text, pooled_session, single_use_session
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
@@ -18,6 +18,7 @@ from unstale.proxy.x_forwarded import with_x_forwarded
 from unstale.reader.key import CLIENT
 from unstale.reader.messages import end_to_end, field
 from unstale.reader.orders import ORDER_HEADER
+from unstale.recording.protocol import AGENT_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, ask
 from unstale.recording.reported import awaited
 
 _NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER)

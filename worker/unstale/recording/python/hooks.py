@@ -35,6 +35,7 @@ class _Step(NamedTuple):
 _lock = Lock()
 _waiting: list[_Step] = []
 _steps_run = 0
+_off: set[str] = set()  # the names that the proxy has sent to an agent
 _paid_by_all: list[Integration] = []  # absent, with no way to tell which renders use their libraries
 patched: dict[Integration, list[Patch]] = {}  # by each that is wanted
 absent: dict[Integration, str] = {}  # each with the cause, in words for the operator
@@ -42,6 +43,22 @@ absent: dict[Integration, str] = {}  # each with the cause, in words for the ope
 
 def want_for(config: Map) -> None:
     want([integration for integration in INTEGRATIONS if integration.needed(config)], config.record.off)
+
+
+def want_for_agent(off: Iterable[str]) -> None:
+    """An agent has no map, so it needs whatever any page may."""
+    want([integration for integration in INTEGRATIONS if integration is not open_writes.INTEGRATION], off)
+
+
+def turn_off(names: Iterable[str]) -> None:
+    """It lasts until the process ends. Renders in flight count as partly unseen."""
+    global _steps_run
+    with _lock:
+        for name in set(names) - _off:
+            _off.add(name)
+            _steps_run += 1
+            for integration in [each for each in patched if each.name == name and patched[each]]:
+                _do_without(integration, f"{name} is in [record] off")
 
 
 def follow_writes(config: Map) -> None:
@@ -85,7 +102,7 @@ def may_be_amid_writes() -> bool:
 def _patch(integration: Integration, is_off: bool, hook: Callable[[Any], None], name: str) -> None:
     if integration in absent:
         return
-    if is_off:
+    if is_off or integration.name in _off:
         _do_without(integration, f"{integration.name} is in [record] off")
         return
     libraries = _libraries(integration, name)
