@@ -14,6 +14,7 @@ from unstale.config import load_map
 from unstale.demo.servers import free_port
 from unstale.reader.key import Variant
 from unstale.reader.page import make_page
+from unstale.reader.slots import Cut
 from unstale.recording import declared
 from unstale.store import inbox, pages
 from unstale.store.keys import Address
@@ -85,7 +86,7 @@ class Unstale:
         """
         request = Variant(proxied=bool(refresh)).encode()
         route, _ = self.config.match(targets[0])
-        content = make_page(route, 200, HTML, [body]).encode()
+        content = make_page(route, 200, Cut(body, HTML)).encode()
         pipeline = self.redis.pipeline(transaction=False)
         for start in range(0, len(targets), 2000):
             lease = self.link.run(pages.lease(Address(route, HOST, "/"), exclusive=False))

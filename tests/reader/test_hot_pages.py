@@ -9,7 +9,7 @@ import redis
 from tests.reader.rig import page
 from unstale.reader import memory, request
 from unstale.reader.recent import Recent
-from unstale.reader.slots import SlottedBody
+from unstale.reader.slots import Place, SlottedBody
 from unstale.store import pages
 from unstale.store.purge import purge_address
 from unstale.store.session import Session
@@ -122,7 +122,8 @@ def test_what_is_in_use_stays_in_memory_and_the_rest_is_bounded():
 
 @pytest.mark.parametrize("slots", [(), (0,), (5, 5, 39_000), (40_000,)])
 def test_a_body_with_slots_is_the_same_zipped_or_not(slots):
-    body, token = SlottedBody(BODY.encode(), slots), b"T" * 64
-    assert gzip.decompress(body.zipped(token)) == body.filled(token)
-    assert body.filled(token).count(token) == len(slots)
-    assert body.filled(b"") == BODY.encode()
+    places = [Place(offset, number % 2) for number, offset in enumerate(slots)]
+    body, values = SlottedBody(BODY.encode(), places), [b"T" * 64, b"N" * 22]
+    assert gzip.decompress(body.zipped(values)) == body.filled(values)
+    assert [body.filled(values).count(value) for value in values] == [len(slots[::2]), len(slots[1::2])]
+    assert body.filled([b"", b""]) == BODY.encode()

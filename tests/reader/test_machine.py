@@ -31,6 +31,7 @@ from unstale.reader.machine import (
 from unstale.reader.messages import Request
 from unstale.reader.page import make_page
 from unstale.reader.request import read_visitor
+from unstale.reader.slots import Cut
 from unstale.reader.target import parse_target
 from unstale.reasons import Bypass, Reason
 from unstale.store.pages import Denial, Stored
@@ -74,7 +75,7 @@ MISFITS = pytest.mark.parametrize(
 
 
 def rendered(lookups=NO_LOOKUPS):
-    return make_page(KEY.target.route, 200, [], [b"a page"], lookups)
+    return make_page(KEY.target.route, 200, Cut(b"a page", []), lookups)
 
 
 def copy(lookups=NO_LOOKUPS, ends=NOW + 1, stale_if_error=0):

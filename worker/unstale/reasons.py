@@ -106,7 +106,8 @@ class Reason(StrEnum):
     # The response
     STATUS = _page("status", "Only 200, 301, 308, 404 and 410 are stored", counted_by_name=True)
     STREAM = _page("stream", "It is an event stream")
-    NONCE = _page("nonce", "The response has a nonce in its Content-Security-Policy", "Use hashes instead")
+    NONCE = _page("nonce", "The page has a CSP nonce that cannot be replaced with each visitor's own",
+        "Draw it in each render, under a middleware or an agent, and write it unescaped. Or use hashes")
     SET_COOKIE = _page("set-cookie", "The response sets a cookie",
         "Start sessions and issue CSRF tokens only on pages that need them", counted_by_name=True)
     CSRF = _page("csrf", "The page holds a CSRF token that cannot be replaced with each visitor's own",

@@ -35,6 +35,7 @@ PYTHON_INTEGRATIONS = (
     "clock",
     "sqlite",
     "json",
+    "random",
 )
 # Each is a file of sdk/node/lib/integrations.
 NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "files", "signatures")

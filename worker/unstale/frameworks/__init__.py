@@ -1,14 +1,14 @@
 """All that the reader must know of particular frameworks. It uses only what is named here."""
 
 from unstale.frameworks import django, nextjs
-from unstale.frameworks.django_csrf import cut as cut_slots
+from unstale.frameworks.django_csrf import find_tokens
 from unstale.frameworks.django_csrf import is_csrf_cookie as is_slot_cookie
 from unstale.frameworks.django_csrf import issue as issue_token
 from unstale.frameworks.nextjs import timeless_pieces
 
 __all__ = [
     "REDUCTIONS",
-    "cut_slots",
+    "find_tokens",
     "is_default_header",
     "is_slot_cookie",
     "issue_token",

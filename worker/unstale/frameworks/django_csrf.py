@@ -41,13 +41,13 @@ def is_csrf_cookie(set_cookie: str) -> bool:
     return _can_issue() and set_cookie.strip().partition("=")[0] == django_setting("CSRF_COOKIE_NAME")
 
 
-def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Headers] | Bypass:
-    """The pieces between the log's tokens, and the headers without the CSRF cookie. `body` is not encoded.
+def find_tokens(body: bytes, headers: Headers, log: RenderLog) -> tuple[set[bytes], Headers] | Bypass:
+    """The log's tokens that the page shows, and the headers without the CSRF cookie. `body` is not encoded.
 
-    With any tokens, a visitor needs `issue`, even if there is one piece.
+    If the log has any tokens, a visitor needs `issue`, even if the page shows none.
     """
     if _MODULE not in sys.modules:
-        return [body], headers
+        return set(), headers
     tokens = log.csrf_tokens
     cookies = [header for header in headers if header[0] == "set-cookie" and is_csrf_cookie(header[1])]
     kept = [header for header in headers if header not in cookies]
@@ -61,7 +61,7 @@ def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Hea
     if (_ANY_TOKEN if log.doubts.keys() & _CACHES else _NAMED_TOKEN).search(rest):
         return _bypass("it holds a token that this render did not ask for, as from {% cache %}")
     if not tokens:
-        return pieces, headers
+        return set(), headers
     if not (usual := issue("")):
         return _bypass("CSRF_USE_SESSIONS is on")
     if [_attributes(value) for _, value in cookies] != [_attributes(usual[1][0][1])]:
@@ -73,7 +73,7 @@ def cut(body: bytes, headers: Headers, log: RenderLog) -> tuple[list[bytes], Hea
         return _bypass("the secret changed during the render")
     if any(trace in rest for text in (secret.encode(), *shown) for trace in _traces(text)):
         return _bypass("a token or the secret is in a header, or in the page in another form")
-    return pieces, kept
+    return shown, kept
 
 
 def issue(cookie_header: str) -> tuple[bytes, Headers] | None:

@@ -20,7 +20,8 @@ Read the files in this order:
 | `origin`, `render`, `response` | One run of the site, and whether its response is a page |
 | `delivery`, `resume` | What the visitor is sent during that run |
 | `storing`, `history`, `life` | What a finished run leaves in Redis, and for how long it is served |
-| `page`, `slots`, `comparison` | A page as it is stored and sent, and whether two are the same |
+| `page`, `comparison` | A page as it is stored and sent, and whether two are the same |
+| `cutting`, `slots` | The values in a page that each visitor gets their own of |
 | `reader`, `orders` | What drivers call: for a visitor's request, or for the worker's order |
 | `messages`, `target`, `forwarded` | Requests and replies, a URL's route, and a request's scheme and host |
 | `context`, `memory`, `recent`, `leases`, `tally` | What one process keeps: hot pages, leases and counts |

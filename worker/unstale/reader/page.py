@@ -4,20 +4,17 @@ import re
 import time
 import zlib
 from base64 import urlsafe_b64encode
-from collections.abc import Sequence
 from functools import lru_cache
 from hashlib import sha256
-from itertools import accumulate
 
 import msgspec
 
-from unstale import frameworks
 from unstale.config import Route
 from unstale.reader.lookups import NO_LOOKUPS, Lookups
 from unstale.reader.messages import DIGEST_HEADERS, Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.recent import Recent
 from unstale.reader.response import without_lifetimes
-from unstale.reader.slots import SlottedBody
+from unstale.reader.slots import Cut, Place, Slot, SlottedBody, fill, filled_headers
 from unstale.reasons import Bypass, Reason
 
 MAX_BODY = 2_000_000
@@ -45,8 +42,8 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     streamed: bool = False  # so its parts may come in another order next time
     site_etag: str = ""
     is_unsteady: bool = False  # it differed from the page before it, and no commit explained that
-    # If each visitor needs a token of their own: the places in the body where it goes.
-    slots: tuple[int, ...] | None = None
+    slots: tuple[Slot, ...] = ()  # what each visitor needs a value of their own for
+    places: tuple[Place, ...] = ()  # where those go in the body
 
     @property
     def body(self) -> bytes:
@@ -78,23 +75,14 @@ def shared_headers(
 
 
 def make_page(
-    route: Route,
-    status: int,
-    headers: Headers,
-    pieces: Sequence[bytes],
-    lookups: Lookups = NO_LOOKUPS,
-    *,
-    streamed: bool = False,
-    has_slots: bool = False,
+    route: Route, status: int, response: Cut, lookups: Lookups = NO_LOOKUPS, *, streamed: bool = False
 ) -> Page:
-    """The body is the pieces. If it has slots, there is one between each two."""
-    body = b"".join(pieces)
-    slots = tuple(accumulate(map(len, pieces[:-1]))) if has_slots else None
+    body, headers, slots, places = response
     gzipped = len(body) >= _MIN_COMPRESSED and _may_compress(headers)
-    head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], slots)).encode()
+    head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], slots, places)).encode()
     return Page(
         status=status,
-        headers=shared_headers(route, headers, gzipped=gzipped, private=has_slots),
+        headers=shared_headers(route, headers, gzipped=gzipped, private=bool(slots)),
         digest=urlsafe_b64encode(sha256(head + body).digest()[:15]).decode(),
         time=int(time.time()),
         gzipped=gzipped,
@@ -103,21 +91,23 @@ def make_page(
         streamed=streamed,
         site_etag=field(headers, "etag"),
         slots=slots,
+        places=places,
     )
 
 
 def reply_with(page: Page, request: Request, cache_status: str) -> Reply | None:
-    """None if the page has slots, and no token can be made for this visitor."""
+    """None if the page has slots, and they cannot be filled for this visitor."""
     ours = [("age", str(max(int(time.time()) - page.time, 0))), ("cache-status", cache_status)]
     gzip = page.gzipped and accepts_gzip(request)
-    if page.slots is not None:
-        issued = frameworks.issue_token(request.headers.get("cookie", ""))
-        if not issued:
+    headers = page.headers
+    if page.slots:
+        filling = fill(page.slots, request)
+        if not filling:
             return None
-        token, cookies = issued
-        slotted = _slotted_body(page, page.slots)
-        body = slotted.zipped(token) if gzip else slotted.filled(token)
-        ours += cookies
+        slotted = _slotted_body(page)
+        body = slotted.zipped(filling.values) if gzip else slotted.filled(filling.values)
+        headers = filled_headers(headers, filling.values)
+        ours += filling.headers
     else:
         etag = _etag(page, gzip)
         ours.append(("etag", etag))
@@ -128,7 +118,7 @@ def reply_with(page: Page, request: Request, cache_status: str) -> Reply | None:
     if gzip:
         ours.append(("content-encoding", "gzip"))
     ours.append(("content-length", str(len(body))))
-    return Reply(page.status, page.headers + ours, b"" if request.method == "HEAD" else body)
+    return Reply(page.status, headers + ours, b"" if request.method == "HEAD" else body)
 
 
 def site_etags(header: str) -> str:
@@ -156,10 +146,10 @@ def _plain_body(page: Page) -> bytes:
     return body
 
 
-def _slotted_body(page: Page, slots: tuple[int, ...]) -> SlottedBody:
+def _slotted_body(page: Page) -> SlottedBody:
     body = _slotted_bodies.get(page.digest)
     if body is None:
-        body = SlottedBody(page.body, slots)
+        body = SlottedBody(page.body, page.places)
         _slotted_bodies.put(page.digest, body, body.size)
     return body
 

@@ -1,6 +1,5 @@
 """Collects one response of the site's into a page, or finds why it cannot be one. It uses no Redis."""
 
-import re
 import time
 import zlib
 from contextlib import AbstractContextManager, nullcontext
@@ -8,10 +7,11 @@ from urllib.parse import unquote_plus, urljoin, urlsplit
 
 from unstale import frameworks
 from unstale.config import Map
+from unstale.reader.cutting import cut_slots
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.lookups import Lookups, read_lookups
-from unstale.reader.messages import DIGEST_HEADERS, Headers, field
+from unstale.reader.messages import Headers, field
 from unstale.reader.page import GZIP, MAX_BODY, Page, make_page
 from unstale.reader.response import is_error, judge
 from unstale.reasons import About, Bypass, Reason
@@ -20,8 +20,6 @@ from unstale.recording.log import ALL, RenderLog
 from unstale.recording.reported import AgentRecording
 
 MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stream, not a page
-
-_NONCE = re.compile(rb"http-equiv=.?content-security-policy[^<>]{0,2000}nonce-", re.IGNORECASE)
 
 
 class Render:
@@ -194,18 +192,12 @@ class Render:
             return Bypass(Reason.TOO_LARGE)
         if lookups.is_too_long:
             return Bypass(Reason.VARY, "the render looked up too many names")
-        if b"nonce-" in body and _NONCE.search(body):
-            return Bypass(Reason.NONCE)
         if self._tokens and streamed and not self._gzip:
             return Bypass(Reason.CSRF, "the page is streamed")
-        if self._tokens and not DIGEST_HEADERS.isdisjoint(dict(self.headers)):
-            return Bypass(Reason.CSRF, "a header vouches for the page's exact bytes")
-        cut = frameworks.cut_slots(body, self.headers, self.log) if self.log else ([body], self.headers)
+        cut = cut_slots(body, self.headers, self.log)
         if isinstance(cut, Bypass):
             return cut
-        pieces, headers = cut
-        route, has_slots = self.key.target.route, bool(self._tokens)
-        return make_page(route, self.status, headers, pieces, lookups, streamed=streamed, has_slots=has_slots)
+        return make_page(self.key.target.route, self.status, cut, lookups, streamed=streamed)
 
 
 def _leads_back(key: Key, location: str) -> bool:

@@ -35,8 +35,6 @@ def judge(route: Route, status: int, headers: Headers) -> Bypass | None:
     for name, value in headers:
         if name in ("set-cookie", "set-cookie2"):
             return Bypass(Reason.SET_COOKIE, cookie_name(value))
-        if name.startswith("content-security-policy") and "'nonce-" in value.lower():
-            return Bypass(Reason.NONCE)
         if name == "content-type" and _STREAM.search(value):
             return Bypass(Reason.STREAM)
         if name == "content-encoding" and value.lower() != "identity":

@@ -59,6 +59,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     address: bool = False  # it used the client's address
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
+    random: list[bytes] = []  # what it drew, of which a CSP nonce may be made. They are as secret
     # The proxy sets these two itself.
     by_agent: bool = False
     framework: str = ""  # as the agent names the one that rendered the page

@@ -18,9 +18,10 @@ class Cost(Enum):
     NOT_STORED = "The page is not stored"
     SHORT_LIFE = "The page gets the short life"
     WHOLE_REQUEST = "The request counts as read as a whole"
-    # These three come about by themselves, since the hooks only ever lift them.
+    # These come about by themselves, since the hooks only ever lift them.
     EVERY_COLUMN = "The page depends on columns that it did not use"
     NO_TOKENS = "A page with a CSRF token is not stored"
+    NO_NONCES = "A page with a CSP nonce is not stored"
     NO_BARE_FRAGMENTS = "A fragment that runs no SQL is not stored"
 
 
