@@ -7,8 +7,9 @@ from click.testing import CliRunner
 
 from unstale.capture import map_watches
 from unstale.cli import main
+from unstale.cli.first_map import first_map, known_packages
 from unstale.cli.next_steps import find_clone
-from unstale.config import load_map
+from unstale.config import load_map, parse_map
 
 
 def init(database_url, path):
@@ -35,6 +36,38 @@ def test_it_watches_tokens_and_the_results_of_tasks(db, database_url, tmp_path):
         db.execute(f"create table {table} (id int)")
     init(database_url, tmp_path / "map.toml")
     assert set(map_watches(db, load_map(tmp_path / "map.toml"))) == watched
+
+
+def test_a_package_is_known_by_its_table_and_a_site_without_it_gets_none_of_its_lines(
+    db, database_url, tmp_path
+):
+    db.execute("create table _posts_v (id int); create table posts (id int)")
+    init(database_url, tmp_path / "plain.toml")
+    plain = load_map(tmp_path / "plain.toml")
+    assert (plain.record.ignore, plain.record.recompute, plain.routes[0].vary_cookies) == ((), (), ())
+
+    db.execute("create table payload_migrations (id int); create table cms_placeholder (id int)")
+    init(database_url, tmp_path / "map.toml")
+    config = load_map(tmp_path / "map.toml")
+    assert set(map_watches(db, config)) == {"public.posts", "public.cms_placeholder"}
+    assert "cms_" in config.record.recompute
+    assert "django_language" in config.match("/")[0].vary_cookies
+
+
+def test_an_entry_for_a_schema_is_not_written_where_it_would_mean_columns(db, database_url, tmp_path):
+    db.execute("create table pgboss (id int, name text)")
+    init(database_url, tmp_path / "map.toml")
+    assert load_map(tmp_path / "map.toml").record.ignore == ()
+
+
+def test_the_rows_of_all_packages_together_make_a_map(db, database_url):
+    packages = known_packages()
+    for table in {package.if_table.replace("*", "") for package in packages} - {""}:
+        db.execute(f'create table "{table}" (id int)')
+    dependencies = {package.if_dependency for package in packages} - {""}
+    text = first_map(db, dependencies)
+    assert all(package.routes in text for package in packages)
+    assert parse_map(text).match("/")[0].record
 
 
 def test_it_never_overwrites_a_map(database_url, tmp_path):

@@ -19,7 +19,7 @@ from sqlalchemy.orm import (
 
 from tests.harness import HOST
 from unstale import capture
-from unstale.cli.init import first_map
+from unstale.cli.first_map import first_map
 
 
 class Base(DeclarativeBase):

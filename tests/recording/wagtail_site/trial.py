@@ -25,7 +25,7 @@ from tests.harness import HOST, Site, patient
 from tests.patience import wait_for_the_worker
 from tests.recording.reading import recorded
 from unstale import capture
-from unstale.cli.init import first_map
+from unstale.cli.first_map import first_map
 from unstale.demo.programs import postgres_folder
 from unstale.recording.shapes import read_shapes
 from unstale.store import survey

@@ -38,6 +38,18 @@ def find_site(folder: Path) -> PythonSite | NodeSite | None:
     return _django_site(folder) or _node_site(folder) or _python_site(folder)
 
 
+def node_dependencies(folder: Path) -> set[str]:
+    """Starters that bundle their server list even the framework among those for development."""
+    return _package_names(folder, "dependencies") | _package_names(folder, "devDependencies")
+
+
+def _package_names(folder: Path, section: str) -> set[str]:
+    try:
+        return {*json.loads(_text(folder / "package.json")).get(section, ())}
+    except (ValueError, TypeError, AttributeError):
+        return set()
+
+
 def _django_site(folder: Path) -> PythonSite | None:
     named = re.search(r"""DJANGO_SETTINGS_MODULE["'],\s*["'](\w+)""", _text(folder / "manage.py"))
     servable = sorted(folder.glob(f"{named[1] if named else '*'}/[aw]sgi.py"))
@@ -56,11 +68,9 @@ def _django_site(folder: Path) -> PythonSite | None:
 
 
 def _node_site(folder: Path) -> NodeSite | None:
-    try:
-        package = json.loads(_text(folder / "package.json"))
-        dependencies, scripts = {*package.get("dependencies", ())}, {*package.get("scripts", ())}
-    except (ValueError, TypeError, AttributeError):
+    if not (folder / "package.json").exists():
         return None
+    dependencies, scripts = _package_names(folder, "dependencies"), _package_names(folder, "scripts")
     if "next" in dependencies:
         config = (path for path in folder.glob("next.config.*") if "cacheComponents: true" in _text(path))
         start = "npx next start --hostname 127.0.0.1 --port 3000"

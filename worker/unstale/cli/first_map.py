@@ -1,0 +1,91 @@
+"""The map that `init` writes. What it knows of each package is a row of packages.toml."""
+
+import json
+from collections.abc import Collection, Iterable
+from glob import escape
+from importlib.resources import files
+
+import msgspec
+
+from unstale import capture
+from unstale.errors import Problem
+from unstale.postgres import Catalog
+from unstale.postgres.connection import read
+from unstale.postgres.templates import template
+from unstale.query import resolve_ignore
+
+_ALL_PAGES = """\
+# Every page depends on whatever SQL its render ran.
+[routes."/{rest:path}"]
+record = true
+"""
+_VARY_COOKIES = "# Each value of these cookies gets its own copy of a page.\n"
+_RECORD = "[record]\n# Where `unstale install` puts triggers.\n"
+_IGNORE = """\
+# These tables get no trigger. A page that reads one is kept for 30 s at most,
+# and `unstale explain` says so. Remove the table from here to keep it longer.
+"""
+_RECOMPUTE = "# A recorded render misses these keys of the site's own cache, so that their SQL is seen.\n"
+
+
+class Package(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A row of packages.toml, whose head says what each field means."""
+
+    name: str
+    if_table: str = ""
+    if_dependency: str = ""
+    ignore: tuple[str, ...] = ()
+    recompute: tuple[str, ...] = ()
+    vary_cookies: tuple[str, ...] = ()
+    routes: str = ""
+
+
+def known_packages() -> list[Package]:
+    table = files("unstale.cli").joinpath("packages.toml").read_bytes()
+    return msgspec.toml.decode(table, type=dict[str, list[Package]])["package"]
+
+
+def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> str:
+    """All of it but `origin`. `dependencies` are those of the site's package.json."""
+    schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
+    if not schemas:
+        raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
+    catalog = Catalog(conn)
+    packages = [package for package in known_packages() if _is_present(package, catalog, dependencies)]
+
+    all_pages = _ALL_PAGES
+    if cookies := [name for package in packages for name in package.vary_cookies]:
+        all_pages += _VARY_COOKIES + _line("vary_cookies", cookies)
+
+    record = _RECORD + _line("tables", (f"{escape(schema)}.*" for schema in schemas))
+    record += _IGNORE + _ignore_lines(packages, catalog)
+    if prefixes := [prefix for package in packages for prefix in package.recompute]:
+        record += _RECOMPUTE + _line("recompute", prefixes)
+
+    routes = [package.routes for package in packages if package.routes]
+    return "\n".join([*routes, all_pages, record])
+
+
+def _is_present(package: Package, catalog: Catalog, dependencies: Collection[str]) -> bool:
+    if package.if_table and _names_tables(catalog, package.if_table):
+        return True
+    if package.if_dependency in dependencies:
+        return True
+    return not (package.if_table or package.if_dependency)
+
+
+def _names_tables(catalog: Catalog, entry: str) -> bool:
+    """False too for an entry that would be read as columns."""
+    return bool(resolve_ignore(catalog, [entry]).tables)
+
+
+def _ignore_lines(packages: Iterable[Package], catalog: Catalog) -> str:
+    lines = []
+    for package in packages:
+        if present := [entry for entry in package.ignore if _names_tables(catalog, entry)]:
+            lines += [f"  # {package.name}\n", *(f'  "{entry}",\n' for entry in present)]
+    return f"ignore = [\n{''.join(lines)}]\n" if lines else "ignore = []\n"
+
+
+def _line(key: str, values: Iterable[str]) -> str:
+    return f"{key} = {json.dumps(list(dict.fromkeys(values)), ensure_ascii=False)}\n"
