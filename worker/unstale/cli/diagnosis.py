@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 import psycopg
 
 from unstale import capture
+from unstale.cli.advice import Advice, advise
 from unstale.cli.drops import DropReport, drop_report
 from unstale.cli.hit_rates import HitRate, hit_rate
-from unstale.cli.site_facts import read_site_facts
+from unstale.cli.site_facts import SiteFacts, read_site_facts
 from unstale.cli.splits import Splits, find_splits
 from unstale.config import Map
 from unstale.daemon.checkpoint import Checkpoint, read_checkpoint
@@ -35,11 +36,9 @@ BEHIND_SECONDS = 5
 READER_SECONDS = 60  # how long a reader of another format is named after its last request
 
 
-@dataclass
-class NoticeStatus:
+@dataclass(kw_only=True)
+class NoticeStatus(Advice):
     reason: Reason
-    meaning: str
-    advice: str
     count: int
     seconds_ago: float
     details: list[str]
@@ -134,14 +133,17 @@ def _read_report(found: Status, config: Map, report: WorkerReport) -> None:
         found.problems.append(
             f"The site has run {MAX_SHAPES:,} different statements. Pages that run others are not cached"
         )
-    by_id = {route.id: found.routes[route.pattern.text] for route in config.routes}
+    by_id = {route.id: route for route in config.routes}
     for noticed in recent(report.notices):
         reason, details, ago = noticed.reason, noticed.texts, max(0, time.time() - noticed.seen)
-        notice = NoticeStatus(reason, reason.meaning, reason.advice, noticed.count, ago, details)
+        route = by_id.get(noticed.route)
+        advice = vars(advise(config, route, Bypass(reason), SiteFacts()))
+        notice = NoticeStatus(**advice, reason=reason, count=noticed.count, seconds_ago=ago, details=details)
         if noticed.route == inbox.WHOLE_SITE:
             found.notices.append(notice)
-        if not (entry := by_id.get(noticed.route)):
+        if not route:
             continue
+        entry = found.routes[route.pattern.text]
         entry.notices.append(notice)
         if reason is Reason.FORGOTTEN:
             entry.forgotten = sorted(details)

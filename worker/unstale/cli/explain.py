@@ -50,7 +50,7 @@ def _show_state(found: Explanation) -> None:
     console.print(Text.assemble((found.url, "bold"), " ", state))
     if why := _why(found):
         say(why, "  ")
-    show_advice(Advice("", found.advice, found.line))
+    show_advice(Advice("", found.advice, found.line, found.where, found.gives_up))
     if found.origin_error:
         say(f"It could not be rendered to look at, since {found.origin_error}", "  ")
     if found.unjudged_cookie:

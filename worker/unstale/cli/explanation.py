@@ -75,6 +75,8 @@ class Explanation(msgspec.Struct):
     meaning: str | None = None
     advice: str | None = None
     line: str | None = None
+    where: str | None = None
+    gives_up: str | None = None
     met_seconds_ago: float | None = None  # if `reason` is one that a reader met
     also_met: list[Obstacle] = []  # by other requests for it
     # Only a render can show whether the page looks these up.
@@ -138,8 +140,8 @@ class _Investigation:
             return
         self._foretell(prediction)
         if doubt := self._run(read_doubt(self._address)):
-            found.short_lived, found.meaning = doubt.reason, printable(str(doubt))
-            found.advice = doubt.reason.advice or None
+            found.short_lived = doubt.reason
+            _give_advice(found, self._obstacle(doubt))
 
     def _find_copies(self) -> list[KeyedCopy]:
         ours, other_sites = [], set()
@@ -251,7 +253,8 @@ class _Investigation:
             found.unjudged_parameter = printable(self._target.ignored) or None
 
     def _obstacle(self, bypass: Bypass, seconds_ago: float | None = None) -> Obstacle:
-        advice = advise(self._config, self._target.route, bypass, self._site)
+        is_cut = len(bypass.encode().encode(errors="replace")) == traffic.MAX_DETAIL
+        advice = advise(self._config, self._target.route, bypass, self._site, is_cut=is_cut)
         return Obstacle(**vars(advice), reason=bypass.reason, seconds_ago=seconds_ago)
 
 
@@ -267,7 +270,12 @@ def _copy_for(prediction: Prediction, copies: list[KeyedCopy]) -> KeyedCopy | No
 
 def _give_reason(found: Explanation, obstacle: Obstacle) -> None:
     found.reason, found.met_seconds_ago = obstacle.reason, obstacle.seconds_ago
-    found.meaning, found.advice, found.line = obstacle.meaning, obstacle.advice, obstacle.line
+    _give_advice(found, obstacle)
+
+
+def _give_advice(found: Explanation, given: Advice) -> None:
+    found.meaning, found.advice = given.meaning, given.advice
+    found.line, found.where, found.gives_up = given.line, given.where, given.gives_up
 
 
 async def _render_at_origin(config: Map, key: Key) -> Report:

@@ -13,7 +13,7 @@ from unstale.cli.common import ROWS, console, say, show_rest
 from unstale.cli.site_facts import SiteFacts
 from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
-from unstale.store.traffic import Series
+from unstale.store.traffic import MAX_NAME, Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
 MAIN_REASONS = 6  # that are explained. They are all in the table if one route has all requests
@@ -65,7 +65,8 @@ def hit_rate(config: Map, route: Route | None, counts: Mapping[Series, int], sit
                 continue
             if reason in _KNOWN:
                 is_constant = count >= max(CONSTANT_SHARE * requests, CONSTANT_REQUESTS)
-                advice = advise(config, route, Bypass(Reason(reason), name), site, is_constant=is_constant)
+                bypass, is_cut = Bypass(Reason(reason), name), len(name.encode()) >= MAX_NAME
+                advice = advise(config, route, bypass, site, is_constant=is_constant, is_cut=is_cut)
             else:
                 advice = Advice("A later release knows this reason" if reason else _RENDERED)
             reasons.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))

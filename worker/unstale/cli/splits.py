@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 from rich.text import Text
 
-from unstale.cli.advice import Advice, ignore_headers_line, may_be_ignored, show_advice
+from unstale.cli.advice import Advice, may_be_ignored, offer_to_ignore, show_advice
 from unstale.cli.common import console, say
 from unstale.config import Map, Route
 from unstale.frameworks import REDUCTIONS
 from unstale.reader.comparison import is_same
 from unstale.reader.key import Key, stored_key
+from unstale.reader.lookups import Lookups
 from unstale.reader.page import Page, decode_page
 from unstale.store import pages, survey
 from unstale.store.keys import Address, split_name
@@ -56,18 +57,21 @@ def find_splits(config: Map, routes: Sequence[Route]) -> Operation[Splits]:
     matter = _headers_that_matter(pair for pair in pairs if not pair.is_alike)
     split = {(name, pair.url) for pair in pairs if pair.is_alike for name in pair.ignorable - matter}
     needless = dict(sorted(Counter(name for name, _ in split).items()))
-    line = ignore_headers_line(config, needless) if needless else None
+    line = _advice(config, needless).line if needless else None
     return Splits(len({pair.url for pair in pairs}), needless, sorted(matter), line)
 
 
-def show_splits(found: Splits) -> None:
+def show_splits(config: Map, found: Splits) -> None:
     if not found.needless:
         return
     console.print(Text(f"\nCopies that are all alike, among {found.sampled_urls:,} sampled URL(s)", "yellow"))
     for name, urls in found.needless.items():
         say(f"{name} splits {urls:,} of them, and was not seen to change any.", "  ")
-    advice = "If no other page depends on these headers either, put this at the top of the map"
-    show_advice(Advice("", advice, found.line))
+    show_advice(_advice(config, found.needless))
+
+
+def _advice(config: Map, needless: Iterable[str]) -> Advice:
+    return offer_to_ignore(config, "", "If no other page depends on these headers either", needless)
 
 
 def _headers_that_matter(unlike: Iterable[_Pair]) -> set[str]:
@@ -91,23 +95,22 @@ def _pairs(config: Map, copies: Sequence[_Copy]) -> list[_Pair]:
     for one, other in combinations(copies, 2):
         if one.key.variant.with_headers({}) != other.key.variant.with_headers({}):
             continue  # they are of different releases or schemes
-        headers = _differing_headers(one.key, other.key)
-        binding = _binding_headers(one) | _binding_headers(other)
+        headers = differing_headers(one.key, other.key)
+        binding = binding_headers(one.page.lookups) | binding_headers(other.page.lookups)
         route = one.key.target.route
         ignorable = frozenset(name for name in headers - binding if may_be_ignored(config, route, name))
         pairs.append(_Pair(one.key.url, headers, ignorable, look_of[one.key] == look_of[other.key]))
     return pairs
 
 
-def _differing_headers(one: Key, other: Key) -> frozenset[str]:
+def differing_headers(one: Key, other: Key) -> frozenset[str]:
     """User-Agent stands for Sec-CH-UA and its kin, as it does in ignore_headers."""
     names = {name for name, _ in one.held.items() ^ other.held.items()}
     return frozenset("user-agent" if name.startswith("sec-ch-ua") else name for name in names)
 
 
-def _binding_headers(copy: _Copy) -> set[str]:
-    """Those that its key holds whatever the map ignores."""
-    lookups = copy.page.lookups
+def binding_headers(lookups: Lookups) -> set[str]:
+    """Those that a key holds whatever the map ignores."""
     return {*lookups.vary, *(REDUCTIONS[name].header for name in lookups.headers if name in REDUCTIONS)}
 
 

@@ -6,6 +6,7 @@ import click
 from rich.table import Table
 from rich.text import Text
 
+from unstale.cli.advice import show_advice
 from unstale.cli.common import ROWS, console, json_option, map_option, print_json, say, show_rest, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
@@ -31,17 +32,17 @@ def status(config: Map, as_json: bool) -> None:
     if as_json:
         print_json(found)
     else:
-        show(found)
+        show(config, found)
     sys.exit(0 if found.healthy else 1)
 
 
-def show(found: Status) -> None:
+def show(config: Map, found: Status) -> None:
     console.print(Text("Healthy", "bold green") if found.healthy else Text("Needs attention", "bold red"))
     for problem in found.problems[:ROWS]:
         say(problem, "  ", "red")
     if found.serving is not None:
         _show_routes(found)
-    show_splits(found.splits)
+    show_splits(config, found.splits)
     _show_notices(found)
     _show_drops(found)
     _show_facts(found)
@@ -118,7 +119,7 @@ def _show_notice(pattern: str, notice: NoticeStatus) -> None:
     say(notice.meaning, "  ")
     for line in [", ".join(notice.details)] if notice.reason.notice_lists else notice.details:
         console.print(Text(f"    {line}", {"-": "red", "+": "green"}.get(line[:1], "")))
-    say(notice.advice, "  ")
+    show_advice(notice)
 
 
 def _size(size: int) -> str:

@@ -9,20 +9,17 @@ from typing import BinaryIO, NamedTuple
 import aiohttp
 import click
 from rich.progress import MofNCompleteColumn, Progress
-from yarl import URL
 
 from unstale.cli.common import console, map_option
 from unstale.cli.sitemap import MAX_URLS, read_list, read_sitemap
-from unstale.cli.urls import read_url
+from unstale.cli.visits import CACHED, RENDERED, Client, outcome_of, via_option
 from unstale.config import Map
-from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.messages import Request, members
 from unstale.reader.page import MAX_BODY
 from unstale.reader.target import parse_target
 from unstale.reasons import Bypass, Reason, Retry
 
 MAX_VISITS = 6
-RENDERED, CACHED = "rendered", "already cached"
 ENGLISH = "en-US,en;q=0.9"
 # A page's key holds the headers that it looks up, so these decide which copy is filled.
 BROWSER = {
@@ -37,7 +34,7 @@ _LANGUAGES = re.compile(r"[\w*,;=. -]{1,200}", re.ASCII)
 @click.argument("urls", nargs=-1, metavar="[URL]...")
 @click.option("--sitemap", metavar="URL", help="A sitemap or a sitemap index, plain or gzipped.")
 @click.option("--file", type=click.File("rb"), help="A list of URLs, one a line; - for standard input.")
-@click.option("--via", metavar="URL", help="Send the requests to this reader, whatever their host.")
+@via_option
 @click.option(
     "--language",
     "languages",
@@ -63,8 +60,6 @@ def warm(
     """
     if not (urls or sitemap or file):
         raise click.UsageError("give URLs, --sitemap or --file")
-    if via and not read_url(config, via).headers:
-        raise click.UsageError("--via takes a URL such as http://127.0.0.1:8080")
     if not all(map(_LANGUAGES.fullmatch, languages)):
         raise click.UsageError("--language takes a code such as fr or pt-BR")
     listed = [*urls, *(read_list(file) if file else ())]
@@ -87,26 +82,11 @@ class Visit(NamedTuple):
 
 
 class Warmer:
-    def __init__(
-        self, config: Map, session: aiohttp.ClientSession, via: str | None, languages: tuple[str, ...]
-    ) -> None:
-        self._config, self._session, self._via, self._languages = config, session, via, languages
-
-    def request(self, url: str) -> Request:
-        request = read_url(self._config, url)
-        if request.headers:
-            return request
-        if not (base := self._via or self._config.origin):
-            raise click.UsageError(f"{url} has no host. Give a whole URL, or --via")
-        return read_url(self._config, base.rstrip("/") + url)
+    def __init__(self, config: Map, client: Client, languages: tuple[str, ...]) -> None:
+        self._config, self._client, self._languages = config, client, languages
 
     async def get(self, request: Request, language: str = "") -> aiohttp.ClientResponse:
-        host = request.headers["host"]
-        base = str(URL(self._via).origin()) if self._via else f"{request.scheme}://{host}"
-        headers = {"host": host} | ({"x-forwarded-proto": request.scheme} if self._via else {})
-        headers |= BROWSER | ({"accept-language": language} if language else {})
-        url = URL(base + request.target, encoded=True)
-        return await self._session.get(url, headers=headers, allow_redirects=False)
+        return await self._client.get(request, BROWSER | ({"accept-language": language} if language else {}))
 
     async def warm(self, request: Request) -> str:
         """The outcome of the copy that fared worst."""
@@ -147,17 +127,7 @@ class Warmer:
             return Visit(f"No answer ({error or 'timed out'})")
         headers = response.headers
         varies = "accept-language" in members(",".join(headers.getall("vary", ())))
-        outcome = _outcome(",".join(headers.getall("cache-status", ())))
-        return Visit(outcome, varies, headers.get("content-language", ""))
-
-
-def _outcome(cache_status: str) -> str:
-    ours = next((member for member in members(cache_status) if member.startswith("unstale;")), "")
-    if not ours:
-        return "No reader answered. Name the proxy with --via"
-    if reason := ours.partition("detail=")[2]:
-        return Reason(reason) if reason in list(Reason) else reason
-    return CACHED if "; hit" in ours else RENDERED
+        return Visit(outcome_of(response), varies, headers.get("content-language", ""))
 
 
 async def _warm(
@@ -168,14 +138,13 @@ async def _warm(
     languages: tuple[str, ...],
     concurrency: int,
 ) -> dict[str, str]:
-    timeout = aiohttp.ClientTimeout(2 * MAX_RENDER_SECONDS)
-    async with aiohttp.ClientSession(timeout=timeout, cookie_jar=aiohttp.DummyCookieJar()) as session:
-        warmer = Warmer(config, session, via, languages)
+    async with Client(config, via) as client:
+        warmer = Warmer(config, client, languages)
         if sitemap:
-            urls += await read_sitemap(sitemap, warmer.request, warmer.get)
+            urls += await read_sitemap(sitemap, client.request, warmer.get)
         if len(urls) > MAX_URLS:
             raise click.UsageError(f"that is more than {MAX_URLS:,} URLs")
-        requests = {url: warmer.request(url) for url in urls}
+        requests = {url: client.request(url) for url in urls}
         pending, outcomes = iter(requests.items()), {}
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:

@@ -1,20 +1,16 @@
-"""What to tell someone about one reason for going to the site, and the line for their map if one is safe."""
+"""Advice about a visitor's cookie, header or click id. It turns on the name, and on the site's use of it."""
 
-import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable
 
-from rich.text import Text
-
-from unstale.cli.common import console, say
+from unstale.cli.advice.edits import Edit
+from unstale.cli.advice.offer import Advice, offer
 from unstale.cli.site_facts import SiteFacts
 from unstale.config import Map, Route
-from unstale.config.cookies import IGNORED_COOKIES
+from unstale.config.load import DEFAULTS
 from unstale.reader.headers import PERSONAL, is_ignored
 from unstale.reader.target import wildcards
 from unstale.reasons import Bypass, Reason
-from unstale.store.inbox import printable
 from unstale.store.traffic import MAX_NAME
 
 # Visitors choose names. One with a wildcard in it, or one that was cut short, must not reach a map.
@@ -37,29 +33,20 @@ _KNOWN_CAUSES = {
 }
 
 
-@dataclass
-class Advice:
-    meaning: str
-    advice: str | None = None
-    line: str | None = None  # to put in the map, if what `advice` says of the site is so
-
-
-def advise(
-    config: Map, route: Route | None, bypass: Bypass, site: SiteFacts, *, is_constant: bool = False
-) -> Advice:
-    """`is_constant` says that nearly all of the route's requests meet this very bypass."""
-    reason, detail = bypass.reason, printable(bypass.detail)
+def about_visitor(
+    config: Map, route: Route | None, bypass: Bypass, site: SiteFacts, is_constant: bool
+) -> Advice | None:
+    """None if the reason is of another kind."""
+    reason, detail = bypass
     if reason is Reason.COOKIE and route and _PLAIN_NAME.fullmatch(detail):
-        return _about_cookie(config, route, detail, detail in site.used_names)
+        return _about_cookie(config, route, detail, site)
     if reason is Reason.COOKIE:
-        return Advice(printable(str(bypass)))
+        return Advice(str(bypass))
     if reason is Reason.NEW_URL and route:
         return _about_new_url(config, route, detail, site, is_constant)
     if reason is Reason.QUERY:
         return _about_query(config, detail, site)
-    if reason is Reason.ADDRESS and route and detail:
-        return _about_not_found(route, detail, site)
-    return Advice(printable(str(bypass)), reason.advice or None)
+    return None
 
 
 def may_be_ignored(config: Map, route: Route, header: str) -> bool:
@@ -69,19 +56,18 @@ def may_be_ignored(config: Map, route: Route, header: str) -> bool:
     return header not in route.vary and not is_ignored(config, header)
 
 
-def ignore_headers_line(config: Map, headers: Iterable[str]) -> str:
-    return f"ignore_headers = {_toml([*config.ignore_headers, *headers])}"
+def offer_to_ignore(config: Map, meaning: str, condition: str, headers: Iterable[str]) -> Advice:
+    edit = Edit("top", "ignore_headers", tuple(headers))
+    gives_up = "A page that does differ by such a header, now or later, is the same for everyone"
+    return offer(config, None, meaning, condition, [edit], gives_up)
 
 
-def show_advice(found: Advice) -> None:
-    """What follows its meaning."""
-    if found.advice:
-        say(found.advice + (":" if found.line else "."), "  ")
-    if found.line:
-        console.print(Text(f"      {found.line}", "cyan"))
-
-
-def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:
+def _about_cookie(config: Map, route: Route, name: str, site: SiteFacts) -> Advice:
+    if name in site.guest_cookies and not _PREFERENCE.search(name):
+        return Advice(
+            f"The site gives guests the cookie {name}, and from then on they get the site's own answer",
+            "Set it only once a visitor signs in or fills a basket, or look it up on fewer pages",
+        )
     if _SESSION.search(name):
         meaning = (
             f"The cookie {name} looks like a session's, so its holders rightly get the site's own answer"
@@ -89,26 +75,22 @@ def _about_cookie(config: Map, route: Route, name: str, used: bool) -> Advice:
         return Advice(meaning, "To see the cache as others do, use a private window")
     if name in route.vary_cookies:
         return Advice(f"The cookie {name} came twice, or before the route had it in vary_cookies")
-    if used and _PREFERENCE.search(name):
-        return Advice(
-            f"The site uses the cookie {name}, so its holders get the site's own answer",
-            f"If it has few values, keep a copy for each. Under [routes.{_toml(route.pattern.text)}]",
-            f"vary_cookies = {_toml([*route.vary_cookies, name])}",
-        )
-    if used:
-        return Advice(
-            f"The site uses the cookie {name}, so its holders get the site's own answer",
-            "Set it for fewer visitors, or look it up on fewer pages",
-        )
+    if name in site.used_names:
+        meaning = f"The site uses the cookie {name}, so its holders get the site's own answer"
+        if not _PREFERENCE.search(name):
+            return Advice(meaning, "Set it for fewer visitors, or look it up on fewer pages")
+        edit = Edit("route", "vary_cookies", (name,))
+        gives_up = "Each of its values gets a copy of each page"
+        return offer(config, route, meaning, "If it has few values", [edit], gives_up)
     if wildcards(config.ignore_cookies).fullmatch(name):
         return Advice(f"The cookie {name} was not ignored then", "It is now, by readers that have this map")
-    ignored = list(config.ignore_cookies)
-    if set(ignored) >= set(IGNORED_COOKIES):
-        ignored = ["...", *(pattern for pattern in ignored if pattern not in IGNORED_COOKIES)]
-    return Advice(
+    return offer(
+        config,
+        route,
         f"Nothing shows whether the page depends on the cookie {name}",
-        "If only scripts use it, and it signs no one in, put this at the top of the map",
-        f"ignore_cookies = {_toml([*ignored, name])}",
+        "If only scripts use it, and it signs no one in",
+        [Edit("top", "ignore_cookies", (name,))],
+        "Should the server read it after all, its holders get the page for those who have none",
     )
 
 
@@ -139,21 +121,21 @@ def _about_keyed_headers(
     if not always_new and is_constant and len(unusual) == 1:
         always_new = unusual
     if always_new:
-        return Advice(
+        return offer_to_ignore(
+            config,
             f"The key holds {', '.join(always_new)}, which seems to have a new value on each request,"
             " so no page is ever stored or found",
-            "If the site only logs it, and does not name it in Vary, put this at the top of the map",
-            ignore_headers_line(config, always_new),
+            "If the site only logs it, and does not name it in Vary",
+            always_new,
         )
 
     listed = ", ".join(headers)
-    found = Advice(f"Each value of {listed} gets a copy of its own, whose first request goes to the site")
+    meaning = f"Each value of {listed} gets a copy of its own, whose first request goes to the site"
     if unused := [name for name in unusual if name not in site.used_names]:
-        found.advice = f"If the site never reads {', '.join(unused)}, put this at the top of the map"
-        found.line = ignore_headers_line(config, unused)
-    elif site.has_no_log and any(map(PERSONAL.fullmatch, headers)):
-        found.advice = "With no agent, only ignore_headers can say that a header changes no page"
-    return found
+        return offer_to_ignore(config, meaning, f"If the site never reads {', '.join(unused)}", unused)
+    if site.has_no_log and any(map(PERSONAL.fullmatch, headers)):
+        return Advice(meaning, "With no agent, only ignore_headers can say that a header changes no page")
+    return Advice(meaning)
 
 
 def _about_query(config: Map, parameter: str, site: SiteFacts) -> Advice:
@@ -168,21 +150,11 @@ def _about_query(config: Map, parameter: str, site: SiteFacts) -> Advice:
             f"A redirect may pass on {named}, so those who carry it get the site's own answer."
             " Or the reader's map lacked ignore_query then"
         )
-    return Advice(
+    return offer(
+        config,
+        None,
         f"With no agent, nothing shows whether the page depends on {named}",
-        "If only scripts read click ids, put this at the top of the map",
-        'ignore_query = ["..."]',
+        "If only scripts read click ids",
+        [Edit("top", "ignore_query", (DEFAULTS,))],
+        "The server no longer sees utm_source, gclid and their kin",
     )
-
-
-def _about_not_found(route: Route, status: str, site: SiteFacts) -> Advice:
-    why = "With no agent" if site.has_no_log else "With no log of the headers that it read"
-    return Advice(
-        f"The site answered {status}. {why}, that may be how it hides a page from some addresses",
-        f"If it answers every address alike, store these too. Under [routes.{_toml(route.pattern.text)}]",
-        f"accept = {_toml(sorted({*route.accept, 'address'}))}",
-    )
-
-
-def _toml(value: str | Sequence[str]) -> str:
-    return json.dumps(value, ensure_ascii=False)

@@ -1,0 +1,81 @@
+"""Changes to the map, and the lines that make them. A line replaces the map's own, whose entries it has."""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from unstale.config import Map, Route
+from unstale.config.cookies import IGNORED_COOKIES
+from unstale.config.load import DEFAULTS, _duration
+
+Part = Literal["top", "record", "route", "own_route"]
+Value = tuple[str, ...] | str | bool
+
+
+@dataclass(frozen=True)
+class Edit:
+    part: Part
+    key: str
+    value: Value  # entries to add to a list, or else the key's new value
+    removes: bool = False  # the value is of tables, and the entries that name them go
+
+
+def heading(part: Part, route: Route | None) -> str:
+    """That of the top of the map is empty."""
+    if part == "top":
+        return ""
+    return "[record]" if part == "record" or not route else route_heading(route.pattern.text)
+
+
+def route_heading(pattern: str) -> str:
+    return f"[routes.{as_toml(pattern)}]"
+
+
+def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[str, Value]:
+    """By key, what one part of the map holds after these edits. Keys that stay as they are are left out."""
+    values: dict[str, Value] = {}
+    for edit in edits:
+        before = values.get(edit.key)
+        if isinstance(edit.value, tuple):
+            entries = before if isinstance(before, tuple) else _entries(config, route, edit)
+            kept = [entry for entry in entries if not (edit.removes and _names_any(entry, edit.value))]
+            after = dict.fromkeys(kept if edit.removes else [*kept, *edit.value])
+            values[edit.key] = tuple(sorted(after) if edit.key == "accept" else after)  # which has no order
+        elif edit.key == "ttl" and route:
+            # A ttl bounds what an edit gives up, so the shortest one stands, the map's own too.
+            ttl = min(str(edit.value), str(before or edit.value), key=_duration)
+            if not (route.sets_ttl and route.ttl <= _duration(ttl)):
+                values["ttl"] = ttl
+        else:
+            values[edit.key] = edit.value
+    return values
+
+
+def as_line(key: str, value: Value) -> str:
+    return f"{key} = {as_toml(value)}"
+
+
+def as_toml(value: Sequence[str] | bool) -> str:
+    if isinstance(value, str):
+        # A regular expression reads better with single backslashes.
+        is_literal = "\\" in value and "'" not in value and value.isprintable()
+        return f"'{value}'" if is_literal else json.dumps(value, ensure_ascii=False)
+    return json.dumps(value) if isinstance(value, bool) else f"[{', '.join(map(as_toml, value))}]"
+
+
+def _entries(config: Map, route: Route | None, edit: Edit) -> Sequence[str]:
+    """As the map has them now."""
+    if edit.key == "ignore_cookies" and set(config.ignore_cookies) >= set(IGNORED_COOKIES):
+        return [DEFAULTS, *(name for name in config.ignore_cookies if name not in IGNORED_COOKIES)]
+    if edit.key == "ignore_query" and not config.sets_ignore_query:
+        return []
+    holder = {"top": config, "record": config.record}.get(edit.part, route)
+    return list(getattr(holder, edit.key))
+
+
+def _names_any(entry: str, tables: Iterable[str]) -> bool:
+    """Each table is given with its schema, which an entry may leave out."""
+    pattern = entry.replace('"', "")
+    return any(fnmatchcase(table if "." in pattern else table.partition(".")[2], pattern) for table in tables)
