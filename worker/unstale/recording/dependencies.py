@@ -9,6 +9,7 @@ from typing import NamedTuple
 from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
 from unstale.recording.asking import Plans
+from unstale.recording.calls import in_api
 from unstale.recording.coverage import forgotten, ignored_tables, overlaps
 from unstale.recording.log import RenderLog
 from unstale.recording.shapes import Params, ShapeRuns, read_shapes
@@ -103,13 +104,16 @@ def _faults(page: Rendered) -> Iterator[Bypass]:
     if len(page.read.runs) + len(page.writes) > MAX_SHAPES:
         yield Bypass(Reason.UNTRACKED_SQL, f"more than {MAX_SHAPES} different statements")
     for view in log.connections:
-        yield from mismatches(view, page.lease.plan.database, page.replicas)
+        for reason, detail in mismatches(view, page.lease.plan.database, page.replicas):
+            yield Bypass(reason, in_api(detail, view.api))
     if any(query.uncommitted and {s.kind for s in query.statements} != {"write"} for query in log.queries):
         yield Bypass(Reason.UNCOMMITTED)  # as by MERGE, where we cannot tell what it changed
     if route.record and log.partial:
         yield Bypass(Reason.LEARNING, "a library was imported during the render")
-    if route.record and not page.read.runs and not log.prefetch:
-        yield Bypass(Reason.NO_SQL)
+    # A call to a followed API that brought no SQL has left a doubt, which gives the page the short life.
+    if route.record and not (page.read.runs or log.prefetch or log.calls):
+        service = log.doubts.get(Reason.SERVICE)
+        yield Bypass(Reason.NO_SQL) if service is None else Bypass(Reason.UNFOLLOWED, service)
 
 
 def _clock_stood_still(page: Rendered, plans: Plans) -> bool:

@@ -32,6 +32,9 @@ class Query(msgspec.Struct, dict=True):
     at: float = 0  # when it was sent, by the site's clock
     unused: list[int] = []  # positions in its rows whose values the render never used
     uncommitted: bool = False  # it wrote in a transaction, which had not committed when the render ended
+    # If an API sent it: when that API's render began and ended, and then each of its callers' but the site's
+    # own. Each pair is by its own clock. The proxy sets this itself.
+    spans: list[tuple[float, float]] = []
 
     @cached_property
     def statements(self) -> tuple[Statement, ...]:
@@ -43,11 +46,21 @@ class Query(msgspec.Struct, dict=True):
         return found
 
 
+class Call(msgspec.Struct):
+    """A render's call to one of the site's own APIs."""
+
+    origin: str
+    status: int | None = None  # None if there was no whole answer
+    release: str = ""
+    log: "RenderLog | None" = None
+
+
 class RenderLog(msgspec.Struct, omit_defaults=True):
     began: float  # seconds since 1970, by the site's clock
     ended: float = 0
     queries: list[Query] = []
     connections: list[ConnectionView] = []  # those that it read from
+    calls: list[Call] = []  # see calls.py
     refusals: dict[Reason, str] = {}  # what it did that cannot be tracked, each with a detail
     doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
     expires: float | None = None  # the first time ahead that it read, as in a row's `expires_at`

@@ -9,7 +9,9 @@ import msgspec
 from unstale.config import Map
 from unstale.reasons import Bypass, Reason
 from unstale.recording import Dependencies, settle
+from unstale.recording.calls import logged_calls, merge_calls
 from unstale.recording.log import RenderLog
+from unstale.recording.releases import KeyRelease
 from unstale.store.operation import Operation
 from unstale.store.pages import Lease
 
@@ -41,7 +43,7 @@ class AgentRecording:
     """It stands where a middleware has a `Recording`."""
 
     def __init__(self, config: Map, params: Mapping[str, str], release: str) -> None:
-        self._config, self._params, self._release = config, params, release
+        self._config, self._params, self._release = config, params, KeyRelease(release)
         self.log = RenderLog(0, by_agent=True)  # until it comes, the render may have read anything
         # Why the response shows nothing of the page, so far as it has come.
         self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request")
@@ -60,7 +62,7 @@ class AgentRecording:
             self.fault = Bypass(Reason.UNFIT_LIBRARY, said.unfit)
         if said.lookups:
             self._note(said.lookups)
-        if said.release != self._release:
+        if not self._release.is_of_site(said.release):
             self._fail("another release of the site answered")
 
     def receive_report(self, encoded: bytes | bytearray) -> None:
@@ -73,6 +75,9 @@ class AgentRecording:
     def receive(self, encoded: bytes | bytearray) -> None:
         try:
             log = msgspec.json.decode(encoded, type=RenderLog) if len(encoded) <= MAX_LOG_BYTES else None
+            if log:
+                merge_calls(log)
+                self._check_api_releases(log)
         except (ValueError, RecursionError):  # the message may quote a value
             log = None
         if log is None:
@@ -86,6 +91,18 @@ class AgentRecording:
 
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         return settle(self.log, self._config, lease, self._params)
+
+    def _check_api_releases(self, log: RenderLog) -> None:
+        """Unless the key holds an API's release, the page would outlive that API's next deploy."""
+        for call in logged_calls(log):
+            if self._release.holds_api(call.release):
+                continue
+            if self._release.lacks_an_api:
+                log.doubts.setdefault(
+                    Reason.SERVICE, f"the API at {call.origin} does not answer the greeting"
+                )
+            else:
+                self._fail(f"another release of the API at {call.origin} answered")
 
     def _note(self, report: LookupReport) -> None:
         self.log = msgspec.structs.replace(self.log, **msgspec.structs.asdict(report))

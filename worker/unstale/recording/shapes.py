@@ -21,12 +21,18 @@ def read_shapes(log: RenderLog, route: Route) -> ShapeRuns:
     clocks_agree = all(abs(view.skew) <= MAX_SKEW_SECONDS for view in log.connections)
     runs: dict[tuple[str, bool], list[Params]] = {}
     unused: dict[tuple[str, bool], set[int]] = {}
+    from_clock = False
     for query in log.queries:
+        # The render that sent it comes first. An API's caller may have put its own time in the call.
+        spans = [*query.spans, (log.began, log.ended)]
+        began = spans[0][0]
         for statement in (statement for statement in query.statements if statement.kind == "read"):
             params = _values(statement, query) if route.record else {}
-            clocks = present_as_sql(params, log.began, query.at, route.ttl) if clocks_agree else {}
+            clocks = present_as_sql(params, began, query.at, route.ttl) if clocks_agree else {}
             key = put_sql(statement.shape, clocks), bool(clocks)
-            runs.setdefault(key, []).append({name: params[name] for name in params if name not in clocks})
+            untracked = {name: params[name] for name in params if name not in clocks}
+            runs.setdefault(key, []).append(untracked)
+            from_clock = from_clock or any(is_from_clock(untracked, *span) for span in spans)
             # A column counts for every run of a shape if any run used it, so a page has few shapes.
             own = query.unused if len(query.statements) == 1 else ()
             unused.setdefault(key, set(own)).intersection_update(own)
@@ -35,7 +41,7 @@ def read_shapes(log: RenderLog, route: Route) -> ShapeRuns:
         Shape(sql, accept, not route.record, tuple(sorted(unused[sql, clock])), clock): values
         for (sql, clock), values in runs.items()
     }
-    return ShapeRuns(shapes, is_from_clock([*shapes.values()], log.began, log.ended))
+    return ShapeRuns(shapes, from_clock)
 
 
 def _values(statement: Statement, query: Query) -> Params:
