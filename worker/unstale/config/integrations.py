@@ -38,7 +38,7 @@ PYTHON_INTEGRATIONS = (
     "random",
 )
 # Each is a file of sdk/node/lib/integrations.
-NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "files", "signatures")
+NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "directus", "files", "signatures")
 
 
 def check_off(names: tuple[str, ...]) -> None:

@@ -6,6 +6,7 @@ const INTEGRATIONS = [
   require("./postgres-js").integration,
   require("./next").integration,
   require("./express").integration,
+  require("./directus").integration,
   require("./files").integration,
   require("./signatures").integration,
 ];
