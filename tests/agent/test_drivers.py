@@ -16,7 +16,8 @@ from tests.waiting import eventually
 from unstale.demo.servers import Postgres, free_port
 
 OWNED = ["pg", "pg-callbacks", "pg-one-client", "pg-cursor", "drizzle", "knex", "kysely"]
-SHARED = ["postgres", "postgres-3", "postgres-unprepared", "prisma"]  # charged to every render in flight
+# Charged to every render in flight: postgres.js's until it has read the answer, and Prisma's for good.
+SHARED = ["postgres", "postgres-3", "postgres-unprepared", "prisma"]
 IDS = range(1, 51)
 
 
@@ -49,6 +50,15 @@ def test_fifty_renders_on_a_pool_of_two_miss_no_statement(express):
         assert missed(express, driver) == [], driver
     for driver in OWNED:  # and these have no one else's. 1 is Knex's LIMIT
         assert all(ids <= {own, 1} for own, tables in rows_read(express, driver).items() for ids in tables)
+
+
+@pytest.mark.parametrize("package", ["postgres", "postgres3"])
+def test_a_statement_of_postgres_js_goes_to_the_render_that_ran_it(express, package):
+    for way in ("transaction", "cursor", "each", "plain"):
+        assert missed(express, f"{package}-{way}") == [], way
+    for way in ("plain", "transaction"):
+        found = rows_read(express, f"{package}-{way}")
+        assert [own for own, tables in found.items() if tables != [{own}, {own}]] == [], way
 
 
 def test_they_do_miss_statements_without_the_binding_of_the_pool(db, database_url, tmp_path):

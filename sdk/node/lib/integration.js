@@ -154,4 +154,7 @@ function turnOff(names) {
   }
 }
 
-module.exports = { Copy, chargeAbsentReaders, copiesCalling, install, turnOff };
+/** @param {string} name of an integration */
+const isOff = (name) => off.has(name);
+
+module.exports = { Copy, chargeAbsentReaders, copiesCalling, install, isOff, turnOff };

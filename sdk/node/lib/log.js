@@ -75,6 +75,18 @@ class RenderLog {
   }
 
   /**
+   * For a statement that has turned out to be another render's.
+   * @param {Query} query
+   * @param {number} bytes as they were given to `add`
+   */
+  takeBack(query, bytes) {
+    const position = this.queries.lastIndexOf(query);
+    if (position < 0) return;
+    this.queries.splice(position, 1);
+    this.#bytes -= bytes + ENTRY_BYTES;
+  }
+
+  /**
    * @param {boolean} takesReports whether the proxy does
    * @returns {Buffer}
    */

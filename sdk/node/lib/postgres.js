@@ -12,6 +12,7 @@ const { Outbox, Probe } = require("./probe");
 const { charged, connectionFailed, guarded, isRecording } = require("./renders");
 const { Statement } = require("./statements");
 const { mayHoldTimes, moments } = require("./times");
+const { Unclaimed } = require("./unclaimed");
 
 const NOTHING = Buffer.alloc(0);
 const MIN_SERVER_VERSION = 10;
@@ -26,6 +27,8 @@ class Batch {
   rolledBack = false;
   /** @type {number | undefined} where it starts in the driver's data, while a probe can still go there */
   start;
+  /** @type {Unclaimed | undefined} its statements, if postgres.js sent it during a render */
+  unclaimed;
 
   /**
    * @param {import("./log").RenderLog[]} renders those that are charged with it
@@ -64,14 +67,18 @@ class PostgresTap {
   #held = [];
   #missing = 0;
   #unwritten = 0; // bytes of a COPY's data, which a driver may write apart from their head
+  #hasSettled = false; // postgres.js has read the answer to a render's statement
   #outbox;
   #drivers;
+  #isPostgresJs;
 
   /**
    * @param {(data: Buffer) => void} send
    * @param {import("./integration").Copy[]} drivers the libraries that opened it, if they are not bundled
+   * @param {boolean} isPostgresJs
    */
-  constructor(send, drivers) {
+  constructor(send, drivers, isPostgresJs) {
+    this.#isPostgresJs = isPostgresJs;
     this.#drivers = drivers;
     this.#outbox = new Outbox(send);
   }
@@ -105,28 +112,43 @@ class PostgresTap {
 
   /**
    * @param {Buffer} chunk what has arrived
-   * @returns {Buffer} the whole messages that are for the driver
+   * @param {(messages: Buffer) => void} deliver gets those for the driver, whole and one batch at a time
    */
-  incoming(chunk) {
+  incoming(chunk, deliver) {
     if (this.#missing > chunk.length) {
       this.#held.push(Buffer.from(chunk)); // a copy, since the socket may use its buffer again
       this.#missing -= chunk.length;
-      return NOTHING;
+      return deliver(NOTHING);
     }
     const data = this.#held.length ? Buffer.concat([...this.#held, chunk]) : chunk;
-    const kept = [];
-    let keptFrom = 0;
+    let undelivered = 0;
     let start = 0;
     let end;
     for (; (end = messageEnd(data, start)) <= data.length; start = end) {
-      if (this.#receive(data, start)) continue;
-      if (start > keptFrom) kept.push(data.subarray(keptFrom, start));
-      keptFrom = end;
+      const batch = this.#batches[0];
+      if (!this.#receive(data, start)) {
+        if (start > undelivered) deliver(data.subarray(undelivered, start));
+        undelivered = end;
+      } else if (batch !== this.#batches[0]) {
+        const messages = data.subarray(undelivered, end);
+        undelivered = end;
+        this.#deliverEnd(batch, () => deliver(messages));
+      }
     }
     this.#held = start < data.length ? [Buffer.from(data.subarray(start))] : [];
     this.#missing = start < data.length ? end - data.length : 0;
-    const last = keptFrom === 0 && start === data.length ? data : data.subarray(keptFrom, start);
-    return kept.length ? Buffer.concat([...kept, last]) : last;
+    if (start > undelivered || undelivered === 0) deliver(data.subarray(undelivered, start));
+  }
+
+  /**
+   * @param {Batch} batch whose answer has ended
+   * @param {() => void} read
+   */
+  #deliverEnd({ unclaimed }, read) {
+    if (!unclaimed) return read();
+    const isFirst = !this.#hasSettled;
+    this.#hasSettled = true;
+    unclaimed.settle(read, isFirst);
   }
 
   closed() {
@@ -240,7 +262,13 @@ class PostgresTap {
       query.uncommitted = true;
       batch.writes.push(query);
     }
-    for (const log of batch.renders) log.add(query, statement.sql.length + (hasValues ? bytes : 0));
+    const size = statement.sql.length + (hasValues ? bytes : 0);
+    if (this.#isPostgresJs) {
+      batch.unclaimed ??= new Unclaimed(batch.renders);
+      batch.unclaimed.add({ query, bytes: size }, statement.isPlain);
+    } else {
+      for (const log of batch.renders) log.add(query, size);
+    }
   }
 
   /**
@@ -255,6 +283,7 @@ class PostgresTap {
     if (type === "E" && guarded(() => new Fields(data, start).isFatal())) connectionFailed();
     if (!batch || type === "S" || type === "N" || type === "A") return true; // these come at any time
     const { probe } = batch;
+    batch.unclaimed?.charge();
     if (type === "Z") this.#finish(batch, data[start + 5] === "I".charCodeAt(0));
     else if (probe) return guarded(() => this.#answer(probe, type, new Fields(data, start))) ?? false;
     else if (type === "G" || type === "W")

@@ -4,6 +4,7 @@
 const { errorMonitor } = require("node:events");
 const net = require("node:net");
 const { copiesCalling } = require("./integration");
+const { isPostgresJs } = require("./integrations/postgres-js");
 const { PostgresTap } = require("./postgres");
 const { charged, connectionFailed, guarded, isRecording, runFor } = require("./renders");
 
@@ -38,29 +39,35 @@ function identify(socket, first) {
   if (socket.server) return "other"; // a visitor's
   if (Buffer.isBuffer(first) && first.length >= 8 && first.readUInt32BE(0) === first.length) {
     if (first.readUInt16BE(4) === BEFORE_STARTUP) return undefined;
-    if (first.readUInt16BE(4) === PROTOCOL_3 && first.includes("\0user\0", 7)) return tapPostgres(socket);
+    if (first.readUInt16BE(4) === PROTOCOL_3 && first.includes("\0user\0", 7)) {
+      return tapPostgres(socket, first);
+    }
   }
   // An HTTP request is seen with its owner, in services.js. Of other protocols, only an answer counts.
   const text = first.slice(0, 16_384).toString();
   if (!HTTP.test(text) || /^upgrade:/im.test(text)) {
-    onData(socket, (chunk) => {
+    onData(socket, (chunk, deliver) => {
       for (const log of isRecording() ? charged(undefined) : []) {
         log.doubt(
           "service",
           socket.remotePort ? `${socket.remoteAddress}:${socket.remotePort}` : "a local socket",
         );
       }
-      return chunk;
+      deliver(chunk);
     });
   }
   return "other";
 }
 
-/** @param {Socket} socket */
-function tapPostgres(socket) {
+/**
+ * @param {Socket} socket
+ * @param {Buffer} startup its first message
+ */
+function tapPostgres(socket, startup) {
   const drivers = guarded(() => copiesCalling(identify)) ?? [];
-  const tap = new PostgresTap((data) => socket.writable && write.call(socket, data), drivers);
-  onData(socket, (chunk) => (socket[KIND] === tap ? tap.incoming(chunk) : chunk));
+  const send = (/** @type {Buffer} */ data) => socket.writable && write.call(socket, data);
+  const tap = new PostgresTap(send, drivers, isPostgresJs(startup, drivers));
+  onData(socket, (chunk, deliver) => (socket[KIND] === tap ? tap.incoming(chunk, deliver) : deliver(chunk)));
   // An error comes before "close", and the site may have answered by then.
   /** @type {NodeJS.EventEmitter} */ (socket).once(errorMonitor, connectionFailed);
   socket.once("close", () => {
@@ -72,25 +79,31 @@ function tapPostgres(socket) {
 
 /**
  * @param {Socket} socket
- * @param {(chunk: Buffer) => Buffer} filter
+ * @param {(chunk: Buffer, deliver: (data: Buffer) => void) => void} filter
  */
 function onData(socket, filter) {
   // With no owner, or else a driver's callbacks would run for whoever opened the connection.
   const { push } = socket;
   socket.push = (chunk, encoding) =>
-    runFor(undefined, () => push.call(socket, chunk && filter(chunk), encoding));
+    runFor(undefined, () => {
+      if (!chunk) return push.call(socket, chunk, encoding);
+      let wantsMore = true;
+      filter(chunk, (data) => (wantsMore = push.call(socket, data, encoding)));
+      return wantsMore;
+    });
 
   // With the option `onread`, data arrives in the driver's own buffer, and goes round `push`.
   const slot = Object.getOwnPropertySymbols(socket).find(({ description }) => description === "kBufferCb");
   const onread = slot && Reflect.get(socket, slot);
   if (!slot || !onread) return;
   Reflect.set(socket, slot, (/** @type {number} */ length, /** @type {Uint8Array} */ buffer) => {
-    const data = filter(Buffer.from(buffer.buffer, buffer.byteOffset, length));
     let wantsMore = true;
-    for (let at = 0; at < data.length; at += buffer.length) {
-      const copied = data.copy(buffer, 0, at);
-      if (runFor(undefined, () => onread.call(socket, copied, buffer)) === false) wantsMore = false;
-    }
+    filter(Buffer.from(buffer.buffer, buffer.byteOffset, length), (data) => {
+      for (let at = 0; at < data.length; at += buffer.length) {
+        const copied = data.copy(buffer, 0, at);
+        if (runFor(undefined, () => onread.call(socket, copied, buffer)) === false) wantsMore = false;
+      }
+    });
     return wantsMore;
   });
 }

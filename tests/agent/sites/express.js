@@ -80,6 +80,23 @@ const drivers = {
     return (table, id) => prisma[table].findUnique({ where: { id } });
   },
 };
+// The ways to wait for a query of postgres.js.
+const waits = {
+  plain: async (sql, query) => (await query(sql))[0],
+  transaction: (sql, query) => sql.begin(async (within) => (await query(within))[0]),
+  each: (sql, query) => new Promise((resolve) => query(sql).forEach(resolve)),
+  async cursor(sql, query) {
+    for await (const [row] of query(sql).cursor()) return row;
+  },
+};
+for (const name of ["postgres", "postgres3"]) {
+  for (const [way, wait] of Object.entries(waits)) {
+    drivers[`${name}-${way}`] = async () => {
+      const sql = (await import(name)).default(url, { max: 2 });
+      return (table, id) => wait(sql, (on) => on`select text from ${sql(table)} where id = ${id}`);
+    };
+  }
+}
 const readers = {};
 const head = async (id = 1) => (await pool.query(select("heads"), [id])).rows[0].text;
 
@@ -235,6 +252,9 @@ app.get("/countries", async (request, response) => {
   response.end(["FR", "DE"].map(option).join(""));
 });
 
-app.use("/mounted", express.Router().get("/page", async (_, response) => response.send(await head())));
+app.use(
+  "/mounted",
+  express.Router().get("/page", async (_, response) => response.send(await head())),
+);
 
 app.listen(process.env.PORT, "127.0.0.1");

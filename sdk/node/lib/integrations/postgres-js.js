@@ -1,15 +1,105 @@
 "use strict";
-// postgres.js needs no hooks. But we rely on how it batches its statements, and know its own by their text.
+// Whose statement postgres.js has sent. It writes several requests' statements at once, from a timer, so the
+// sending shows nothing. The answer does: while the driver reads one, it resolves that statement's Query.
+//
+// We also rely on how it batches its statements, and know its own by their text.
+
+const { promiseHooks } = require("node:v8");
+const { wrap } = require("../hooks");
+const { isOff } = require("../integration");
+const { currentOwner, guarded, isRecording } = require("../renders");
+
+/** @typedef {import("../renders").Owner} Owner */
+
+const NAME = "postgres-js";
+
+/** @type {WeakMap<object, Set<Owner>>} those who have run or awaited each Query */
+const owners = new WeakMap();
+/** @type {WeakSet<object>} the prototype of Query, in each copy of the driver */
+const hooked = new WeakSet();
+/** @type {any[] | undefined} the Queries that were resolved, while an answer is being read */
+let resolved;
+
+/**
+ * @param {Buffer} startup the first message of a connection
+ * @param {import("../integration").Copy[]} drivers the libraries that sent it, if they are not bundled
+ */
+function isPostgresJs(startup, drivers) {
+  const isNamed = startup.includes("\0application_name\0postgres.js\0");
+  return !isOff(NAME) && (isNamed || drivers.some((driver) => driver.integration.name === NAME));
+}
+
+/**
+ * The driver does not export Query, and is often bundled. But a Query is a promise, and Node tells of
+ * each promise that is settled.
+ * @param {() => void} read has the driver read the answer to a statement
+ */
+function hookQueriesSettledBy(read) {
+  const stop = promiseHooks.onSettled((/** @type {any} */ promise) => {
+    if ("strings" in promise && "executed" in promise && typeof promise.handle === "function") {
+      guarded(() => hookQueries(Object.getPrototypeOf(promise)));
+    }
+  });
+  try {
+    read();
+  } finally {
+    stop();
+  }
+}
+
+/** @param {object} prototype */
+function hookQueries(prototype) {
+  if (hooked.has(prototype)) return;
+  hooked.add(prototype);
+  // Every way to run a Query, or to wait for it, calls this.
+  wrap(prototype, "handle", function (handle, args) {
+    if (isRecording()) guarded(() => noteOwner(this));
+    return handle.apply(this, args);
+  });
+}
+
+/** @param {any} query */
+function noteOwner(query) {
+  if (!query.executed) {
+    owners.set(query, new Set());
+    wrap(query, "resolve", function (resolve, args) {
+      resolved?.push(query);
+      return resolve.apply(this, args);
+    });
+  }
+  owners.get(query)?.add(currentOwner());
+}
+
+/**
+ * @param {() => void} read has the driver read the end of one batch's answer, and nothing else
+ * @returns {{sql: string, owners: Owner[]} | undefined} the statement that it took this to be the answer to
+ */
+function whoseAnswer(read) {
+  /** @type {any[]} */
+  const found = (resolved = []);
+  try {
+    read();
+  } finally {
+    resolved = undefined;
+  }
+  if (found.length !== 1 || isOff(NAME)) return undefined;
+  const [query] = found;
+  // Version 3 has the first name for its text, and version 4 the second.
+  return guarded(() => ({
+    sql: query.string ?? query.text,
+    owners: [...(owners.get(query) ?? [undefined])],
+  }));
+}
 
 /** @type {import("../integration").Integration} */
 const integration = {
-  name: "postgres-js",
+  name: NAME,
   library: { name: "postgres", oldest: "3.4", newest: "4" },
-  patches: "Nothing",
+  patches: "`handle` and `resolve`, of its queries",
   without: {
     says: "A page that is rendered while it runs a statement is not stored",
     charge: (log, why) => log.refuse("unfit-library", why),
   },
 };
 
-module.exports = { integration };
+module.exports = { hookQueriesSettledBy, integration, isPostgresJs, whoseAnswer };
