@@ -42,6 +42,11 @@ class Origin:
         """
         return await self._carry_out(key, Order(key.address.name, key.variant.encode()))
 
+    async def examine(self, key: Key, recompute: tuple[str, ...] = ()) -> Report:
+        """Likewise, but it goes on past every obstacle. The report has `examined` if the site was asked."""
+        order = Order(key.address.name, key.variant.encode(), "doctor", examine=True, recompute=recompute)
+        return await self._carry_out(key, order)
+
     async def refresh(self, key: Key, job: Job) -> Report:
         order = Order(key.address.name, key.variant.encode(), job.cause, True, job.replacing, job.unread)
         return await self._carry_out(key, order)

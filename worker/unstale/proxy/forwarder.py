@@ -18,10 +18,10 @@ from unstale.proxy.x_forwarded import with_x_forwarded
 from unstale.reader.key import CLIENT
 from unstale.reader.messages import end_to_end, field
 from unstale.reader.orders import ORDER_HEADER
-from unstale.recording.protocol import AGENT_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, ask
+from unstale.recording.protocol import AGENT_HEADER, CLUES_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, ask
 from unstale.recording.reported import awaited
 
-_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER)
+_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER, CLUES_HEADER)
 
 
 class Forwarder:
@@ -74,6 +74,8 @@ class Forwarder:
             # A server between us and the site must not compress the log in with the body.
             headers = [h for h in headers if h[0] != "accept-encoding"]
             headers += [(AGENT_HEADER, asking), (REPORTS_HEADER, nonce)]
+            if recording.log.clues is not None:
+                headers.append((CLUES_HEADER, nonce))
             if self._off:
                 headers.append((OFF_HEADER, " ".join([nonce, *self._off])))
         if self._secret:

@@ -22,6 +22,7 @@ from unstale.reader.comparison import is_same, pieces, staleness
 from unstale.reader.history import read_history
 from unstale.reader.key import FRAGMENT_HOST, Key
 from unstale.reader.machine import Copy
+from unstale.reader.messages import Headers
 from unstale.reader.page import Page
 from unstale.reader.render import Render
 from unstale.reader.response import lifetime, stale_if_error
@@ -122,10 +123,13 @@ def doubt_route(config: Map, route: Route, stale: Stored) -> Operation[None]:
         yield from pages.end_lives(route)
 
 
+def has_signed_url(body: bytes | bytearray, headers: Headers) -> bool:
+    return bool(_SIGNED_URL.search(body) or _SIGNED_URL.search(ascii(headers).encode()))
+
+
 def read_limits(config: Map, render: Render, found: Dependencies) -> Operation[Limits]:
     route, headers, ttl = render.key.target.route, render.binding_headers, found.ttl
-    has_signed_url = _SIGNED_URL.search(render.body) or _SIGNED_URL.search(ascii(render.headers).encode())
-    if has_signed_url and "unseen" not in route.accept:
+    if has_signed_url(render.body, render.headers) and "unseen" not in route.accept:
         ttl = min(ttl, config.short_life)
         yield from leave_doubt(render.key.address, Bypass(Reason.SIGNATURE, "a signed link"), ttl)
     # A `ttl` in the map wins over the response's own lifetime.

@@ -8,9 +8,11 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 
 import msgspec
 
-from unstale.reader.messages import Reply
+from unstale.reader.lookups import Lookups
+from unstale.reader.messages import Headers, Reply
 from unstale.reader.page import Page
 from unstale.reasons import Bypass
+from unstale.recording.log import RenderLog
 
 ORDER_HEADER = "unstale-order"
 REFRESH_HEADER = "unstale-refresh"  # tells the site that no visitor has asked for this render
@@ -24,6 +26,18 @@ class Order(msgspec.Struct, frozen=True, array_like=True):
     store: bool = False  # otherwise the page is only reported, and the cache is left as it is
     replacing: bytes = b""  # as a job in the queue has these two
     unread: int = 0
+    # For `doctor`: go on past all that would stop the page, and report the log too. Nothing is stored.
+    examine: bool = False
+    recompute: tuple[str, ...] = ()  # that such a render misses, beside the map's
+
+
+class Examined(msgspec.Struct, frozen=True):
+    """All that a render is judged by."""
+
+    status: int
+    headers: Headers  # those that decide whether it is stored, and for how long
+    lookups: Lookups
+    log: RenderLog | None
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -31,6 +45,7 @@ class Report(msgspec.Struct, frozen=True):
     bypass: Bypass | None = None
     page: Page | None = None  # if it was not to be stored, and its response may be shared
     rendered: bool = False  # whether the site was asked
+    examined: Examined | None = None
 
     def reply(self) -> Reply:
         headers = [("content-type", REPORT_TYPE), ("cache-control", "no-store")]

@@ -57,6 +57,8 @@ class Run:
         gzip = isinstance(state, RunForVisitor) and isinstance(asker, Visitor) and accepts_gzip(asker.request)
         recording = context.new_recording(state.key) if self._lease or isinstance(asker, Order) else None
         self.render = Render(context.config, state.key, recording, is_own_request=is_own_request, gzip=gzip)
+        if isinstance(asker, Order) and asker.examine:
+            self.render.examine(asker.recompute)
         # If the site gets the visitor's own request, it is with these edits.
         self.edits: Edits = {**dict.fromkeys(_TAKEN_OUT), "accept-encoding": "gzip" if gzip else None}
         self._delivery: Delivery | None = None
@@ -121,7 +123,9 @@ class Run:
         key, delivery = self.render.key, self._delivery
         if isinstance(self._asker, Order):
             page = None if self._asker.store else self.render.page
-            return Report(key.address.name, self._not_stored, page, rendered=True)
+            return Report(
+                key.address.name, self._not_stored, page, rendered=True, examined=self.render.examined
+            )
         assert delivery
         state = delivery.state
         if isinstance(state, FallBack):

@@ -89,6 +89,8 @@ class Reader:
             return Report(order.name, why_no_log)
         if not why_no_log:  # we know which release will answer, and it may not be the key's
             key = make_key(key.target, key.address.host, replace(key.variant, release=self.context.release))
+        if order.examine:
+            return Run(self.context, RunForKey(key, lease=None), order)
         present = (yield from pages.get(key.address)) if order.store else None
         if present and not present.may_be_replaced_by(order.replacing, time.time()):
             return Report(key.address.name, Bypass(Reason.BUSY))

@@ -12,6 +12,7 @@ from unstale.reader.key import CLIENT, Key
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.lookups import Lookups, read_lookups
 from unstale.reader.messages import Headers, field
+from unstale.reader.orders import Examined
 from unstale.reader.page import GZIP, MAX_BODY, Page, make_page
 from unstale.reader.response import is_error, judge
 from unstale.reasons import About, Bypass, Reason
@@ -47,7 +48,7 @@ class Render:
         self.page: Page | None = None
         self.why_no_page: Bypass | None = None
         self._config, self._gzip, self._parts = config, gzip, 0
-        self._head_forbids_sharing = self._shows_address = self._broke_off = False
+        self._head_forbids_sharing = self._shows_address = self._broke_off = self._is_examined = False
 
     @property
     def is_decided(self) -> bool:
@@ -91,6 +92,23 @@ class Render:
             return self.why_no_page
         return None
 
+    def examine(self, recompute: tuple[str, ...]) -> None:
+        """Has it keep clues, and make a page whatever its headers say or it does with the address.
+
+        `doctor` judges those itself. The page must never be stored, or sent to a visitor.
+        """
+        self._is_examined = True
+        if self.log:
+            self.log.clues = []
+        if isinstance(self.recording, Recording):
+            self.recording.recorder.recompute += recompute
+
+    @property
+    def examined(self) -> Examined | None:
+        if not self._is_examined:
+            return None
+        return Examined(self.status, self.binding_headers, self.lookups, self.log)
+
     def recorded(self) -> AbstractContextManager[object]:
         """Around all of the site's code."""
         return self.recording.active() if self.recording else nullcontext()
@@ -107,7 +125,7 @@ class Render:
         self._gzip &= field(headers, "content-encoding").lower() == "gzip"
         self.binding_headers = [header for header in headers if self._is_binding(*header)]
 
-        verdict = judge(self.key.target.route, status, self.binding_headers)
+        verdict = judge(self.key.target.route, status, [] if self._is_examined else self.binding_headers)
         if not verdict and status in (301, 308) and _leads_back(self.key, field(headers, "location")):
             verdict = Bypass(Reason.REDIRECT)
         self._head_forbids_sharing = verdict is not None and verdict.reason.about is About.PAGE
@@ -150,7 +168,7 @@ class Render:
 
     def _address_bypass(self) -> Bypass | None:
         """If it may depend on the client's address. If only its status says so, that is the detail."""
-        if "address" in self.key.target.route.accept:
+        if "address" in self.key.target.route.accept or self._is_examined:
             return None
         if self._shows_address or (self.log and self.log.address):
             return Bypass(Reason.ADDRESS)

@@ -70,7 +70,7 @@ def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | By
             return Bypass(Reason.AMBIGUOUS_URL, f'parameter "{name}"')
         elif ignored.fullmatch(name):
             dropped = dropped or name or "(no name)"
-        elif _SECRET_PARAMETER.search(name):
+        elif is_named_like_a_secret(name):
             return Bypass(Reason.SECRET_IN_URL, name)
         else:
             kept.append(pair)
@@ -78,6 +78,10 @@ def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | By
     if len(text) > MAX_TARGET:
         return Bypass(Reason.URL_TOO_LONG)
     return Target(route, {**route.query, **params}, text, dropped)
+
+
+def is_named_like_a_secret(parameter: str) -> bool:
+    return bool(_SECRET_PARAMETER.search(parameter))
 
 
 def spell_path(path: bytes, raw: str) -> str:

@@ -10,7 +10,15 @@ import msgspec
 from unstale.config.environment import agent_secret
 from unstale.reasons import Reason
 from unstale.recording.log import ALL, RenderLog
-from unstale.recording.protocol import AGENT_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, Asking, verify
+from unstale.recording.protocol import (
+    AGENT_HEADER,
+    CLUES_HEADER,
+    GREETING,
+    OFF_HEADER,
+    REPORTS_HEADER,
+    Asking,
+    verify,
+)
 from unstale.recording.python import hooks
 from unstale.recording.python.recorder import Recorder, recording_to
 from unstale.recording.reported import MAX_LOG_BYTES
@@ -18,7 +26,7 @@ from unstale.release import find_release
 
 Headers = list[tuple[str, str]]
 
-OUR_HEADERS = (AGENT_HEADER, REPORTS_HEADER, OFF_HEADER)  # which the site must never see
+OUR_HEADERS = (AGENT_HEADER, REPORTS_HEADER, OFF_HEADER, CLUES_HEADER)  # which the site must never see
 
 
 class Greeted(NamedTuple):
@@ -48,7 +56,10 @@ class Agent:
         if nonce == asking.nonce:
             hooks.turn_off(names)
         takes_reports = ours.get(REPORTS_HEADER) == asking.nonce and not asking.is_call
-        return Answer(asking, self._release, self._recompute, takes_reports=takes_reports)
+        answer = Answer(asking, self._release, self._recompute, takes_reports=takes_reports)
+        if ours.get(CLUES_HEADER) == asking.nonce and answer.watched_log:
+            answer.watched_log.clues = []
+        return answer
 
 
 class Answer:

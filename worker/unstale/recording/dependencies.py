@@ -129,8 +129,15 @@ def _recorded_refusal(plans: Collection[Plan | None]) -> Bypass | None:
         if isinstance(plan, RefusedPlan):
             return Bypass(Reason.LEARNING if plan.passing else Reason.UNTRACKED_SQL, plan.refusal)
         if isinstance(plan, ReadsPlan) and (tables := [name for name in plan.reads if plan.reads[name]]):
-            return Bypass(Reason.WRITES, tables[0])  # the next render may have nothing left to write
+            return Bypass(Reason.WRITES, _written(plan, tables[0]))  # the next render may write nothing
     return None if all(plans) else Bypass(Reason.LEARNING)
+
+
+def _written(write: ReadsPlan, table: str) -> str:
+    """As `[record] ignore` would name it: the columns that an UPDATE sets, or else the table."""
+    if write.shape.sql.startswith("select * "):
+        return table
+    return ", ".join(f"{table}.{column}" for column in write.reads[table])
 
 
 def left_out(page: Rendered, plans: Plans) -> list[str]:

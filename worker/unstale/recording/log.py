@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from unstale.reasons import Bypass, Reason
+from unstale.recording.clues import Clue
 from unstale.recording.source import ConnectionView
 from unstale.recording.statements import Kind, Statement, Style, read
 
@@ -73,6 +74,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
     random: list[bytes] = []  # what it drew, of which a CSP nonce may be made. They are as secret
+    clues: list[Clue] | None = None  # kept only for `doctor`
     # The proxy sets these two itself.
     by_agent: bool = False
     framework: str = ""  # as the agent names the one that rendered the page

@@ -9,6 +9,7 @@ from typing import NamedTuple
 AGENT_HEADER = "unstale-agent"
 REPORTS_HEADER = "unstale-reports"
 OFF_HEADER = "unstale-off"
+CLUES_HEADER = "unstale-clues"
 GREETING = "/.well-known/unstale-agent"
 MAX_AGE_SECONDS = 60
 

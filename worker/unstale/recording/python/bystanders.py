@@ -33,7 +33,8 @@ def excused() -> Scoped:
 
 def doubt(recorder: Recorder, reason: Reason, detail: str = "") -> None:
     """Gives the page the short life, unless the caller is a bystander. The detail defaults to its name."""
-    if reason not in recorder.log.doubts and not is_standing_by():
+    is_news = reason not in recorder.log.doubts or recorder.log.clues is not None
+    if is_news and not is_standing_by():
         recorder.doubt(reason, detail or f"through {_calling_package()}")
 
 

@@ -6,7 +6,9 @@ from functools import lru_cache
 from types import FrameType
 
 from unstale.reasons import Reason
+from unstale.recording.clues import CAUSE
 from unstale.recording.python.bystanders import doubt, is_sites_own, is_standing_by, module_of
+from unstale.recording.python.clues import note_clue
 from unstale.recording.python.present import Reading
 from unstale.recording.python.recorder import Recorder
 
@@ -33,7 +35,9 @@ def note_reading(recorder: Recorder, reading: Reading, frame: FrameType, *, only
         if only_date:
             recorder.present.took_date(reading)
         else:
-            recorder.present.took_time(reading, f"read in {module_of(frame)}, line {frame.f_lineno}")
+            where = f"read in {module_of(frame)}, line {frame.f_lineno}"
+            recorder.present.took_time(reading, where)
+            note_clue(recorder.log, CAUSE, where)
 
 
 def calls_for_templates(frame: FrameType) -> bool:

@@ -23,6 +23,7 @@ class ScratchCache:
         self._has_missed = False
         # Pickled, as backends have them, since a site may alter a value that it has set or got.
         self._values: dict[Place, bytes] = {}
+        self.left_missing: dict[Place, object] = {}  # the keys that it has missed, and not set since
 
     def get(self, cache: Any, key: Any, default: Any = None, version: Any = None, *_: Any, **__: Any) -> Any:
         if not self.has_key(cache, key, version):
@@ -33,6 +34,7 @@ class ScratchCache:
         if place_of(cache, key, version) in self._values:
             return True
         self._has_missed = True
+        self.left_missing[place_of(cache, key, version)] = key
         return False
 
     def set(
@@ -46,6 +48,7 @@ class ScratchCache:
         **__: Any,
     ) -> Any:
         place = place_of(cache, key, version)
+        self.left_missing.pop(place, None)
         if _expires_at_once(cache, timeout):
             self._values.pop(place, None)
         else:

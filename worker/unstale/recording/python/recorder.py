@@ -9,7 +9,9 @@ from typing import Any
 from weakref import WeakSet
 
 from unstale.reasons import Reason
+from unstale.recording.clues import STATEMENT
 from unstale.recording.log import Query, RenderLog
+from unstale.recording.python.clues import note_clue
 from unstale.recording.python.present import Present
 from unstale.recording.python.request.address import AddressText
 from unstale.recording.python.scoped import Scoped
@@ -43,6 +45,7 @@ class Recorder:
 
     def refuse(self, reason: Reason, detail: str = "") -> None:
         self.log.refusals.setdefault(reason, detail)
+        note_clue(self.log, reason, detail)
 
     def fail(self) -> None:
         """The site may put an apology in a 200, which no change of a row would drop."""
@@ -50,6 +53,7 @@ class Recorder:
 
     def doubt(self, reason: Reason, detail: str = "") -> None:
         self.log.doubts.setdefault(reason, detail)
+        note_clue(self.log, reason, detail)
 
     def end_by(self, moment: float) -> None:
         self._ends.add(moment)
@@ -76,6 +80,7 @@ class Recorder:
                     {k: as_json(arguments[k]) for k in arguments} if named else as_json(arguments)
                 )
             self.log.queries.append(query)
+            note_clue(self.log, STATEMENT, sql)
             if (listener := noted.get()) is not None:
                 listener.append(query)
         return query

@@ -4,9 +4,11 @@ import asyncio
 from typing import Any
 
 from unstale.reasons import Reason
+from unstale.recording.python.clues import note_clue
 from unstale.recording.python.integration import Cost, Integration, Library
 from unstale.recording.python.other_drivers import check_driver
 from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.set_cookies import hook_set_cookie
 from unstale.recording.python.wrapping import around, before
 
 
@@ -33,6 +35,19 @@ def hook_sites(models: Any) -> None:
     around(models.SiteManager, "get_current", current)
 
 
+def hook_responses(module: Any) -> None:
+    hook_set_cookie(module.HttpResponseBase)
+
+
+def hook_sessions(module: Any) -> None:
+    """The middleware sets the cookie, but it is this that made it do so."""
+
+    def writing(recorder: Recorder, /, *_: Any, **__: Any) -> None:
+        note_clue(recorder.log, Reason.SET_COOKIE, module.settings.SESSION_COOKIE_NAME)
+
+    before(module.SessionBase, "__setitem__", writing)
+
+
 def _in_event_loop() -> bool:
     """Django runs no query there."""
     return asyncio._get_running_loop() is not None
@@ -42,7 +57,12 @@ DJANGO = Library("Django", "django", oldest="4.2", newest="6.1")
 INTEGRATION = Integration(
     name="django",
     fits=(DJANGO,),
-    patches={"django.db.backends.utils": hook_cursors, "django.contrib.sites.models": hook_sites},
+    patches={
+        "django.db.backends.utils": hook_cursors,
+        "django.contrib.sites.models": hook_sites,
+        "django.http.response": hook_responses,
+        "django.contrib.sessions.backends.base": hook_sessions,
+    },
     without=Cost.SHORT_LIFE,
     used_through={
         "django.db.backends.utils": "CursorWrapper.execute CursorWrapper.executemany CursorWrapper.callproc",

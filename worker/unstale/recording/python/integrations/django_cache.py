@@ -12,7 +12,9 @@ from importlib import import_module
 from typing import Any
 
 from unstale.reasons import Reason
+from unstale.recording.clues import CAUSE, NOT_RECOMPUTED
 from unstale.recording.python.bystanders import excused
+from unstale.recording.python.clues import note_clue
 from unstale.recording.python.django_scratch import PASS_ON, Place, ScratchCache, place_of
 from unstale.recording.python.integration import (
     Cost,
@@ -51,6 +53,7 @@ class _Absences:
     def missed(self, cache: Any, key: object, version: object) -> None:
         if not _holds_nothing(cache) and not str(key).startswith(RECOMPUTED):
             self._unfilled[place_of(cache, key, version)] = key
+            note_clue(self._recorder.log, CAUSE, _missing(key))
 
     def filled(self, cache: Any, key: object, version: object) -> None:
         place = place_of(cache, key, version)
@@ -63,7 +66,7 @@ class _Absences:
 
     def _report(self) -> None:
         for key in list(self._unfilled.values()):
-            self._recorder.doubt(Reason.FRAMEWORK_CACHE, f'a missing key that starts with "{_start(key)}"')
+            self._recorder.doubt(Reason.FRAMEWORK_CACHE, _missing(key))
 
 
 def hook(module: Any) -> None:
@@ -128,8 +131,22 @@ def _absences(recorder: Recorder) -> _Absences:
 
 
 def _scratch(recorder: Recorder) -> ScratchCache:
-    scratch: ScratchCache = recorder.state.setdefault("scratch cache", ScratchCache(recorder.log))
+    new = ScratchCache(recorder.log)
+    scratch: ScratchCache = recorder.state.setdefault("scratch cache", new)
+    if scratch is new and recorder.log.clues is not None:
+        recorder.on_stop.append(partial(_note_left_missing, recorder, scratch))
     return scratch
+
+
+def _note_left_missing(recorder: Recorder, scratch: ScratchCache) -> None:
+    """Such a key is a flag, and no copy of something that the site can work out."""
+    for prefix in recorder.recompute:
+        if any(str(key).startswith(prefix) for key in scratch.left_missing.values()):
+            note_clue(recorder.log, NOT_RECOMPUTED, prefix)
+
+
+def _missing(key: object) -> str:
+    return f'a missing key that starts with "{_start(key)}"'
 
 
 def _taken(recorder: Recorder, _cache: Any, /, key: object, *_: Any, **__: Any) -> None:

@@ -15,6 +15,7 @@ from unstale.recording.python.request.containers import (
 from unstale.recording.python.request.parsers import header_by_name, in_scope, parser
 from unstale.recording.python.request.starlette_url import watching_url
 from unstale.recording.python.request.watcher import RequestWatcher, parsing
+from unstale.recording.python.set_cookies import hook_set_cookie
 from unstale.recording.python.wrapping import around, replace, surrounded
 
 
@@ -93,10 +94,14 @@ def _hook_property(request: Any, name: str, hook: Callable[..., Any]) -> None:
     replace(request, name, property(get))
 
 
+def hook_responses(module: Any) -> None:
+    hook_set_cookie(module.Response)
+
+
 INTEGRATION = Integration(
     name="starlette",
     fits=(Library("starlette", "starlette", oldest="0.27.0", newest="1.11"),),
-    patches={"starlette.requests": hook},
+    patches={"starlette.requests": hook, "starlette.responses": hook_responses},
     without=Cost.WHOLE_REQUEST,
     used_through={"starlette.requests": "HTTPConnection.__init__"},
 )

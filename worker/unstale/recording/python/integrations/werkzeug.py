@@ -14,6 +14,7 @@ from unstale.recording.python.request.parsers import (
     watch_attribute,
 )
 from unstale.recording.python.request.watcher import RequestWatcher, parsing
+from unstale.recording.python.set_cookies import hook_set_cookie
 from unstale.recording.python.wrapping import around, before, preceded, replace, surrounded
 
 
@@ -54,10 +55,18 @@ def hook_routing(module: Any) -> None:
     before(module.MapAdapter, "make_redirect_url make_alias_redirect_url", redirecting)
 
 
+def hook_responses(module: Any) -> None:
+    hook_set_cookie(module.Response)
+
+
 INTEGRATION = Integration(
     name="werkzeug",
     fits=(Library("Werkzeug", "werkzeug", oldest="2.2.0", newest="3.1"),),
-    patches={"werkzeug.wrappers.request": hook_request, "werkzeug.routing.map": hook_routing},
+    patches={
+        "werkzeug.wrappers.request": hook_request,
+        "werkzeug.routing.map": hook_routing,
+        "werkzeug.sansio.response": hook_responses,
+    },
     without=Cost.WHOLE_REQUEST,
     used_through={"werkzeug.wrappers": "Request.__init__"},
 )

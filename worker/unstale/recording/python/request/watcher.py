@@ -10,7 +10,9 @@ from itertools import islice
 from types import CodeType, FrameType
 from typing import Any
 
+from unstale.reasons import Reason
 from unstale.recording.log import ADDRESS_HEADER, ALL, RenderLog
+from unstale.recording.python.clues import note_clue
 from unstale.recording.python.request.language import CHOOSER, LANGUAGE
 from unstale.recording.python.scoped import Scoped
 
@@ -98,8 +100,9 @@ class RequestWatcher:
             _add(self._log.headers, LANGUAGE)
         else:
             _add(self._log.headers, name)
+            note_clue(self._log, Reason.HEADER, name)
             if name == "cookie":
-                _add(self._log.cookies, ALL)
+                self._all_cookies()
 
     def all_headers(self) -> None:
         """The address among them is marked, so it counts only when it is used."""
@@ -107,17 +110,20 @@ class RequestWatcher:
         if reader and not _PROXY_FIXES.match(_module(reader)):
             self._last_scan = _position(reader)
             _add(self._log.headers, ALL)
-            _add(self._log.cookies, ALL)
+            note_clue(self._log, Reason.HEADER, ALL)
+            self._all_cookies()
 
     def cookie(self, name: str) -> None:
         reader = _reader()
         # Each visitor is given a token for their own CSRF cookie when the page is served.
         if reader and _module(reader) != "django.middleware.csrf":
             _add(self._log.cookies, name)
+            note_clue(self._log, Reason.COOKIE, name)
 
     def parameter(self, name: str) -> None:
         if _reader():
             _add(self._log.parameters, name, _PARAMETER_NAME)
+            note_clue(self._log, Reason.QUERY, name)
 
     def address(self) -> None:
         reader = None if self._log.address else _reader()
@@ -125,6 +131,11 @@ class RequestWatcher:
             return
         if not any(map(_is_logging, _stack(reader))):
             self._log.address = True
+            note_clue(self._log, Reason.ADDRESS)
+
+    def _all_cookies(self) -> None:
+        _add(self._log.cookies, ALL)
+        note_clue(self._log, Reason.COOKIE, ALL)
 
     @property
     def follows_copies(self) -> bool:

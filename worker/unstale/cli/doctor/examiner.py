@@ -1,0 +1,244 @@
+"""Has the site render a page for us alone, past the cache, and finds all that is in the page's way."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from unstale.cli.doctor.browsers import CHROME, OTHERS, with_headers_of
+from unstale.cli.doctor.findings import Effect, Finding, Rendering, allowed_life, in_log, in_response
+from unstale.cli.doctor.pace import Pace
+from unstale.cli.doctor.varying import varying_text
+from unstale.cli.drops import drop_report
+from unstale.cli.prediction import reader_like
+from unstale.cli.splits import binding_headers, differing_headers
+from unstale.config import Map
+from unstale.daemon.origin import Origin
+from unstale.reader.comparison import is_same, pieces, staleness
+from unstale.reader.history import read_history
+from unstale.reader.key import Key
+from unstale.reader.lookups import Lookups
+from unstale.reader.messages import Request
+from unstale.reader.page import Page
+from unstale.reader.request import Visitor
+from unstale.reasons import Bypass, Reason
+from unstale.recording.clues import NOT_RECOMPUTED
+from unstale.recording.log import ALL
+from unstale.release import named_release
+from unstale.store.drops import last_drop
+from unstale.store.keys import plan_id
+from unstale.store.operation import SHARDS
+from unstale.store.pages import Lease
+from unstale.store.plans import RefusedPlan, RoutePlan, fetch_plans
+from unstale.store.traffic import ReaderKind
+
+MAX_TRIALS = 4  # of `recompute`, for one page. A cached value may be made of others
+MANY_VALUED = frozenset({"user-agent", "referer"})  # a copy for each value is nearly one for each visitor
+NOT_WORKED_OUT = ", which the site was not seen to work out again"
+
+_TAKEN_KEY = re.compile(r'a key that starts with "([^"]+)"')
+
+
+class NotExamined(Exception):
+    """Its argument is the bypass that says why."""
+
+
+@dataclass
+class Examination:
+    request: Request
+    rendering: Rendering  # as it would be with `recompute`
+    recompute: tuple[str, ...]  # prefixes of cache keys that the site was seen to work out again
+    life: float  # the most that it could earn
+    findings: list[Finding]
+    keyed: set[str] = field(default_factory=set)  # headers that split it, and that a map could ignore
+    difference: list[str] = field(default_factory=list)  # between two of its renders, as - and + lines
+
+
+class Examiner:
+    def __init__(self, config: Map, origin: Origin, kind: ReaderKind, pace: Pace) -> None:
+        self._config, self._origin, self._pace = config, origin, pace
+        self._reader, self._run = reader_like(config, kind, named_release()), origin.link.run
+        self.headers_that_matter: set[str] = set()  # or that could not be shown not to
+
+    async def examine(self, request: Request, guest_cookies: set[str]) -> Examination:
+        rendering = await self._render_as_a_reader_would(request)
+        log = rendering.examined.log
+        life = min(allowed_life(rendering), log.expires - log.began if log and log.expires else float("inf"))
+        rendering, recompute, findings = await self._try_recomputing(rendering)
+        findings += in_response(self._config, rendering)
+        findings += self._about_visitors(request, rendering, guest_cookies)
+        return Examination(request, rendering, recompute, life, list(dict.fromkeys(findings)))
+
+    async def compare(self, examination: Examination, seconds_ago: float) -> None:
+        """Renders it again, a second or more later, and then for other clients."""
+        first = examination.rendering
+        again = await self._render(first.key, examination.recompute)
+        if first.page and again.page and not is_same(first.page, again.page):
+            drop = await self._run(last_drop(first.key.address))
+            last = drop_report(drop) if drop else None
+            if not (last and last.table and last.seconds_ago < seconds_ago):  # or else a commit explains it
+                self._note_unsteady(examination, first.page, again.page)
+        for other in OTHERS:
+            await self._compare_with(other, examination, [first.page, again.page])
+
+    async def _render_as_a_reader_would(self, request: Request) -> Rendering:
+        visitor = self._visitor(request, CHROME)
+        history = await self._run(read_history(_key(visitor, visitor.presumed)))
+        known = history.lookups.union(visitor.presumed)
+        rendering = await self._render(_key(visitor, known))
+        if visitor.agrees_with(rendering.key, rendering.examined.lookups):
+            return rendering
+        return await self._render(_key(visitor, known.union(rendering.examined.lookups)))
+
+    async def _try_recomputing(
+        self, rendering: Rendering
+    ) -> tuple[Rendering, tuple[str, ...], list[Finding]]:
+        """A value from the site's own cache hides its SQL, and whatever is wrong with that.
+
+        So the page is rendered with such keys missing, which also shows whether the site can do without them.
+        """
+        findings = await self._in_log(rendering)
+        worked_out: dict[str, Finding] = {}
+        needed: set[str] = set()
+        for _ in range(MAX_TRIALS):
+            taken = {prefix: found for found in findings if (prefix := _prefix_of(found))}
+            untried = {prefix: taken[prefix] for prefix in taken.keys() - needed - worked_out.keys()}
+            if not untried:
+                break
+            trial = await self._render(rendering.key, (*worked_out, *untried))
+            if left_missing := _left_missing(trial, set(untried)):
+                needed |= left_missing
+            else:
+                had_no_sql = _has_no_sql(findings)
+                rendering, findings = trial, await self._in_log(trial)
+                if had_no_sql and not _has_no_sql(findings):  # these keys hid all of it
+                    untried = {
+                        key: replace(found, effect=Effect.NOT_STORED) for key, found in untried.items()
+                    }
+                worked_out |= untried
+        rest = [as_not_worked_out(found) if _prefix_of(found) else found for found in findings]
+        return rendering, tuple(worked_out), [*worked_out.values(), *rest]
+
+    async def _in_log(self, rendering: Rendering) -> list[Finding]:
+        address = rendering.key.address
+        shard = address.shard(await self._origin.link.perform(SHARDS))
+        (plan,) = await self._run(fetch_plans(shard, [plan_id(address.route.id)]))
+        if isinstance(plan, RefusedPlan):
+            raise NotExamined(Bypass(Reason.UNTRACKED, plan.refusal))
+        if not isinstance(plan, RoutePlan):
+            raise NotExamined(Bypass(Reason.UNKNOWN_ROUTE))
+        # A real lease would be refused for ten seconds after each render that could not be stored.
+        lease = Lease(address, shard, plan, holder="", tokens=b"", stamp=b"", replicas=False)
+        return await self._run(in_log(self._config, rendering, lease))
+
+    def _about_visitors(
+        self, request: Request, rendering: Rendering, guest_cookies: set[str]
+    ) -> Iterator[Finding]:
+        """Who would be sent to the site, by what the render looked up."""
+        lookups, log = rendering.examined.lookups, rendering.examined.log
+
+        def finding(effect: Effect, bypass: Bypass) -> Finding:
+            where = rendering.where(*bypass) or rendering.where(bypass.reason, ALL)
+            return Finding(effect, bypass, where=where)
+
+        if bypass := self._visitor(request, CHROME).bypass_for(lookups):
+            yield finding(Effect.NOT_STORED, bypass)
+        for name in sorted(guest_cookies):
+            if bypass := self._visitor(request, {"cookie": f"{name}=1"}).bypass_for(lookups):
+                yield finding(Effect.SOME_VISITORS, bypass)
+        if log and log.cookies and ALL in log.cookies:
+            yield finding(Effect.SOME_VISITORS, Bypass(Reason.COOKIE, "(all of them)"))
+        clicked = replace(
+            request, target=f"{request.target}{'&' if '?' in request.target else '?'}utm_source=x"
+        )
+        if bypass := self._visitor(clicked, {}).bypass_for(lookups):
+            yield finding(Effect.SOME_VISITORS, bypass)
+        for name in sorted(MANY_VALUED & lookups.vary):
+            yield Finding(Effect.SOME_VISITORS, Bypass(Reason.NEW_URL, f"{name}, which is in Vary"))
+
+    def _note_unsteady(self, examination: Examination, one: Page, other: Page) -> None:
+        if "unseen" in examination.rendering.key.target.route.accept:
+            return
+        examination.difference = staleness(pieces(one), [pieces(other)])
+        details = [f"text like {pattern}" for pattern in varying_text(one, other)]
+        # A page that is known to read something that changes may well differ, and that is no second fault.
+        is_explained = any(
+            found.bypass.reason is Reason.UNTRACKED_SQL
+            or (found.effect is Effect.SHORT_LIFE and not _prefix_of(found))
+            for found in examination.findings
+        )
+        for detail in details or ([] if is_explained else [""]):
+            examination.findings.append(Finding(Effect.SHORT_LIFE, Bypass(Reason.MISSED_INPUT, detail)))
+
+    async def _compare_with(
+        self, other: dict[str, str], examination: Examination, ours: list[Page | None]
+    ) -> None:
+        """Finds out which of the headers that split the page do change it."""
+        key, lookups = examination.rendering.key, examination.rendering.examined.lookups
+
+        def key_with(names: set[str]) -> Key:
+            return _key(self._visitor(examination.request, with_headers_of(other, names)), lookups)
+
+        async def is_alike(names: set[str]) -> bool:
+            return _is_like((await self._render(key_with(names), examination.recompute)).page, ours)
+
+        theirs = _key(self._visitor(examination.request, other), lookups)
+        names = set(differing_headers(key, theirs)) - binding_headers(lookups)
+        examination.keyed |= names
+        names -= self.headers_that_matter
+        if not names or await is_alike(names):
+            return
+        guilty = {name for name in sorted(names) if len(names) > 1 and not await is_alike({name})}
+        self.headers_that_matter |= guilty or names
+
+    def _visitor(self, request: Request, headers: Mapping[str, str]) -> Visitor:
+        visitor = self._reader.visitor(replace(request, headers={**request.headers, **headers}))
+        if isinstance(visitor, Bypass):
+            raise NotExamined(visitor)
+        return visitor
+
+    async def _render(self, key: Key, recompute: tuple[str, ...] = ()) -> Rendering:
+        await self._pace.wait()
+        report = await self._origin.examine(key, recompute)
+        if not report.examined:
+            raise NotExamined(report.bypass or Bypass(Reason.NO_MIDDLEWARE, "its release is older than ours"))
+        self._pace.note(report.examined.status)
+        return Rendering(key, report.examined, report.page, report.bypass)
+
+
+def as_not_worked_out(found: Finding) -> Finding:
+    return replace(found, bypass=Bypass(found.bypass.reason, found.bypass.detail + NOT_WORKED_OUT))
+
+
+def _key(visitor: Visitor, lookups: Lookups) -> Key:
+    key = visitor.key(lookups)
+    if isinstance(key, Bypass):
+        raise NotExamined(key)
+    return key
+
+
+def _has_no_sql(findings: list[Finding]) -> bool:
+    return any(found.bypass.reason is Reason.NO_SQL for found in findings)
+
+
+def _prefix_of(found: Finding) -> str:
+    """That of the key, if the finding is of a value from the framework's cache."""
+    taken = _TAKEN_KEY.fullmatch(found.bypass.detail)
+    return taken[1] if taken and found.bypass.reason is Reason.FRAMEWORK_CACHE else ""
+
+
+def _left_missing(trial: Rendering, prefixes: set[str]) -> set[str]:
+    """Those under which the trial missed a key, and did not go on to set it. All, if it gave no page."""
+    log = trial.examined.log
+    if trial.examined.status != 200 or not log or log.by_agent:  # an agent is not told of `recompute`
+        return prefixes
+    return {clue.name for clue in log.clues or () if clue.kind == NOT_RECOMPUTED} & prefixes
+
+
+def _is_like(page: Page | None, ours: list[Page | None]) -> bool:
+    """What differs between our own two renders does not count."""
+    one, other = ours
+    if not (page and one and other):
+        return False
+    if is_same(one, other):
+        return is_same(one, page)
+    return not staleness(pieces(page), [pieces(one), pieces(other)])

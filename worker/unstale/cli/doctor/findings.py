@@ -1,0 +1,188 @@
+"""All that is wrong with one render. A reader stops at the first thing, so here each part is judged alone."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any
+
+import msgspec
+
+from unstale.cli.common import span
+from unstale.config import Map
+from unstale.reader.key import CLIENT, Key
+from unstale.reader.life import has_signed_url
+from unstale.reader.messages import Headers
+from unstale.reader.orders import Examined
+from unstale.reader.page import Page
+from unstale.reader.response import judge, lifetime
+from unstale.reasons import Bypass, Reason
+from unstale.recording.asking import Plans, ask
+from unstale.recording.clues import STATEMENT
+from unstale.recording.dependencies import Dependencies, Rendered, decide
+from unstale.recording.log import Query, RenderLog
+from unstale.store import inbox
+from unstale.store.operation import Operation
+from unstale.store.pages import Lease
+from unstale.store.plans import followed_replicas
+
+PLAN_WAITS = 5  # for the worker to compile a page's statements
+
+
+class Effect(StrEnum):
+    NOT_STORED = "not-stored"
+    SOME_VISITORS = "some-visitors"  # go to the site, or each need a copy of their own
+    SHORT_LIFE = "short-life"
+
+
+@dataclass(frozen=True)
+class Finding:
+    effect: Effect
+    bypass: Bypass
+    statement: str = ""
+    where: str = field(default="", compare=False)  # in the site's code
+
+
+@dataclass(frozen=True)
+class Rendering:
+    """A render that `doctor` ordered."""
+
+    key: Key
+    examined: Examined
+    page: Page | None
+    why_no_page: Bypass | None
+
+    def where(self, kind: str, name: str = "") -> str:
+        """The place of a clue of that name, or else of that kind."""
+        log = self.examined.log
+        clues = [clue for clue in (log and log.clues) or () if clue.where]
+        exact = [clue for clue in clues if (clue.kind, clue.name) == (kind, name)]
+        same_name = [clue for clue in clues if name and clue.name == name]
+        nameless = [clue for clue in clues if clue.kind == kind and not clue.name]
+        return next((clue.where for clue in (*exact, *same_name, *nameless)), "")
+
+
+def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
+    route, examined, page = rendering.key.target.route, rendering.examined, rendering.page
+    objections = [judge(route, examined.status, headers) for headers in _apart(examined.headers)]
+    if "address" not in route.accept:
+        if page and CLIENT.encode() in page.body:
+            objections.append(Bypass(Reason.ADDRESS))
+        elif examined.log and examined.log.address:
+            objections.append(Bypass(Reason.ADDRESS, "it is looked up"))
+    for bypass in filter(None, [*objections, rendering.why_no_page]):
+        yield Finding(Effect.NOT_STORED, bypass, where=rendering.where(*bypass))
+
+    allowed = allowed_life(rendering)
+    if 0 < allowed <= config.short_life:
+        bypass = Bypass(Reason.CACHE_CONTROL, f"for {span(allowed)} only")
+        yield Finding(Effect.SHORT_LIFE, bypass, where=rendering.where(Reason.CACHE_CONTROL))
+    if page and "unseen" not in route.accept and has_signed_url(page.body, page.headers):
+        yield Finding(Effect.SHORT_LIFE, Bypass(Reason.SIGNATURE, "a signed link"))
+
+
+def allowed_life(rendering: Rendering) -> float:
+    """By the route, and by the response's own headers."""
+    route = rendering.key.target.route
+    return route.ttl if route.sets_ttl else min(route.ttl, lifetime(route, rendering.examined.headers))
+
+
+def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[list[Finding]]:
+    """Of the lease, only its address, shard and plan are used."""
+    log = rendering.examined.log
+    if not log:
+        return []
+    replicas = (yield from followed_replicas(lease.shard)) if config.replicas else []
+
+    def rendered(part: RenderLog) -> Rendered:
+        return Rendered(part, config, lease, rendering.key.target.params, replicas)
+
+    whole = _finding(config, (yield from _verdict(rendered(log))))
+    if not whole:
+        return []
+    findings = []
+    for part, query in _parts(log):
+        found = _finding(config, (yield from _verdict(rendered(part))))
+        if found and query:
+            statement, where = _as_shown(query), rendering.where(STATEMENT, query.sql)
+            findings.append(Finding(found.effect, _with_writes(found.bypass, log), statement, where))
+        elif found:
+            findings.append(Finding(found.effect, found.bypass, where=rendering.where(*found.bypass)))
+    # Some faults are of the whole, such as running no SQL at all.
+    if whole.bypass.reason not in {finding.bypass.reason for finding in findings}:
+        findings.append(whole)
+    return findings
+
+
+def _apart(headers: Headers) -> Iterator[Headers]:
+    """Groups of headers, each of which can stop a page by itself."""
+    yield from ([header] for header in headers if header[0] == "set-cookie")
+    yield [header for header in headers if header[0] == "vary"]
+    yield [header for header in headers if header[0] not in ("set-cookie", "vary")]
+
+
+def _parts(log: RenderLog) -> Iterator[tuple[RenderLog, Query | None]]:
+    """Logs that each hold one thing that the render did, with the statement if it is one."""
+
+    def only(**fields: Any) -> RenderLog:
+        nothing: dict[str, Any] = {
+            "queries": [],
+            "connections": [],
+            "refusals": {},
+            "doubts": {},
+            "calls": [],
+            "expires": None,
+        }
+        # A prefetch needs no SQL, so none of the parts is blamed for having none.
+        return msgspec.structs.replace(log, **(nothing | fields), partial=False, prefetch=True)
+
+    runs: dict[tuple[str, ...], list[Query]] = {}
+    for query in log.queries:
+        runs.setdefault(tuple(statement.shape for statement in query.statements), []).append(query)
+    for queries in runs.values():
+        yield only(queries=queries), queries[0]
+    for view in dict.fromkeys(log.connections):
+        yield only(connections=[view]), None
+    for kind in ("refusals", "doubts"):
+        for reason, first in getattr(log, kind).items():
+            # The log has the first detail of each reason, and its clues have the rest.
+            details = [first, *(clue.name for clue in log.clues or () if clue.kind == reason)]
+            for detail in dict.fromkeys(details):
+                yield only(**{kind: {reason: detail}}), None
+
+
+def _verdict(page: Rendered) -> Operation[Dependencies | Bypass]:
+    plans: Plans = {}
+    for _ in range(PLAN_WAITS):
+        plans, _in_time = yield from ask(page.config, page.lease.shard, page.plans_needed())
+        if all(plans.values()):
+            break
+        yield from inbox.wait_until_fresh(2)
+    return decide(page, plans)
+
+
+def _finding(config: Map, verdict: Dependencies | Bypass) -> Finding | None:
+    if isinstance(verdict, Bypass):
+        return Finding(Effect.NOT_STORED, verdict)
+    if not verdict.doubt:
+        return None
+    # A page that ends when an offer does has lost nothing.
+    if verdict.doubt.reason is Reason.TIME_AHEAD and verdict.within > config.short_life:
+        return None
+    return Finding(Effect.SHORT_LIFE, verdict.doubt)
+
+
+def _with_writes(bypass: Bypass, log: RenderLog) -> Bypass:
+    """To watch an ignored table that the render also writes would keep the page out altogether."""
+    if bypass.reason is not Reason.IGNORED_TABLE:
+        return bypass
+    written = set(re.findall(r"\w+", " ".join(log.shapes("write"))))
+    if any(table.rpartition(".")[2].strip('"') in written for table in bypass.detail.split(", ")):
+        return Bypass(bypass.reason, f"{bypass.detail}, which it also writes")
+    return bypass
+
+
+def _as_shown(query: Query) -> str:
+    """A read is shown without its values, so that it is the same for every page."""
+    first = query.statements[0] if len(query.statements) == 1 else None
+    return first.shape if first and first.kind == "read" else query.sql
