@@ -1,0 +1,108 @@
+"""A front end that runs no SQL, over an API that does."""
+
+import time
+from contextlib import ExitStack
+
+import psycopg
+import pytest
+import redis
+
+from tests.agent.running import RECORDED, ROWS, node
+from tests.waiting import eventually
+from unstale.demo.servers import free_port
+
+HEADLESS = ("headless.js",)
+TOKEN = "a-token-of-the-front-end"
+SCHEMA = f"{ROWS} create table tokens (token text primary key); insert into tokens values ('{TOKEN}');"
+CHECKED = RECORDED.replace(', accept = ["unseen"]', "")
+
+
+class Api:
+    """It follows itself, which stands for an API that calls another, and for a circle of them."""
+
+    def __init__(self, database_url):
+        self._port, self._database_url, self._running = free_port(), database_url, ExitStack()
+        self.origin = f"http://127.0.0.1:{self._port}"
+        self.env = {"API": self.origin, "UNSTALE_FOLLOW": self.origin}
+
+    def start(self, **env):
+        self.stop()
+        env = {"DATABASE_URL": self._database_url, "UNSTALE_RELEASE": "one"} | self.env | env
+        self._running.enter_context(node(HEADLESS, self._port, **env))
+
+    def stop(self):
+        self._running.close()
+
+
+@pytest.fixture
+def api(database_url):
+    yield (api := Api(database_url))
+    api.stop()
+
+
+def explain(site, target):
+    return " ".join(site.site.command("explain", f"http://site.test{target}").stdout.split())
+
+
+def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, api, redis_url):
+    site = behind_proxy(SCHEMA, "background_renders = 0" + RECORDED)
+    api.start()
+    site.start(HEADLESS, **api.env)
+    changing = [f"/page/{call}/1" for call in ("fetch", "http", "post", "moved", "onward")]
+    others = ["/page/fetch/2", "/page/onward/2"]
+    site.warm(*changing, *others)
+    assert {site.get(page, cookie="a=1").text for page in changing} == {"head1"}
+    assert site.get(others[0], cookie="a=1").cache == "hit"
+
+    site.write("update heads set text = 'new' where id = 1")
+    assert site.cached(*changing, *others) == others
+    assert {site.warm(page).text for page in changing} == {"new"}
+
+    with redis.Redis.from_url(redis_url) as client:
+        client.config_set("rdbcompression", "no")
+        assert not any(TOKEN.encode() in key + (client.dump(key) or b"") for key in client.scan_iter())
+    assert TOKEN not in explain(site, changing[0])
+
+    api.stop()
+    site.until("/page/fetch/3", "error")
+    time.sleep(2.1)  # so that the next request waits for a greeting, which finds the API down
+    assert site.get(others[0]).cache == "hit"
+
+    # Nothing but the release can drop a page for this.
+    site.site.execute(
+        "set session_replication_role = replica; update heads set text = 'deployed' where id = 2"
+    )
+    api.start(UNSTALE_RELEASE="two")
+    eventually(lambda: site.get(others[0]).text == "deployed")
+
+    site.warm(*others)
+    site.write("delete from tokens")
+    assert {site.get(page).text for page in others} == {"refused"}
+
+
+def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
+    site = behind_proxy(SCHEMA, CHECKED)
+    api.start()
+    site.start(HEADLESS, **api.env)
+
+    assert site.until("/page/down/1", "error").status == 200
+    site.until("/page/elsewhere/1", "unfollowed")
+    advice = explain(site, "/page/elsewhere/1")
+    assert "UNSTALE_FOLLOW" in advice and "reads = []" not in advice
+    site.warm("/page/remembered/1")
+    assert "answered with no SQL" in explain(site, "/page/remembered/1")
+
+    api.start(agent=None)
+    site.warm("/page/fetch/1")
+    assert "sent no log" in explain(site, "/page/fetch/1")
+
+    other = f"{db.info.dbname}_other"
+    db.execute(f"create database {other}")
+    try:
+        with psycopg.connect(postgres.url(other)) as connection:
+            connection.execute(SCHEMA)
+        api.start(DATABASE_URL=postgres.url(other))
+        site.until("/page/fetch/2", "other-database")
+        assert f"it read {other}, in the API at {api.origin}" in explain(site, "/page/fetch/2")
+    finally:
+        db.execute(f"drop database {other} with (force)")
