@@ -43,9 +43,8 @@ function hookServers() {
     const log = beginRender();
     guarded(() => {
       appendLog(response, log, asking, takesReports);
-      if (asking.kind === "call") return; // this request is another site's, and no visitor's
-      watchHeaders(request, log);
-      watchQuery(request, log);
+      if (asking.kind !== "call") watchHeaders(request, log); // those of a call are no visitor's
+      watchQuery(request, log); // which also finds a framework that does not fit
     });
     return runFor(log, serve);
   };

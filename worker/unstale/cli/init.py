@@ -1,6 +1,7 @@
 """`unstale init`."""
 
 import os
+import re
 from pathlib import Path
 
 import click
@@ -22,6 +23,11 @@ _NOT_FOUND = (
     "Wrote {path}, but found no Django, FastAPI, Starlette, Flask or Node site in this folder."
     " If yours is one, delete the map and run this in the site's own folder. For any other:"
 )
+_DRIVERS = re.compile("pg|postgres|prisma|knex|drizzle|kysely|sequelize|typeorm|mikro-orm|slonik")
+_HEADLESS = (
+    "This site has no Postgres driver. If it fetches its content from an API of yours, run an agent there too,"
+    " and name its origin in UNSTALE_FOLLOW before you start the site: see {clone}/docs/apis.md"
+)
 _TRY_IT = (
     f"Then ask for http://{PUBLIC_ADDRESS}/ three times."
     " The third is a hit, or `unstale explain /` says why not."
@@ -37,8 +43,9 @@ def init(config: str | None) -> None:
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
     site = find_site(Path())
     origin = _ORIGIN.format(address=PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY)
+    dependencies = node_dependencies(Path()) if isinstance(site, NodeSite) else set()
     with capture.connect(database_url()) as conn:
-        text = origin + first_map(conn, node_dependencies(Path()) if isinstance(site, NodeSite) else ())
+        text = origin + first_map(conn, dependencies)
     try:
         with path.open("x", encoding="utf-8") as file:
             file.write(text)
@@ -52,4 +59,6 @@ def init(config: str | None) -> None:
         console.print(f"\n{step.code}")  # with no indent, so that it can be pasted
     console.print()
     say(_TRY_IT)
+    if isinstance(site, NodeSite) and not any(map(_DRIVERS.search, dependencies)):
+        say(_HEADLESS.format(clone=clone))
     say(f"Before visitors come, read {clone}/docs/getting-started.md#in-production")

@@ -127,7 +127,9 @@ class Answer:
             self._recorder.refuse(Reason.ERROR, "the response broke off")
         if log.csrf_tokens:  # only CacheMiddleware can give each visitor their own
             self._recorder.refuse(Reason.CSRF)
-        return self._marker + _encode(msgspec.structs.replace(log, csrf_tokens=[], **self._lookups()))
+        return self._marker + _encode(
+            msgspec.structs.replace(log, csrf_tokens=[], random=[], **self._lookups())
+        )
 
     def stop(self) -> None:
         """It is safe to call again."""
