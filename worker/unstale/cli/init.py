@@ -25,8 +25,8 @@ _NOT_FOUND = (
 )
 _DRIVERS = re.compile("pg|postgres|prisma|knex|drizzle|kysely|sequelize|typeorm|mikro-orm|slonik")
 _HEADLESS = (
-    "This site has no Postgres driver. If it fetches its content from an API of yours, run an agent there too,"
-    " and name its origin in UNSTALE_FOLLOW before you start the site: see {clone}/docs/apis.md"
+    "This site has no Postgres driver. If it fetches its content from an API of yours, run an agent there"
+    " too, and name its origin in UNSTALE_FOLLOW before you start the site: see {clone}/docs/apis.md"
 )
 _TRY_IT = (
     f"Then ask for http://{PUBLIC_ADDRESS}/ three times."
