@@ -117,6 +117,13 @@ groups:
         annotations:
           summary: The site is failing, and visitors are being given its last pages.
 
+      - alert: UnstaleEdgeNotPurged
+        expr: max by (job) (unstale_edge_wait_seconds) > 60
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: Purges are failing, so an edit takes up to max_staleness to show at the edge.
+
       - alert: UnstaleReplicaBehind
         expr: max by (job) (unstale_replica_wait_seconds) > 30
         for: 2m

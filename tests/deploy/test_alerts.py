@@ -26,6 +26,7 @@ HEALTHY = {
     'unstale_notices_total{route="/", reason="missed-input"}': "1x120",
     'unstale_notices_total{route="/", reason="no-agent"}': "0+1x120",
     "unstale_redis_full": "0x120",
+    "unstale_edge_wait_seconds": "12x120",  # for a rate limit
     # One restart of a Cluster.
     'unstale_flushes_total{cause="lost"}': "16x70 32x50",
     'unstale_widenings_total{table="t", cause="bulk"}': "0+1x120",
@@ -52,6 +53,7 @@ FAULTS = [
     ("UnstaleRefreshesFailing", 'unstale_refreshes_total{route="/", outcome="failed"}', "0+20x120"),
     ("UnstaleRefreshQueueOld", "unstale_refresh_queue_age_seconds", "0x60 0+60x60"),
     ("UnstaleServingThroughOutage", 'unstale_requests_total{route="/", reason="outage"}', "1x100 1+50x20"),
+    ("UnstaleEdgeNotPurged", "unstale_edge_wait_seconds", "0x100 0+60x20"),
     ("UnstaleReplicaBehind", "unstale_replica_wait_seconds", "0x100 0+60x20"),
     ("UnstaleReadersWithoutRedis", 'unstale_reader_requests_total{reason="unavailable"}', "0+20x120"),
 ]

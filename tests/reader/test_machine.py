@@ -128,7 +128,7 @@ def test_with_no_log_a_cookie_or_a_click_id_bypasses_at_once_and_headers_are_hel
 @pytest.mark.parametrize("who", [GUEST, FRENCH, MEMBER, CLICKER])
 def test_a_live_page_that_looked_up_nothing_is_served_to_anyone(who):
     found = copy()
-    assert after_finding(who, found=found) == Serve(who.key(NO_LOOKUPS), found.page)
+    assert after_finding(who, found=found) == Serve(who.key(NO_LOOKUPS), found.page, stored=found.stored)
 
 
 @pytest.mark.parametrize("lookups", [LANGUAGE, SESSION, CLICK_ID])

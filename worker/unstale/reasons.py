@@ -219,6 +219,8 @@ class Reason(StrEnum):
         "Start `unstale run`, or see `unstale status`", retry=Retry.LATER, momentary=True)
     UNKNOWN_ROUTE = _cache("unknown-route", "The worker's map lacks this route, or defines it differently",
         "Restart the worker with this map")
+    EDGE_RULES = _cache("edge-rules", "The edge lacks this map's rules, so it is given no page to keep",
+        "Load what `unstale edge` prints", notice_seconds=180)
     UNTRACKED = _cache("untracked", "The worker cannot see every change to what the route reads",
         "Run `unstale check`, then `unstale install`")
     UNAVAILABLE = _cache("unavailable", "Redis did not answer, or refused", "See `unstale status`",

@@ -24,7 +24,7 @@ from unstale.daemon.shapes import MAX_SHAPES
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
 from unstale.reasons import Bypass, Reason
-from unstale.store import inbox, queue, survey, traffic
+from unstale.store import edge, inbox, queue, survey, traffic
 from unstale.store.drops import most_dropping
 from unstale.store.keys import FORMAT, plan_id
 from unstale.store.link import Link
@@ -69,6 +69,8 @@ class Status:
     memory_limit_guessed: bool = False  # Redis does not tell us its maxmemory
     refresh_queue: int | None = None  # pages
     refresh_queue_age_seconds: float | None = None
+    edge: str | None = None  # its kind
+    edge_failure: str | None = None  # why its last purge failed
     shapes: int = 0
     other_reader_formats: list[int] = field(default_factory=list)
     routes: dict[str, RouteStatus] = field(default_factory=dict)
@@ -161,6 +163,7 @@ def _ask_redis(found: Status, config: Map, link: Link, checkpoint: Checkpoint) -
             "The worker is not confirming this cache. Read its log, and compare its REDIS_URL"
         )
     _read_refreshes(found, config, link)
+    _read_edge(found, config, link, joined)
 
     memory = link.run(survey.memory())
     found.memory_used_bytes, found.memory_limit_bytes = memory.used, memory.limit
@@ -198,6 +201,23 @@ def _read_refreshes(found: Status, config: Map, link: Link) -> None:
             ' worker reaches it, such as origin = "http://web:8000".'
             " To do without refreshes, write background_renders = 0"
         )
+
+
+def _read_edge(found: Status, config: Map, link: Link, joined: bool) -> None:
+    if not config.edge:
+        return
+    found.edge = config.edge.kind
+    # A worker that has just started needs a moment for its first purges.
+    if joined and not link.run(edge.is_followed()) and not link.run(edge.failure()):
+        link.run(edge.wait_until_purged(BEHIND_SECONDS))
+    found.edge_failure = link.run(edge.failure()) or None
+    if found.edge_failure:
+        found.problems.append(
+            "The edge is not purged, so an edit takes up to max_staleness to show there."
+            f" At {config.edge.url}, {inbox.printable(found.edge_failure)}"
+        )
+    elif joined and not link.run(edge.is_followed()):
+        found.problems.append("The worker has not purged the edge. Restart `unstale run` with this map")
 
 
 def _read_traffic(found: Status, config: Map, link: Link) -> None:

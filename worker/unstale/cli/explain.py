@@ -51,6 +51,10 @@ def _show_state(found: Explanation) -> None:
     if why := _why(found):
         say(why, "  ")
     show_advice(Advice("", found.advice, found.line, found.where, found.gives_up))
+    if found.at_edge:
+        say("The edge may keep it too.", "  ")
+    if found.not_at_edge:
+        say(f"It is served by the reader, and not by the edge: {found.not_at_edge}.", "  ")
     if found.origin_error:
         say(f"It could not be rendered to look at, since {found.origin_error}", "  ")
     if found.unjudged_cookie:

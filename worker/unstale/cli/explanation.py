@@ -30,6 +30,7 @@ from unstale.daemon.origin import Origin
 from unstale.daemon.recorded import recorded_queries
 from unstale.daemon.tasks import describe
 from unstale.errors import MapError, Problem
+from unstale.reader.edge import why_not_at_edge, why_passed_on
 from unstale.reader.history import read_history
 from unstale.reader.key import Key, make_key
 from unstale.reader.machine import FallBack, RunForKey, RunForVisitor, Serve
@@ -70,6 +71,8 @@ class Explanation(msgspec.Struct):
     copies: list[CopyReport] = []
     other_sites: list[str] = []  # URLs of its copies under another scheme or host
     looked_up: LookupsReport | None = None  # by the render of its copy, or by one at `origin`
+    at_edge: bool | None = None  # whether the map's [edge] may keep it. None with no edge, or no hit
+    not_at_edge: str | None = None  # why not
     reason: str | None = None  # why not, if the next request would not be stored either
     short_lived: str | None = None  # why it is kept for less than the route's ttl
     meaning: str | None = None
@@ -123,6 +126,11 @@ class _Investigation:
         copies = self._find_copies()
         prediction = self._predict(copies)
         found.cached = isinstance(prediction.state, Serve)
+        if self._config.edge and isinstance(prediction.state, Serve):
+            assert prediction.visitor
+            why = why_not_at_edge(self._config, prediction.state.key, prediction.state.page)
+            why = why or why_passed_on(prediction.visitor)
+            found.at_edge, found.not_at_edge = not why, printable(why) or None
         copy = _copy_for(prediction, copies)
         if copy:
             found.looked_up = lookups_report(copy.page.lookups)

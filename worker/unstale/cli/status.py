@@ -108,6 +108,8 @@ def _show_facts(found: Status) -> None:
     if found.refresh_queue:
         waited = span(found.refresh_queue_age_seconds)
         facts.add_row("To refresh", f"{found.refresh_queue:,} page(s); the next has waited {waited}")
+    if found.edge:
+        facts.add_row("Edge", f"{found.edge}; its last purge failed" if found.edge_failure else found.edge)
     if facts.rows:
         console.print()
         console.print(facts)

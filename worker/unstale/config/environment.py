@@ -31,6 +31,15 @@ def agent_secret() -> str:
     return secret
 
 
+def edge_token() -> str:
+    token = os.environ.get("UNSTALE_EDGE_TOKEN", "").strip()
+    if not token:
+        raise MapError("UNSTALE_EDGE_TOKEN is not set. The worker needs it to purge the map's [edge]")
+    if not re.fullmatch(r"[!-~]+", token):
+        raise MapError("UNSTALE_EDGE_TOKEN may hold only printable ASCII, with no spaces")
+    return token
+
+
 def _url(name: str, example: str) -> str:
     if url := os.environ.get(f"UNSTALE_{name}") or os.environ.get(name):
         return url

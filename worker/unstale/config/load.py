@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 import msgspec
 
 from unstale.config.cookies import IGNORED_COOKIES
+from unstale.config.edge import EdgeKeys, read_edge
 from unstale.config.integrations import check_off
 from unstale.config.map import Map, Record, Route
 from unstale.config.patterns import parse_pattern
@@ -62,6 +63,7 @@ class _MapKeys(msgspec.Struct):
     reads: tuple[str, ...] = ()
     routes: dict[str, Any] = {}
     record: dict[str, Any] = {}
+    edge: dict[str, Any] | None = None
     ignore_cookies: tuple[str, ...] = (DEFAULTS,)
     ignore_query: tuple[str, ...] | None = None
     ignore_headers: tuple[str, ...] = ()
@@ -108,6 +110,8 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
         with _within("[record]"):
             record = Record(**msgspec.structs.asdict(_convert(keys.record, _RecordKeys)))
             check_off(record.off)
+        with _within("[edge]"):
+            edge = None if keys.edge is None else read_edge(_convert(keys.edge, EdgeKeys))
         with _within("trusted_proxies"):
             proxies = tuple(ip_network(network, strict=False) for network in keys.trusted_proxies)
         if not 0 <= keys.background_renders <= MAX_BACKGROUND_RENDERS:
@@ -127,6 +131,7 @@ def parse_map(text: str, source: str = "unstale.toml") -> Map:
             reads=keys.reads,
             routes=_routes(keys, record),
             record=record,
+            edge=edge,
             ignore_cookies=keys.ignore_cookies,
             ignore_query=ignore_query,
             sets_ignore_query=keys.ignore_query is not None,

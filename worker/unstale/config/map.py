@@ -6,6 +6,7 @@ from functools import cached_property
 from ipaddress import IPv4Network, IPv6Network
 from typing import Literal
 
+from unstale.config.edge import Edge
 from unstale.config.patterns import Pattern, Router
 from unstale.tags import Tag, digest
 
@@ -58,6 +59,7 @@ class Map:
     reads: tuple[str, ...]  # what every page reads
     routes: tuple[Route, ...]
     record: Record
+    edge: Edge | None
     ignore_cookies: tuple[str, ...]  # `*` is a wildcard
     ignore_query: tuple[str, ...]  # likewise
     sets_ignore_query: bool  # so the map vouches for them, and does not just take our list

@@ -63,6 +63,8 @@ class Metrics:
         )
         self._refresh_queue = gauge("refresh_queue_pages", "Pages that wait to be refreshed.")
         self._refresh_queue_age = gauge("refresh_queue_age_seconds", "How long the next of them has waited.")
+        self.edge_purges = counter("edge_purges", "Requests to purge the edge.", "outcome")
+        self.edge_wait = gauge("edge_wait_seconds", "How long the edge's oldest purge has waited.")
         self.forgotten = counter("forgotten_reads", "Renders that read more than their map says.", "route")
         self.notices = counter(
             "notices", "What readers and refreshes found out about a route.", "route", "reason"

@@ -17,6 +17,7 @@ from unstale.config import Map
 from unstale.config.environment import replica_urls
 from unstale.daemon import chores
 from unstale.daemon.cycle import QUICK_SECONDS, Cycle, Observer
+from unstale.daemon.edge.purger import Purger
 from unstale.daemon.guard import Guard
 from unstale.daemon.health import Health
 from unstale.daemon.leadership import Deposed, Leadership
@@ -49,6 +50,7 @@ class Worker:
         self._observer = observer
         self._link = Link(redis_url, config.name, timeout=REDIS_TIMEOUT, cooldown=0)
         self._leadership, self._planner = Leadership(config.name), Planner(config)
+        self._purger = Purger(config, self._link, self.metrics) if config.edge else None
         self._tick_seconds = min(TICK_SECONDS, (config.max_staleness or TICK_SECONDS * 4) / 4)
         self._stop = Event()
         self._messages: SimpleQueue[inbox.Message] = SimpleQueue()
@@ -124,6 +126,8 @@ class Worker:
             began = time.monotonic()
             tick = self._read_messages(cycle) or began >= next_tick
             changes = cycle.run(tick)
+            if self._purger and (changes or tick):
+                self._purger.wake()
             if tick:
                 next_tick = began + (0 if self._planner.shapes.waiting else self._tick_seconds)
                 self.metrics.confirmed.set(time.time() - (time.monotonic() - began))
@@ -153,7 +157,11 @@ class Worker:
         """Those of every worker, leading or not."""
         postgres = partial(chores.check_postgres, self._database_url, self._config.name)
         checks = {"backlog": postgres, "memory": partial(chores.check_redis, self._link)}
-        return {name: partial(self._check, check) for name, check in checks.items()}
+        tasks: dict[str, Task] = {name: partial(self._check, check) for name, check in checks.items()}
+        # A leader that starts over waits for its own tasks to end, and it must not wait for an edge.
+        if self._purger:
+            tasks["edge"] = self._purger.run
+        return tasks
 
     def _leader_tasks(self, cycle: Cycle) -> dict[str, Task]:
         url, link = self._database_url, self._link

@@ -15,43 +15,40 @@ UNUSUAL = "(unusual)"  # among a render's lookups: every header that is neither 
 # These belong to one connection or one visitor, so a page that varies on them is no one else's.
 NEVER_KEYED = HOP_BY_HOP | {
     *("forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order", "unstale-refresh"),
-    *("if-none-match", "if-modified-since"),
+    *("if-none-match", "if-modified-since", "unstale-edge"),
 }
+COUNTRIES = (
+    *("cf-ipcountry", "cloudfront-viewer-country", "x-vercel-ip-country", "x-appengine-country"),
+    *("x-country-code", "x-geo-country", "x-country"),
+)
 # These tell what kind of visitor this is. A render that read all headers may well depend on them.
 PERSONAL = wildcards(
-    tuple(
-        """
-        user-agent sec-ch-ua* accept accept-language referer dnt sec-gpc
-        cf-ipcountry cloudfront-viewer-country x-vercel-ip-country x-appengine-country
-        x-country-code x-geo-country x-country
-        """.split()  # noqa: SIM905
-    )
+    ("user-agent", "sec-ch-ua*", "accept", "accept-language", "referer", "dnt", "sec-gpc", *COUNTRIES)
 )
 # Transport, tracing, and what load balancers and CDNs add. These count only if they are looked up by name.
-ROUTINE = wildcards(
-    tuple(
-        """
-        accept-charset cache-control pragma if-range priority from expect upgrade-insecure-requests
-        sec-fetch-* sec-purpose purpose x-moz
+ROUTINE_NAMES = tuple(
+    """
+    accept-charset cache-control pragma if-range priority from expect upgrade-insecure-requests
+    sec-fetch-* sec-purpose purpose x-moz
 
-        traceparent tracestate baggage b3 x-b3-* sentry-trace uber-trace-id newrelic x-request-id request-id
-        x-correlation-id x-request-start x-queue-start x-datadog-* x-amzn-trace-id x-cloud-trace-context
+    traceparent tracestate baggage b3 x-b3-* sentry-trace uber-trace-id newrelic x-request-id request-id
+    x-correlation-id x-request-start x-queue-start x-datadog-* x-amzn-trace-id x-cloud-trace-context
 
-        via cdn-loop x-forwarded-server x-varnish x-timer x-envoy-* connect-time total-route-time rndr-id
-        cf-ray cf-connecting-ip* cf-ew-via cf-warp-tag-id x-amz-cf-id fastly-ff fly-request-id fly-region
-        fly-trace* x-azure-*ip x-azure-ref x-arr-log-id x-railway-*
-        """.split()  # noqa: SIM905
-    )
+    via cdn-loop x-forwarded-server x-varnish x-timer x-envoy-* connect-time total-route-time rndr-id
+    cf-ray cf-connecting-ip* cf-ew-via cf-warp-tag-id x-amz-cf-id fastly-ff fly-request-id fly-region
+    fly-trace* x-azure-*ip x-azure-ref x-arr-log-id x-railway-*
+    """.split()  # noqa: SIM905
 )
+ROUTINE = wildcards(ROUTINE_NAMES)
 
-_BYPASSING = {
+BYPASSING = {
     "authorization": Reason.AUTHORIZATION,
     "last-event-id": Reason.STREAM,
     **dict.fromkeys(("range", "upgrade", "transfer-encoding"), Reason.SPECIAL_REQUEST),
     **dict.fromkeys(("if-match", "if-unmodified-since"), Reason.SPECIAL_REQUEST),
     **dict.fromkeys(("x-http-method-override", "x-http-method", "x-method-override"), Reason.METHOD),
 }
-_CREDENTIAL = re.compile(
+CREDENTIAL = re.compile(
     r"auth|token|secret|session|[cx]srf|passw|credential|jwt|oidc|saml|signature|api.?key|identity|principal"
     r"|user(?!.agent)|e.?mail|login|tenant|account|preview|^x-forwarded-prefix$"
     r"|(^|[-_])(key|cert|ssl.client|remote|uid|groups?|roles?)($|[-_])"
@@ -62,11 +59,11 @@ _CREDENTIAL = re.compile(
 @lru_cache(maxsize=512)
 def bypass_for_headers(config: Map, route: Route, names: tuple[str, ...]) -> Bypass | None:
     for name in names:
-        if name in _BYPASSING:
-            return Bypass(_BYPASSING[name])
+        if name in BYPASSING:
+            return Bypass(BYPASSING[name])
         if name in route.vary or is_ignored(config, name) or name == "sec-fetch-user":
             continue
-        if _CREDENTIAL.search(name):
+        if CREDENTIAL.search(name):
             return Bypass(Reason.HEADER, name)
     return None
 

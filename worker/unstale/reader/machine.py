@@ -146,6 +146,7 @@ class Serve:
     key: Key
     page: Page
     not_stored: Bypass | None = None  # if it is a miss, and its page could not be stored
+    stored: Stored | None = None  # if it is a hit
 
 
 @dataclass(slots=True)
@@ -243,7 +244,7 @@ def _fetch_for(visitor: Visitor, lookups: Lookups, coalescing: Coalescing) -> St
 def _after_fetch(visitor: Visitor, state: Fetch, found: Found) -> State:
     key, copy = state.key, found.copy
     if copy and found.now < copy.stored.ends and visitor.agrees_with(key, copy.page.lookups):
-        return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page)
+        return visitor.bypass_for(copy.page.lookups) or Serve(key, copy.page, stored=copy.stored)
 
     # There is no hit under this key. It may be the wrong one, so make it again from all that is known.
     lookups = found.history.lookups.union(visitor.presumed if state.is_guess else state.lookups)

@@ -6,6 +6,7 @@ It is a generator of Redis commands, so the blocking drivers and the asynchronou
 import time
 
 from unstale.reader.context import Context
+from unstale.reader.edge import reply_for_edge
 from unstale.reader.history import read_history
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.machine import (
@@ -42,6 +43,9 @@ def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run
     except Unavailable as error:
         return Bypass(Reason.UNAVAILABLE, str(error))
     if isinstance(state, Serve):
+        if context.config.edge and (reply := (yield from reply_for_edge(context, visitor, state))):
+            context.tally.hit(visitor.target.route)
+            return reply
         return _serve(context, visitor, state)
     if isinstance(state, FallBack):
         return _fall_back(context, visitor, state)

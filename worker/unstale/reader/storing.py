@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from unstale.config import Map
+from unstale.reader.comparison import is_same
 from unstale.reader.headers import PERSONAL
 from unstale.reader.history import History, change_history
 from unstale.reader.key import Key
@@ -74,6 +75,8 @@ def store_page(
         page.is_unsteady = True
         yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
         lease = yield from pages.spared(lease)  # this page is the new one, which showed the old ones stale
+    elif config.edge and state.before and not is_same(state.before.page, page):
+        yield from pages.remove(key.address, state.before.stored)  # an edge hears only of drops
     # The history comes first, so that whoever looks for the page makes the right key.
     yield from change_history(key, lambda history: _after_storing(history, key, page, life))
     stored = yield from pages.store(

@@ -85,7 +85,10 @@ _CONSTANTS = {
 _NEED_MEMORY = ("lease", "store", "swap", "note", "tally", "probe")
 # These need nothing but the prelude. The others get the parts that keep the index, the records and the queue.
 _STAND_ALONE = frozenset(
-    "clock counts expire fail post probe progress publish recall replayed suspend take tally".split()  # noqa: SIM905
+    """
+    clock counts expire fail follow post probe progress publish purged recall
+    replayed suspend take tally vouch
+    """.split()  # noqa: SIM905
 )
 _SHARED_PARTS = ("chunks", "index", "past", "jobs", "records", "room")
 

@@ -1,0 +1,15 @@
+-- Reads the journal past a count of drops, which is of the session that is given. Returns the present session and
+-- count, and then the cause and the names of each newer entry. It returns no entries if they are lost, or too many.
+local followed_session, followed, most_bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
+local session, drops = redis.call('HGET', state, 'session') or '', number('drops')
+local behind, entries, bytes = drops - followed, {}, 0
+if session ~= followed_session or behind < 0 or behind > 5 * PAGES_PER_CALL then return {session, drops} end
+
+for position = 0, behind - 1 do
+  local entry = redis.call('LINDEX', journal, position)
+  if not entry or bytes > most_bytes then return {session, drops} end
+  local _, cause_length, names_length, at = struct.unpack(DROP, entry)
+  local split = at + cause_length
+  entries[#entries + 1], bytes = {entry:sub(at, split - 1), entry:sub(split, split + names_length - 1)}, bytes + #entry
+end
+return {session, drops, entries}
