@@ -46,6 +46,25 @@ def test_a_life_grows_by_eight_with_each_render_that_is_the_same_up_to_the_ttl(r
     assert all_told(rig, notices) == []
 
 
+@pytest.mark.parametrize("streamed", [False, True])
+def test_ignored_text_may_differ_and_any_other_text_is_still_reported(rig, clock, notices, streamed):
+    numbers = itertools.count()
+
+    def respond(_):
+        parts = [f"<time>{next(numbers)}</time><p id=x{next(numbers)}>", f"v{rig.site.version}</p>"]
+        return page(map(str.encode, parts) if streamed else "".join(parts))
+
+    rig.site.respond = respond
+    warm(rig, "/dated/a")
+    shown = [lives_for(rig, clock, seconds, "/dated/a").text for seconds in (SHORT, 240, 1920)]
+    assert len(set(shown)) == 3 and all_told(rig, notices) == []
+
+    rig.site.version = 2
+    lives_for(rig, clock, 15_360, "/dated/a")
+    lives_for(rig, clock, SHORT, "/dated/a")
+    assert eventually(lambda: notices)[0].details[1:] == ["- v1", "+ v2"]
+
+
 def test_the_first_life_is_max_staleness(rig, clock):
     rig.restart('max_staleness = "5s"', publish=True)
     warm(rig)

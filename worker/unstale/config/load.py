@@ -16,6 +16,7 @@ import msgspec
 
 from unstale.config.cookies import IGNORED_COOKIES
 from unstale.config.edge import EdgeKeys, read_edge
+from unstale.config.ignored_text import compile_ignored_text
 from unstale.config.integrations import check_off
 from unstale.config.map import Map, Record, Route
 from unstale.config.patterns import parse_pattern
@@ -44,6 +45,7 @@ class _RouteKeys(msgspec.Struct):
     vary_cookies: tuple[str, ...] = ()
     record: bool = False
     accept: tuple[str, ...] = ()
+    ignore_text: tuple[str, ...] = ()
 
 
 class _RecordKeys(msgspec.Struct):
@@ -182,6 +184,8 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
             raise ValueError(f'"{name}" is not the name of a header or a cookie')
     with _within("ttl"):
         ttl = _duration("1d" if keys.ttl is None else keys.ttl)
+    with _within("ignore_text"):
+        ignore_text = compile_ignored_text(keys.ignore_text)
     ignored = shared.ignore_cookies, shared.ignore_query is None
     definition = (text, keys, shared.reads, ignored, record if keys.record else None)
     return Route(
@@ -195,6 +199,7 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
         vary_cookies=keys.vary_cookies,
         record=keys.record,
         accept=frozenset(keys.accept),
+        ignore_text=ignore_text,
         id=digest(msgspec.json.encode(definition, order="deterministic").decode(), 16),
     )
 

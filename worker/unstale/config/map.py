@@ -1,5 +1,6 @@
 """The map as the rest of the package sees it: checked, with its defaults filled in."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -23,6 +24,7 @@ class Route:
     vary_cookies: tuple[str, ...]
     record: bool
     accept: frozenset[str]  # functions that cannot be tracked, or "unseen", "private" and "address"
+    ignore_text: tuple[re.Pattern[str], ...]  # what may differ between two renders of the same page
     id: str  # a digest of all that decides what its pages hold and depend on
 
     @property

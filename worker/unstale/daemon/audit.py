@@ -65,7 +65,8 @@ class Auditor:
         return Finding(key.url, address.route.pattern.text, outcome, details)
 
     async def _compare(self, key: Key, page: Page) -> tuple[Outcome, list[str]]:
-        cached = pieces(page)
+        ignored = key.target.route.ignore_text
+        cached = pieces(page, ignored)
         renders: list[list[str]] = []
         for pause in (0, *PAUSES):
             await asyncio.sleep(pause)
@@ -74,12 +75,12 @@ class Auditor:
             if report.name != key.address.name:
                 return "changed", []  # the site runs another release now
             if report.page:
-                renders.append(pieces(report.page))
+                renders.append(pieces(report.page, ignored))
             elif report.bypass and report.bypass.reason.about is About.PAGE:  # it is no longer public
                 renders.append([f"a response that cannot be cached ({bypass})"])
             else:
                 return "error", [f"no fresh render: {bypass}"]
-            if report.page and is_same(page, report.page):
+            if report.page and is_same(page, report.page, ignored):
                 return "fresh" if len(renders) == 1 else "unstable", []
         difference = staleness(cached, renders)
         return "stale" if difference else "unstable", difference

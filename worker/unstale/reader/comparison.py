@@ -19,22 +19,26 @@ MAX_WIDTH = 160
 _BOUNDARY = re.compile(r'(?<=[>\n])|(?=<)|(?<=,)(?= ?")')
 
 
-def is_same(old: Page, new: Page) -> bool:
-    """A stream's parts come as each is ready, so their order does not count.
+Ignored = Sequence[re.Pattern[str]]  # a route's `ignore_text`
+
+
+def is_same(old: Page, new: Page, ignored: Ignored = ()) -> bool:
+    """Ignored text does not count. Nor does the order of a stream's parts, which come as each is ready.
 
     That forgives some real changes too, which is safe: the answer decides only how long the new page lives.
     """
     if old.digest == new.digest:
         return True
-    if not (old.streamed and new.streamed):
+    if _head(old, ignored) != _head(new, ignored):
         return False
-    return _head(old) == _head(new) and _unordered(old) == _unordered(new)
+    if old.streamed and new.streamed:
+        return _unordered(old, ignored) == _unordered(new, ignored)
+    return bool(ignored) and _text(old.body, ignored) == _text(new.body, ignored)
 
 
-def pieces(page: Page) -> list[str]:
+def pieces(page: Page, ignored: Ignored = ()) -> list[str]:
     """The page as `staleness` takes it."""
-    body = _BOUNDARY.split(page.body.decode(errors="backslashreplace"))
-    return [*_head(page), *filter(None, body)]
+    return [*_head(page, ignored), *filter(None, _BOUNDARY.split(_text(page.body, ignored)))]
 
 
 def staleness(cached: list[str], renders: Sequence[list[str]]) -> list[str]:
@@ -54,14 +58,27 @@ def staleness(cached: list[str], renders: Sequence[list[str]]) -> list[str]:
     return _lines([before for before, _ in moved], [after for _, after in moved])
 
 
-def _head(page: Page) -> list[str]:
-    return [f"status {page.status}", *(f"{name}: {field(page.headers, name)}" for name in COMPARED_HEADERS)]
+def _without(text: str, ignored: Ignored) -> str:
+    for pattern in ignored:
+        text = pattern.sub("…", text)
+    return text
 
 
-def _unordered(page: Page) -> list[bytes]:
+def _text(body: bytes, ignored: Ignored) -> str:
+    return _without(body.decode(errors="backslashreplace"), ignored)
+
+
+def _head(page: Page, ignored: Ignored) -> list[str]:
+    values = {name: _without(field(page.headers, name), ignored) for name in COMPARED_HEADERS}
+    return [f"status {page.status}", *(f"{name}: {value}" for name, value in values.items())]
+
+
+def _unordered(page: Page, ignored: Ignored) -> list[str]:
     body = page.body
     found = frameworks.timeless_pieces(field(page.headers, "content-type"), body)
-    return sorted(re.split(rb"[<>;\n]", body) if found is None else found)
+    if found is None:
+        return sorted(re.split(r"[<>;\n]", _text(body, ignored)))
+    return sorted(_text(piece, ignored) for piece in found)
 
 
 def _lines(gone: list[str], new: list[str]) -> list[str]:

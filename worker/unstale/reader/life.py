@@ -66,13 +66,13 @@ def next_life(config: Map, key: Key, page: Page, before: Copy | None, limits: Li
         return Life(longest)
     if not before:
         return Life(short, is_growing=True)
-    if is_same(before.page, page):
+    if is_same(before.page, page, route.ignore_text):
         if before.stored.is_in_doubt:  # it may be only a moment old, which proves nothing
             return Life(before.stored.life, is_growing=True)
         earned = (yield from read_history(key)).earned_life
         longer = min(max(GROWTH * before.stored.life, earned), longest)
         return Life(longer, is_growing=before.stored.life < longest, earned=longer)
-    if (yield from report_if_unexplained(config, key, before, pieces(page))):
+    if (yield from report_if_unexplained(config, key, before, pieces(page, route.ignore_text))):
         return Life(short, has_changed=True, earned=0)
     return Life(short, is_growing=True)
 
@@ -110,7 +110,7 @@ def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -
     if not current or current.id != before.stored.id:
         return False
     route = key.target.route
-    difference = staleness(pieces(before.page), [now])
+    difference = staleness(pieces(before.page, route.ignore_text), [now])
     yield from inbox.post(inbox.Notice(route.id, Reason.MISSED_INPUT, [key.url, *difference]))
     yield from doubt_route(config, route, before.stored)
     return True
