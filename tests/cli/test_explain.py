@@ -29,6 +29,8 @@ def site(deploy, db, database_url, tmp_path):
         with psycopg.connect(database_url) as conn:
             sql = AS_AN_ORM_WRITES if name == "orm" else "select title from posts where id = %s"
             (title,) = conn.execute(sql, [1]).fetchone()
+            if name == "titled":
+                conn.execute("select id from posts where title = %s", ["One"])
             if name == "count":
                 conn.execute("select count(*) from posts")
         response = flask.make_response(title + flask.request.cookies.get("skin", ""))
@@ -54,6 +56,12 @@ def met_a_cookie(site, path):
     """What others met, once that includes a cookie. An earlier report may tell of a plan that was late."""
     met = site.explain(path)["also_met"]
     return any(obstacle["reason"] == "cookie" for obstacle in met) and met
+
+
+def test_a_search_by_a_column_that_the_trigger_does_not_log_is_told_to_index_it(site):
+    eventually(lambda: site.visit("/titled").endswith("hit"))
+    told = CliRunner().invoke(main, ["explain", "/titled"], env=site.environment()).stdout
+    assert "does not log title. Index it" in " ".join(told.split())
 
 
 def test_a_page_that_always_sets_a_cookie(site):

@@ -8,7 +8,7 @@ from rich.text import Text
 from unstale.cli.advice import Advice, show_advice
 from unstale.cli.common import ROWS, console, json_option, map_option, print_json, say, show_rest, span
 from unstale.cli.copies import CopyReport
-from unstale.cli.dependencies import show_route, show_tables
+from unstale.cli.dependencies import TableReport, show_route, show_tables
 from unstale.cli.drops import short_sql, show_source
 from unstale.cli.explanation import Explanation, investigate
 from unstale.cli.urls import read_url
@@ -141,6 +141,14 @@ def _show_past(found: Explanation) -> None:
         show_advice(met)
 
 
+def _cures_by_index(table: TableReport) -> tuple[str, ...]:
+    """Other reasons to widen are for whoever writes the SQL, and an ORM wrote this. --json has them."""
+    if not table.tracking.startswith("any "):
+        return ()
+    unlogged = (note for note in table.widened if note.startswith("the trigger does not log"))
+    return tuple(f"{note}. Index it, and run `unstale install`" for note in unlogged)
+
+
 def _show_dependencies(found: Explanation) -> None:
     if not found.route:
         return
@@ -149,8 +157,7 @@ def _show_dependencies(found: Explanation) -> None:
         say(f"What {found.route} depends on cannot be shown. {found.depends_on_error}")
     elif found.recorded:
         say(f"Its route is {found.route}. As recorded, it depends on:")
-        # Why a rule was widened is for whoever writes the SQL, and an ORM wrote this. --json has it.
-        tables = dict.fromkeys(replace(table, widened=()) for table in route.tables)
+        tables = dict.fromkeys(replace(table, widened=_cures_by_index(table)) for table in route.tables)
         show_tables(sorted(tables, key=lambda table: table.name))
         console.print("\nFrom these statements, which --json has in full:")
         for sql in found.recorded[:ROWS]:
