@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from benchmarks import chart, hits, lag, memory, proxy, refresh_queue, scale, trigger, writes
+from benchmarks import chart, edge, hits, lag, memory, proxy, refresh_queue, scale, trigger, writes
 from benchmarks.lab import Lab
 from benchmarks.shield import crowd, outage
 from benchmarks.sites import blog, magazine
@@ -27,6 +27,7 @@ MEASURES = {
     "open-transaction": lag.open_transaction,
     "hits": hits.middleware,
     "proxy": proxy.per_core,
+    "edge": edge.compare,
     "pages": scale.many_pages,
     "routes": scale.many_routes,
     "fan-out": scale.fan_out,

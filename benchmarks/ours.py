@@ -49,11 +49,11 @@ reads = ["select id, title from posts order by published_at desc limit 10"]
 class Unstale:
     """Has the same methods as `rivals.PlainListener`."""
 
-    def __init__(self, lab, url, map_text=POST):
+    def __init__(self, lab, url, map_text=POST, max_staleness="1h"):
         self.lab, self.url, self.redis = lab, url, lab.redis()
         path = lab.folder / f"{self.redis.pid}.toml"
-        # A worker runs only in its own turn, and the pages are to outlast the others'.
-        path.write_text(f'max_staleness = "1h"\n{map_text}')
+        # Most workers run only in their own turn, and the pages are to outlast the others'.
+        path.write_text(f'max_staleness = "{max_staleness}"\n{map_text}')
         self.config = load_map(path)
         self.env = {
             "UNSTALE_DATABASE_URL": url,

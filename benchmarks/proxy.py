@@ -33,6 +33,35 @@ SERVERS = {
 }
 
 
+class Load:
+    """Browsers that ask for the posts, with wrk."""
+
+    def __init__(self, lab):
+        self._lab, self._script = lab, lab.folder / "wrk.lua"
+        self._script.write_text(WRK_SCRIPT % ",".join(f'"{cookies(visitor)}"' for visitor in range(VISITORS)))
+        self._browser = {name: value for name, value in BROWSER.items() if name != "host"}
+
+    def warm(self, address, times):
+        for id in [*range(1, PAGES + 1)] * times:
+            wait_for(partial(fetch, f"http://{address}/posts/{id}", self._browser))
+
+    def run(self, address, seconds, *pids):
+        """How many requests were answered, and the CPU seconds that those processes took."""
+        headers = [f"-H{name}: {value}" for name, value in self._browser.items()]
+        options = "-t1", "-c32", f"-d{self._lab.size(seconds)}", f"-s{self._script}"
+        before = sum(map(cpu_seconds, pids))
+        report = output("wrk", *options, *headers, f"http://{address}")
+        assert "Non-2xx" not in report, report
+        return int(re.search(r"(\d+) requests in", report)[1]), sum(map(cpu_seconds, pids)) - before
+
+
+def start_varnish(lab, address, vcl, env=None):
+    folder = lab.folder / f"varnish-{address.rpartition(':')[2]}"
+    (path := folder.with_suffix(".vcl")).write_text(vcl)
+    options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{folder}"
+    return lab.enter_context(lab.process(find("varnishd"), *options, "-a", address, "-f", path, env=env))
+
+
 def per_core(lab):
     origin = Origin(lab, HEADERS, BODY)
     # A page is sampled once in `max_staleness`, which is an hour here. So no refresh comes during a turn.
@@ -40,24 +69,15 @@ def per_core(lab):
     blog = Unstale(lab, lab.database(PAGES), settings + POST)
     lab.enter_context(blog.running())
 
-    theirs = f"127.0.0.1:{free_port()}"
-    options = "-F", "-jnone", "-Tnone", "-t3600", "-smalloc,100m", f"-n{lab.folder}/varnish"
-    (vcl := lab.folder / "site.vcl").write_text(VCL % origin.port)
-    varnish = lab.enter_context(lab.process(find("varnishd"), *options, "-a", theirs, "-f", vcl))
-    script = lab.folder / "wrk.lua"
-    script.write_text(WRK_SCRIPT % ",".join(f'"{cookies(visitor)}"' for visitor in range(VISITORS)))
-    browser = {name: value for name, value in BROWSER.items() if name != "host"}
-    headers = [f"-H{name}: {value}" for name, value in browser.items()]
+    theirs, load = f"127.0.0.1:{free_port()}", Load(lab)
+    varnish = start_varnish(lab, theirs, VCL % origin.port)
 
     def measure(address, *pids):
-        for id in [*range(1, PAGES + 1)] * 2:  # a new URL is stored by its second request
-            wait_for(partial(fetch, f"http://{address}/posts/{id}", browser))
-        renders, before = origin.renders, sum(map(cpu_seconds, pids))
-        report = output(
-            "wrk", "-t1", "-c32", f"-d{lab.size(2)}", f"-s{script}", *headers, f"http://{address}"
-        )
-        assert origin.renders == renders and "Non-2xx" not in report, report
-        return int(re.search(r"(\d+) requests in", report)[1]) / (sum(map(cpu_seconds, pids)) - before)
+        load.warm(address, times=2)  # a new URL is stored by its second request
+        renders = origin.renders
+        requests, seconds = load.run(address, 2, *pids)
+        assert origin.renders == renders
+        return requests / seconds
 
     def start(command):
         port = free_port()
