@@ -77,13 +77,34 @@ function wrapExport(module, name, around) {
  * The files of the functions that led to `callee`, nearest first.
  * @param {Function} callee
  * @param {number} depth
- * @returns {string[]}
  */
 function callers(callee, depth) {
+  return frames(callee, depth).map((frame) => frame.getFileName() ?? "");
+}
+
+/**
+ * Like `callers`, with each function's name, and without those that are built in, such as `Object.entries`.
+ * @param {Function} callee
+ * @param {number} depth
+ */
+function callingFunctions(callee, depth) {
+  const described = frames(callee, depth).map((frame) => ({
+    file: (frame.getFileName() ?? "").replaceAll("\\", "/"),
+    name: (frame.getFunctionName() ?? "").replace(/\$\d+$/, ""), // a bundler numbers those of one name
+  }));
+  return described.filter(({ file }) => file);
+}
+
+/**
+ * @param {Function} callee
+ * @param {number} depth
+ * @returns {NodeJS.CallSite[]}
+ */
+function frames(callee, depth) {
   const { prepareStackTrace, stackTraceLimit } = Error;
   try {
     Error.stackTraceLimit = depth;
-    Error.prepareStackTrace = (_, frames) => frames.map((frame) => frame.getFileName() ?? "");
+    Error.prepareStackTrace = (_, found) => found;
     const trace = { stack: [] };
     Error.captureStackTrace(trace, callee);
     // While one stack trace is being formatted, V8 gives any other as text.
@@ -93,4 +114,4 @@ function callers(callee, depth) {
   }
 }
 
-module.exports = { callers, onLoad, whileWanted, wrap, wrapExport };
+module.exports = { callers, callingFunctions, onLoad, whileWanted, wrap, wrapExport };

@@ -28,6 +28,7 @@ class RenderLog {
   expires = Infinity;
   lookups = new Lookups();
   prefetch = false;
+  framework = ""; // the one whose default Cache-Control the response has
   unfit = ""; // why the framework that serves it is not watched
   #bytes = 0;
 

@@ -136,7 +136,7 @@ function appendLog(response, log, { kind, nonce }, takesReports) {
         length: Number.isSafeInteger(length) && length >= 0 ? length : null,
         encoding: [response.getHeader("content-encoding") ?? []].flat().join(", "),
         lookups: takesReports ? log.lookups : undefined,
-        framework: isNextPage ? "next" : "",
+        framework: isNextPage ? "next" : log.framework,
         unfit: log.unfit || undefined,
         cache_control: kind === "call" ? response.getHeader("cache-control")?.toString() : undefined,
       };

@@ -1,14 +1,16 @@
 """All that the reader must know of particular frameworks. It uses only what is named here."""
 
-from unstale.frameworks import django, nextjs
+from unstale.frameworks import django, nextjs, sveltekit
 from unstale.frameworks.django_csrf import find_tokens
 from unstale.frameworks.django_csrf import is_csrf_cookie as is_slot_cookie
 from unstale.frameworks.django_csrf import issue as issue_token
 from unstale.frameworks.nextjs import timeless_pieces
+from unstale.frameworks.sveltekit import hides_a_status
 
 __all__ = [
     "REDUCTIONS",
     "find_tokens",
+    "hides_a_status",
     "is_default_header",
     "is_slot_cookie",
     "issue_token",
@@ -30,4 +32,4 @@ def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[
 
 def is_default_header(framework: str, name: str, value: str) -> bool:
     """Whether the framework sends this response header with every page, so that it is not the site's word."""
-    return nextjs.is_default_header(framework, name, value)
+    return any(each.is_default_header(framework, name, value) for each in (nextjs, sveltekit))

@@ -208,6 +208,8 @@ class Render:
         streamed = self.length < 0 and (self._parts > 1 or self.key.variant.proxied)
         if len(body) > MAX_BODY:
             return Bypass(Reason.TOO_LARGE)
+        if self.log and frameworks.hides_a_status(self.log.framework, body):
+            return Bypass(Reason.STATUS, "hidden in a 200")
         if lookups.is_too_long:
             return Bypass(Reason.VARY, "the render looked up too many names")
         if self._tokens and streamed and not self._gzip:
