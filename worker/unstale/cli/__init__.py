@@ -13,8 +13,8 @@ from unstale.errors import MapError, Problem
 
 # In the order in which a newcomer needs them. Each one's module loads only when it is called.
 COMMANDS = (
-    "demo", "init", "check", "install", "run", "proxy", "status", "explain", "sync", "purge", "warm", "audit",
-    "uninstall",
+    "demo", "init", "check", "install", "run", "proxy", "edge", "doctor", "status", "explain", "sync",
+    "purge", "warm", "audit", "uninstall",
 )  # fmt: skip
 
 

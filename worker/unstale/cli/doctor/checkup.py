@@ -66,13 +66,17 @@ class _Checkup:
         self._needless_headers: set[str] | None = None  # None until every page has been compared
 
     async def run(self) -> Summary:
-        found = self._found
-        try:
-            await self._visit()
-            await self._examine()
-        except SiteInTrouble as trouble:
-            found.problems.append(f"It stopped early, since {trouble}")
-        crawl = self._crawl
+        found, options = self._found, self._options
+        async with Client(self._config, options.via) as client:
+            crawler = Crawler(self._config, client, self._pace, client.request(options.url))
+            crawl = self._crawl = crawler.found
+            found.url = crawler.start_url
+            try:
+                await self._visit(crawler)
+                await self._examine()
+                await self._visit_again(crawler)
+            except SiteInTrouble as trouble:
+                found.problems.append(f"It stopped early, since {trouble}")
         if not (crawl.pages or found.problems):
             raise Problem(f"{found.url} is no page, and leads to none on its own host. Give the URL of one")
         found.requests, found.other_answers = self._pace.requests, crawl.others
@@ -81,15 +85,24 @@ class _Checkup:
         summarize(found, self._config, self._site, [self._checked(page) for page in crawl.pages])
         return found
 
-    async def _visit(self) -> None:
-        options = self._options
-        async with Client(self._config, options.via) as client:
-            crawler = Crawler(self._config, client, self._pace, client.request(options.url))
-            crawl = self._crawl = crawler.found
-            self._found.url = crawler.start_url
-            async for _ in crawler.visit_all(options.sitemap, options.limit):
-                done = len(crawl.pages) + crawl.others
-                self._show("Visiting", done, min(options.limit, done + crawl.unvisited))
+    async def _visit(self, crawler: Crawler) -> None:
+        options, crawl = self._options, self._crawl
+        async for _ in crawler.visit_all(options.sitemap, options.limit):
+            done = len(crawl.pages) + crawl.others
+            self._show("Visiting", done, min(options.limit, done + crawl.unvisited))
+
+    async def _visit_again(self, crawler: Crawler) -> None:
+        """Those that did not hit, although nothing was found to be in their way."""
+        pages = [
+            page
+            for page in self._crawl.pages
+            if page.outcome != CACHED
+            and (examination := self._examined.get(page.request.target))
+            and not _keep_it_out(examination.findings)
+        ]
+        for done, page in enumerate(pages):
+            self._show("Visiting again", done, len(pages))
+            await crawler.visit_again(page)
 
     async def _examine(self) -> None:
         pages = [page for page in self._crawl.pages if page.status == 200 and page.outcome != Reason.STREAM]
@@ -168,8 +181,7 @@ class _Checkup:
         if examination:
             checked.life, checked.difference = examination.life, examination.difference
             checked.findings = [*map(self._for_all_pages, examination.findings), *self._splits(examination)]
-        is_explained = any(found.effect is Effect.NOT_STORED for found in checked.findings)
-        if not (checked.is_hit or is_explained):
+        if not (checked.is_hit or _keep_it_out(checked.findings)):
             checked.findings.append(Finding(Effect.NOT_STORED, self._met_by_reader(page, parsed)))
         return checked
 
@@ -209,3 +221,7 @@ class _Checkup:
             return next((bypass for bypass in met if bypass.reason is page.outcome), Bypass(page.outcome))
         # It was rendered each time, so a stream went unstored, or something dropped it at once.
         return met[0] if met else Bypass(Reason.OVERTAKEN)
+
+
+def _keep_it_out(findings: list[Finding]) -> bool:
+    return any(found.effect is Effect.NOT_STORED for found in findings)

@@ -1,6 +1,8 @@
 """Visits the pages of one host as a browser would, each until it is a hit or plainly will not be."""
 
+import asyncio
 import re
+import time
 from collections import deque
 from collections.abc import AsyncIterator, Iterable
 from dataclasses import dataclass, field
@@ -45,6 +47,7 @@ class Visited:
     request: Request
     outcome: str  # of its last visit: CACHED, RENDERED, or a reason
     status: int  # 0 if there was no answer
+    when: float = field(default_factory=time.monotonic)
 
 
 @dataclass
@@ -86,6 +89,12 @@ class Crawler:
             yield
             request = self._take()
 
+    async def visit_again(self, page: Visited) -> None:
+        """Readers repeat a refusal for some seconds, even one from before the map was mended."""
+        if isinstance(page.outcome, Reason):
+            await asyncio.sleep(page.when + page.outcome.hit_for_pass - time.monotonic())
+        page.status, page.outcome, _ = (await self._ask_until_settled(page.request))[-1]
+
     async def _read_robots(self) -> None:
         robots = Request("GET", self._start.scheme, "/robots.txt", self._start.headers)
         try:
@@ -107,9 +116,7 @@ class Crawler:
         self._queue(listed, are_pages=True)
 
     async def _visit(self, request: Request) -> None:
-        answers = [await self._ask(request)]
-        while answers[-1].status == 200 and _is_worth_another(answers):
-            answers.append(await self._ask(request))
+        answers = await self._ask_until_settled(request)
         status, outcome, links = answers[-1]
         if outcome == NO_READER and request is self._start:
             raise Problem(
@@ -122,6 +129,12 @@ class Crawler:
             self.found.pages.append(Visited(request, outcome, status))
         # A link that is new in each render may work only once.
         self._queue(url for url in links if all(url in answer.links for answer in answers))
+
+    async def _ask_until_settled(self, request: Request) -> list[_Answer]:
+        answers = [await self._ask(request)]
+        while answers[-1].status == 200 and _is_worth_another(answers):
+            answers.append(await self._ask(request))
+        return answers
 
     async def _ask(self, request: Request) -> _Answer:
         url = _url_of(request)
