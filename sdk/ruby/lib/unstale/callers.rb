@@ -1,0 +1,33 @@
+# frozen_string_literal: true
+
+module Unstale
+  # Finds whose code is calling a hook.
+  module Callers
+    OURS = "#{__dir__}/".freeze
+    DEPTH = 24
+
+    # The stack, from the caller of the hook up to the first frame whose file is not among the `helpers`.
+    # That frame, which is the last, is of the code that wanted the result.
+    def self.through(helpers)
+      frames = []
+      caller_locations(2, DEPTH).each do |frame|
+        path = frame.path
+        next if path.nil? || path.start_with?(OURS, "<internal:")
+
+        frames << frame
+        break unless helpers.match?(path)
+      end
+      frames
+    end
+
+    # The file of that last frame, or "" if it is the application's own, whatever its folders are called.
+    def self.library(frames)
+      path = frames.last&.path.to_s
+      path.start_with?(root) && !path.include?("/gems/") ? "" : path
+    end
+
+    def self.root
+      @root ||= "#{Rails.root}/"
+    end
+  end
+end

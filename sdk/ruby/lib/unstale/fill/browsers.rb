@@ -1,0 +1,32 @@
+# frozen_string_literal: true
+
+module Unstale
+  module Fill
+    # `allow_browser`, which every new application has. It reads User-Agent, and a copy of each page for each value
+    # would seldom be hit. So a fill makes the same check instead.
+    module Browsers
+      def self.install
+        ActiveSupport.on_load(:action_controller_base) do
+          ActionController::AllowBrowser::BrowserBlocker.prepend(Blocker) if defined?(ActionController::AllowBrowser)
+        end
+      end
+
+      # `versions` has been through JSON, which made a string of a set's name.
+      def self.blocked?(request, versions)
+        require "useragent"
+        versions = versions.to_sym if versions.is_a?(String)
+        ActionController::AllowBrowser::BrowserBlocker.new(request, versions:).blocked?
+      end
+
+      # For Rails's BrowserBlocker.
+      module Blocker
+        def blocked?
+          needs = request.get_header(Request::Env::RENDER)&.needs or return super
+          is_blocked = Renders.aside { super }
+          Renders.guarded { needs.add_browser_check(versions, is_blocked) }
+          is_blocked
+        end
+      end
+    end
+  end
+end

@@ -1,0 +1,84 @@
+# frozen_string_literal: true
+
+require_relative "answer"
+require_relative "needs"
+
+module Unstale
+  module Fill
+    # Watches which keys of the session a render reads, and answers fills.
+    #
+    # Should this hook miss, the store's own look at its cookie is seen instead, and its holders go to the site.
+    module Session
+      BY_KEY = %i[[] dig fetch key? has_key? include? delete].freeze
+      WRITES = %i[[]= store].freeze
+      READ_NOTHING = %i[enabled? loaded? options].freeze
+      # A page that shows one of these would show it to everyone.
+      SECRET_KEYS = %w[session_id _csrf_token].freeze
+
+      @hooked = {}.compare_by_identity
+      @lock = Mutex.new
+
+      class << self
+        def install
+          ActionDispatch::Session::AbstractStore.superclass.prepend(Store)
+        end
+
+        def watch(session, render, cookie)
+          @lock.synchronize { @hooked[session.class] ||= hook(session.class) }
+          session.instance_variable_set(:@unstale_needs, render.needs = Needs.new(render, session, cookie))
+        end
+
+        def note(session, needs, method, args)
+          key = args.first.to_s
+          only_removes = WRITES.include?(method) && args[1].nil?
+          if (BY_KEY.include?(method) || only_removes) && !SECRET_KEYS.include?(key)
+            needs.add_key(key, !session[key].nil?)
+          else
+            needs.add_whole_session
+          end
+        end
+
+        private
+
+        # The class is that of the live session, whatever Rails calls it. Any method of its that we do not know
+        # counts as reading the whole.
+        def hook(session_class)
+          names = (session_class.public_instance_methods - Object.public_instance_methods - READ_NOTHING) | [:inspect]
+          session_class.prepend(Module.new { names.each { |name| Session.wrap(self, name) } })
+        end
+      end
+
+      def self.wrap(hooks, name)
+        hooks.define_method(name) do |*args, &block|
+          return super(*args, &block) if @unstale_needs.nil? || Renders.aside?
+
+          block = Renders.bind(block)
+          Renders.aside do
+            Renders.guarded { Session.note(self, @unstale_needs, name, args) }
+            super(*args, &block)
+          end
+        end
+        hooks.send(:ruby2_keywords, name)
+      end
+
+      # For the middleware of every session store.
+      module Store
+        def context(env, app = @app)
+          asked = env.delete(Answer::ASKED)
+          return super(env, ->(own) { Answer.to(asked, own) || app.call(own) }) if asked
+
+          # A mounted application may have a store of its own, and a store may take its id from the query.
+          render = env[Request::Env::RENDER]
+          return super if render.nil? || render.needs || !@cookie_only
+
+          site = Renders.bind(app.method(:call))
+          watched = lambda do |own|
+            Renders.guarded { Session.watch(own["rack.session"], render, key) }
+            site.call(own)
+          end
+          Renders.aside { super(env, watched) } # loading and saving a session is no part of the page
+        end
+      end
+    end
+  end
+end

@@ -1,0 +1,54 @@
+# frozen_string_literal: true
+
+module Unstale
+  module Postgres
+    # What the hooks on the driver cannot tell: why Active Record sends a statement, and what it sends elsewhere.
+    module ActiveRecord
+      # Solid Cable polls, and Solid Cache expires entries, in threads of their own.
+      SOLID = /\A(?:SELECT [^()]*|SELECT \w+\([^()]*\) |DELETE )FROM "solid_(?:cable|cache|queue)_\w+"/
+
+      def self.install
+        ActiveSupport::Notifications.subscribe("sql.active_record", Subscriber.new)
+        ActiveSupport.on_load(:active_record) { ::ActiveRecord::ConnectionAdapters::ConnectionPool.prepend(Pool) }
+      end
+
+      # Whether the statement is no part of any page. Active Record asks for a table's columns and types once
+      # in a process's life, inside whichever render comes first.
+      def self.housekeeping?(statement)
+        Subscriber.names.last == "SCHEMA" || (!Renders.current && SOLID.match?(statement&.sql))
+      end
+
+      # Hears of the start and the end of each statement.
+      class Subscriber
+        # Of the statements under way in this fiber. One may have to connect, which takes others.
+        def self.names
+          Thread.current[:unstale_statements] || Renders::NONE
+        end
+
+        def start(_event, _id, payload)
+          Thread.current[:unstale_statements] = [*Subscriber.names, payload[:name]]
+          Renders.guarded { note_other_database(payload) }
+        end
+
+        def finish(*)
+          Thread.current[:unstale_statements] = Subscriber.names[...-1]
+        end
+
+        private
+
+        def note_other_database(payload)
+          renders = Renders.charged
+          return if renders.empty? || payload[:connection].adapter_name.match?(/postg/i)
+          return if ActiveRecord.housekeeping?(Statement.new(payload[:sql]))
+
+          renders.each { |render| render.refuse("other-database", "it read #{payload[:connection].adapter_name}") }
+        end
+      end
+
+      # For the pool of connections.
+      module Pool
+        def checkout(...) = Renders.noting_failure("no connection to the database was free") { super(...) }
+      end
+    end
+  end
+end

@@ -1,0 +1,67 @@
+# frozen_string_literal: true
+
+module Unstale
+  module Postgres
+    # The times in a result. The site may compare any of them with the present.
+    module Times
+      # By Postgres's numbers for them: date, timestamp and timestamptz.
+      PLAIN_TYPES = [1082, 1114, 1184].freeze
+      # Their arrays, their ranges, json, jsonb and whole rows.
+      NESTED_TYPES = [1182, 1115, 1185, 3912, 3908, 3910, 114, 3802, 2249].freeze
+      TIME = /(2\d{3})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?(Z|[+-]\d\d(?::?\d\d)?)?)?/
+      DAY = 86_400
+
+      class << self
+        def as_text
+          @as_text ||= PG::TypeMapAllStrings.new
+        end
+
+        # In seconds since 1970, or nil. `skew` keeps the result of `select now()` from seeming to lie ahead.
+        def first_ahead(result, skew)
+          return if result.ntuples.zero?
+
+          present = Unstale.now + skew + 0.001
+          # As text, so that the great many times that are long past need not be parsed.
+          long_past = Time.at(present - (2 * DAY)).utc.strftime("%F")
+          texts = candidates(result, long_past).uniq
+          texts.flat_map { |text| moments(text) }.select { |moment| moment > present }.min
+        end
+
+        private
+
+        def candidates(result, long_past)
+          sites_types = result.type_map
+          result.type_map = as_text
+          (0...result.nfields).flat_map do |column|
+            case result.ftype(column)
+            when *PLAIN_TYPES then result.column_values(column).select { |text| text && text > long_past }
+            when *NESTED_TYPES then result.column_values(column).compact
+            else []
+            end
+          end
+        ensure
+          result.type_map = sites_types
+        end
+
+        # When a comparison of this value's times with the present may turn.
+        def moments(text)
+          text.b.scan(TIME).flat_map do |*fields, zone|
+            as_utc = Time.utc(*fields.first(5).map(&:to_i)).to_f + fields.last.to_f
+            starts = offsets(zone, as_utc).map { |offset| as_utc - offset }
+            fields[3] ? starts : starts + starts.map { |start| start + DAY } # a day counts until its end too
+          rescue ArgumentError # it only looked like a time
+            []
+          end
+        end
+
+        # With no zone, the site may mean UTC, the machine's zone or the application's.
+        def offsets(zone, as_utc)
+          return [Time.zone_offset(zone)] if zone
+
+          moment = Time.at(as_utc)
+          [0, moment.utc_offset, Time.zone&.at(moment)&.utc_offset].compact.uniq
+        end
+      end
+    end
+  end
+end

@@ -1,0 +1,91 @@
+# frozen_string_literal: true
+
+require_relative "lookups"
+
+module Unstale
+  # What one render read. Its JSON is the log of docs/agents.md.
+  class Render
+    MAX_BYTES = 1_000_000
+    MAX_DRAWS = 256
+    QUERY_BYTES = 60 # that each takes beside its text
+
+    attr_reader :began, :target, :lookups
+    attr_accessor :needs # a Fill::Needs, once the request is inside the session middleware
+
+    # `off` has the names of the integrations that the map turns off.
+    def initialize(target, off = [])
+      @began = Unstale.now
+      @target = target
+      @off = off
+      @lookups = Lookups.new
+      @queries = []
+      @calls = []
+      @random = []
+      @bytes = 0
+      @connections = {}.compare_by_identity
+      @refusals = {}
+      @doubts = {}
+    end
+
+    def off?(integration) = @off.include?(integration)
+    def doubts?(reason) = @doubts.key?(reason)
+
+    def next_number
+      @number = (@number || 0) + 1
+    end
+
+    def refuse(reason, detail = "")
+      @refusals[reason] ||= printable(detail)
+    end
+
+    def doubt(reason, detail = "")
+      @doubts[reason] ||= printable(detail)
+    end
+
+    def expire_at(time)
+      @expires = time if @expires.nil? || time < @expires
+    end
+
+    def add_query(query)
+      @bytes += query[:sql].bytesize + QUERY_BYTES
+      @bytes <= MAX_BYTES ? @queries << query : overflow
+    end
+
+    def add_call(call) = @calls << call
+
+    def add_random(bytes)
+      @random << [bytes].pack("m0") unless @random.size >= MAX_DRAWS || off?("random")
+    end
+
+    # The block says what the connection saw. It is called once for each probe.
+    def add_connection(probe)
+      @connections[probe] ||= yield
+    end
+
+    # What the proxy must hear of before the next byte of the body.
+    def report = { **lookups.to_h, **needs&.report.to_h }
+
+    def encode
+      log = {
+        began:, ended: Unstale.now, queries: @queries, connections: @connections.values, calls: @calls, random: @random,
+        fill: needs&.to_log, refusals: @refusals, doubts: @doubts, expires: @expires, **report
+      }
+      encoded = JSON.generate(log.compact)
+      return encoded if encoded.bytesize <= MAX_BYTES || (@queries.empty? && @calls.empty?)
+
+      overflow
+      encode
+    end
+
+    private
+
+    def overflow
+      @queries = []
+      @calls = []
+      @bytes = Float::INFINITY
+      refuse("untracked-sql", "more than 1 MB of statements")
+    end
+
+    def printable(detail) = detail.to_s.b[0, 200].gsub(/[^ -~]/n, "?")
+  end
+end

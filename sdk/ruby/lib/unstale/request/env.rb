@@ -1,0 +1,108 @@
+# frozen_string_literal: true
+
+require_relative "watched_hash"
+
+module Unstale
+  module Request
+    # Notes what a render looks up in Rack's env. Every way to read a request ends there, so where one of the
+    # finer hooks in rails.rb misses, the render counts as having read all cookies or all parameters.
+    class Env
+      RENDER = "unstale.render"
+      # Among the headers: Rails chose a format by Accept, and it treats those of all browsers alike.
+      FORMAT = "(format)"
+
+      # The proxy deals with these itself, or always keeps them in the key.
+      UNWATCHED = %w[
+        HOST X_FORWARDED_HOST X_FORWARDED_PROTO ACCEPT_ENCODING CONNECTION VERSION TRANSFER_ENCODING IF_NONE_MATCH
+        IF_MODIFIED_SINCE
+      ].to_h { |name| ["HTTP_#{name}", :nothing] }
+      KINDS = {
+        address: %w[REMOTE_ADDR REMOTE_HOST action_dispatch.remote_ip],
+        query: %w[QUERY_STRING REQUEST_URI ORIGINAL_FULLPATH rack.request.query_string rack.request.query_hash],
+        cookies: %w[
+          HTTP_COOKIE rack.request.cookie_string rack.request.cookie_hash
+          action_dispatch.request.unsigned_session_cookie
+        ]
+      }.flat_map { |kind, keys| keys.product([kind]) }.to_h.merge(UNWATCHED).freeze
+
+      # These read on behalf of their caller.
+      HELPERS = %r{/rack/request\.rb\z|/action_dispatch/(?:http/|middleware/remote_ip\.rb\z)}
+      # Routing, logs and monitoring. What they read does not reach the page.
+      BYSTANDERS = %r{
+        /rails/(?:application|engine|rack/logger)\.rb\z
+        | /action_dispatch/middleware/request_id\.rb\z
+        | /action_controller/metal/instrumentation\.rb\z
+        | /turbo/request_id_tracking\.rb\z
+        | /(?:lib|vendor_ruby)/
+          (?:rack/(?:common_logger|timeout)|lograge|rails_semantic_logger|sentry|datadog|new_relic|opentelemetry)\b
+      }x
+      # Rack reads Forwarded for the scheme and the host too, which every key holds.
+      EXCUSED_METHODS = %w[append_info_to_payload forwarded_scheme forwarded_authority forwarded_port].freeze
+      CHOOSING_FORMAT = %w[formats should_apply_vary_header?].freeze
+
+      # Rails copies the env to render an error's page. The copy is watched as well, so making it reads nothing.
+      module Copies
+        def dup = Renders.aside { super }.extend(WatchedHash).extend(Copies)
+      end
+
+      def self.watch(env, render)
+        env[RENDER] = render
+        WatchedHash.watch(env, new(render.lookups, env.key?("HTTP_X_REQUESTED_WITH"))).extend(Copies)
+        render.lookups.watched = true
+      end
+
+      def self.site_is_reading?(frames = Callers.through(HELPERS))
+        return false if BYSTANDERS.match?(Callers.library(frames))
+
+        frames.none? { |frame| EXCUSED_METHODS.include?(frame.base_label) }
+      end
+
+      def initialize(lookups, may_be_xhr)
+        @lookups = lookups
+        @may_be_xhr = may_be_xhr
+      end
+
+      def add(key)
+        kind = KINDS[key]
+        if kind
+          add_kind(kind)
+        elsif key.is_a?(String) && key.start_with?("HTTP_")
+          Renders.guarded { add_header(key.delete_prefix("HTTP_").downcase.tr("_", "-")) }
+        end
+      end
+
+      def add_all
+        @lookups.add_everything if Env.site_is_reading?
+      end
+
+      private
+
+      def add_kind(kind)
+        return if kind == :nothing || !Env.site_is_reading?
+
+        case kind
+        when :address then @lookups.address = true
+        when :query then @lookups.parameters.add_all
+        when :cookies then @lookups.cookies.add_all
+        end
+      end
+
+      def add_header(name)
+        return if @lookups.headers.include?(name)
+        return add_kind(:address) if Lookups::ADDRESS.match?(name)
+
+        # The format is worked out once and kept, so it counts whoever asks for it first.
+        frames = Callers.through(HELPERS)
+        if choosing_format?(frames)
+          @lookups.headers.add(name == "accept" && !@may_be_xhr ? FORMAT : name)
+        elsif Env.site_is_reading?(frames)
+          @lookups.headers.add(name)
+        end
+      end
+
+      def choosing_format?(frames)
+        frames.any? { |frame| CHOOSING_FORMAT.include?(frame.base_label) && frame.path.end_with?("negotiation.rb") }
+      end
+    end
+  end
+end

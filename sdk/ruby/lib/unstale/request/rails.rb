@@ -1,0 +1,71 @@
+# frozen_string_literal: true
+
+require_relative "env"
+
+module Unstale
+  module Request
+    # Rack and Rails parse all cookies and all parameters at once. These hooks set that work aside, and watch
+    # its result, so that a render is charged only with the names that it uses.
+    module Rails
+      def self.install
+        Rack::Request::Helpers.prepend(RackCookies)
+        ActionDispatch::Request.prepend(Query)
+        ActionDispatch::Cookies::CookieJar.singleton_class.prepend(CookieJar)
+        ActiveSupport.on_load(:action_controller) { ActionController::StrongParameters.prepend(Params) }
+      end
+
+      # Runs the parser aside, and watches the Hash that it returns, or that its result keeps in `variable`.
+      def self.parse(request, kind, variable = nil, &)
+        render = request&.get_header(Env::RENDER) or return yield
+        parsed = Renders.aside(&)
+        Renders.guarded do
+          WatchedHash.watch(variable ? parsed.instance_variable_get(variable) : parsed, render.lookups.send(kind))
+        end
+        parsed
+      end
+
+      # For Rack::Request, and so for Rails's.
+      module RackCookies
+        def cookies = Rails.parse(self, :cookies) { super }
+      end
+
+      # For the class of `cookies` in a controller.
+      module CookieJar
+        def build(request, *) = Rails.parse(request, :cookies, :@cookies) { super }
+      end
+
+      # For ActionDispatch::Request.
+      module Query
+        %i[parameters params GET query_parameters].each do |name|
+          define_method(name) { Rails.parse(self, :parameters) { super() } }
+        end
+
+        # The request keeps these results. Once the logger has asked, the site would get them with no look at the env.
+        %i[fullpath original_fullpath filtered_path filtered_parameters].each do |name|
+          define_method(name) do
+            render = get_header(Env::RENDER)
+            return super() if render.nil? || Renders.aside?
+
+            render.lookups.parameters.add_all if Env.site_is_reading?
+            Renders.aside { super() }
+          end
+        end
+
+        %i[ip remote_ip].each do |name|
+          define_method(name) do
+            render = get_header(Env::RENDER)
+            return super() if render.nil? || Renders.aside?
+
+            render.lookups.address = true if Env.site_is_reading?
+            Renders.aside { super() }
+          end
+        end
+      end
+
+      # For controllers.
+      module Params
+        def params = @_params || Rails.parse(request, :parameters, :@parameters) { super }
+      end
+    end
+  end
+end

@@ -1,0 +1,34 @@
+# frozen_string_literal: true
+
+module Unstale
+  # Tries the hooks that tell visitors apart, as the application starts. If one had missed its mark,
+  # a member could get a guest's page.
+  module SelfTest
+    # What a site may do with its request, and what the render must then have noted.
+    CHECKS = {
+      "a header" => [->(request) { request.user_agent }, { headers: ["user-agent"] }],
+      "a cookie" => [->(request) { request.cookie_jar[:a] }, { cookies: ["a"] }],
+      "a cookie in Rack" => [->(request) { request.cookies["a"] }, { cookies: ["a"] }],
+      "a parameter" => [->(request) { request.params[:a] }, { parameters: ["a"] }],
+      "the address" => [->(request) { request.remote_ip }, { address: true }],
+      "the session" => [->(request) { request.session[:a] }, { needs_fill: true }]
+    }.freeze
+
+    def self.run
+      missed, = CHECKS.find { |_, (action, expected)| report_after(action).slice(*expected.keys) != expected }
+      Renders.unfit = "the agent cannot see a lookup of #{missed}" if missed
+    end
+
+    def self.report_after(action)
+      render = Render.new("/")
+      env = Rack::MockRequest.env_for("/").merge(Rails.application.env_config)
+      Request::Env.watch(env, render)
+      site = lambda do |own|
+        action.call(ActionDispatch::Request.new(own))
+        [200, {}, []]
+      end
+      Renders.as(render) { ActionDispatch::Session::CookieStore.new(site, key: "self_test").call(env) }
+      render.report
+    end
+  end
+end
