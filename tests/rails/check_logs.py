@@ -203,6 +203,11 @@ def test_a_streamed_template_arrives_whole(port):
     assert len(log["fill"]["tokens"]) == 3
 
 
+def test_a_stream_that_fails_half_way_is_refused(port):
+    response, log = recorded(port, "/streams/2?fail=1")
+    assert (response.status, list(log["refusals"])) == (200, ["error"])
+
+
 def test_a_call_to_a_followed_api_brings_its_log_and_the_site_sees_none_of_it(port):
     response, log = recorded(port, "/api?path=title/4")
     assert response.text == "title4 nil max-age=0, private, must-revalidate"

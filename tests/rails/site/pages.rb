@@ -135,9 +135,10 @@ class StreamsController < ActionController::Base
   def show
     response.headers["Last-Modified"] = Time.now.httpdate # or Rack::ETag would collect the parts
     response.stream.write "first #{Post.find(params[:id]).title}\n"
+    raise "half way" if params[:fail]
+
     Post.connection.execute("select pg_advisory_lock_shared(1), pg_advisory_unlock_shared(1)")
     response.stream.write "second #{request.headers["Accept-Language"]}\n"
-  ensure
     response.stream.close
   end
 end

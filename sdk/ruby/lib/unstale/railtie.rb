@@ -15,6 +15,7 @@ require_relative "inputs/random"
 require_relative "inputs/react"
 require_relative "inputs/services"
 require_relative "inputs/signatures"
+require_relative "inputs/stream_errors"
 require_relative "postgres/active_record"
 require_relative "postgres/connection"
 require_relative "release"
@@ -55,7 +56,7 @@ module Unstale
         Release.current # now, while the files are those that the application has loaded
         [Postgres::ActiveRecord, Request::Rails, Fill::Session, Fill::Tokens, Fill::Browsers].each(&:install)
         [Inputs::Cache, Inputs::Files, Inputs::Services, Inputs::Signatures].each(&:install)
-        [Inputs::Random, Inputs::React].each(&:install)
+        [Inputs::Random, Inputs::React, Inputs::StreamErrors].each(&:install)
         SelfTest.run
       end
       Rails.logger&.warn("unstale: no page will be stored: #{Renders.unfit}") if Renders.unfit
