@@ -43,7 +43,7 @@ module Unstale
           end
         end
       end
-      log = Renders.aside { Renders.guarded { @render.encode } }
+      log = Renders.aside { Renders.guarded { @render.encode(!@reported.nil?) } }
       yield "#{@marker}#{log}" # without its log, the page is not stored
     ensure
       Renders.finish(@render)

@@ -65,16 +65,18 @@ module Unstale
     # What the proxy must hear of before the next byte of the body.
     def report = { **lookups.to_h, **needs&.report.to_h }
 
-    def encode
+    def encode(takes_reports)
       log = {
         began:, ended: Unstale.now, queries: @queries, connections: @connections.values, calls: @calls, random: @random,
         fill: needs&.to_log, refusals: @refusals, doubts: @doubts, expires: @expires, **report
       }
+      # An older proxy may not know "*", but a missing list is safe with any.
+      %i[headers cookies parameters].each { |kind| log.delete(kind) if log[kind]&.include?("*") } unless takes_reports
       encoded = JSON.generate(log.compact)
       return encoded if encoded.bytesize <= MAX_BYTES || (@queries.empty? && @calls.empty?)
 
       overflow
-      encode
+      encode(takes_reports)
     end
 
     private
