@@ -1,6 +1,7 @@
 """What the Ruby agent says of a render. `make rails` runs this folder, since it needs Debian's Rails."""
 
 import json
+import os
 import shutil
 import subprocess
 import time
@@ -236,10 +237,23 @@ def test_if_the_sessions_hook_misses_no_page_is_stored(postgres, rows):
     assert "session" in said(response)["unfit"] and "unfit-library" in log["refusals"]
 
 
-def test_the_gem_builds_and_installs_with_nothing_else(tmp_path):
-    def run(*command, **options):
-        return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+def run(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
+
+def test_the_gem_installs_from_a_git_url(tmp_path):
+    shutil.copytree(GEM, (clone := tmp_path / "clone") / "sdk/ruby")
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Gem"]):
+        run("git", *command, cwd=clone)
+    (tmp_path / "Gemfile").write_text(f'gem "unstale", git: "file://{clone}"\n')
+    options = {"cwd": tmp_path, "env": os.environ | {"BUNDLE_PATH": str(tmp_path / "gems")}}
+    run("bundle", "install", **options)
+    script = 'require "bundler/setup"; require "unstale"; p Unstale.secret'
+    assert run("ruby", "-e", script, **options) == '""\n'
+
+
+def test_the_gem_builds_and_installs_with_nothing_else(tmp_path):
     run("gem", "build", "-C", GEM, "unstale.gemspec", "--output", tmp_path / "unstale.gem")
     run("gem", "install", "--local", "--no-document", "--install-dir", tmp_path, tmp_path / "unstale.gem")
     (installed,) = tmp_path.glob("gems/*/lib")

@@ -54,11 +54,10 @@ module Unstale
         @render.refuse("set-cookie", @cookie) if @opaque && (@tokens.any? || @session.loaded?)
         return unless needed?
 
-        in_page = @tokens.reject(&:cookie)
         note = Note.seal(keys: @keys, browsers: @browsers, tokens: recipes)
         @render.refuse("csrf", "the page has too many different forms") if note.bytesize > Note::MAX_BYTES
         # Tokens for the same form share one slot's value, so a fill makes each only once.
-        tokens = in_page.to_h { |token| [token.text, recipes.index(recipe(token))] }
+        tokens = @tokens.to_h { |token| [token.text, recipes.index(recipe(token))] }
         { note:, cookie: @cookie, everyone: @tokens.any? || @browsers.any?, tokens: }
       end
 

@@ -86,7 +86,9 @@ module Unstale
             raise Net::HTTPBadResponse, "something between the site and its API changed the response"
           end
 
-          body, _, log = response.read_body.to_s.b.partition("\0#{said["nonce"]}")
+          body, marker, log = response.read_body.to_s.b.partition("\0#{said["nonce"]}")
+          raise EOFError, "the API's response broke off" if marker.empty?
+
           response.extend(Replayed).body = body
           { "unstale-agent" => nil, "cache-control" => said["cache_control"], "content-length" => said["length"] }
             .each { |name, value| response[name] = value&.to_s }
