@@ -39,7 +39,7 @@ module Unstale
         def note_other_database(payload)
           renders = Renders.charged
           return if renders.empty? || payload[:connection].adapter_name.match?(/postg/i)
-          return if ActiveRecord.housekeeping?(Statement.new(payload[:sql]))
+          return if ActiveRecord.housekeeping?(Statement.for(payload[:sql]))
 
           renders.each { |render| render.refuse("other-database", "it read #{payload[:connection].adapter_name}") }
         end

@@ -13,8 +13,20 @@ module Unstale
       SIMPLE_ARRAY = /\A\{(?:"[^"\\]*"|[\w.-]+)(?:,(?:"[^"\\]*"|[\w.-]+))*\}\z/
       TIME = /\A\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d(?::\d\d)?)?\z/
       MAX_VALUE_BYTES = 20_000
+      MAX_REMEMBERED = 500
+      MAX_REMEMBERED_BYTES = 5000
 
       attr_reader :sql
+
+      @remembered = {}
+
+      # Most renders send the same few texts, and the tests on one take longer than all the rest of its recording.
+      def self.for(sql)
+        return new(sql) if sql.bytesize > MAX_REMEMBERED_BYTES
+
+        @remembered = {} if @remembered.size >= MAX_REMEMBERED
+        @remembered[sql] ||= new(sql)
+      end
 
       def initialize(sql)
         @sql = -sql.to_s
@@ -32,8 +44,8 @@ module Unstale
       # Its values as the log has them. Nil is one that is not known.
       def describe(values)
         arrays = traits[:arrays]
-        values.each_with_index.map do |value, position|
-          arrays.include?(position + 1) ? describe_array(value) : describe_value(value)
+        values.map.with_index(1) do |value, position|
+          arrays.include?(position) ? describe_array(value) : describe_value(value)
         end
       end
 

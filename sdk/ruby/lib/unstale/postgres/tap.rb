@@ -28,7 +28,7 @@ module Unstale
         renders = Renders.charged
         return !renders.empty? if PINGS.include?(text)
 
-        statement = is_prepared ? @prepared[text.to_s] : Statement.new(text) unless renders.empty?
+        statement = is_prepared ? @prepared[text.to_s] : Statement.for(text.to_s) unless renders.empty?
         if renders.empty? || ActiveRecord.housekeeping?(statement) || renders.any? { |render| render.off?("pg") }
           @probe = nil
           @writes.clear # they stay uncommitted, since we may not see how their transaction ends

@@ -4,10 +4,11 @@ module Unstale
   module Postgres
     # The times in a result. The site may compare any of them with the present.
     module Times
-      # By Postgres's numbers for them: date, timestamp and timestamptz.
-      PLAIN_TYPES = [1082, 1114, 1184].freeze
-      # Their arrays, their ranges, json, jsonb and whole rows.
-      NESTED_TYPES = [1182, 1115, 1185, 3912, 3908, 3910, 114, 3802, 2249].freeze
+      # By Postgres's numbers for them.
+      KINDS = {
+        plain: [1082, 1114, 1184], # date, timestamp and timestamptz
+        nested: [1182, 1115, 1185, 3912, 3908, 3910, 114, 3802, 2249] # their arrays and ranges, JSON and whole rows
+      }.flat_map { |kind, types| types.product([kind]) }.to_h.freeze
       TIME = /(2\d{3})-(\d\d)-(\d\d)(?:[T ](\d\d):(\d\d)(?::(\d\d(?:\.\d+)?))?(Z|[+-]\d\d(?::?\d\d)?)?)?/
       DAY = 86_400
 
@@ -18,26 +19,29 @@ module Unstale
 
         # In seconds since 1970, or nil. `skew` keeps the result of `select now()` from seeming to lie ahead.
         def first_ahead(result, skew)
-          return if result.ntuples.zero?
+          columns = result.ntuples.zero? ? [] : result.nfields.times.select { |column| KINDS[result.ftype(column)] }
+          return if columns.empty?
 
           present = Unstale.now + skew + 0.001
-          # As text, so that the great many times that are long past need not be parsed.
-          long_past = Time.at(present - (2 * DAY)).utc.strftime("%F")
-          texts = candidates(result, long_past).uniq
+          texts = candidates(result, columns, long_past(present)).uniq
           texts.flat_map { |text| moments(text) }.select { |moment| moment > present }.min
         end
 
         private
 
-        def candidates(result, long_past)
+        # A day that has ended in every zone. As text, so that the great many times before it need not be parsed.
+        def long_past(present)
+          today = present.to_i / DAY
+          @long_past = [today, Time.at((today - 2) * DAY).utc.strftime("%F")] unless @long_past&.first == today
+          @long_past.last
+        end
+
+        def candidates(result, columns, long_past)
           sites_types = result.type_map
           result.type_map = as_text
-          (0...result.nfields).flat_map do |column|
-            case result.ftype(column)
-            when *PLAIN_TYPES then result.column_values(column).select { |text| text && text > long_past }
-            when *NESTED_TYPES then result.column_values(column).compact
-            else []
-            end
+          columns.flat_map do |column|
+            texts = result.column_values(column).compact
+            KINDS[result.ftype(column)] == :plain ? texts.select { |text| text > long_past } : texts
           end
         ensure
           result.type_map = sites_types
