@@ -184,6 +184,13 @@ def test_browsers_share_a_copy_and_each_gets_the_format_that_it_asks_for(rails):
     assert report["reason"] is None
 
 
+def test_doctor_names_the_line_that_keeps_a_page_out(rails):
+    rails.start().warm("/form/1")
+    assert rails.site.command("doctor", f"http://{HOST}/form/1").returncode == 0
+    found = rails.site.command("doctor", f"http://{HOST}/run?step=address")
+    assert found.returncode == 1 and re.search(r"pages\.rb:\d+", found.stdout), found.stdout
+
+
 @pytest.mark.timeout(600)
 def test_in_chromium_two_visitors_post_a_cached_form_and_one_signs_in_through_it(rails):
     running.install()

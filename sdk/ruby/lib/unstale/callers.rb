@@ -23,8 +23,10 @@ module Unstale
     # The file of that last frame, or "" if it is the application's own, whatever its folders are called.
     def self.library(frames)
       path = frames.last&.path.to_s
-      path.start_with?(root) && !path.include?("/gems/") ? "" : path
+      application?(path) ? "" : path
     end
+
+    def self.application?(path) = path.start_with?(root) && !path.start_with?(OURS) && !path.include?("/gems/")
 
     def self.root
       @root ||= "#{Rails.root}/"

@@ -13,7 +13,10 @@ module Unstale
       PLAIN = /\A[ -~]{1,200}\z/
       MAX_CHARACTERS = 1000 # all three lists must fit in one response header
 
-      def initialize
+      # `kind` is what its clues are called.
+      def initialize(kind, clues)
+        @kind = kind
+        @clues = clues
         @names = {}
         @characters = 0
       end
@@ -25,26 +28,36 @@ module Unstale
         return add_all unless name.is_a?(String) && name.ascii_only? && PLAIN.match?(name)
 
         @characters += name.length + 3
-        @characters > MAX_CHARACTERS ? add_all : @names[name] = true
+        @characters > MAX_CHARACTERS ? add_all : keep(name)
       end
 
-      def add_all
-        @names[ALL] = true
-      end
-
+      def add_all = keep(ALL)
       def include?(name) = @names.key?(name)
       def to_a = @names.keys
+
+      private
+
+      def keep(name)
+        @clues&.add(@kind, name)
+        @names[name] = true
+      end
     end
 
-    attr_reader :headers, :cookies, :parameters
-    attr_accessor :address, :watched
+    attr_reader :headers, :cookies, :parameters, :address
+    attr_accessor :watched
 
-    def initialize
-      @headers = Names.new
-      @cookies = Names.new
-      @parameters = Names.new
+    def initialize(clues)
+      @clues = clues
+      @headers = Names.new("header", clues)
+      @cookies = Names.new("cookie", clues)
+      @parameters = Names.new("query", clues)
       @address = false
       @watched = false
+    end
+
+    def add_address
+      @clues&.add("address")
+      @address = true
     end
 
     def add_everything = [headers, cookies, parameters].each(&:add_all)

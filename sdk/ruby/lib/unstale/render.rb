@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "clues"
 require_relative "lookups"
 
 module Unstale
@@ -13,11 +14,12 @@ module Unstale
     attr_accessor :needs # a Fill::Needs, once the request is inside the session middleware
 
     # `off` has the names of the integrations that the map turns off.
-    def initialize(target, off = [])
+    def initialize(target, off: [], keeps_clues: false)
       @began = Unstale.now
       @target = target
       @off = off
-      @lookups = Lookups.new
+      @clues = Clues.new if keeps_clues
+      @lookups = Lookups.new(@clues)
       @queries = []
       @calls = []
       @random = []
@@ -35,10 +37,12 @@ module Unstale
     end
 
     def refuse(reason, detail = "")
+      @clues&.add(reason, printable(detail))
       @refusals[reason] ||= printable(detail)
     end
 
     def doubt(reason, detail = "")
+      @clues&.add(reason, printable(detail))
       @doubts[reason] ||= printable(detail)
     end
 
@@ -47,6 +51,7 @@ module Unstale
     end
 
     def add_query(query)
+      @clues&.add("statement", query[:sql])
       @bytes += query[:sql].bytesize + QUERY_BYTES
       @bytes <= MAX_BYTES ? @queries << query : overflow
     end
@@ -68,7 +73,7 @@ module Unstale
     def encode(takes_reports)
       log = {
         began:, ended: Unstale.now, queries: @queries, connections: @connections.values, calls: @calls, random: @random,
-        fill: needs&.to_log, refusals: @refusals, doubts: @doubts, expires: @expires, **report
+        fill: needs&.to_log, refusals: @refusals, doubts: @doubts, expires: @expires, clues: @clues&.to_a, **report
       }
       # An older proxy may not know "*", but a missing list is safe with any.
       %i[headers cookies parameters].each { |kind| log.delete(kind) if log[kind]&.include?("*") } unless takes_reports
@@ -84,6 +89,7 @@ module Unstale
     def overflow
       @queries = []
       @calls = []
+      @clues = nil
       @bytes = Float::INFINITY
       refuse("untracked-sql", "more than 1 MB of statements")
     end

@@ -14,7 +14,7 @@ module Unstale
 
     # What the proxy, or a site that calls this one, asked for.
     # Each header but the first counts only if it starts with the signed nonce.
-    Asked = Struct.new(:nonce, :call, :target, :reports, :off, :note)
+    Asked = Struct.new(:nonce, :call, :target, :reports, :clues, :off, :note)
 
     # So that what config.ru puts around the application is watched too.
     module Builder
@@ -52,7 +52,7 @@ module Unstale
 
     # They are taken out whether or not they are signed, so that the site cannot show them to anyone.
     def take_headers(env)
-      asking, *others = %w[AGENT REPORTS OFF FILL].map { |name| env.delete("HTTP_UNSTALE_#{name}") }
+      asking, *others = %w[AGENT REPORTS CLUES OFF FILL].map { |name| env.delete("HTTP_UNSTALE_#{name}") }
       return unless asking
 
       target = "#{env["SCRIPT_NAME"]}#{env["PATH_INFO"]}".b
@@ -60,8 +60,8 @@ module Unstale
       nonce, is_call = Signing.verify(asking, target, env["REQUEST_METHOD"])
       return unless nonce
 
-      reports, off, fill = others.map { |header| words_after(nonce, header) }
-      Asked.new(nonce, is_call, target, !reports.nil? && !is_call, off || [], fill&.first)
+      reports, clues, off, fill = others.map { |header| words_after(nonce, header) }
+      Asked.new(nonce, is_call, target, !reports.nil? && !is_call, !clues.nil?, off || [], fill&.first)
     end
 
     def wants_log?(asked, method) = asked.call ? method != "HEAD" : method == "GET" && !asked.note
@@ -78,7 +78,7 @@ module Unstale
     end
 
     def record(env, asked)
-      render = Render.new(asked.target, asked.off)
+      render = Render.new(asked.target, off: asked.off, keeps_clues: asked.clues)
       Renders.start(render)
       Renders.guarded do
         Request::Env.watch(env, render) unless asked.call # a call's request is the calling site's, and no visitor's

@@ -81,7 +81,7 @@ module Unstale
         return if kind == :nothing || !Env.site_is_reading?
 
         case kind
-        when :address then @lookups.address = true
+        when :address then @lookups.add_address
         when :query then @lookups.parameters.add_all
         when :cookies then @lookups.cookies.add_all
         end

@@ -56,7 +56,7 @@ module Unstale
             render = get_header(Env::RENDER)
             return super() if render.nil? || Renders.aside?
 
-            render.lookups.address = true if Env.site_is_reading?
+            render.lookups.add_address if Env.site_is_reading?
             Renders.aside { super() }
           end
         end

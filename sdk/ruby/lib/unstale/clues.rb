@@ -1,0 +1,26 @@
+# frozen_string_literal: true
+
+module Unstale
+  # Where in the site's code a render did something. Only a render that `unstale doctor` ordered keeps these.
+  class Clues
+    MAX = 500
+
+    def initialize
+      @places = {}
+    end
+
+    # `kind` is the reason that it may lead to, or "statement".
+    def add(kind, name = "")
+      @places[[kind, name]] ||= place if @places.size < MAX
+    end
+
+    def to_a = @places.map { |(kind, name), where| [kind, name, where] }
+
+    private
+
+    def place
+      frame = caller_locations.find { |each| Callers.application?(each.path.to_s) }
+      frame ? "#{frame.path.delete_prefix(Callers.root)}:#{frame.lineno}" : ""
+    end
+  end
+end
