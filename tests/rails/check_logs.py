@@ -216,7 +216,9 @@ def test_a_call_to_a_followed_api_brings_its_log_and_the_site_sees_none_of_it(po
     assert (call["origin"], call["status"]) == (f"http://localhost:{port}", 200)
     assert (call["release"], call["log"]["queries"][0]["arguments"]) == (release(port), [4, 1])
     assert (log["queries"], log["doubts"]) == ([], {})
-    assert recorded(port, "/api?path=title/4&post=1")[1]["calls"][0]["log"]  # refused for its token, yet recorded
+    assert recorded(port, "/api?path=title/4&post=1")[1]["calls"][0][
+        "log"
+    ]  # refused for its token, yet recorded
 
 
 def test_the_release_follows_the_code_and_the_bundle_but_not_the_data(port, postgres, tmp_path):

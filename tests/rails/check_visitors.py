@@ -140,7 +140,11 @@ def test_only_a_page_that_needs_a_fill_waits_for_puma_and_redis_holds_no_secret(
         assert secret.encode() not in everything
 
     # What a fill cannot make again is not stored.
-    for step, reason in (("encoded-token", "csrf"), ("session-id", "set-cookie"), ("session-write", "set-cookie")):
+    for step, reason in (
+        ("encoded-token", "csrf"),
+        ("session-id", "set-cookie"),
+        ("session-write", "set-cookie"),
+    ):
         rails.until(f"/run?step={step}", reason)
         assert not rails.cached(f"/run?step={step}")
 
@@ -151,7 +155,11 @@ def test_only_a_page_that_needs_a_fill_waits_for_puma_and_redis_holds_no_secret(
     # While the site is down, only those who cannot be members get the page.
     rails.stop()
     outage = rails.visitor().get("/form/1")
-    assert (outcome(outage), "for a guest" in outage.text, token_of(outage, "comment")) == ("outage", True, "")
+    assert (outcome(outage), "for a guest" in outage.text, token_of(outage, "comment")) == (
+        "outage",
+        True,
+        "",
+    )
     assert returning.get("/form/1").status_code == 502
 
 

@@ -6,10 +6,12 @@ from contextlib import suppress
 from typing import Any
 from urllib.parse import unquote
 
+from unstale.reader.fills import Fill
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.messages import Edits, Headers, Part, Reply, Request, cache_status
 from unstale.reader.orders import Order, Report
 from unstale.reader.origin import Outcome, Run
+from unstale.reader.page import NO_TOKEN
 from unstale.reader.reader import SAFE_METHODS, MapSource, Reader, log
 from unstale.reader.render import MAX_STREAM_SECONDS
 from unstale.reader.target import spell_path
@@ -67,6 +69,8 @@ class CacheMiddleware:
         outcome = await self._follow(begun or self._reader.answer(request), scope, receive, send)
         if isinstance(outcome, Bypass):
             await self._bypass(request, outcome, scope, receive, send)
+        elif isinstance(outcome, Fill):
+            await self._fill(outcome, scope, receive, send)
         elif outcome:
             await send_reply(outcome.reply() if isinstance(outcome, Report) else outcome, send)
 
@@ -82,7 +86,7 @@ class CacheMiddleware:
 
     async def _follow(
         self, first: Operation[Outcome], scope: Scope, receive: Receive, send: Send
-    ) -> Reply | Bypass | Report | None:
+    ) -> Reply | Bypass | Report | Fill | None:
         link = await self._links.current()
         outcome = await link.run(first)
         while isinstance(outcome, Run):
@@ -99,6 +103,10 @@ class CacheMiddleware:
                 return f"state.{name}"
         tls = (scope.get("extensions") or {}).get("tls")
         return "a client certificate" if tls and tls.get("client_cert_chain") else ""
+
+    async def _fill(self, fill: Fill, scope: Scope, receive: Receive, send: Send) -> None:
+        """Only the proxy has an agent to ask."""
+        await self._bypass(fill.request, NO_TOKEN, scope, receive, send)
 
     async def _bypass(
         self, request: Request, why: Bypass, scope: Scope, receive: Receive, send: Send

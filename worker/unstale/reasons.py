@@ -97,6 +97,8 @@ class Reason(StrEnum):
         counted_by_name=True, logged_once=True)
     COOKIE = _visitor("cookie", "The request has a cookie that may change the page",
         "Add it to ignore_cookies if it does not, or else to the route's vary_cookies", counted_by_name=True)
+    SESSION = _visitor("session", "The visitor's Rails session holds something that the page reads, such as a"
+        " sign-in or a flash, or the site turns their browser away")
     QUERY = _visitor("query", "The URL has a parameter of ignore_query that may change the page",
         "With no agent, set ignore_query in the map. Otherwise have the page read only the parameters that"
         " it needs", counted_by_name=True)
@@ -111,7 +113,8 @@ class Reason(StrEnum):
     SET_COOKIE = _page("set-cookie", "The response sets a cookie",
         "Start sessions and issue CSRF tokens only on pages that need them", counted_by_name=True)
     CSRF = _page("csrf", "The page holds a CSRF token that cannot be replaced with each visitor's own",
-        "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off")
+        "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off."
+        " In Rails, write form_authenticity_token unchanged")
     CACHE_CONTROL = _page("cache-control", "The response forbids shared caching, or is stale at once",
         "An admin's or an account's pages rightly do."
         " Remove that header if the page is the same for everyone")

@@ -23,6 +23,7 @@ class PagesController < ActionController::Base
 
   def streamed
     @post = post
+    response.headers["Cache-Control"] = "public" # Rails says no-cache of a stream
     render "pages/form", stream: true
   end
 

@@ -1,6 +1,6 @@
 """All that the reader must know of particular frameworks. It uses only what is named here."""
 
-from unstale.frameworks import django, nextjs, sveltekit
+from unstale.frameworks import django, nextjs, rails, sveltekit
 from unstale.frameworks.django_csrf import find_tokens
 from unstale.frameworks.django_csrf import is_csrf_cookie as is_slot_cookie
 from unstale.frameworks.django_csrf import issue as issue_token
@@ -19,7 +19,7 @@ __all__ = [
 ]
 
 # By the name that stands for each among a render's lookups.
-REDUCTIONS = django.REDUCTIONS | nextjs.REDUCTIONS
+REDUCTIONS = django.REDUCTIONS | nextjs.REDUCTIONS | rails.REDUCTIONS
 
 
 def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[set[str], set[str]]:
@@ -27,7 +27,8 @@ def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[
 
     `framework` is what the site's agent calls the one that rendered the page, or "".
     """
-    return headers | nextjs.own_lookups(framework), vary - django.needless_vary(headers)
+    needless = django.needless_vary(headers) | rails.needless_vary(headers)
+    return headers | nextjs.own_lookups(framework), vary - needless
 
 
 def is_default_header(framework: str, name: str, value: str) -> bool:

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from unstale.asgi import CacheMiddleware, Receive, Scope, Send
 from unstale.config import Map
 from unstale.proxy.client import SITE_ERRORS
+from unstale.proxy.fills import FillRequest
 from unstale.proxy.forwarder import Forwarder
 from unstale.proxy.plain import FORWARDING, read_plain
 from unstale.proxy.responses import refuse, refuse_for_site
+from unstale.reader.fills import Fill
 from unstale.reader.forwarded import is_trusted
 from unstale.reader.orders import Order, Report
 from unstale.reader.origin import Outcome
@@ -75,6 +78,10 @@ class Proxy(CacheMiddleware):
 
     async def close(self) -> None:
         await self._links.close()
+
+    async def _fill(self, fill: Fill, scope: Scope, receive: Receive, send: Send) -> None:
+        count_bypass = partial(self._reader.note_bypass, fill.request)
+        await FillRequest(fill, send, count_bypass).run(self._forwarder, scope, receive)
 
     async def _find_agent(self) -> None:
         if greeter := self._forwarder.greeter:

@@ -10,6 +10,7 @@ from unstale.config.environment import agent_secret
 from unstale.errors import MapError
 from unstale.proxy.agent import Greeter, LogCutter
 from unstale.proxy.client import header_text, pooled_session, single_use_session
+from unstale.proxy.fills import FILL, FILL_HEADER
 from unstale.proxy.limits import Timeouts
 from unstale.proxy.responses import refuse
 from unstale.proxy.round_trip import RoundTrip, has_body
@@ -21,7 +22,7 @@ from unstale.reader.orders import ORDER_HEADER
 from unstale.recording.protocol import AGENT_HEADER, CLUES_HEADER, GREETING, OFF_HEADER, REPORTS_HEADER, ask
 from unstale.recording.reported import awaited
 
-_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER, CLUES_HEADER)
+_NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER, CLUES_HEADER, FILL_HEADER)
 
 
 class Forwarder:
@@ -78,6 +79,8 @@ class Forwarder:
                 headers.append((CLUES_HEADER, nonce))
             if self._off:
                 headers.append((OFF_HEADER, " ".join([nonce, *self._off])))
+        elif fill := scope.get(FILL):
+            headers += fill.headers(self._secret, url.raw_path_qs)
         if self._secret:
             send = LogCutter(send, recording, nonce)
         # The site may close an idle connection just as a write is sent on it, and a write cannot be

@@ -2,13 +2,14 @@
 
 import re
 from base64 import b64encode, urlsafe_b64encode
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from string import ascii_letters, digits
+from urllib.parse import unquote
 from uuid import UUID
 
 from unstale import frameworks
 from unstale.reader.messages import DIGEST_HEADERS, Headers
-from unstale.reader.slots import CSRF, NONCE, Cut, Slot, cut
+from unstale.reader.slots import AGENT, CSRF, NONCE, Cut, Slot, cut
 from unstale.reasons import Bypass, Reason
 from unstale.recording.log import RenderLog
 
@@ -22,8 +23,10 @@ _ESCAPE = re.compile(rb"\\u00..|\\x..|%..|&#?\w{1,8};")
 _PUNCTUATION = bytes(set(range(256)) - set((ascii_letters + digits).encode()))
 
 
-def cut_slots(body: bytes, headers: Headers, log: RenderLog | None) -> Cut | Bypass:
-    """`body` is not encoded."""
+def cut_slots(
+    body: bytes, headers: Headers, log: RenderLog | None, fill_cookies: Sequence[str] = ()
+) -> Cut | Bypass:
+    """`body` is not encoded. `fill_cookies` are the values of the Set-Cookie headers that a fill replaces."""
     issued: dict[Slot, Collection[bytes]] = {}
 
     found = frameworks.find_tokens(body, headers, log) if log else (set(), headers)
@@ -32,6 +35,14 @@ def cut_slots(body: bytes, headers: Headers, log: RenderLog | None) -> Cut | Byp
     tokens, headers = found
     if log and log.csrf_tokens:
         issued[Slot(CSRF)] = tokens
+
+    agents = log.fill.tokens if log and log.fill else {}
+    in_cookies = unquote("\n".join(fill_cookies))
+    for token, position in agents.items():
+        if len(token) < MIN_NONCE_LENGTH or not (token.encode() in body or token in in_cookies):
+            return Bypass(Reason.CSRF, "a token is not in the page as it was issued")
+        slot = Slot(AGENT, str(position))
+        issued[slot] = [*issued.get(slot, ()), token.encode()]
 
     nonces = find_nonces(headers, body)
     if len(nonces) > MAX_NONCES:
@@ -46,6 +57,8 @@ def cut_slots(body: bytes, headers: Headers, log: RenderLog | None) -> Cut | Byp
     rest = cut(body, headers, issued)
     if nonces and _has_traces(rest, nonces):
         return Bypass(Reason.NONCE, "the page holds it in another form too")
+    if agents and _has_traces(rest, [token.encode() for token in agents]):
+        return Bypass(Reason.CSRF, "the page holds a token in another form too")
     return rest
 
 
@@ -79,12 +92,12 @@ def _spellings(drawn: bytes) -> Iterator[bytes]:
         yield from (b64encode(source), urlsafe_b64encode(source))
 
 
-def _has_traces(rest: Cut, nonces: list[bytes]) -> bool:
-    """Whether a nonce is still there, escaped or broken in two. Visitors would get that with a new policy."""
+def _has_traces(rest: Cut, values: list[bytes]) -> bool:
+    """Whether a value is still there, escaped or broken in two. Every visitor would get that one."""
     text = rest.body + "\n".join(value for _, value in rest.headers).encode(errors="replace")
     letters = _ESCAPE.sub(b"", text).translate(None, _PUNCTUATION)
-    for nonce in nonces:
-        own = nonce.translate(None, _PUNCTUATION)
+    for value in values:
+        own = value.translate(None, _PUNCTUATION)
         if own[: len(own) // 2] in letters or own[len(own) // 2 :] in letters:
             return True
     return False

@@ -2,6 +2,7 @@
 
 import time
 
+from unstale.reader.fills import Fill, send_page
 from unstale.reader.machine import (
     FallBack,
     Progress,
@@ -14,7 +15,7 @@ from unstale.reader.machine import (
     step,
 )
 from unstale.reader.messages import Part, Reply, cache_status, field
-from unstale.reader.page import MAX_BODY, NO_TOKEN, Page, reply_with, shared_headers
+from unstale.reader.page import MAX_BODY, Page, reply_with, shared_headers
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
 from unstale.reader.response import forbids_sharing, without_lifetimes
@@ -96,13 +97,17 @@ class Delivery:
             )
             self.state = step(self.visitor, self.state, progress)
 
-    def fall_back(self, page: Page) -> Reply | Bypass:
+    def fall_back(self, page: Page) -> Reply | Fill | Bypass:
         outage = Bypass(Reason.OUTAGE)
-        reply = reply_with(page, self.visitor.request, cache_status("stale", outage))
-        if not reply:
-            return NO_TOKEN
-        self._count_miss(outage)
-        return reply
+        label = cache_status("stale", outage)
+        return send_page(page, self.visitor.request, label, lambda: self._count_miss(outage))
+
+    def fill(self) -> Fill | None:
+        """If the page that has just been rendered needs one. It is counted as a miss already."""
+        state, request = self.state, self.visitor.request
+        if isinstance(state, Serve) and state.page.needs_fill_for(request):
+            return Fill(state.page, request, self._label(state.not_stored), count=lambda: None)
+        return None
 
     def note_outcome(self, not_stored: Bypass | None) -> None:
         """A stream begins before we know whether it is stored, so it is counted only now."""
@@ -126,9 +131,11 @@ class Delivery:
             return self._start_own_response(body, more, why)
         self._count_when_known(not_stored)
         if isinstance(self.state, Serve):
-            label = cache_status(self._forward, not_stored) + ("" if not_stored else "; stored")
-            return reply_with(self.state.page, self.visitor.request, label)
+            return reply_with(self.state.page, self.visitor.request, self._label(not_stored))
         return self._start_relay(body, more, not_stored)
+
+    def _label(self, not_stored: Bypass | None) -> str:
+        return cache_status(self._forward, not_stored) + ("" if not_stored else "; stored")
 
     def _start_own_response(self, body: bytes, more: bool, why: Bypass) -> Reply:
         render, headers = self._render, self._render.headers

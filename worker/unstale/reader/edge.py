@@ -46,6 +46,8 @@ def why_not_at_edge(config: Map, key: Key, page: Page) -> str:
     rules = edge_rules(config)
     if page.slots or field(page.headers, "set-cookie"):
         return "it has a token, a nonce or a cookie that a reader gives to each visitor"
+    if page.fill:
+        return "it reads the session, so the site's agent must say who may have it"
 
     cookies = {*page.lookups.cookies, *key.target.route.vary_cookies}
     if ALL in cookies and rules.harmless_cookies is None:

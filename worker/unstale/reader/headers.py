@@ -29,7 +29,7 @@ PERSONAL = wildcards(
 ROUTINE_NAMES = tuple(
     """
     accept-charset cache-control pragma if-range priority from expect upgrade-insecure-requests
-    sec-fetch-* sec-purpose purpose x-moz
+    sec-fetch-* sec-purpose purpose x-moz x-sec-purpose x-turbo-request-id
 
     traceparent tracestate baggage b3 x-b3-* sentry-trace uber-trace-id newrelic x-request-id request-id
     x-correlation-id x-request-start x-queue-start x-datadog-* x-amzn-trace-id x-cloud-trace-context

@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from unstale.frameworks import REDUCTIONS
 from unstale.reader.context import Context
 from unstale.reader.delivery import Delivery
+from unstale.reader.fills import Fill
 from unstale.reader.history import change_history
 from unstale.reader.machine import FallBack, Resume, RunForKey, RunForVisitor
 from unstale.reader.messages import Edits, Headers, Part, Reply
@@ -135,6 +136,8 @@ class Run:
             return None
         if self.has_replied and not isinstance(state, Resume):
             return None
+        if fill := delivery.fill():
+            return fill
 
         # This render from the key did not suit the visitor, so the site must run a second time.
         if self._not_stored:
@@ -220,5 +223,5 @@ class Run:
             self._context.keeper.keep(self._lease, left if seconds is None else seconds)
 
 
-# What a driver is to do next: send a reply, pass the request to the site untouched, or make a run.
-Outcome = Reply | Report | Bypass | Run | None
+# What a driver is to do next: send a reply, pass the request to the site untouched, make a run or a fill.
+Outcome = Reply | Report | Bypass | Run | Fill | None

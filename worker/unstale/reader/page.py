@@ -6,6 +6,7 @@ import zlib
 from base64 import urlsafe_b64encode
 from functools import lru_cache
 from hashlib import sha256
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,8 +15,9 @@ from unstale.reader.lookups import NO_LOOKUPS, Lookups
 from unstale.reader.messages import DIGEST_HEADERS, Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.recent import Recent
 from unstale.reader.response import without_lifetimes
-from unstale.reader.slots import Cut, Place, Slot, SlottedBody, fill, filled_headers
+from unstale.reader.slots import Cut, Filling, Place, Slot, SlottedBody, fill, filled_headers
 from unstale.reasons import Bypass, Reason
+from unstale.recording.log import AgentFill
 
 MAX_BODY = 2_000_000
 GZIP = 31  # zlib's name for the format
@@ -31,6 +33,18 @@ _ABOUT_BODY = frozenset({"content-type", "content-language", "content-encoding",
 _OUR_SUFFIX = re.compile(r'~u[\w-]{20}(~gzip)?(?=")')
 
 
+class FillTerms(NamedTuple):
+    """What is kept of an `AgentFill`: all but its tokens."""
+
+    note: str
+    cookie: str
+    everyone: bool
+
+    def has_session(self, request: Request) -> bool:
+        """It errs towards yes, since servers differ on how they split the header."""
+        return self.cookie in request.headers.get("cookie", "")
+
+
 class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     status: int
     headers: Headers
@@ -44,6 +58,10 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     is_unsteady: bool = False  # it differed from the page before it, and no commit explained that
     slots: tuple[Slot, ...] = ()  # what each visitor needs a value of their own for
     places: tuple[Place, ...] = ()  # where those go in the body
+    fill: FillTerms | None = None  # if the site's agent has a say in who gets it: see fills.py
+
+    def needs_fill_for(self, request: Request) -> bool:
+        return self.fill is not None and (self.fill.everyone or self.fill.has_session(request))
 
     @property
     def body(self) -> bytes:
@@ -75,14 +93,20 @@ def shared_headers(
 
 
 def make_page(
-    route: Route, status: int, response: Cut, lookups: Lookups = NO_LOOKUPS, *, streamed: bool = False
+    route: Route,
+    status: int,
+    response: Cut,
+    lookups: Lookups = NO_LOOKUPS,
+    *,
+    streamed: bool = False,
+    fill: AgentFill | None = None,
 ) -> Page:
     body, headers, slots, places = response
     gzipped = len(body) >= _MIN_COMPRESSED and _may_compress(headers)
     head = repr((status, [field(headers, name) for name in COMPARED_HEADERS], slots, places)).encode()
     return Page(
         status=status,
-        headers=shared_headers(route, headers, gzipped=gzipped, private=bool(slots)),
+        headers=shared_headers(route, headers, gzipped=gzipped, private=bool(slots or fill)),
         digest=urlsafe_b64encode(sha256(head + body).digest()[:15]).decode(),
         time=int(time.time()),
         gzipped=gzipped,
@@ -92,16 +116,22 @@ def make_page(
         site_etag=field(headers, "etag"),
         slots=slots,
         places=places,
+        fill=FillTerms(fill.note, fill.cookie, fill.everyone) if fill else None,
     )
 
 
-def reply_with(page: Page, request: Request, cache_status: str) -> Reply | None:
-    """None if the page has slots, and they cannot be filled for this visitor."""
+def reply_with(
+    page: Page, request: Request, cache_status: str, answer: Filling | None = None
+) -> Reply | None:
+    """None if its slots cannot be filled for this visitor, or if they need a fill and have no `answer`."""
+    if answer is None and page.needs_fill_for(request):
+        return None
     ours = [("age", str(max(int(time.time()) - page.time, 0))), ("cache-status", cache_status)]
+    ours += answer.headers if answer else []
     gzip = page.gzipped and accepts_gzip(request)
     headers = page.headers
     if page.slots:
-        filling = fill(page.slots, request)
+        filling = fill(page.slots, request, answer)
         if not filling:
             return None
         slotted = _slotted_body(page)

@@ -14,7 +14,7 @@ from unstale.reader.lookups import Lookups, read_lookups
 from unstale.reader.messages import Headers, field
 from unstale.reader.orders import Examined
 from unstale.reader.page import GZIP, MAX_BODY, Page, make_page
-from unstale.reader.response import is_error, judge
+from unstale.reader.response import cookie_name, is_error, judge
 from unstale.reasons import About, Bypass, Reason
 from unstale.recording import Recording
 from unstale.recording.log import ALL, RenderLog
@@ -83,6 +83,8 @@ class Render:
         cookies = (value for name, value in self.headers if name == "set-cookie")
         if not self.page and (self._tokens or any(map(frameworks.is_slot_cookie, cookies))):
             return Bypass(Reason.CSRF)
+        if not self.page and self.log and self.log.needs_fill:  # likewise, only a page has a fill
+            return Bypass(Reason.SESSION)
         if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
         if bypass := self._unfit_framework() or self._address_bypass():
@@ -155,6 +157,8 @@ class Render:
         """What can turn up at any point of a response, and keeps it from being a page."""
         if self.recording and self.recording.fault:
             return self.recording.fault
+        if self.log and self.log.personal:
+            return Bypass(Reason.SESSION)
         if max(self.length, len(self.body)) > MAX_BODY:
             return Bypass(Reason.TOO_LARGE)
         if time.monotonic() > self.deadline:
@@ -181,11 +185,20 @@ class Render:
 
     def _is_binding(self, name: str, value: str) -> bool:
         """False for a header that is not the site's word, or that tells of something that we undo."""
+        if isinstance(self.recording, AgentRecording):
+            is_default = (name, value) == ("cache-control", self.recording.said.default_cache_control)
+            if is_default or self._is_set_by_fill(name, value):
+                return False
         if self.log and frameworks.is_default_header(self.log.framework, name, value):
             return False
         if name == "set-cookie":
             return not (self._tokens and frameworks.is_slot_cookie(value))
         return not (name == "content-encoding" and self._gzip)
+
+    def _is_set_by_fill(self, name: str, value: str) -> bool:
+        if name != "set-cookie" or not isinstance(self.recording, AgentRecording):
+            return False
+        return cookie_name(value) in self.recording.said.fill_cookies
 
     def _finish(self) -> None:
         if self.length not in (-1, len(self.body)):
@@ -214,10 +227,13 @@ class Render:
             return Bypass(Reason.VARY, "the render looked up too many names")
         if self._tokens and streamed and not self._gzip:
             return Bypass(Reason.CSRF, "the page is streamed")
-        cut = cut_slots(body, self.headers, self.log)
+        headers = [header for header in self.headers if not self._is_set_by_fill(*header)]
+        fill_cookies = [value for name, value in self.headers if self._is_set_by_fill(name, value)]
+        cut = cut_slots(body, headers, self.log, fill_cookies)
         if isinstance(cut, Bypass):
             return cut
-        return make_page(self.key.target.route, self.status, cut, lookups, streamed=streamed)
+        fill = self.log.fill if self.log else None
+        return make_page(self.key.target.route, self.status, cut, lookups, streamed=streamed, fill=fill)
 
 
 def _leads_back(key: Key, location: str) -> bool:

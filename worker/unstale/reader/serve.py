@@ -4,9 +4,11 @@ It is a generator of Redis commands, so the blocking drivers and the asynchronou
 """
 
 import time
+from functools import partial
 
 from unstale.reader.context import Context
 from unstale.reader.edge import reply_for_edge
+from unstale.reader.fills import Fill, send_page
 from unstale.reader.history import read_history
 from unstale.reader.leases import MAX_RENDER_SECONDS
 from unstale.reader.machine import (
@@ -29,7 +31,7 @@ from unstale.reader.machine import (
 )
 from unstale.reader.messages import Reply, cache_status
 from unstale.reader.origin import Run
-from unstale.reader.page import NO_TOKEN, decode_page, reply_with
+from unstale.reader.page import decode_page
 from unstale.reader.request import Visitor
 from unstale.reasons import Bypass, Reason
 from unstale.store import pages
@@ -37,7 +39,7 @@ from unstale.store.operation import Operation, Pause, Unavailable
 from unstale.store.pages import Lease, Stored, UnconfirmedPage
 
 
-def answer(context: Context, visitor: Visitor) -> Operation[Reply | Bypass | Run]:
+def answer(context: Context, visitor: Visitor) -> Operation[Reply | Fill | Bypass | Run]:
     try:
         state = yield from decide(context, visitor)
     except Unavailable as error:
@@ -99,21 +101,14 @@ def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
     return Granted(found, history)
 
 
-def _fall_back(context: Context, visitor: Visitor, state: FallBack) -> Reply | Bypass:
-    reply = reply_with(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}")
-    if not reply:
-        return NO_TOKEN
-    context.tally.hit(visitor.target.route, Reason.OUTAGE)
-    return reply
+def _fall_back(context: Context, visitor: Visitor, state: FallBack) -> Reply | Fill | Bypass:
+    count = partial(context.tally.hit, visitor.target.route, Reason.OUTAGE)
+    return send_page(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}", count)
 
 
-def _serve(context: Context, visitor: Visitor, state: Serve) -> Reply | Bypass:
-    label = cache_status("miss", state.not_stored) if state.not_stored else "unstale; hit"
-    reply = reply_with(state.page, visitor.request, label)
-    if not reply:
-        return NO_TOKEN
+def _serve(context: Context, visitor: Visitor, state: Serve) -> Reply | Fill | Bypass:
     if state.not_stored:
-        context.tally.count("miss", visitor.target, visitor.host, state.not_stored)
-    else:
-        context.tally.hit(visitor.target.route)
-    return reply
+        count = partial(context.tally.count, "miss", visitor.target, visitor.host, state.not_stored)
+        return send_page(state.page, visitor.request, cache_status("miss", state.not_stored), count)
+    count = partial(context.tally.hit, visitor.target.route)
+    return send_page(state.page, visitor.request, "unstale; hit", count)

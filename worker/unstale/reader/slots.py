@@ -15,7 +15,8 @@ from typing import NamedTuple
 from unstale import frameworks
 from unstale.reader.messages import Headers, Request
 
-CSRF, NONCE = "csrf", "nonce"  # the kinds
+# The kinds. The site's agent makes the last, whose name is a position in the answer to a fill.
+CSRF, NONCE, AGENT = "csrf", "nonce", "agent"
 
 _GZIP_HEAD = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
 _LAST_BLOCK = b"\x03\0"
@@ -72,10 +73,13 @@ def cut(body: bytes, headers: Headers, issued: Mapping[Slot, Collection[bytes]])
     return Cut(bytes(kept) + body[cut_to:], headers, tuple(issued), tuple(places))
 
 
-def fill(slots: Sequence[Slot], request: Request) -> Filling | None:
-    """None if this process cannot make one of the values."""
+def fill(slots: Sequence[Slot], request: Request, answer: Filling | None = None) -> Filling | None:
+    """None if one of the values cannot be had. `answer` is the agent's, to a fill."""
     filling = Filling([], [])
     for slot in slots:
+        if slot.kind == AGENT and answer and int(slot.name) < len(answer.values):
+            filling.values.append(answer.values[int(slot.name)])
+            continue
         filler = _FILLERS.get(slot.kind)
         made = filler(slot, request) if filler else None
         if not made:

@@ -27,6 +27,10 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
     key, lease, lookups = state.key, state.lease, render.lookups
     assert lease
     site_is_in_trouble = render.why_no_page is not None and render.why_no_page.reason.about is About.SITE
+    if render.log and render.log.personal and not site_is_in_trouble:
+        # Other holders of the session's cookie may well be guests, so the history learns nothing.
+        yield from pages.release(lease)
+        return Bypass(Reason.SESSION)
     personal = visitor.bypass_for(lookups)
     if personal and not site_is_in_trouble:
         # The site found their cookie or click id, so the response says nothing of the page that others get.

@@ -2,7 +2,7 @@
 
 import re
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -56,6 +56,16 @@ class Call(msgspec.Struct):
     log: "RenderLog | None" = None
 
 
+class AgentFill(msgspec.Struct):
+    """What an agent needs in order to give a page to other visitors. See `reader/fills.py`."""
+
+    note: str  # the agent has encrypted it
+    cookie: str  # the session's
+    everyone: bool = True  # otherwise only those who hold that cookie need a fill
+    # Those that the render was issued, each with its position in the answer to a fill. They are secrets.
+    tokens: dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2000)]] = {}
+
+
 class RenderLog(msgspec.Struct, omit_defaults=True):
     began: float  # seconds since 1970, by the site's clock
     ended: float = 0
@@ -71,6 +81,9 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     cookies: set[str] | None = None
     parameters: set[str] | None = None  # of the query
     address: bool = False  # it used the client's address
+    needs_fill: bool = False  # it read the session, or was issued a token that only its agent can make
+    personal: bool = False  # and it found something there, such as a sign-in
+    fill: AgentFill | None = None
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
     random: list[bytes] = []  # what it drew, of which a CSP nonce may be made. They are as secret

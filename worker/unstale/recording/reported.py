@@ -25,6 +25,8 @@ class LookupReport(msgspec.Struct):
     cookies: set[str] | None = None
     parameters: set[str] | None = None
     address: bool = False
+    needs_fill: bool = False
+    personal: bool = False
 
 
 class Acknowledgement(msgspec.Struct):
@@ -37,6 +39,10 @@ class Acknowledgement(msgspec.Struct):
     framework: str = ""
     unfit: str = ""  # why the agent cannot watch the framework that served the request
     lookups: LookupReport | None = None  # only from an agent that will report any later ones
+    default_cache_control: str | None = (
+        None  # the response's, if it is the framework's word and not the site's
+    )
+    fill_cookies: set[str] = set()  # those that a fill sets again for each visitor
 
 
 class AgentRecording:
@@ -47,6 +53,7 @@ class AgentRecording:
         self.log = RenderLog(0, by_agent=True)  # until it comes, the render may have read anything
         # Why the response shows nothing of the page, so far as it has come.
         self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request")
+        self.said = Acknowledgement(nonce="", release="")
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -57,7 +64,7 @@ class AgentRecording:
             awaited.reset(token)
 
     def acknowledge(self, said: Acknowledgement) -> None:
-        self.log.framework, self.fault = said.framework, None
+        self.said, self.log.framework, self.fault = said, said.framework, None
         if said.unfit:
             self.fault = Bypass(Reason.UNFIT_LIBRARY, said.unfit)
         if said.lookups:
@@ -84,6 +91,8 @@ class AgentRecording:
             return self._fail("the agent's log is missing, malformed or too long")
         self.log = msgspec.structs.replace(log, csrf_tokens=[], by_agent=True, framework=self.log.framework)
         self.fault = self.fault or log.fault
+        if (log.needs_fill or self.said.fill_cookies) and not log.fill:
+            self._fail("the agent's log lacks the note for a fill")
         return None
 
     def stop(self) -> None:
