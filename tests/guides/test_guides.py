@@ -9,7 +9,6 @@ import httpx
 import pytest
 
 from tests.guides import stock_sites as sites
-from tests.guides.terminal import Terminal
 from tests.manual import section
 from tests.waiting import eventually
 from unstale.cli.next_steps import SOME_CLONE, find_clone
@@ -43,13 +42,6 @@ OTHER_BROWSERS = [
 KEPT = ("hit", "stale")  # on a slow machine, a page's life may end
 UNPLANNED = ("learning", "overtaken")  # the worker planned a statement only after the render had begun
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
-
-
-@pytest.fixture
-def terminal(tmp_path, database_url, redis_url):
-    yield (terminal := Terminal(tmp_path, database_url, redis_url))
-    terminal.stop()
-    terminal.print_logs()
 
 
 @pytest.fixture

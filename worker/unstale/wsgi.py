@@ -240,8 +240,9 @@ def _raw_target(environ: WSGIEnvironment) -> str:
     if raw := environ.get("RAW_URI") or environ.get("REQUEST_URI"):
         return str(raw)
     path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")
+    spelled = quote(path.encode("latin-1", "replace"), safe="/:@!$&'()*+,;=")
     query = environ.get("QUERY_STRING")
-    return quote(path, safe="/:@!$&'()*+,;=", encoding="latin-1") + (f"?{query}" if query else "")
+    return f"{spelled}?{query}" if query else spelled
 
 
 def _read_request(environ: WSGIEnvironment) -> Request:
