@@ -22,13 +22,14 @@ def main():
     parser.add_argument("--faults", type=int, default=200, help="at least this many (%(default)s)")
     parser.add_argument("--cluster", action="store_true", help="a Redis Cluster in place of Sentinel")
     parser.add_argument("--lives", action="store_true", help="let pages' lives end, as they do by default")
+    parser.add_argument("--edge", action="store_true", help="visit through Varnish, and lose purges too")
     parser.add_argument("--only", metavar="WORD", default="", help="only the faults whose names hold this")
     options = parser.parse_args()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the servers are stopped
 
     folder, began = Path(tempfile.mkdtemp(prefix="unstale-chaos-")), monotonic()
     print(f"seed {options.seed}; the logs are in {folder}, and stay if the run fails")
-    run = Run(folder, options.seed, options.cluster, options.lives, partial(print, flush=True))
+    run = Run(folder, options.seed, options.cluster, options.lives, partial(print, flush=True), options.edge)
     checker = run.go(options.reads, options.faults, options.only)
 
     counts = checker.counts
@@ -37,6 +38,11 @@ def main():
     print(f"{counts['reads']:,} reads, of which {counts['cache']:,} hits")
     print("hits by route:", ", ".join(f"{route} {hits:,}" for route, hits in sorted(run.hits().items())))
     print("hits by reader:", ", ".join(f"{name} {hits:,}" for name, hits in checker.hits_by_reader.items()))
+    if options.edge:
+        print(
+            f"hits that Varnish had: {counts['from the edge']:,}, of which stale within the bound:", end=" "
+        )
+        print(f"{counts['stale at the edge']:,}; syncs that waited for it: {counts['syncs with the edge']:,}")
     print(f"hits on pages that depend on the visitor: {counts['hits with a greeting']:,}")
     print(f"renders because a page's life had ended: {counts['revalidations']:,}")
     print(f"pages served through an outage of the site: {counts['through an outage']:,}")

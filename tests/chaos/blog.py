@@ -72,7 +72,7 @@ def route_of(target):
 ROUTES = set(map(route_of, TARGETS))
 
 
-def map_text(edition, origin_port, max_staleness, lives):
+def map_text(edition, origin_port, max_staleness, lives, more=""):
     """The editions differ in one route, and in a column that the triggers must watch.
 
     The end of its life would replace a page that an invalidation missed, so without `lives` none ends.
@@ -93,6 +93,7 @@ origin = "http://127.0.0.1:{origin_port}"
 max_staleness = "{max_staleness}s"
 replicas = ["REPLICA_URL"]
 record.ignore = ["posts.views"]
+{more}
 """ + "".join(f'routes."{pattern}" = {{ {keys}, {shared} }}\n' for pattern, keys in routes.items())
 
 

@@ -23,13 +23,14 @@ class Read(NamedTuple):
     began: float
     ended: float
     source: str  # "cache" if the site did not run; else "primary" or "replica"
-    reader: str = ""  # "wsgi", "asgi" or "proxy"
+    reader: str = ""  # "wsgi", "asgi", "proxy" or "varnish"
     visitor: int = 0
     greeting: str = ""  # the page's last line, which shows what the site read of the request
     revalidated: bool = False  # the cache had a page whose life had ended
     through_outage: bool = False  # that page stood in for the error of a site that was made to fail
     release: str = ""  # the one that the visitor reached
     rendered_by: str = ""  # the release that the page names
+    from_edge: bool = False  # Varnish asked no reader
 
 
 class Refresh(NamedTuple):
@@ -60,7 +61,7 @@ class Checker:
         self._lock = Lock()
         self._present = {}
         self._spans = defaultdict(list)  # by part and content
-        self._syncs, self._rewinds = [], []
+        self._syncs, self._edge_syncs, self._rewinds = [], [], []
         with self.change():
             pass
 
@@ -92,6 +93,11 @@ class Checker:
         self._syncs.append(Span(began, monotonic()))
         self.counts["syncs"] += 1
 
+    def synced_with_edge(self, began):
+        """Only such a sync speaks for what Varnish serves."""
+        self._edge_syncs.append(Span(began, monotonic()))
+        self.counts["syncs with the edge"] += 1
+
     def refreshed(self, refresh):
         self.refreshes[refresh.cause] += 1
         self.stored_refreshes[refresh.cause] += refresh.stored
@@ -104,6 +110,7 @@ class Checker:
                 self.hits[read.target] += read.source == "cache"
                 self.hits_by_reader[read.reader] += read.source == "cache"
                 self.counts["hits with a greeting"] += read.source == "cache" and bool(read.greeting)
+                self.counts["from the edge"] += read.from_edge
                 self.counts["revalidations"] += read.revalidated
                 self.counts["through an outage"] += read.through_outage
                 if read.rendered_by != read.release:
@@ -129,8 +136,10 @@ class Checker:
         detail = f"{read.target} {content} from the {read.source}, {age:.3f} s after it changed"
         if age > self.bound + ROUNDING:
             return self.fail("a page older than the bound", detail)
-        done = bisect_right(self._syncs, read.began, key=lambda sync: sync.ended)
-        if done and (sync := self._syncs[done - 1]).began > span.ended:
+        self.counts["stale at the edge"] += read.from_edge
+        syncs = self._edge_syncs if read.from_edge else self._syncs
+        done = bisect_right(syncs, read.began, key=lambda sync: sync.ended)
+        if done and (sync := syncs[done - 1]).began > span.ended:
             rewind = _latest(self._rewinds, read.ended)
             if not rewind or rewind.ended < sync.began:
                 return self.fail("a stale page after sync", detail)

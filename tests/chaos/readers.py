@@ -18,11 +18,13 @@ from tests.chaos.origin import serve_origin
 from tests.chaos.patience import PATIENCE, insist, is_listening
 from tests.chaos.people import PEOPLE, WEIGHTS
 from tests.chaos.site import SOURCE_HEADER, Down, Site, renders
+from tests.edge.servers import is_from_varnish
 from unstale import asgi, wsgi
 from unstale.fragments import Fragments
 from unstale.reader.resume import Diverged
 
 READERS = {"wsgi": 5, "asgi": 5, "proxy": 3}  # with how many visitors each has
+READERS_WITH_EDGE = {"wsgi": 2, "asgi": 2, "varnish": 4}  # Varnish is before the proxies
 RELOADS = 20  # a visitor stays on a page for up to this many hits
 PAUSE = 0.01  # seconds after a render. Renders are dear, and must not starve the recovery from a fault
 HOST = "site.test"
@@ -49,6 +51,7 @@ class Visitors:
         self._site = Site(settings.database_urls, settings.site, seed)
         self._caches, self._starting = {}, threading.Lock()
         self._reads = []
+        self._is_proxied = reader in ("proxy", "varnish")
 
     def run(self):
         logging.disable()
@@ -61,8 +64,8 @@ class Visitors:
             settings.reads.put([self._reads.pop() for _ in range(len(self._reads))])
 
     def _tasks(self):
-        count = READERS[self._reader]
-        if self._reader == "proxy":
+        count = self._settings.readers[self._reader]
+        if self._is_proxied:
             return [self._visit_proxy] * count
         if self._reader == "wsgi":
             return [self._serve_origin, *[partial(self._visit, self._read_wsgi, TARGETS)] * count]
@@ -81,7 +84,7 @@ class Visitors:
 
     def _choose(self, targets):
         edition = self._settings.edition.value ^ (self._random.random() < 0.02)
-        release = PROXIED_RELEASE if self._reader == "proxy" else self._settings.site.pick_release()
+        release = PROXIED_RELEASE if self._is_proxied else self._settings.site.pick_release()
         (visitor,) = self._random.choices(range(len(PEOPLE)), WEIGHTS)
         return Host(edition, release), self._random.choice(targets), visitor
 
@@ -90,7 +93,7 @@ class Visitors:
         rendered_by, *parts = text.split("\n")
         greeting = "" if "fragment" in target else parts.pop()
         label = headers.get("cache-status", "")
-        if self._reader == "proxy":
+        if self._is_proxied:
             source = "cache" if "; hit" in label or "outage" in label else headers[SOURCE_HEADER]
         else:
             # A request may cost two renders, so the rows say which was sent.
@@ -98,6 +101,7 @@ class Visitors:
             source = "replica" if "replica" in sources else "primary" if sources else "cache"
         ended, revalidated = time.monotonic(), "fwd=stale" in label
         read = Read(target, parts, began, ended, source, self._reader, visitor, greeting, revalidated)
+        read = read._replace(from_edge=self._reader == "varnish" and is_from_varnish(headers))
         through_outage = "detail=outage" in label and self._site_has_failed_since(began)
         self._reads.append(
             read._replace(through_outage=through_outage, release=host.release, rendered_by=rendered_by)
@@ -111,6 +115,8 @@ class Visitors:
         while True:
             host, target, visitor = self._choose(targets)
             for _ in range(RELOADS):
+                if self._reader == "varnish":  # it would be asked as often as the machine allows
+                    time.sleep(PAUSE / 2)
                 renders.set([])
                 began = time.monotonic()
                 with suppress(*NO_PAGE):
@@ -126,8 +132,8 @@ class Visitors:
         return _call_wsgi(middleware, target, person)
 
     def _visit_proxy(self):
-        ports = self._settings.proxy_ports
-        for port in (*ports, self._settings.origin_port):
+        ports = self._settings.varnish_ports or self._settings.proxy_ports
+        for port in (*self._settings.proxy_ports, self._settings.origin_port):
             insist(partial(is_listening, port))
         connections = [HTTPConnection("127.0.0.1", port, timeout=PATIENCE) for port in ports]
         self._visit(partial(self._read_proxy, connections), PROXIED)

@@ -14,11 +14,12 @@ from tests.chaos import blog
 from tests.chaos.caches import Clustered, Sentinelled
 from tests.chaos.checker import Checker, Refresh
 from tests.chaos.databases import Databases
+from tests.chaos.edges import Edges
 from tests.chaos.hosting import Hosting, SiteState
 from tests.chaos.patience import PATIENCE
 from tests.chaos.people import true_greeting
 from tests.chaos.proxies import Proxies
-from tests.chaos.readers import READERS, visit
+from tests.chaos.readers import PROXIED, READERS, READERS_WITH_EDGE, visit
 from tests.chaos.workers import Workers
 from tests.chaos.writers import WRITERS, write
 from unstale.demo.servers import free_port
@@ -33,10 +34,11 @@ CALM_SECONDS = 0.5  # lets the cache fill, and a page that a fault left stale be
 class Run(ExitStack):
     """The seed fixes the faults and their order. The machine decides how they meet the traffic."""
 
-    def __init__(self, folder, seed, cluster=False, lives=False, tell=print):
+    def __init__(self, folder, seed, cluster=False, lives=False, tell=print, edge=False):
         super().__init__()
         self._folder, self._seed, self._lives, self._tell = folder, seed, lives, tell
         self._caches = Clustered() if cluster else Sentinelled()
+        self._edges = Edges() if edge else None
         self._lull, self._stop = Event(), Event()
         self.injected = Counter()
         self.slowest_recovery = 0.0
@@ -75,6 +77,8 @@ class Run(ExitStack):
 
     def _check_coverage(self):
         checker = self._checker
+        if self._edges and not checker.counts["from the edge"]:
+            checker.fail("a fault in the run itself", "Varnish kept nothing")
         if self._lives:
             if self.injected["fail_site"] and not checker.counts["through an outage"]:
                 checker.fail("no page served through an outage", f"of {self.injected['fail_site']}")
@@ -105,29 +109,39 @@ class Run(ExitStack):
             redis_url=caches.url,
             origin_port=free_port(),
             proxy_ports=[free_port() for _ in range(2)],
+            varnish_ports=[],
+            readers=READERS_WITH_EDGE if self._edges else READERS,
             reads=processes.Queue(),
         )
+        edge_line = self.enter_context(self._edges).map_line if self._edges else ""
         for edition, path in enumerate(settings.maps):
-            path.write_text(blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._lives))
+            path.write_text(
+                blog.map_text(edition, settings.origin_port, MAX_STALENESS, self._lives, edge_line)
+            )
+        if self._edges:
+            self._edges.start(settings, self._checker)
         self._workers = self.enter_context(Workers(self._folder, databases, settings, self._checker))
         self._workers.start()
         self._groups = [self._workers, databases, caches, Hosting(settings, self._checker, self._lives)]
 
         self._proxies = self.enter_context(Proxies(self._folder, settings, self._checker))
         self._proxies.start()
-        for interface in READERS:
+        for interface in settings.readers:
             reader = processes.Process(target=visit, args=(settings, interface, f"{self._seed} {interface}"))
             reader.start()
             self.callback(reader.join)
             self.callback(reader.kill)
         self._beside(self._collect)
         self._beside(self._sync)
+        if self._edges:
+            self._groups.append(self._edges)
+            self._beside(self._edges.sync, self._stop)
         for number in range(WRITERS):
             self._beside(write, number, self._seed, databases, self._checker, self._lull, self._stop)
         self.callback(self._stop.set)
 
     def _rounds(self, only):
-        """Up to three faults at once, of the workers, Postgres, Redis or the site. Each has its turn."""
+        """Up to three faults at once, of the workers, Postgres, Redis, the site or the edge, in turn."""
         rng, decks = random.Random(self._seed), {}
         faults = {
             group: [fault for fault in group.faults if only in fault.__name__] for group in self._groups
@@ -145,6 +159,7 @@ class Run(ExitStack):
         """Waits for a sync, and for a hit on something newly written, on every route and by every reader."""
         checker, began = self._checker, monotonic()
         syncs = checker.counts["syncs"]
+        routes = set(map(blog.route_of, PROXIED)) if self._edges else blog.ROUTES
         while not checker.failures:
             self._workers.revive()
             self._proxies.check()
@@ -152,7 +167,7 @@ class Run(ExitStack):
             for (reader, target), since in checker.newest_hit.copy().items():
                 if since > began:
                     hit |= {reader, blog.route_of(target)}
-            if hit == {*blog.ROUTES, *READERS} and checker.counts["syncs"] > syncs:
+            if hit >= {*routes, *self._settings.readers} and checker.counts["syncs"] > syncs:
                 break
             if monotonic() > began + PATIENCE:
                 syncs = checker.counts["syncs"] - syncs

@@ -9,12 +9,13 @@ from tests.chaos.run import Run
 
 
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize(("seed", "lives", "faults"), [(9, False, 8), (36, True, 3)])
-def test_random_faults_under_load_break_no_promise(tmp_path, seed, lives, faults):
-    run = Run(tmp_path, seed, lives=lives)
-    checker = run.go(reads=10_000, faults=faults)
+@pytest.mark.parametrize(("seed", "lives", "edge", "faults"), [(9, False, False, 8), (902, True, True, 4)])
+def test_random_faults_under_load_break_no_promise(tmp_path, seed, lives, edge, faults):
+    run = Run(tmp_path, seed, lives=lives, edge=edge)
+    checker = run.go(reads=0 if edge else 10_000, faults=faults)
     assert checker.failures == []
     assert {"fail_site", "deploy"} <= run.injected.keys()
+    assert ({"lose_purges", "delay_purges"} <= run.injected.keys()) == edge
     assert checker.counts["hits with a greeting"] > 0
     assert bool(checker.counts["revalidations"]) == lives
 
@@ -60,6 +61,18 @@ def test_another_releases_page_fails_however_fresh_it_is(checker):
 def test_a_lagging_replica_excuses_only_the_request_that_read_it(checker):
     assert verdict(checker, "old", later=61, source="replica") is None
     assert verdict(checker, "old", later=61, source="primary")
+
+
+def test_only_a_sync_that_waited_for_the_edge_speaks_for_it(checker):
+    def failures():
+        now = time.monotonic()
+        checker.judge([Read("/", ["old"], now, now, "cache", greeting="Hello, 0", from_edge=True)])
+        return checker.failures
+
+    checker.synced(time.monotonic())
+    assert failures() == []
+    checker.synced_with_edge(time.monotonic())
+    assert failures()[0].startswith("a stale page after sync")
 
 
 def test_a_redis_restore_excuses_only_the_syncs_before_its_end(checker):

@@ -10,6 +10,7 @@ from time import sleep
 import psycopg
 
 from tests.chaos.patience import insist
+from tests.edge.servers import TOKEN
 from unstale import capture
 from unstale.config import load_map
 
@@ -102,6 +103,7 @@ class Workers(ExitStack):
         } | {
             "DATABASE_URL": databases.pooler.url() if number else databases.relayed_url,
             "REPLICA_URL": databases.replica_url,
+            "UNSTALE_EDGE_TOKEN": TOKEN,
             "REDIS_URL": settings.redis_url,
             "UNSTALE_CONFIG": str(settings.maps[settings.edition.value]),
         }

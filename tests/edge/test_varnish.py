@@ -85,6 +85,12 @@ def test_credentials_and_all_that_is_unknown_are_passed_on_as_they_came(front, h
     assert "authorization" in headers or "authorization" not in seen
 
 
+def test_as_many_harmless_cookies_as_fit_in_a_header_are_no_obstacle(front):
+    front.warm("/kept/a")
+    assert front.is_kept("/kept/a", cookie="_ga=1;" * 1300)
+    assert not front.is_kept("/kept/a", cookie="_ga=1;" * 1300 + "id=1")
+
+
 def test_with_a_list_of_cookies_only_those_are_passed_on(make_front):
     front = make_front('cookies = ["sessionid", "wp_*"]')
     front.site.respond = lambda asked: page(f"{asked.cookie(asked.path.rpartition('/')[2])}")

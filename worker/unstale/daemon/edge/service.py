@@ -99,5 +99,6 @@ def passed_cookie_regex(rules: EdgeRules) -> str:
     if rules.passed_cookies:
         found.append(rf"(?<![\w-]){any_of(rules.passed_cookies, '[^;=]*')}(?![\w-])")
     if rules.harmless_cookies is not None:
-        found.append(rf"(?:^|;) *+(?!{any_of(rules.harmless_cookies, '[^;=]*')}=)[^;]")
+        harmless = any_of(rules.harmless_cookies, "[^;=]*")
+        found.append(f"^(?:[; ]*+{harmless}=[^;]*+)*+[; ]*+.")  # something is left after the harmless ones
     return "|".join(found) or "(?!)"
