@@ -20,6 +20,7 @@ _ALL_PAGES = """\
 record = true
 """
 _VARY_COOKIES = "# Each value of these cookies gets its own copy of a page.\n"
+_IGNORE_HEADERS = "# The site's own scripts send these with each request, and no page shows them.\n"
 _RECORD = "[record]\n# Where `unstale install` puts triggers.\n"
 _IGNORE = """\
 # These tables get no trigger. A page that reads one is kept for 30 s at most,
@@ -37,6 +38,7 @@ class Package(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     ignore: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
     vary_cookies: tuple[str, ...] = ()
+    ignore_headers: tuple[str, ...] = ()
     routes: str = ""
 
 
@@ -46,7 +48,7 @@ def known_packages() -> list[Package]:
 
 
 def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> str:
-    """All of it but `origin`. `dependencies` are those of the site's package.json."""
+    """All of it but `origin`. `dependencies` are those of the site's package.json, or of its Gemfile."""
     schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
     if not schemas:
         raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
@@ -63,7 +65,9 @@ def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> s
         record += _RECOMPUTE + _line("recompute", prefixes)
 
     routes = [package.routes for package in packages if package.routes]
-    return "\n".join([*routes, all_pages, record])
+    headers = [name for package in packages for name in package.ignore_headers]
+    top = [_IGNORE_HEADERS + _line("ignore_headers", headers)] if headers else []
+    return "\n".join([*top, *routes, all_pages, record])
 
 
 def _is_present(package: Package, catalog: Catalog, dependencies: Collection[str]) -> bool:

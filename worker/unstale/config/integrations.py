@@ -39,10 +39,12 @@ PYTHON_INTEGRATIONS = (
 )
 # Each is a file of sdk/node/lib/integrations.
 NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "directus", "files", "signatures")
+# docs/rails.md says what each does.
+RUBY_INTEGRATIONS = ("pg", "rails-cache", "files", "signatures", "random")
 
 
 def check_off(names: tuple[str, ...]) -> None:
-    known = sorted({*PYTHON_INTEGRATIONS, *NODE_INTEGRATIONS})
+    known = sorted({*PYTHON_INTEGRATIONS, *NODE_INTEGRATIONS, *RUBY_INTEGRATIONS})
     for name in names:
         if name not in known:
             raise ValueError(f'off: "{name}" is not an integration. They are {", ".join(known)}')
