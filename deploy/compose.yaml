@@ -1,13 +1,14 @@
 # The demo blog as a whole deployment: docker compose -f deploy/compose.yaml up --build
-# It is for trying things out. Its ports are on loopback, and its password is no secret.
+# It is for trying things out. Its ports are on loopback, and its password and token are no secret.
 
 x-unstale: &unstale
   build: ..
   environment:
     DATABASE_URL: postgresql://blog:blog@postgres/blog
     REDIS_URL: redis://redis:6379
+    UNSTALE_EDGE_TOKEN: &token for-the-demo-only
   volumes:
-    - ../worker/unstale/demo/unstale.toml:/etc/unstale/unstale.toml:ro
+    - ./unstale.toml:/etc/unstale/unstale.toml:ro
   read_only: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -54,6 +55,32 @@ services:
     depends_on:
       worker: { condition: service_started }
 
+  vcl:
+    <<: *unstale
+    entrypoint: [sh, -c]
+    command: ["unstale edge --reader site:8400 > /vcl/unstale.vcl"]
+    user: root # who owns a new volume
+    healthcheck: { disable: true }
+    volumes:
+      - ./unstale.toml:/etc/unstale/unstale.toml:ro
+      - vcl:/vcl
+
+  varnish:
+    build:
+      dockerfile_inline: |
+        FROM debian:bookworm-slim
+        RUN apt-get update && apt-get install -y --no-install-recommends varnish varnish-modules
+    command: [varnishd, -F, -a, "0.0.0.0:6081", -f, /vcl/unstale.vcl, -n, /tmp/varnish]
+    environment:
+      UNSTALE_EDGE_TOKEN: *token
+    volumes:
+      - vcl:/vcl:ro
+    restart: unless-stopped
+    ports: ["127.0.0.1:6081:6081"]
+    depends_on:
+      vcl: { condition: service_completed_successfully }
+      site: { condition: service_started, restart: true } # it looks up the site's address only once
+
   prometheus:
     image: prom/prometheus:v3.5.0
     volumes:
@@ -72,3 +99,6 @@ services:
     ports: ["127.0.0.1:3000:3000"]
     depends_on:
       prometheus: { condition: service_started }
+
+volumes:
+  vcl:

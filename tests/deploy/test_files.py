@@ -69,7 +69,9 @@ def test_systemd_accepts_the_unit_and_finds_it_hardened(monkeypatch, tmp_path):
 
 
 def test_compose_mounts_only_files_that_exist():
-    services = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())["services"].values()
+    compose = yaml.safe_load((ROOT / "deploy/compose.yaml").read_text())
+    services = compose["services"].values()
     sources = {volume.partition(":")[0] for service in services for volume in service.get("volumes", ())}
+    sources -= compose["volumes"].keys()
     assert sources
     assert [source for source in sources if not (ROOT / "deploy" / source).exists()] == []

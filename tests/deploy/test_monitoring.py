@@ -16,6 +16,7 @@ import yaml
 from prometheus_client import REGISTRY
 
 import unstale.reader.tally  # noqa: F401 (it fills REGISTRY)
+from tests.edge.servers import Varnish, is_from_varnish
 from tests.waiting import eventually
 from unstale.daemon.metrics import Metrics
 from unstale.demo.servers import Postgres, Redis, Server, free_port
@@ -75,16 +76,19 @@ def answers(url):
 
 
 @pytest.fixture
-def stack():
-    """Yields Prometheus, the site's URL and a connection to its database."""
+def stack(tmp_path):
+    """Yields Prometheus, the URLs of the site and of Varnish, and a connection to its database."""
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"]
     default = json.loads(re.search(r"^CMD (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1])
-    here = {"0.0.0.0": "127.0.0.1", "9410": str(free_port()), "8400": str(free_port())}
-    worker, site = (f"127.0.0.1:{here[port]}" for port in ("9410", "8400"))
+    here = {"0.0.0.0": "127.0.0.1"} | {port: str(free_port()) for port in ("9410", "8400", "6081")}
+    worker, site, varnish = (f"127.0.0.1:{here[port]}" for port in ("9410", "8400", "6081"))
+    path = tmp_path / "unstale.toml"
+    path.write_text((DEPLOY / path.name).read_text().replace("varnish:6081", varnish))
     with ExitStack() as stack:
         prometheus = stack.enter_context(Prometheus({"worker:9410": worker, "site:8400": site}))
         database_url, redis_url = (stack.enter_context(server()).url() for server in (Postgres, Redis))
-        env = os.environ | {"DATABASE_URL": database_url, "REDIS_URL": redis_url, "UNSTALE_CONFIG": str(MAP)}
+        env = os.environ | services["worker"]["environment"]
+        env |= {"DATABASE_URL": database_url, "REDIS_URL": redis_url, "UNSTALE_CONFIG": str(path)}
 
         def start(name):
             words = [*services[name].get("entrypoint", ["unstale"]), *services[name].get("command", default)]
@@ -96,10 +100,16 @@ def stack():
         db = stack.enter_context(psycopg.connect(database_url, autocommit=True))
         db.execute(MAP.with_name("blog.sql").read_bytes())
         assert start("install").wait() == 0
+        (line,) = services["vcl"]["command"]
+        words = line.partition(" > ")[0].replace("site:8400", site).split()
+        vcl = subprocess.check_output([sys.executable, "-m", *words], env=env, text=True)
+        server = Varnish(vcl, services["varnish"]["environment"]["UNSTALE_EDGE_TOKEN"])
+        server.port = int(here["6081"])
+        stack.enter_context(server)
         start("worker")
         start("site")
         eventually(lambda: answers(f"http://{worker}/readyz") and answers(f"http://{site}/metrics"), 60)
-        yield prometheus, f"http://{site}", db
+        yield prometheus, f"http://{site}", f"http://{varnish}", db
 
 
 def expressions():
@@ -111,7 +121,7 @@ def metrics_in(expression):
 
 
 def test_every_panel_and_alert_runs_on_what_prometheus_scrapes(stack):
-    prometheus, site, db = stack
+    prometheus, site, varnish, db = stack
     eventually(lambda: len(prometheus.query("up == 1")) == 2, 60)
 
     def empty_panels():
@@ -121,6 +131,9 @@ def test_every_panel_and_alert_runs_on_what_prometheus_scrapes(stack):
         return {p["title"] for p in PANELS if not all(prometheus.query(t["expr"]) for t in p["targets"])}
 
     eventually(lambda: empty_panels() <= QUIET, 60)
+
+    eventually(lambda: is_from_varnish(get(f"{varnish}/").headers), 60)
+    eventually(lambda: prometheus.query('unstale_edge_purges_total{outcome="pages"}'), 60)
 
     scraped = {re.sub("_total$", "", name) for name in prometheus.ask("metadata")}
     for expression in expressions():

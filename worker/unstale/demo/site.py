@@ -4,6 +4,7 @@ On servers of your own: `uvicorn --factory unstale.demo.site:from_environment`.
 """
 
 import asyncio
+import os
 import secrets
 import time
 from base64 import b64encode
@@ -19,6 +20,7 @@ from unstale.demo import pages
 from unstale.demo.blog import Blog
 from unstale.demo.panel import Panel
 from unstale.fragments import Fragments
+from unstale.reader.edge_rules import RULES_HEADER
 
 MAP = Path(__file__).with_name("unstale.toml")
 SYNC_SECONDS = 20  # on a busy machine, a slow save is better than one that seems to be lost
@@ -34,11 +36,11 @@ _HEADERS = [
 
 
 def from_environment() -> App:
-    return make_site(settings.database_url(), settings.redis_url())
+    return make_site(settings.database_url(), settings.redis_url(), os.environ.get("UNSTALE_CONFIG", MAP))
 
 
-def make_site(database_url: str, redis_url: str) -> App:
-    config = settings.load_map(MAP)
+def make_site(database_url: str, redis_url: str, map_path: Path | str = MAP) -> App:
+    config = settings.load_map(map_path)
     fragments = Fragments(config=config, redis_url=redis_url)
     blog = Blog(database_url, lambda: fragments.await_until_fresh(SYNC_SECONDS))
     cached = CacheMiddleware(blog, config=config, redis_url=redis_url)  # all that a site of yours needs
@@ -50,6 +52,8 @@ def make_site(database_url: str, redis_url: str) -> App:
             return None
         if scope["path"] == "/metrics":
             return await metrics(scope, receive, send)
+        if RULES_HEADER.encode() in dict(scope["headers"]) and config.match(scope["path"]):
+            return await cached(scope, receive, send)  # an edge would show everyone the first stamp
         send = _filling(send, read_request(scope).target, panel)
         if scope["method"] == "POST":
             # The middleware would drop the page that a form leads to. Here only the database may tell it.

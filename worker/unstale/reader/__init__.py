@@ -23,6 +23,7 @@ Read the files in this order:
 | `page`, `comparison` | A page as it is stored and sent, and whether two are the same |
 | `cutting`, `slots` | The values in a page that each visitor gets their own of |
 | `fills` | A page that the site's agent must pass for each visitor, and make tokens for |
+| `edge`, `edge_rules` | Which hits Varnish or a CDN may keep, and for how long |
 | `reader`, `orders` | What drivers call: for a visitor's request, or for the worker's order |
 | `messages`, `target`, `forwarded` | Requests and replies, a URL's route, and a request's scheme and host |
 | `context`, `memory`, `recent`, `leases`, `tally` | What one process keeps: hot pages, leases and counts |
