@@ -89,12 +89,14 @@ def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
     site.until("/page/elsewhere/1", "unfollowed")
     advice = explain(site, "/page/elsewhere/1")
     assert "UNSTALE_FOLLOW" in advice and "reads = []" not in advice
+    crawled = site.site.command("doctor", f"http://127.0.0.1:{site.port}/page/elsewhere/1").stdout
+    assert "UNSTALE_FOLLOW" in crawled and "reads = []" not in crawled
     site.warm("/page/remembered/1")
     assert "answered with no SQL" in explain(site, "/page/remembered/1")
 
     api.start(agent=None)
     site.warm("/page/fetch/1")
-    assert "sent no log" in explain(site, "/page/fetch/1")
+    assert "sent no log). Run an agent in the API" in explain(site, "/page/fetch/1")
 
     other = f"{db.info.dbname}_other"
     db.execute(f"create database {other}")
@@ -105,4 +107,5 @@ def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
         site.until("/page/fetch/2", "other-database")
         assert f"it read {other}, in the API at {api.origin}" in explain(site, "/page/fetch/2")
     finally:
+        api.stop()
         db.execute(f"drop database {other} with (force)")

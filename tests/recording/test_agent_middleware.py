@@ -2,16 +2,22 @@
 
 import asyncio
 import json
+import os
+import sys
 from functools import partial
 
 import httpx
 import psycopg
 import pytest
 
-from tests.conformance.wire import SECRET, asking
+from tests.agent.running import serving
+from tests.conformance.conftest import FOLDER
+from tests.conformance.wire import SECRET, asking, record
 from tests.harness import patient
+from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale import asgi, wsgi
+from unstale.demo.servers import free_port
 
 
 @pytest.fixture(autouse=True)
@@ -47,6 +53,16 @@ def test_the_apis_own_page_cache_hides_nothing_from_a_call(deploy, database_url)
     eventually(lambda: get(both).headers["cache-status"].endswith("hit"))
     body, log = call(both)
     assert (body, [query["sql"] for query in log["queries"]]) == (b"One", ["select title from posts"])
+
+
+def test_only_a_signed_request_turns_an_integration_off(database_url, db):
+    db.execute("create table notes as select 1 as id, 'note' as text")
+    command = [sys.executable, "-m", "flask", "--app", "wsgi_site", "run", "--port", str(port := free_port())]
+    with serving(command, port, os.environ | {"DATABASE_URL": database_url}, FOLDER):
+        assert "refusals" not in record(port, "/note/1", unstale_off=f"{'0' * 32} psycopg").log
+        nonce, header = asking("/note/1")
+        fetch(port, "/note/1", unstale_agent=header, unstale_off=f"{nonce} psycopg")
+        assert "unfit-library" in record(port, "/note/1").log["refusals"]
 
 
 def short_of_its_length(_, start_response):
