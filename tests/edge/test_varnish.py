@@ -1,5 +1,6 @@
 """The VCL that `unstale edge` prints, in a real Varnish."""
 
+import secrets
 import socket
 import threading
 import time
@@ -78,7 +79,8 @@ def test_browsers_share_a_copy_and_keep_nothing(front):
 )
 def test_credentials_and_all_that_is_unknown_are_passed_on_as_they_came(front, headers):
     front.warm("/kept/a")
-    assert not front.is_kept("/kept/a", **headers)
+    passed = front.get("/kept/a", **headers).headers
+    assert not is_from_varnish(passed) and "surrogate-control" not in passed
     front.get("/no-route", **headers)
     seen = front.site.seen[-1].headers
     assert {name: seen.get(name.replace("_", "-")) for name in headers} == headers
@@ -108,6 +110,19 @@ def raw(front, *lines):
         return connection.makefile("rb").read().decode().partition("\r\n\r\n")[2]
 
 
+def test_a_page_with_a_nonce_is_never_kept(front):
+    def respond(_):
+        nonce = secrets.token_urlsafe(16)
+        return page(
+            f'<script nonce="{nonce}"></script>', content_security_policy=f"script-src 'nonce-{nonce}'"
+        )
+
+    front.site.respond = respond
+    front.rig.warm("/kept/a")
+    assert "surrogate-key" not in front.rig.get("/kept/a").headers
+    assert len({front.get("/kept/a").text for _ in range(5)}) == 5
+
+
 def test_a_header_on_two_lines_gives_no_one_else_its_page(front):
     front.site.respond = lambda asked: page(f"{asked.header('accept-language')} {asked.cookie('id')}")
     for _ in range(5):
@@ -133,6 +148,42 @@ def test_a_sites_own_lifetime_counts_only_for_what_is_public_and_has_no_route(fr
     assert front.stays_with_the_reader("/posts/a?gclid=1")
     front.site.respond = lambda _: page()
     assert front.stays_with_the_reader("/no-route")
+
+
+@pytest.mark.parametrize("header", [(b"set-cookie", b"id=ann"), (b"cache-control", b"private")])
+def test_a_hit_that_something_around_the_reader_made_personal_is_not_kept(front, header):
+    front.rig.warm("/kept/a")
+    reader = front.rig.front.app
+
+    async def outer_middleware(scope, receive, send):
+        async def add_header(message):
+            await send(
+                message | {"headers": [*message["headers"], header]} if "headers" in message else message
+            )
+
+        await reader(scope, receive, add_header)
+
+    front.rig.front.app = outer_middleware
+    assert front.stays_with_the_reader("/kept/a")
+
+
+def test_a_websocket_passes_through(front):
+    async def echo(scope, receive, send):
+        await receive()
+        await send({"type": "websocket.accept"})
+        await send({"type": "websocket.send", "text": "hello"})
+        await receive()
+
+    front.rig.front.app = echo
+    lines = ["GET /kept/a HTTP/1.1", "Host: site.test", "Connection: Upgrade", "Upgrade: websocket"]
+    lines += ["Sec-WebSocket-Version: 13", "Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==", "", ""]
+    with socket.create_connection(("127.0.0.1", front.server.port), timeout=60) as connection:
+        connection.sendall("\r\n".join(lines).encode())
+        with connection.makefile("rb") as answer:
+            assert b" 101 " in answer.readline()
+            while answer.readline().strip():
+                pass
+            assert answer.read(7) == b"\x81\x05hello"
 
 
 def test_a_post_reaches_the_site_with_its_body(front):

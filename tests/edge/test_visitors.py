@@ -30,7 +30,7 @@ from unstale.store.operation import Call
 
 FIRST, _, LAST = os.environ.get("SEEDS", "0-7").partition("-")
 SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
-STEPS = 90
+STEPS = 50
 BOUND = 2  # seconds
 BROKEN = "an error, or a response that breaks off"
 
@@ -91,8 +91,8 @@ class Story:
 
     def play(self):
         events = {
-            self._visit: 86,
-            self._commit: 7,
+            self._visit: 72,
+            self._commit: 12,
             self._deliver_purge: 3,
             self._let_time_pass: 2,
             self._deploy: 2,
@@ -112,7 +112,9 @@ class Story:
 
     def _visit(self):
         draw = self._draw
-        self._ask(draw.randrange(len(self._visitors)), draw.choice(["GET"] * 10 + ["HEAD", "revalidate"]))
+        number = draw.randrange(len(self._visitors))
+        for _ in range(draw.choice([1, 1, 4])):  # it takes three requests to put a new page at the edge
+            self._ask(number, draw.choice(["GET"] * 10 + ["HEAD", "revalidate"]))
 
     def _commit(self):
         rig = self._rig

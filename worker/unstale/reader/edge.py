@@ -35,7 +35,7 @@ MAX_VARY_LENGTH = 1500
 TRANSIT_SECONDS = 1
 
 _HEADER_NAME = re.compile(r"[!#$%&'+.^_`|~0-9a-z-]+")
-_ADDED_BY_EDGES = frozenset({"x-varnish", "cdn-loop", "fastly-ff", "cf-ray"})
+_ADDED_BY_EDGES = frozenset({"x-varnish", "cdn-loop", "fastly-ff", "cf-ray", "surrogate-capability"})
 _REPLACED = frozenset(
     {"vary", "surrogate-control", "surrogate-key", "cloudflare-cdn-cache-control", "cache-tag"}
 )

@@ -22,13 +22,16 @@ if (req.http.Accept ~ "text/event-stream") { return(pass); }
 # Snippet of type fetch
 
 # Of the URLs that have a route, only a reader's hit with our key is kept.
-if (beresp.http.Cache-Status == "unstale; hit" && beresp.http.Surrogate-Key ~ "^$site_key ") {
+std.collect(beresp.http.Cache-Status);
+std.collect(beresp.http.Cache-Control);
+if (beresp.http.Cache-Status ~ "unstale; hit$$" && beresp.http.Surrogate-Key ~ "^$site_key ") {
+  # Something around the reader, such as a load balancer, may have made it one visitor's.
+  if (beresp.http.Set-Cookie || beresp.http.Cache-Control ~ "(?i)private|no-store") { set beresp.cacheable = false; }
   set beresp.stale_while_revalidate = 0s;
   set beresp.stale_if_error = 0s;
   return(deliver);
 }
 # What has no route and says that it is public, such as a stylesheet, is left to Fastly's own rules.
-std.collect(beresp.http.Cache-Status);
 if (beresp.http.Cache-Control !~ "(?i)\bpublic\b" ||
     (beresp.http.Cache-Status ~ "unstale" && beresp.http.Cache-Status !~ "detail=no-route")) {
   set beresp.cacheable = false;

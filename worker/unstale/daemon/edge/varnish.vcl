@@ -54,30 +54,33 @@ sub vcl_backend_fetch {
 $collect
 }
 
+sub unstale_do_not_keep {
+  set beresp.ttl = 2m; # for which requests for the URL do not wait for each other
+  set beresp.uncacheable = true;
+  return (deliver);
+}
+
 sub vcl_backend_response {
-  if (bereq.uncacheable) { return (deliver); }
   set beresp.grace = 0s;
   set beresp.keep = 0s;
+  std.collect(beresp.http.Cache-Status);
+  std.collect(beresp.http.Cache-Control);
 
-  if (beresp.http.Cache-Status == "unstale; hit" && beresp.http.Surrogate-Key ~ "^$site_key ") {
+  if (beresp.http.Cache-Status ~ "unstale; hit$$" && beresp.http.Surrogate-Key ~ "^$site_key ") {
+    set beresp.ttl = std.duration(regsub(beresp.http.Surrogate-Control, "^max-age=(\d+).*", "\1s"), 0s) - (now - bereq.time);
+    set beresp.http.xkey = beresp.http.Surrogate-Key;
+    unset beresp.http.Surrogate-Key;
+    unset beresp.http.Surrogate-Control;
+    # Something around the reader, such as a load balancer, has made it one visitor's.
+    if (beresp.http.Set-Cookie || beresp.http.Cache-Control ~ "(?i)private|no-store") { call unstale_do_not_keep; }
     # A purge misses a page that is on its way here, so the worker sends a second one. That would miss a slow page too.
-    if (now - bereq.time < ${slowest_fill}s) {
-      set beresp.ttl = std.duration(regsub(beresp.http.Surrogate-Control, "^max-age=(\d+).*", "\1s"), 0s) - (now - bereq.time);
-      set beresp.http.xkey = beresp.http.Surrogate-Key;
-      unset beresp.http.Surrogate-Key;
-      unset beresp.http.Surrogate-Control;
-      return (deliver);
-    }
+    if (now - bereq.time >= ${slowest_fill}s) { call unstale_do_not_keep; }
+    return (deliver);
   }
 
   # What has no route and says that it is public, such as a stylesheet, is left to Varnish's own rules.
-  std.collect(beresp.http.Cache-Status);
-  if (beresp.http.Cache-Control !~ "(?i)\bpublic\b" ||
-      (beresp.http.Cache-Status ~ "unstale" && beresp.http.Cache-Status !~ "detail=no-route")) {
-    set beresp.ttl = 2m; # for which its requests do not wait for each other
-    set beresp.uncacheable = true;
-    return (deliver);
-  }
+  if (beresp.http.Cache-Control !~ "(?i)\bpublic\b") { call unstale_do_not_keep; }
+  if (beresp.http.Cache-Status ~ "unstale" && beresp.http.Cache-Status !~ "detail=no-route") { call unstale_do_not_keep; }
 }
 
 sub vcl_deliver {
