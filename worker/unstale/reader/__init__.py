@@ -24,6 +24,7 @@ Read the files in this order:
 | `cutting`, `slots` | The values in a page that each visitor gets their own of |
 | `fills` | A page that the site's agent must pass for each visitor, and make tokens for |
 | `edge`, `edge_rules` | Which hits Varnish or a CDN may keep, and for how long |
+| `set_cookies` | Whether all visitors may be set the same cookie |
 | `reader`, `orders` | What drivers call: for a visitor's request, or for the worker's order |
 | `messages`, `target`, `forwarded` | Requests and replies, a URL's route, and a request's scheme and host |
 | `context`, `memory`, `recent`, `leases`, `tally` | What one process keeps: hot pages, leases and counts |
@@ -31,7 +32,8 @@ Read the files in this order:
 Invariants:
 
 - A render that may be stored sees its `Key`, and nothing else of the visitor's request.
-- Nothing of the response to a visitor's own request is stored, but for the names that it looked up.
+- Nothing of the response to a visitor's own request is stored, but for the names that it looked up, and a
+  digest of any cookie of `vary_cookies` that it sets.
 - A URL's key is rendered only after the site has sent one of its visitors a response that could be stored.
 - A render from a key reaches only visitors who agree with that key on all that it looked up.
 - A page is never served past its life, except as a fallback while the site fails.

@@ -14,7 +14,7 @@ from unstale.config import Route
 from unstale.reader.lookups import NO_LOOKUPS, Lookups
 from unstale.reader.messages import DIGEST_HEADERS, Headers, Reply, Request, end_to_end, field, members
 from unstale.reader.recent import Recent
-from unstale.reader.response import without_lifetimes
+from unstale.reader.response import with_max_age, without_lifetimes
 from unstale.reader.slots import Cut, Filling, Place, Slot, SlottedBody, fill, filled_headers
 from unstale.reasons import Bypass, Reason
 from unstale.recording.log import AgentFill
@@ -83,7 +83,8 @@ def shared_headers(
 ) -> Headers:
     """The site's headers, as each visitor gets them with a page."""
     kept = [header for header in end_to_end(headers) if header[0] not in _OURS]
-    kept = without_lifetimes(kept, private=private)
+    kept = [(name, with_max_age(value) if name == "set-cookie" else value) for name, value in kept]
+    kept = without_lifetimes(kept, private=private or "set-cookie" in dict(kept))
     vary = [*members(field(headers, "vary")), *route.vary]
     if route.vary_cookies:
         vary.append("cookie")

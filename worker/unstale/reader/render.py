@@ -149,6 +149,10 @@ class Render:
         if not self.is_decided:
             self.why_no_page, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
 
+    def withdraw(self, why: Bypass) -> None:
+        """Its page has turned out to have a head that may not be shared."""
+        self.page, self.why_no_page, self._head_forbids_sharing = None, why, True
+
     @property
     def _tokens(self) -> list[str]:
         return self.log.csrf_tokens if self.log else []

@@ -19,6 +19,7 @@ STATUSES = (200, 301, 308, 404, 410)
 _STREAM = re.compile(r"text/event-stream|multipart/x-mixed-replace", re.I)
 _FORBIDDEN = re.compile(r"\b(private|no-store|no-cache|s-maxage=\"?0+)\b", re.I)
 _LIFETIME = re.compile(r"\b(s-maxage|max-age)=\"?(-?[0-9]+)")
+_EXPIRES, _MAX_AGE = re.compile(r";\s*expires=([^;]*)", re.I), re.compile(r";\s*max-age=", re.I)
 
 
 def is_error(status: int) -> bool:
@@ -33,6 +34,8 @@ def judge(route: Route, status: int, headers: Headers) -> Bypass | None:
     if status not in STATUSES:
         return Bypass(Reason.STATUS, str(status))
     for name, value in headers:
+        if name == "set-cookie" and cookie_name(value) in route.vary_cookies:
+            continue  # it may be shared if other renders set the same: see set_cookies.py
         if name in ("set-cookie", "set-cookie2"):
             return Bypass(Reason.SET_COOKIE, cookie_name(value))
         if name == "content-type" and _STREAM.search(value):
@@ -51,6 +54,16 @@ def judge(route: Route, status: int, headers: Headers) -> Bypass | None:
 def cookie_name(set_cookie: str) -> str:
     name, equals, _ = set_cookie.partition(";")[0].partition("=")
     return name.strip()[:100] if equals else NO_NAME  # it is all value
+
+
+def with_max_age(set_cookie: str) -> str:
+    """A stored date of expiry would come nearer with each hit. Max-Age counts from each visitor's own."""
+    expires = _EXPIRES.search(set_cookie)
+    seconds = _seconds_until(expires[1]) if expires else None
+    if seconds is None:
+        return set_cookie
+    rest = _EXPIRES.sub("", set_cookie)
+    return rest if _MAX_AGE.search(rest) else f"{rest}; Max-Age={max(round(seconds), 0)}"
 
 
 def forbids_sharing(headers: Headers) -> str:
@@ -95,11 +108,15 @@ def _lifetimes(headers: Headers) -> dict[str, float]:
     if nginx := re.fullmatch(r"(@?)([0-9]{1,20})", field(headers, "x-accel-expires")):
         found[f"x-accel-expires: {nginx[0]}"] = float(nginx[2]) - (time.time() if nginx[1] else 0)
     if (expires := field(headers, "expires")) and not any(h.startswith("cache-control") for h in found):
-        found[header := f"expires: {expires[:100]}"] = 0  # what is not a date is in the past
-        with suppress(ValueError, OverflowError):
-            if date := parsedate_tz(expires):
-                found[header] = mktime_tz(date) - time.time()
+        found[f"expires: {expires[:100]}"] = _seconds_until(expires) or 0  # what is no date is in the past
     return found
+
+
+def _seconds_until(date: str) -> float | None:
+    with suppress(ValueError, OverflowError):
+        if parsed := parsedate_tz(date):
+            return mktime_tz(parsed) - time.time()
+    return None
 
 
 def _is_directive(name: str) -> bool:

@@ -5,16 +5,18 @@ from msgspec.structs import replace
 from unstale.config import Map
 from unstale.reader.comparison import is_same
 from unstale.reader.headers import PERSONAL
-from unstale.reader.history import History, change_history
+from unstale.reader.history import History, change_history, read_history
 from unstale.reader.key import Key
 from unstale.reader.life import Life, next_life, plan_refresh, read_limits, report_if_unexplained
 from unstale.reader.lookups import Lookups
 from unstale.reader.machine import Copy, RunForKey, RunForVisitor
+from unstale.reader.messages import field
 from unstale.reader.orders import Order
 from unstale.reader.page import Page
 from unstale.reader.render import Render
 from unstale.reader.request import Visitor
 from unstale.reader.response import stale_if_error
+from unstale.reader.set_cookies import compare_cookies
 from unstale.reasons import About, Bypass, Reason
 from unstale.recording import Dependencies, declared
 from unstale.store import pages
@@ -38,6 +40,7 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
         yield from pages.release(lease)
         return personal
 
+    yield from _note_cookies(visitor, key, render)
     found = yield from dependencies(render, lease)
     # The worker is told of new statements now, so they will not keep the next render from being stored.
     if isinstance(found, Bypass) and found.reason is not Reason.LEARNING:
@@ -60,6 +63,8 @@ def store_page(
     """After a render from the key, for a visitor or on an order. Says why no page was stored, if so."""
     key, lease, page = state.key, state.lease, render.page
     assert lease
+    if page and (why := (yield from compare_cookies(key, page))):
+        render.withdraw(why)
     found = yield from dependencies(render, lease)
     if isinstance(found, Bypass):
         if order and found.reason.about is About.SITE:
@@ -120,6 +125,17 @@ def what_is_new(key: Key) -> str:
         if equals and name not in key.target.route.query:
             return f"?{name}"
     return ""
+
+
+def _note_cookies(visitor: Visitor, key: Key, render: Render) -> Operation[None]:
+    """Those that a visitor's own request was set, for the first render of their key to be compared with."""
+    if not (render.page and field(render.page.headers, "set-cookie")):
+        return
+    history = (yield from read_history(key)).after_render(key.variant.release, render.lookups)
+    their_key = visitor.key(history.lookups.union(visitor.presumed))
+    why = (yield from compare_cookies(their_key, render.page)) if isinstance(their_key, Key) else None
+    if why and why.reason is not Reason.LEARNING:
+        render.withdraw(why)
 
 
 def _after_storing(history: History, key: Key, page: Page, life: Life) -> History:
