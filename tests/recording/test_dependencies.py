@@ -92,9 +92,27 @@ def test_a_render_that_writes_is_stored_once_it_stops(site):
 
 def test_only_the_route_that_accepts_a_function_is_stored_with_it(record):
     site = record(map_text='routes."/lucky" = { record = true, accept = ["random"] }' + MAP)
-    site.view = lambda _: site.execute("select title from posts order by random()")
+    for number, sql in enumerate(
+        (
+            "select random() from posts order by random()",
+            "select title from posts where random() < 0.5 order by id",
+            "select (select title from posts order by id limit 1), random()",
+            "select array_agg(title order by id), random() from posts",
+        )
+    ):
+        site.view = lambda _, sql=sql: site.execute(sql)
+        assert site.outcome(f"/{number}") == "untracked-sql", sql
     site.warm("/lucky")
-    assert site.outcome("/other") == "untracked-sql"
+
+
+def test_rows_in_a_random_order_get_the_short_life_and_a_commit_still_drops_them(record):
+    site = record(map_text='routes."/lucky" = { record = true, accept = ["random"] }' + MAP)
+    site.view = lambda _: site.execute("select title from posts order by author_id, RANDOM() * id limit 1")
+    site.warm("/lucky", "/other")
+    assert site.seconds_left("/other") <= 30 < site.seconds_left("/lucky")
+    assert site.explain("/other")["short_lived"] == "random"
+    site.write("update posts set title = 'New' where id = 1")
+    assert "New" in site.get("/other").text
 
 
 def test_a_row_whose_time_comes_drops_the_page(site):

@@ -111,7 +111,9 @@ class Reason(StrEnum):
     NONCE = _page("nonce", "The page has a CSP nonce that cannot be replaced with each visitor's own",
         "Draw it in each render, under a middleware or an agent, and write it unescaped. Or use hashes")
     SET_COOKIE = _page("set-cookie", "The response sets a cookie",
-        "Start sessions and issue CSRF tokens only on pages that need them", counted_by_name=True)
+        "Start sessions and issue CSRF tokens only on pages that need them."
+        " If every render sets the same value, add the cookie to the route's vary_cookies",
+        counted_by_name=True)
     CSRF = _page("csrf", "The page holds a CSRF token that cannot be replaced with each visitor's own",
         "Write {% csrf_token %} unchanged and outside {% cache %}, with CSRF_USE_SESSIONS off."
         " In Rails, write form_authenticity_token unchanged")
@@ -191,6 +193,8 @@ class Reason(StrEnum):
         "Compare with the database's now() instead. Take a year from {% now %} or date.today(), and time"
         ' code with time.perf_counter().'
         ' If the page may lag behind the clock, give the route accept = ["now"]')
+    RANDOM = _short_life("random", "The render sorted rows by random()",
+        'To keep one order for longer, give the route accept = ["random"], and ignore_text for those rows')
     FRAMEWORK_CACHE = _short_life("framework-cache",
         "The render took something from the framework's cache, or looked there for something that may come",
         "If the site works it out again when it is missing, add the key's prefix to [record] recompute."
@@ -210,7 +214,7 @@ class Reason(StrEnum):
         "See `unstale status`")
     MISSED_INPUT = _short_life("missed-input",
         "A page differed from its last render and no commit explained it, so its life starts again",
-        'Look for a query that `reads` lacks, or an outside input. For a timestamp, accept = ["unseen"]',
+        'Look for a query that `reads` lacks, or an outside input. For a timestamp, set ignore_text',
         notice_seconds=86_400)
 
     # The cache

@@ -77,6 +77,7 @@ def compile_query(
         definitions="\n".join(sorted(references.definitions)),
         reads=reads,
         ignored_tables=frozenset(references.ignored | (references.whole.keys() & ignore.tables)),
+        is_shuffled=references.is_shuffled,
     )
 
 

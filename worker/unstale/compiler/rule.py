@@ -89,6 +89,7 @@ class CompiledQuery:
     definitions: str  # the views, policies and functions that it was compiled from
     reads: Mapping[str, frozenset[str] | None] = field(hash=False)  # by table. None is every column
     ignored_tables: frozenset[str] = frozenset()  # it reads these too, but no rule follows them
+    is_shuffled: bool = False  # it sorts by random(), so its result changes with no write
 
     def mentions(self, names: Iterable[str]) -> bool:
         """Whether it, or a definition that it rests on, may hold one of these names."""

@@ -66,7 +66,16 @@ def plan_shape(
         recipes += (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
     basis, ages = _basis(queries, snapshot), isinstance(query, AgeingQuery)
-    plan = ShapePlan(wide, basis, ignored, shape=shape, recipes=recipes, views_use_now=timed, ages=ages)
+    plan = ShapePlan(
+        wide,
+        basis,
+        ignored,
+        shape=shape,
+        recipes=recipes,
+        views_use_now=timed,
+        ages=ages,
+        is_shuffled=query.is_shuffled,
+    )
     return Planned(plan, queries)
 
 

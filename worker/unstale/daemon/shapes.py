@@ -18,7 +18,7 @@ from unstale.daemon.plans import AgeingQuery, Planned
 from unstale.daemon.snapshot import Snapshot
 from unstale.postgres import Catalog
 from unstale.query import Ignore, QueryError, resolve_ignore
-from unstale.query.references import ANYTHING
+from unstale.query.references import ANYTHING, SHUFFLING
 from unstale.store.inbox import MAX_SHAPE_LENGTH, Shape
 from unstale.store.plans import Plan, RefusedPlan
 from unstale.store.session import Session
@@ -109,7 +109,7 @@ class ShapeRegistry:
     def _compile(self, catalog: Catalog, shape: Shape, captured: Captured) -> CompiledQuery | RefusedPlan:
         def query(sql: str, unused: Iterable[int] = (), also: Iterable[str] = ()) -> CompiledQuery:
             # For a check, all that matters is what the statement reads.
-            accept = {ANYTHING} if shape.check else {*shape.accept, *also}
+            accept = {ANYTHING} if shape.check else {*shape.accept, *also, SHUFFLING}
             return compile_query(
                 catalog,
                 sql,

@@ -17,6 +17,7 @@ CLOCK_WORDS = frozenset({"current_timestamp", "current_date", "localtimestamp"})
 NOW_WORD = re.compile(r"[\s\d:.,{\[(+-]*\b(now|today|tomorrow|yesterday)\b[\s\d:.,}\])+-]*", re.IGNORECASE)
 USES_TIME = "depends on the time, and only a comparison of a column with now() or current_date can be tracked"
 ANYTHING = "\0"  # in `accept`, when all that is wanted is what a query reads
+SHUFFLING = "\0random"  # in `accept`, to allow random() in ORDER BY alone. `is_shuffled` then tells of it
 
 _USES_SESSION = "depends on the session or on the server's state, which no trigger sees"
 _KEYWORDS = {
@@ -39,6 +40,9 @@ _IMPLIED = {
     **dict.fromkeys(("like", "ilike", "similar"), "!~~* !~"),
     **{"between": "<= >=", "cast": "::", "!=": "<>"},
 }
+_CLAUSES = frozenset(
+    {"select", "from", "where", "group", "having", "window", "order", "limit", "offset", "fetch", "values"}
+)
 
 
 class References:
@@ -49,6 +53,7 @@ class References:
         self.whole: dict[str, str] = {}  # the tables to track whole, and why
         self.ignored: set[str] = set()  # those that were passed over, since `[record] ignore` names them
         self.definitions: set[str] = set()
+        self.is_shuffled = False
         self._followed: set[tuple[Function | Relation, bool, bool]] = set()
 
     def refuse(self, name: str, why: str, inside: Sequence[str] = ()) -> None:
@@ -92,7 +97,9 @@ class References:
         called.update((hook.schema, hook.function) for hook in self.catalog.hooks if hook.symbol in symbols)
         for function in self.catalog.functions(fields | {name for _, name in called}):
             reachable = function.visible or anywhere
-            if (
+            if (function.schema, function.name) == ("pg_catalog", "random") and self._only_shuffles(tokens):
+                self.is_shuffled = True
+            elif (
                 (function.schema, function.name) in called
                 or (reachable and (None, function.name) in called)
                 or (reachable and function.name in fields and function.takes_row and function.body)
@@ -120,6 +127,11 @@ class References:
                 self.whole.setdefault(relation.name, why)
             for text in _texts(relation):
                 self.track_all_named(tokenize(text), why, inside)
+
+    def _only_shuffles(self, tokens: Sequence[Token]) -> bool:
+        """Rows in another order are as good as any. A random value in the result may be one visitor's own."""
+        is_allowed = SHUFFLING in self.accept and "random" not in self.accept
+        return is_allowed and _clauses_that_call("random", tokens) == {"order"}
 
     def _function(self, function: Function, inside: Sequence[str], anywhere: bool) -> None:
         name = function.name
@@ -156,6 +168,21 @@ class References:
 
 def _texts(relation: Relation) -> list[str]:
     return [relation.definition] if relation.definition else list(relation.policies)
+
+
+def _clauses_that_call(function: str, tokens: Sequence[Token]) -> set[str]:
+    """By their first words."""
+    found, clauses = set(), [""]  # the present clause, for each bracket that is open
+    for before, token, after in neighbours(tokens):
+        if token.text == "(":
+            clauses.append(clauses[-1])
+        elif token.text == ")" and len(clauses) > 1:
+            clauses.pop()
+        elif token.word in _CLAUSES and before.word not in (".", "as"):
+            clauses[-1] = token.word
+        elif token.name == function and after.text == "(":
+            found.add(clauses[-1])
+    return found
 
 
 def _one_argument(tokens: Sequence[Token]) -> bool:

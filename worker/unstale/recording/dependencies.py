@@ -164,6 +164,8 @@ def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:
     ages = any(isinstance(plan, ShapePlan) and plan.ages for plan in plans.values())
     if (page.read.from_clock or ages) and "now" not in page.route.accept:
         yield Bypass(Reason.CLOCK)
+    if any(isinstance(plan, ShapePlan) and plan.is_shuffled for plan in plans.values()):
+        yield Bypass(Reason.RANDOM)
     if page.log.partial or any(not p or (isinstance(p, RefusedPlan) and p.passing) for p in plans.values()):
         yield Bypass(Reason.UNCHECKED)
 

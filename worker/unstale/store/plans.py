@@ -50,6 +50,7 @@ class ShapePlan(StatementPlan, frozen=True, kw_only=True):
     recipes: tuple[Recipe, ...]
     views_use_now: bool = False  # a view or a policy that it reads through calls now()
     ages: bool = False  # it uses the site's present in a way that no rule follows
+    is_shuffled: bool = False  # it sorts by random()
 
 
 class ReadsPlan(StatementPlan, frozen=True, kw_only=True):
