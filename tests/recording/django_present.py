@@ -31,7 +31,7 @@ if __name__ == "__main__":
         "now": lambda then: timezone.now() > then + timedelta(days=7),
         "imported by name": lambda then: now() > then,
         "localtime": lambda then: timezone.localtime().time() > then.time(),
-        "localdate": lambda then: timezone.localdate() > then.date(),
+        "now's date": lambda then: timezone.now().date() > then.date(),
         "timesince": template("{{ then|timesince }}"),
         "timeuntil": template("{{ then|timeuntil }}"),
         "naturaltime": template("{{ then|naturaltime }}"),
@@ -42,6 +42,7 @@ if __name__ == "__main__":
         "the year": template('{{ then|date }} {% now "Y" %}'),
         "between two rows": template("{{ then|timesince:then }}"),
         "a cookie": lambda _: HttpResponse().set_cookie("name", max_age=60),
+        "localdate, until midnight": lambda then: timezone.localdate() > then.date(),
         "another zone": timezone.localtime,
     }
     with psycopg.connect(sys.argv[1], autocommit=True) as conn:

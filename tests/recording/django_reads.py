@@ -168,6 +168,47 @@ class Peeked(Columns):
     views = PeekingField()
 
 
+class Converting:
+    """As the descriptors of Oscar, django-countries and django-money are."""
+
+    def __init__(self, field):
+        self.name = field.name
+
+    def __get__(self, instance, _kind=None):
+        if instance is None:
+            return self
+        return self._stored(instance) if self.name in instance.__dict__ else None
+
+    def __set__(self, instance, value):
+        instance.__dict__[self.name] = str(value)
+
+    def _stored(self, instance):
+        return vars(instance).get(self.name)
+
+
+class ConvertingField(models.TextField):
+    descriptor_class = Converting
+
+
+class Taking:
+    def __init__(self, take):
+        self.take = take
+
+    def __get__(self, instance, _kind=None):
+        return self if instance is None else self.take(instance.__dict__)
+
+
+class Converted(Columns):
+    title = ConvertingField()
+
+
+class Taken(Columns):
+    by_name = Taking(lambda values: values["title"])
+    copied = Taking(lambda values: values.copy()["title"])
+    spread = Taking(lambda values: {**values}["title"])
+    listed = Taking(lambda values: list(values.values()))
+
+
 class Finishing:
     def __init__(self):
         self.seen = self.title
@@ -287,6 +328,8 @@ EXACT = {
     "an __init__ that passes its arguments on": lambda: one(PassesOn).seen,
     "post_init": lambda: (one(PostInit), heard.pop())[1],
     "a descriptor of the site's": lambda: one(Described).seen,
+    "a descriptor that keeps its value in __dict__": lambda: one(Converted).title,
+    "a descriptor that takes another's from __dict__": lambda: one(Taken).by_name,
     "a mixin's __init__": lambda: one(Finished).seen,
     "a file": lambda: one(Filed).title.name,
     "a thread from before the render": on_an_old_thread,
@@ -321,6 +364,9 @@ WIDE = {
     "__init__ names its arguments": lambda: one(NamesArguments).seen,
     "from_db": lambda: one(FromDb).seen,
     "another field's descriptor": lambda: one(Peeked).seen,
+    "a descriptor copies __dict__": lambda: one(Taken).copied,
+    "a descriptor spreads __dict__": lambda: one(Taken).spread,
+    "a descriptor lists __dict__": lambda: one(Taken).listed,
     "__new__": lambda: one(New).seen,
     "__setattr__": lambda: one(SetAttr).seen,
     "the model's own __getattribute__": lambda: one(GetAttribute).seen,

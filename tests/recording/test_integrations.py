@@ -5,7 +5,7 @@ import subprocess
 import sys
 from importlib import import_module
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import ModuleType
 
 import httpx
 import pytest
@@ -24,7 +24,7 @@ from unstale.reasons import Reason
 from unstale.recording import Recording
 from unstale.recording.python import hooks
 from unstale.recording.python.integration import Cost, Integration, Library
-from unstale.recording.python.integrations import INTEGRATIONS, oscar
+from unstale.recording.python.integrations import INTEGRATIONS
 from unstale.recording.python.request import watch_environ
 from unstale.recording.python.wrapping import before
 
@@ -166,26 +166,6 @@ def test_a_wrong_name_in_off_is_an_error_that_lists_the_right_ones():
 def test_columns_are_tracked_only_if_a_route_gains_by_it(route, tracked):
     config = parse_map(f'routes."/".{route}')
     assert {i.needed(config) for i in INTEGRATIONS if i.without is Cost.EVERY_COLUMN} == {tracked}
-
-
-def test_oscar_s_descriptor_is_not_excused_if_it_takes_another_value():
-    class Creator:
-        def __init__(self, field):
-            self.field = field
-
-        def __get__(self, instance, _kind=None):
-            return instance.__dict__[self.field.name]
-
-        def __set__(self, instance, value):
-            instance.__dict__[self.field.name] = value
-
-    class Peeking(Creator):
-        def __get__(self, instance, _kind=None):
-            return instance.__dict__.get("title")
-
-    oscar.hook(SimpleNamespace(Creator=Creator))
-    with pytest.raises(LookupError):
-        oscar.hook(SimpleNamespace(Creator=Peeking))
 
 
 def test_the_libraries_that_the_tests_run_on_fit():

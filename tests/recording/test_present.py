@@ -76,10 +76,9 @@ def test_any_kind_of_time_counts_under_each_driver(database_url, conn, value):
 
 @needs_monitoring
 def test_todays_date_beside_a_rows_time_ends_the_page_at_midnight(conn):
-    days = []
-    log = recorded(lambda: (conn.execute(PAST).fetchall(), days.append(date.today())))[1]
+    log = recorded(lambda: (conn.execute(PAST).fetchall(), date.today()))[1]
     assert log.doubts == {}
-    assert datetime.fromtimestamp(log.expires).isoformat() == f"{days[0] + timedelta(days=1)}T00:00:00"
+    assert log.began < log.expires == log.midnight
 
 
 def test_the_present_costs_nothing_with_no_time_from_a_row(conn):

@@ -16,7 +16,7 @@ PYTHON_INTEGRATIONS = (
     "django-columns",
     "wagtail",
     "treebeard",
-    "oscar",
+    "django-cms",
     "sqlalchemy",
     "sqlalchemy-columns",
     "werkzeug",
@@ -33,6 +33,7 @@ PYTHON_INTEGRATIONS = (
     "subprocesses",
     "files",
     "clock",
+    "zones",
     "sqlite",
     "json",
     "random",
@@ -41,10 +42,11 @@ PYTHON_INTEGRATIONS = (
 NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "directus", "files", "signatures")
 # docs/rails.md says what each does.
 RUBY_INTEGRATIONS = ("pg", "rails-cache", "files", "signatures", "random")
+_RETIRED = ("oscar",)  # a map that names one is still accepted
 
 
 def check_off(names: tuple[str, ...]) -> None:
     known = sorted({*PYTHON_INTEGRATIONS, *NODE_INTEGRATIONS, *RUBY_INTEGRATIONS})
     for name in names:
-        if name not in known:
+        if name not in known and name not in _RETIRED:
             raise ValueError(f'off: "{name}" is not an integration. They are {", ".join(known)}')

@@ -2,13 +2,14 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
 MAX_SKEW_SECONDS = 0.1  # past this, the site's present is not the database's
 NEAR_SECONDS = 26 * 3600  # takes in the start of today, in any zone
 STEP_SECONDS = 900  # "a week ago" is a whole number of these from now, in any zone
+NEAR_DAYS = 2  # takes in yesterday and tomorrow, in any zone
 WEEK_SECONDS = 7 * 86400
 
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
@@ -49,15 +50,34 @@ def _clock(value: datetime, began: float, sent: float, ttl: float) -> str | None
 
 
 def is_from_clock(value: object, began: float, ended: float) -> bool:
-    """Whether a value in a render log may have been worked out from the time of that render."""
+    """Whether a value in a render log may have been worked out from that render's time of day."""
     if isinstance(value, (int, float)):
         return ended - NEAR_SECONDS < value < ended + NEAR_SECONDS
     if isinstance(value, (list, tuple, dict)):
         return any(is_from_clock(v, began, ended) for v in (value.values() if type(value) is dict else value))
-    if isinstance(value, str) and _DATE.match(value):
+    if isinstance(value, str) and _DATE.match(value) and not _DATE.fullmatch(value):
         with suppress(ValueError, OverflowError, OSError):  # no date after all, or one far from now
             moment = datetime.fromisoformat(value)
             ago = ended - moment.timestamp()
             stepped = bool(moment.microsecond) and ago % STEP_SECONDS <= ended - began + 1
             return abs(ago) < NEAR_SECONDS or stepped
     return isinstance(value, str) and bool(_PRESENT.match(value))
+
+
+def holds_today(value: object, began: float) -> bool:
+    """Whether a value in a render log has a date that may have been worked out from that render's."""
+    today = datetime.fromtimestamp(began, UTC).date()
+    return any(abs((day - today).days) <= NEAR_DAYS for day in _dates(value))
+
+
+def next_midnight_anywhere(after: float) -> float:
+    return (after // STEP_SECONDS + 1) * STEP_SECONDS
+
+
+def _dates(value: object) -> Iterator[date]:
+    if isinstance(value, (list, tuple, dict)):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _dates(item)
+    elif isinstance(value, str) and _DATE.fullmatch(value):
+        with suppress(ValueError):  # no date after all
+            yield date.fromisoformat(value)

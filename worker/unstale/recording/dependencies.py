@@ -10,6 +10,7 @@ from unstale.config import Map, Route
 from unstale.reasons import Bypass, Reason
 from unstale.recording.asking import Plans
 from unstale.recording.calls import in_api
+from unstale.recording.clock import holds_today, next_midnight_anywhere
 from unstale.recording.coverage import forgotten, ignored_tables, overlaps
 from unstale.recording.log import RenderLog
 from unstale.recording.shapes import Params, ShapeRuns, read_shapes
@@ -89,12 +90,22 @@ def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
         found = Dependencies({*found.tags, *_tags(runs, plans)}, [shape.id for shape in runs], route.ttl)
     if "unseen" not in route.accept and (doubt := next(_doubts(page, plans), None)):
         found = found._replace(ttl=min(found.ttl, SHORT_TTL, page.config.short_life), doubt=doubt)
-    within = page.log.expires - page.log.began if page.log.expires else math.inf
+    end, detail = min((page.log.expires or math.inf, ""), (_midnight(page), "the end of a date that it sent"))
+    within = end - page.log.began
     if within <= 0.001:
         return Bypass(Reason.OVERTAKEN)
     return found._replace(
-        within=within, doubt=Bypass(Reason.TIME_AHEAD) if within < found.ttl else found.doubt
+        within=within, doubt=Bypass(Reason.TIME_AHEAD, detail) if within < found.ttl else found.doubt
     )
+
+
+def _midnight(page: Rendered) -> float:
+    """When the site would send another date, if it sent one such as today's."""
+    log = page.log
+    if not holds_today([*page.read.runs.values()], log.began):
+        return math.inf
+    # An API that it called has time zones of its own.
+    return log.midnight if log.midnight and not log.calls else next_midnight_anywhere(log.began)
 
 
 def _faults(page: Rendered) -> Iterator[Bypass]:

@@ -75,6 +75,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     refusals: dict[Reason, str] = {}  # what it did that cannot be tracked, each with a detail
     doubts: dict[Reason, str] = {}  # likewise, what it read that may change unseen
     expires: float | None = None  # the first time ahead that it read, as in a row's `expires_at`
+    midnight: float | None = None  # when a date that it took for today changes, if the site's zones are known
     partial: bool = False  # a library was imported during the render, and so was hooked too late
     # The names that it looked up, with ALL if it read them as a whole. None if that was not watched.
     headers: set[str] | None = None  # in lower case

@@ -27,13 +27,14 @@ class Reader(Enum):
 def note_reading(recorder: Recorder, reading: Reading, frame: FrameType, *, only_date: bool = False) -> None:
     """The frame is that of the code which called the clock."""
     while reader_of(frame) is Reader.GO_BETWEEN and frame.f_back:
+        only_date = only_date or frame.f_code.co_name == "localdate"  # Django's
         frame = frame.f_back
     reader = reader_of(frame)
     if reader is Reader.FILTER:
         doubt(recorder, Reason.CLOCK, f"through {module_of(frame)}")
     elif reader is Reader.SITE and not is_standing_by():
         if only_date:
-            recorder.present.took_date(reading)
+            recorder.present.has_date = True
         else:
             where = f"read in {module_of(frame)}, line {frame.f_lineno}"
             recorder.present.took_time(reading, where)

@@ -6,7 +6,7 @@ way and nothing read it. So whatever these hooks miss or do not understand keeps
 """
 
 import sys
-from collections.abc import Callable, Collection, Container, Iterable, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping, MutableMapping
 from functools import cache, lru_cache, partial
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
@@ -89,12 +89,39 @@ class Fields(NamedTuple):
         self.use(list(self.unread))
 
 
+class _WatchedDict(MutableMapping[str, Any]):
+    """What a descriptor gets for an object's `__dict__`. Most take only their own field's value from it."""
+
+    def __init__(self, values: dict[str, Any], fields: Fields) -> None:
+        self._values, self._fields = values, fields
+
+    def __getitem__(self, name: str) -> Any:
+        self._fields.use((name,))
+        return self._values[name]
+
+    def __setitem__(self, name: str, value: Any) -> None:
+        self._values[name] = value
+
+    def __delitem__(self, name: str) -> None:
+        del self._values[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
+
+
 # Code that is known to use less than the attribute that it reads, by its module, its function and that
 # attribute. Each is given the code's frame and the object, and calls `use` for what does count.
 Reader = Callable[[FrameType, Any, Fields], None]
 _readers: dict[tuple[str, str, str], Reader] = {}
 
 _EVERYTHING = frozenset({"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"})
+_DESCRIPTOR_METHODS = frozenset({"__get__", "__set__"})
 _names = set(_EVERYTHING)
 # By the object's id, and not by the context: it may be read on any thread. An entry goes with its object,
 # or at the end of its render.
@@ -110,11 +137,21 @@ def _getattribute(self: object, name: str) -> Any:
                 frame = sys._getframe(1)
                 if reader := reader_at(frame, name):
                     reader(frame, self, fields)
+                elif name == "__dict__" and _is_descriptors(frame):
+                    return _WatchedDict(_plain(self, name), fields)
                 else:
                     fields.use(list(fields.unread) if name in _EVERYTHING else (name,))
             except Exception:  # a library is not as we knew it
                 fields.load.whole = True
     return _plain(self, name)
+
+
+def _is_descriptors(frame: FrameType) -> bool:
+    """Whether it is that of a descriptor's method, or of a helper that this calls in its own module."""
+    caller = frame.f_back
+    if caller and caller.f_globals is frame.f_globals and caller.f_code.co_name in _DESCRIPTOR_METHODS:
+        return True
+    return frame.f_code.co_name in _DESCRIPTOR_METHODS
 
 
 def reader_at(frame: FrameType, name: str) -> Reader | None:

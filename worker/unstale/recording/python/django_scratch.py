@@ -103,6 +103,12 @@ class ScratchCache:
             return PASS_ON
         return True if self._has_missed else PASS_ON
 
+    def holds_alone(self, key: Any) -> bool:
+        """Whether the render has set the key after a forced miss, in any backend."""
+        return self._has_missed and any(
+            place == place_of(place[0], key, None) for place in list(self._values)
+        )
+
     def clear(self, cache: Any) -> None:
         for place in list(self._values):
             if place[0] is cache:

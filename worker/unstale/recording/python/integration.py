@@ -22,6 +22,7 @@ class Cost(Enum):
     EVERY_COLUMN = "The page depends on columns that it did not use"
     NO_TOKENS = "A page with a CSRF token is not stored"
     NO_NONCES = "A page with a CSP nonce is not stored"
+    MENU_KEYS = "The page depends on `menus_cachekey`"
     NO_BARE_FRAGMENTS = "A fragment that runs no SQL is not stored"
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from unstale.recording.python.values import moments
 
 MAX_READINGS = 100  # that are followed into statements
+_DAY = 86_400
 _ROUNDING = 2e-6  # a datetime holds whole microseconds
 
 
@@ -27,15 +28,16 @@ class Reading(NamedTuple):
 class Present:
     def __init__(self) -> None:
         self.has_row_time = False
-        self.midnight: float | None = None  # when the site's `date.today()` stops being true
+        self.has_date = False  # the site took today's date, and no more of the clock
+        self.zones: dict[object, dt.tzinfo] = {}  # those that the render converted a time into
         self._unsent: dict[Reading | None, str] = {}  # each with where it was taken. None is all the rest
 
     def took_time(self, reading: Reading, where: str) -> None:
         self._unsent[reading if len(self._unsent) < MAX_READINGS else None] = where
 
-    def took_date(self, reading: Reading) -> None:
-        tomorrow = dt.date.fromtimestamp(reading.earliest) + dt.timedelta(days=1)
-        self.midnight = self.midnight or dt.datetime.combine(tomorrow, dt.time()).timestamp()
+    def midnight(self, after: float) -> float:
+        """The next in any zone that the render may have taken a date in. None is the process's own."""
+        return min(_midnight(int(after), zone) for zone in (None, dt.UTC, *self.zones.copy().values()))
 
     def sent(self, arguments: Iterable[object]) -> None:
         if not self._unsent:
@@ -49,3 +51,13 @@ class Present:
     def first_unsent(self) -> str | None:
         """Where the site took a reading that it kept to itself."""
         return next(iter(self._unsent.copy().values()), None)
+
+
+def _midnight(after: int, zone: dt.tzinfo | None) -> int:
+    def time_of_day(moment: int) -> int:
+        clock = dt.datetime.fromtimestamp(moment, zone)
+        return clock.hour * 3600 + clock.minute * 60 + clock.second
+
+    expected = after + _DAY - time_of_day(after)
+    late_by = time_of_day(expected)  # an hour, if summer time begins meanwhile
+    return expected - late_by if late_by < _DAY / 2 else expected

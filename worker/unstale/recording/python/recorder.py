@@ -127,11 +127,14 @@ class Recorder:
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
         self.log.ended = self.log.ended or time.time()
+        midnight = self.present.midnight(self.log.began)
         if self.present.has_row_time:
             if where := self.present.first_unsent():
                 self.doubt(Reason.CLOCK, where)
-            if self.present.midnight:
-                self.end_by(self.present.midnight)
+            if self.present.has_date:
+                self.end_by(midnight)
+        # From the time of day, a site may work out a date that changes at any hour.
+        self.log.midnight = None if self.present.first_unsent() else midnight
         self.log.expires = min(self._ends.copy(), default=None)
         while self.on_stop:
             with guarded(self):

@@ -81,6 +81,11 @@ def hook(module: Any) -> None:
     replace(base, "__init_subclass__", classmethod(subclassed))
 
 
+def has_worked_out(recorder: Recorder, key: object) -> bool:
+    """Whether the key's value is one that this render made, and that only it can see."""
+    return _scratch(recorder).holds_alone(key)
+
+
 def _hook_backend(backend: Any) -> None:
     """A later hook goes around an earlier one, and so runs first."""
     defined = set(vars(backend))

@@ -1,0 +1,24 @@
+"""django CMS keeps a row for each menu in its cache, and deletes rows when anyone signs in or saves a draft.
+
+A render that has built the menu itself, under `[record] recompute`, asks for that row only to add it. Its
+menu is in no shared cache and needs none. So it is spared the question, and its page does not depend on it.
+"""
+
+from typing import Any
+
+from unstale.recording.python.integration import Cost, Integration
+from unstale.recording.python.integrations.django_cache import has_worked_out
+from unstale.recording.python.recorder import Recorder
+from unstale.recording.python.wrapping import around
+
+
+def hook(menu_pool: Any) -> None:
+    if hasattr(menu_pool, "MenuRenderer"):  # or it is a module of the site's own, with the same name
+        around(menu_pool.MenuRenderer.is_cached, "func", _is_cached)
+
+
+def _is_cached(recorder: Recorder, original: Any, renderer: Any) -> Any:
+    return has_worked_out(recorder, renderer.cache_key) or original(renderer)
+
+
+INTEGRATION = Integration(name="django-cms", patches={"menus.menu_pool": hook}, without=Cost.MENU_KEYS)
