@@ -114,4 +114,4 @@ function frames(callee, depth) {
   }
 }
 
-module.exports = { callers, callingFunctions, onLoad, whileWanted, wrap, wrapExport };
+module.exports = { callers, callingFunctions, frames, onLoad, whileWanted, wrap, wrapExport };

@@ -30,6 +30,8 @@ class RenderLog {
   prefetch = false;
   framework = ""; // the one whose default Cache-Control the response has
   unfit = ""; // why the framework that serves it is not watched
+  /** @type {import("./clues").Clues | undefined} kept only for `unstale doctor` */
+  clues;
   #bytes = 0;
 
   /** @param {string} reason */
@@ -97,7 +99,7 @@ class RenderLog {
       this.refuse("error", "a connection could not be checked");
     const connections = [...this.probes].flatMap((probe) => probe.viewFor(this) ?? []);
     const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch };
-    const read = { queries, calls, connections, refusals, doubts, expires };
+    const read = { queries, calls, connections, refusals, doubts, expires, clues: this.clues };
     const encoded = Buffer.from(JSON.stringify({ began, ended: now(), ...read, ...request }));
     if (encoded.length <= MAX_BYTES) return encoded;
     this.#overflow();
@@ -108,6 +110,7 @@ class RenderLog {
   #overflow() {
     this.queries = [];
     this.calls = [];
+    this.clues = undefined;
     this.#bytes = Infinity;
     this.refuse("untracked-sql", "more than 1 MB of statements");
   }

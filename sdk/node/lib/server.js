@@ -3,6 +3,7 @@
 
 const { IncomingMessage } = require("node:http");
 const net = require("node:net");
+const { keepClues } = require("./clues");
 const { greetApis } = require("./follow/greeting");
 const { turnOff } = require("./integration");
 const { noteNextResponse } = require("./integrations/next");
@@ -16,6 +17,7 @@ const { watchHeaders } = require("./request");
 
 const REPORTS_HEADER = "unstale-reports";
 const OFF_HEADER = "unstale-off";
+const CLUES_HEADER = "unstale-clues";
 
 function hookServers() {
   /** @type {any} */
@@ -31,6 +33,7 @@ function hookServers() {
     const asking = HEADER in request.headers ? guarded(() => takeAsking(request)) : undefined;
     const nonce = asking?.nonce;
     const takesReports = REPORTS_HEADER in request.headers && takeHeader(request, REPORTS_HEADER) === nonce;
+    const wantsClues = CLUES_HEADER in request.headers && takeHeader(request, CLUES_HEADER) === nonce;
     if (OFF_HEADER in request.headers) guarded(() => takeOff(request, nonce));
     if (asking && request.url?.split("?")[0] === GREETING) {
       answerGreeting(response, asking.nonce, request.url.slice(GREETING.length)).catch(() =>
@@ -43,6 +46,7 @@ function hookServers() {
     const log = beginRender();
     guarded(() => {
       appendLog(response, log, asking, takesReports);
+      if (wantsClues) keepClues(log, response);
       if (asking.kind !== "call") watchHeaders(request, log); // those of a call are no visitor's
       watchQuery(request, log); // which also finds a framework that does not fit
     });

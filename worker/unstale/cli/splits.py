@@ -87,7 +87,8 @@ def _pairs(config: Map, copies: Sequence[_Copy]) -> list[_Pair]:
     looks: list[Page] = []
     look_of: dict[Key, int] = {}
     for key, page in copies:
-        look_of[key] = next((at for at, look in enumerate(looks) if is_same(look, page)), len(looks))
+        ignored = key.target.route.ignore_text
+        look_of[key] = next((at for at, look in enumerate(looks) if is_same(look, page, ignored)), len(looks))
         if look_of[key] == len(looks):
             looks.append(page)
 

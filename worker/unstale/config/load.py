@@ -183,7 +183,7 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
         if not _TOKEN.fullmatch(name):
             raise ValueError(f'"{name}" is not the name of a header or a cookie')
     with _within("ttl"):
-        ttl = _duration("1d" if keys.ttl is None else keys.ttl)
+        ttl = parse_duration("1d" if keys.ttl is None else keys.ttl)
     with _within("ignore_text"):
         ignore_text = compile_ignored_text(keys.ignore_text)
     ignored = shared.ignore_cookies, shared.ignore_query is None
@@ -200,6 +200,7 @@ def _route(text: str, keys: _RouteKeys, shared: _MapKeys, record: Record) -> Rou
         record=keys.record,
         accept=frozenset(keys.accept),
         ignore_text=ignore_text,
+        ignore_text_as_written=keys.ignore_text,
         id=digest(msgspec.json.encode(definition, order="deterministic").decode(), 16),
     )
 
@@ -215,10 +216,10 @@ def _origin(url: str) -> str:
 
 def _duration_or_off(key: str, text: str) -> float | None:
     with _within(key):
-        return None if text == "off" else _duration(text)
+        return None if text == "off" else parse_duration(text)
 
 
-def _duration(text: str) -> float:
+def parse_duration(text: str) -> float:
     found = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(ms|[smhdw])\s*", text)
     if not found:
         raise ValueError(f'"{text}" is not a duration such as "30s", "15m", "12h" or "7d"')

@@ -25,6 +25,7 @@ class Route:
     record: bool
     accept: frozenset[str]  # functions that cannot be tracked, or "unseen", "private" and "address"
     ignore_text: tuple[re.Pattern[str], ...]  # what may differ between two renders of the same page
+    ignore_text_as_written: tuple[str, ...]
     id: str  # a digest of all that decides what its pages hold and depend on
 
     @property

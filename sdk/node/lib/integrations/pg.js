@@ -3,7 +3,7 @@
 // started by whoever was ahead of it, or fails there without reaching the socket.
 
 const { wrap } = require("../hooks");
-const { bind, connectionFailed, currentOwner, guarded, isRecording } = require("../renders");
+const { bind, connectionFailed, currentOwner, currentRender, guarded, isRecording } = require("../renders");
 
 /** @type {import("../renders").Owner} */
 let sender;
@@ -23,6 +23,19 @@ function hookPg({ Client, Pool }) {
     return isRepeated ? connect.apply(this, args) : watchFailure.call(this, connect, args);
   });
   wrap(Object.getPrototypeOf(Pool.prototype), "connect", watchFailure);
+  for (const owner of [Client.prototype, Object.getPrototypeOf(Pool.prototype)])
+    wrap(owner, "query", noteClue);
+}
+
+/**
+ * By the time that a statement is sent, the site's code is no longer on the stack.
+ * @this {unknown}
+ * @param {Function} query
+ * @param {any[]} args
+ */
+function noteClue(query, args) {
+  currentRender()?.clues?.note("statement", args[0]?.text ?? args[0]);
+  return query.apply(this, args);
 }
 
 /**

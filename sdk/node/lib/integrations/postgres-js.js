@@ -7,7 +7,7 @@
 const { promiseHooks } = require("node:v8");
 const { wrap } = require("../hooks");
 const { isOff } = require("../integration");
-const { currentOwner, guarded, isRecording } = require("../renders");
+const { currentOwner, currentRender, guarded, isRecording } = require("../renders");
 
 /** @typedef {import("../renders").Owner} Owner */
 
@@ -62,7 +62,9 @@ function hookQueries(prototype) {
 function noteOwner(query) {
   if (!query.executed) {
     owners.set(query, new Set());
+    const clues = currentRender()?.clues;
     wrap(query, "resolve", function (resolve, args) {
+      clues?.note("statement", query.string ?? query.text, clues.madeAt.get(query));
       resolved?.push(query);
       return resolve.apply(this, args);
     });

@@ -8,7 +8,7 @@ from typing import Literal
 
 from unstale.config import Map, Route
 from unstale.config.cookies import IGNORED_COOKIES
-from unstale.config.load import DEFAULTS, _duration
+from unstale.config.load import DEFAULTS, parse_duration
 
 Part = Literal["top", "record", "route", "own_route"]
 Value = tuple[str, ...] | str | bool
@@ -45,8 +45,8 @@ def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[
             values[edit.key] = tuple(sorted(after) if edit.key == "accept" else after)  # which has no order
         elif edit.key == "ttl" and route:
             # A ttl bounds what an edit gives up, so the shortest one stands, the map's own too.
-            ttl = min(str(edit.value), str(before or edit.value), key=_duration)
-            if not (route.sets_ttl and route.ttl <= _duration(ttl)):
+            ttl = min(str(edit.value), str(before or edit.value), key=parse_duration)
+            if not (route.sets_ttl and route.ttl <= parse_duration(ttl)):
                 values["ttl"] = ttl
         else:
             values[edit.key] = edit.value
@@ -71,6 +71,8 @@ def _entries(config: Map, route: Route | None, edit: Edit) -> Sequence[str]:
         return [DEFAULTS, *(name for name in config.ignore_cookies if name not in IGNORED_COOKIES)]
     if edit.key == "ignore_query" and not config.sets_ignore_query:
         return []
+    if edit.key == "ignore_text" and route:
+        return route.ignore_text_as_written
     holder = {"top": config, "record": config.record}.get(edit.part, route)
     return list(getattr(holder, edit.key))
 

@@ -13,7 +13,7 @@ from unstale.cli.prediction import reader_like
 from unstale.cli.splits import binding_headers, differing_headers
 from unstale.config import Map
 from unstale.daemon.origin import Origin
-from unstale.reader.comparison import is_same, pieces, staleness
+from unstale.reader.comparison import Ignored, is_same, pieces, staleness
 from unstale.reader.history import read_history
 from unstale.reader.key import Key
 from unstale.reader.lookups import Lookups
@@ -71,8 +71,9 @@ class Examiner:
     async def compare(self, examination: Examination, seconds_ago: float) -> None:
         """Renders it again, a second or more later, and then for other clients."""
         first = examination.rendering
+        ignored = first.key.target.route.ignore_text
         again = await self._render(first.key, examination.recompute)
-        if first.page and again.page and not is_same(first.page, again.page):
+        if first.page and again.page and not is_same(first.page, again.page, ignored):
             drop = await self._run(last_drop(first.key.address))
             last = drop_report(drop) if drop else None
             if not (last and last.table and last.seconds_ago < seconds_ago):  # or else a commit explains it
@@ -156,10 +157,12 @@ class Examiner:
             yield Finding(Effect.SOME_VISITORS, Bypass(Reason.NEW_URL, f"{name}, which is in Vary"))
 
     def _note_unsteady(self, examination: Examination, one: Page, other: Page) -> None:
-        if "unseen" in examination.rendering.key.target.route.accept:
+        route = examination.rendering.key.target.route
+        if "unseen" in route.accept:
             return
-        examination.difference = staleness(pieces(one), [pieces(other)])
-        details = [f"text like {pattern}" for pattern in varying_text(one, other)]
+        ignored = route.ignore_text
+        examination.difference = staleness(pieces(one, ignored), [pieces(other, ignored)])
+        details = [f"text like {pattern}" for pattern in varying_text(one, other, ignored)]
         # A page that is known to read something that changes may well differ, and that is no second fault.
         is_explained = any(
             found.bypass.reason is Reason.UNTRACKED_SQL
@@ -179,11 +182,15 @@ class Examiner:
             return _key(self._visitor(examination.request, with_headers_of(other, names)), lookups)
 
         async def is_alike(names: set[str]) -> bool:
-            return _is_like((await self._render(key_with(names), examination.recompute)).page, ours)
+            theirs = await self._render(key_with(names), examination.recompute)
+            return _is_like(theirs.page, ours, key.target.route.ignore_text)
 
         theirs = _key(self._visitor(examination.request, other), lookups)
         names = set(differing_headers(key, theirs)) - binding_headers(lookups)
         examination.keyed |= names
+        # Code that names a header means to use it, for some value that we cannot guess. Only User-Agent is
+        # so often looked up for nothing, as by a test for crawlers, that three values are worth trying.
+        self.headers_that_matter |= (names & lookups.headers) - {"user-agent"}
         names -= self.headers_that_matter
         if not names or await is_alike(names):
             return
@@ -234,11 +241,11 @@ def _left_missing(trial: Rendering, prefixes: set[str]) -> set[str]:
     return {clue.name for clue in log.clues or () if clue.kind == NOT_RECOMPUTED} & prefixes
 
 
-def _is_like(page: Page | None, ours: list[Page | None]) -> bool:
+def _is_like(page: Page | None, ours: list[Page | None], ignored: Ignored) -> bool:
     """What differs between our own two renders does not count."""
     one, other = ours
     if not (page and one and other):
         return False
-    if is_same(one, other):
-        return is_same(one, page)
-    return not staleness(pieces(page), [pieces(one), pieces(other)])
+    if is_same(one, other, ignored):
+        return is_same(one, page, ignored)
+    return not staleness(pieces(page, ignored), [pieces(one, ignored), pieces(other, ignored)])

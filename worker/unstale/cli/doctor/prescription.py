@@ -54,6 +54,9 @@ def prescribe(config: Map, changes: Sequence[Change], crawled: Paths) -> list[Se
         own = [each for each in scoped if each.route is route and _takes_in(each, pattern)]
         values = new_values(config, route, (each.edit for each in own))
         is_new = pattern != route.pattern.text
+        wider = (each.edit for each in own if each.pattern != pattern)
+        if is_new and values == new_values(config, route, wider):
+            continue
         lines = _copy_of(route, values) if is_new else _lines(values)
         sections.append(Section(route_heading(pattern), is_new, lines, _once(each.gives_up for each in own)))
     return sorted((section for section in sections if section.lines), key=lambda section: section.is_new)
@@ -114,7 +117,7 @@ def _copy_of(route: Route, changed: dict[str, Value]) -> list[str]:
     if route.on_change == "delete":
         settings["on_change"] = "delete"
     lists = {"vary": route.vary, "vary_cookies": route.vary_cookies, "accept": sorted(route.accept)}
-    lists["ignore_text"] = getattr(route, "ignore_text", ())
+    lists["ignore_text"] = route.ignore_text_as_written
     settings |= {key: tuple(entries) for key, entries in lists.items() if entries}
     lines = _lines({key: value for key, value in (settings | changed).items() if value is not False})
     if route.query:

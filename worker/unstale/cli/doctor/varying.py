@@ -2,19 +2,25 @@
 
 import re
 
-from unstale.reader.comparison import pieces
+from unstale.config.ignored_text import compile_ignored_text
+from unstale.reader.comparison import Ignored, is_same, pieces
 from unstale.reader.page import Page
 
 MAX_PATTERNS = 5
+MAX_PIECE = 2000  # characters of one tag or run of text
 CONTEXT = 24  # characters before the text, so that a pattern hides no other number of the page
 
-_WORD = re.compile(r"([A-Za-z\d_-]*\d[A-Za-z\d_-]*|[A-Za-z_-]{16,})")  # that may be a number or an id
+# One that may be a number, an id, or a part of a date.
+_WORD = re.compile(
+    r"((?<![\w-])(?:[\w-]*\d[\w-]*|[\w-]{16,}|[AP]M|[ap](?=\.m\.)"
+    r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6})(?![\w-]))"
+)
 _SPECIAL = re.compile(r"[.^$*+?{}\[\]\\|()]")
 
 
-def varying_text(one: Page, other: Page) -> list[str]:
+def varying_text(one: Page, other: Page, ignored: Ignored) -> list[str]:
     """None of them if the renders differ in any other way."""
-    ours, theirs = pieces(one), pieces(other)
+    ours, theirs = pieces(one, ignored), pieces(other, ignored)
     if len(ours) != len(theirs):
         return []
     patterns: dict[str, None] = {}
@@ -22,13 +28,21 @@ def varying_text(one: Page, other: Page) -> list[str]:
         if piece == counterpart:
             continue
         pattern = _pattern(ours[at - 1] if at else "", piece, counterpart)
-        if not pattern or not re.search(pattern, one.body.decode(errors="replace")):  # it is in a header
+        if not pattern:
             return []
         patterns[pattern] = None
-    return list(patterns) if len(patterns) <= MAX_PATTERNS else []
+    try:
+        compiled = compile_ignored_text(tuple(patterns))
+    except ValueError:
+        return []
+    return (
+        list(patterns) if len(patterns) <= MAX_PATTERNS and is_same(one, other, [*ignored, *compiled]) else []
+    )
 
 
 def _pattern(before: str, piece: str, counterpart: str) -> str | None:
+    if max(len(piece), len(counterpart)) > MAX_PIECE:
+        return None
     # Split by a group, the text at even places is fixed, and the words are at odd ones.
     ours, theirs = _WORD.split(piece), _WORD.split(counterpart)
     if ours[::2] != theirs[::2]:
@@ -40,7 +54,8 @@ def _pattern(before: str, piece: str, counterpart: str) -> str | None:
         first -= 2
     while last < len(ours) - 2 and len(ours[last + 1]) <= 2:
         last += 2
-    lead = _WORD.split(before + "".join(ours[:first]) + "\0")[-1].removesuffix("\0")[-CONTEXT:]
+    lead = _WORD.split("".join(ours[:first]))[-1]
+    lead = (before + lead if first == 1 else lead)[-CONTEXT:]
     lead = lead.rpartition("\n")[2].lstrip()
     parts = [_escaped(ours[at]) if at % 2 == 0 else r"[\w-]+" for at in range(first, last + 1)]
     pattern = _escaped(lead) + "".join(parts)

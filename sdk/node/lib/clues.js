@@ -1,0 +1,132 @@
+"use strict";
+// Where in the site's code a render did something. Only a render that `unstale doctor` ordered keeps these.
+
+const { readFileSync } = require("node:fs");
+const { SourceMap } = require("node:module");
+const path = require("node:path");
+const { fileURLToPath } = require("node:url");
+const { promiseHooks } = require("node:v8");
+const { frames, wrap } = require("./hooks");
+const { guarded } = require("./renders");
+
+const MAX_CLUES = 500;
+const MAX_FRAMES = 60;
+const AGENT = __dirname + path.sep;
+// These only do what they are asked, so it is their caller who can be changed.
+const PLUMBING = new RegExp(
+  "/node_modules/(?:pg[^/]*|postgres|knex|kysely|drizzle-orm|[@.]prisma|sequelize|typeorm|tarn|express|next" +
+    "|react[^/]*|undici|axios|follow-redirects|on-headers|compression|cookie|forwarded|proxy-addr|parseurl|qs)/",
+);
+// What called a router has only passed the request on.
+const ROUTER = /\/node_modules\/(?:router|express\/lib\/router)\//;
+
+/** @type {Map<string, SourceMap | undefined>} by the file that each is of */
+const sourceMaps = new Map();
+
+class Clues {
+  /** @type {Map<string, [kind: string, name: string, where: string]>} */
+  #found = new Map();
+  /** @type {WeakMap<object, string>} where each promise of a library's own class was made */
+  madeAt = new WeakMap();
+
+  /**
+   * The first place counts for each kind and name.
+   * @param {string} kind
+   * @param {unknown} name
+   * @param {string} [where] if it is not the caller's
+   */
+  note(kind, name = "", where = undefined) {
+    const id = `${kind} ${name}`;
+    if (this.#found.get(id)?.[2] || this.#found.size >= MAX_CLUES) return;
+    this.#found.set(id, [kind, String(name), where ?? guarded(findPlace) ?? ""]);
+  }
+
+  toJSON() {
+    return [...this.#found.values()];
+  }
+}
+
+/**
+ * It wraps the methods of these two objects alone, so that no other render pays for it.
+ * @param {import("./log").RenderLog} log
+ * @param {import("node:http").ServerResponse} response
+ */
+function keepClues(log, response) {
+  const clues = (log.clues = new Clues());
+  /** @type {(owner: object, method: string, note: (...args: any[]) => void) => void} */
+  const before = (owner, method, note) =>
+    wrap(owner, method, function (original, args) {
+      guarded(() => note(...args));
+      return original.apply(this, args);
+    });
+
+  for (const method of ["refuse", "doubt"]) {
+    before(log, method, (reason, detail = "") => clues.note(reason, detail.slice(0, 200)));
+  }
+  before(log, "add", (query) => clues.note("statement", query.sql));
+  const { headers, cookies, parameters } = log.lookups;
+  for (const [kind, names] of Object.entries({ header: headers, cookie: cookies, query: parameters })) {
+    before(names, "add", (name) => clues.note(kind, name));
+    before(names, "addAll", () => clues.note(kind, "*"));
+  }
+  wrap(log.lookups, "addHeader", function (addHeader, args) {
+    const had = log.lookups.toJSON().address;
+    addHeader.apply(this, args);
+    if (!had && log.lookups.toJSON().address) clues.note("address");
+  });
+  // A Query of postgres.js is such a promise, and only then is the site's code on the stack.
+  const stop = promiseHooks.onInit((promise) => {
+    if (Object.getPrototypeOf(promise) === Promise.prototype) return;
+    clues.madeAt.set(promise, guarded(findPlace) ?? "");
+  });
+  response.once("close", () => stop());
+  before(response, "setHeader", (name, value) => {
+    const header = String(name).toLowerCase();
+    if (header === "cache-control") clues.note(header);
+    if (header !== "set-cookie") return;
+    for (const cookie of [value].flat()) clues.note(header, String(cookie).split("=")[0].trim());
+  });
+}
+
+/** As `file:line`, or "" if none of the site's code is running. */
+function findPlace() {
+  for (const frame of frames(findPlace, MAX_FRAMES)) {
+    const name = frame.getFileName() ?? "";
+    const running = name.startsWith("file:") ? fileURLToPath(name) : name;
+    if (!path.isAbsolute(running) || running.startsWith(AGENT)) continue;
+    const { file, line } = inSource(running, frame.getLineNumber() ?? 1, frame.getColumnNumber() ?? 1);
+    const slashed = `/${file.replaceAll("\\", "/")}`;
+    if (ROUTER.test(slashed)) break;
+    if (!PLUMBING.test(slashed)) return `${path.relative(".", file)}:${line}`;
+  }
+  return "";
+}
+
+/**
+ * A bundle's place, in the file that it was built from.
+ * @param {string} file
+ * @param {number} line
+ * @param {number} column
+ */
+function inSource(file, line, column) {
+  if (!sourceMaps.has(file)) sourceMaps.set(file, readSourceMap(file));
+  const entry = sourceMaps.get(file)?.findEntry(line - 1, column - 1);
+  if (!entry || !("originalSource" in entry) || !entry.originalSource) return { file, line };
+  // Bundlers name a source by its path from the map, or from the project after a scheme of their own.
+  const source = decodeURI(entry.originalSource);
+  const inProject = /^(?:webpack|turbopack):\/\/[^/]*\/(?:\[project\]\/)?(.*)/.exec(source)?.[1];
+  const found = inProject ? path.resolve(inProject) : path.resolve(path.dirname(file), source);
+  return { file: source.startsWith("file:") ? fileURLToPath(source) : found, line: entry.originalLine + 1 };
+}
+
+/** @param {string} file */
+function readSourceMap(file) {
+  if (file.includes("node_modules")) return undefined;
+  try {
+    return new SourceMap(JSON.parse(readFileSync(`${file}.map`, "utf8")));
+  } catch {
+    return undefined; // most files have none
+  }
+}
+
+module.exports = { Clues, keepClues };

@@ -1,0 +1,103 @@
+"""A Django site with the habits that keep real ones out of the cache, often several on a page."""
+
+import os
+import secrets
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import django
+from django.conf import settings
+from django.core.cache import cache
+from django.core.wsgi import get_wsgi_application
+from django.db import connection, models
+from django.http import HttpResponse
+from django.shortcuts import render
+from django.urls import path
+from django.views.decorators.csrf import csrf_exempt
+
+from unstale.wsgi import CacheMiddleware
+
+url = urlsplit(os.environ["DATABASE_URL"])
+database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
+settings.configure(
+    SECRET_KEY="for tests",
+    ROOT_URLCONF=__name__,
+    ALLOWED_HOSTS=["*"],
+    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": None, **database}},
+    TEMPLATES=[
+        {"BACKEND": "django.template.backends.django.DjangoTemplates", "DIRS": [Path(__file__).parent]}
+    ],
+)
+django.setup()
+
+
+class Product(models.Model):
+    name = models.TextField()
+    views = models.IntegerField()
+
+    class Meta:
+        app_label, db_table = "shop", "products"
+
+
+def menu():
+    return cache.get_or_set("menu:1", lambda: cache.get_or_set("labels:1", labels))
+
+
+def labels():
+    with connection.cursor() as cursor:
+        cursor.execute("select label from menu")
+        return [label for (label,) in cursor.fetchall()]
+
+
+def page(request, **context):
+    request.headers.get("User-Agent")  # as for statistics
+    return render(request, "shop.html", {"menu": menu(), **context})
+
+
+def home(request):
+    return page(request, products=Product.objects.order_by("id"))
+
+
+def product(request, id):
+    Product.objects.filter(id=id).update(views=models.F("views") + 1)
+    return page(request, title=Product.objects.get(id=id).name, trace=secrets.token_hex(8) + "1")
+
+
+def counted_by_beacon(request, id):
+    return page(request, title=Product.objects.get(id=id).name)
+
+
+@csrf_exempt
+def seen(_request, id):
+    Product.objects.filter(id=id).update(views=models.F("views") + 1)
+    return HttpResponse(status=204)
+
+
+def members(request):
+    return page(request, title="Closed" if cache.get("closed") else "Open")
+
+
+def greeting(request):
+    return page(request, title="Hallo" if "de" in request.headers.get("Accept-Language", "") else "Hello")
+
+
+def about(_request):
+    return HttpResponse("About us")
+
+
+def account(request):
+    response = page(request, title=request.META["REMOTE_ADDR"] and "Sign in")
+    response.set_cookie("visitor", secrets.token_hex(8))
+    response["Cache-Control"] = "private"
+    return response
+
+
+urlpatterns = [
+    path("", home),
+    path("products/<int:id>", product),
+    path("beaconed/<int:id>", counted_by_beacon),
+    path("seen/<int:id>", seen),
+    *(path(view.__name__, view) for view in (members, greeting, about, account)),
+]
+cache.set("closed", False, None)
+application = CacheMiddleware(get_wsgi_application())
