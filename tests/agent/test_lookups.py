@@ -26,6 +26,7 @@ from unstale.recording.log import ADDRESS_HEADER
 ALL_HEADERS = {"header:*", "cookie:*"}
 WHOLE_QUERY = {"parameter:*"}
 PREVIEW = {"cookie:__prerender_bypass", "cookie:__next_preview_data"}  # Next.js reads these for every page
+NEXTS_OWN = PREVIEW | {"header:authorization"}  # and its `fetch` reads this, of headers that it is given
 
 IN_EXPRESS = {
     "nothing": set(),
@@ -74,7 +75,7 @@ def blog(db, database_url):
 
 
 def check(port, prefix, expected, **headers):
-    found = {look: looked_up(port, prefix + look, **headers) - PREVIEW for look in expected}
+    found = {look: looked_up(port, prefix + look, **headers) - NEXTS_OWN for look in expected}
     wrong = {look: words for look, words in found.items() if words != expected[look]}
     assert wrong == {}
 

@@ -131,11 +131,7 @@ LAYOUTS = {
         {"flaskr/__init__.py": FACTORY, "wsgi.py": "app = create_app('production')"},
         ["from wsgi import app\n"],
     ),
-    "Next.js with route groups": (
-        {"package.json": NEXT, "src/app/(shop)/layout.tsx": "", "src/app/(blog)/layout.tsx": ""},
-        ["1. Add this to src/app/(blog)/layout.tsx and src/app/(shop)/layout.tsx,"],
-    ),
-    "Next.js with the Pages Router": ({"package.json": NEXT}, ["1. Add the agent", "npx next start"]),
+    "Next.js": ({"package.json": NEXT}, ["1. Add the agent", "npx next start --hostname localhost"]),
     "Express with no script": ({"package.json": '{"dependencies": {"express": "5"}}'}, [" node . &"]),
     "Fastify": (
         {"package.json": '{"scripts": {"start": "fastify start"}}'},

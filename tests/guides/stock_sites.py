@@ -164,11 +164,6 @@ class Next(StockSite):
         super().create()
         self.terminal.add_node_packages("next", "react", "react-dom", "pg")
 
-    def prepare(self):
-        for line in self.steps[0].splitlines():
-            self.terminal.replace("next.config.mjs", line, "")
-        self.terminal.append("app/layout.js", self.steps[1])
-
 
 class Other(StockSite):
     guide, sources = "Any other site", "other"

@@ -6,6 +6,7 @@ export default {
     { source: "/moved", has: [{ type: "cookie", key: "member" }], destination: "/account" },
     { source: "/moved", has: [{ type: "query", key: "gclid" }], destination: "/authors/2" },
     { source: "/moved", destination: "/authors/1" },
+    { source: "/invited/:code", destination: "/built" },
     { source: "/guarded/moved", missing: [{ type: "header", key: "DNT" }], destination: "/authors/1" },
   ],
   redirects: () => [

@@ -9,7 +9,7 @@ import click
 from unstale import capture
 from unstale.cli.common import console, say
 from unstale.cli.first_map import first_map
-from unstale.cli.next_steps import BEHIND_PROXY, PUBLIC_ADDRESS, find_clone, next_steps
+from unstale.cli.next_steps import BEHIND_PROXY, PUBLIC_ADDRESS, SITE_PORT, find_clone, next_steps
 from unstale.cli.site_finder import NodeSite, PythonSite, find_site, node_dependencies
 from unstale.config import database_url
 from unstale.errors import MapError
@@ -42,7 +42,7 @@ def init(config: str | None) -> None:
     if path.exists():
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
     site = find_site(Path())
-    origin = _ORIGIN.format(address=PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY)
+    origin = _ORIGIN.format(address=_address(site))
     dependencies = node_dependencies(Path()) if isinstance(site, NodeSite) else set()
     with capture.connect(database_url()) as conn:
         text = origin + first_map(conn, dependencies)
@@ -62,3 +62,9 @@ def init(config: str | None) -> None:
     if isinstance(site, NodeSite) and not any(map(_DRIVERS.search, dependencies)):
         say(_HEADLESS.format(clone=clone))
     say(f"Before visitors come, read {clone}/docs/getting-started.md#in-production")
+
+
+def _address(site: PythonSite | NodeSite | None) -> str:
+    if isinstance(site, NodeSite):
+        return f"{site.host}:{SITE_PORT}"
+    return PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY

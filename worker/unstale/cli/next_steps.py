@@ -12,7 +12,8 @@ from unstale.cli.site_finder import NodeSite, PythonSite
 
 SOME_CLONE = "/path/to/unstale"
 PUBLIC_ADDRESS = "127.0.0.1:8000"  # of the reader, which is the site itself or the proxy
-BEHIND_PROXY = "127.0.0.1:3000"
+SITE_PORT = 3000
+BEHIND_PROXY = f"127.0.0.1:{SITE_PORT}"
 SERVERS = {
     "wsgi": ("gunicorn", f"--bind {PUBLIC_ADDRESS}"),
     "asgi": ("uvicorn", "--port 8000"),
@@ -81,13 +82,6 @@ def _python_steps(site: PythonSite, clone: str) -> list[Step]:
 
 
 def _node_steps(site: NodeSite, clone: str) -> list[Step]:
-    steps = []
-    if site.cache_components_file:
-        text = f"Take these out of {site.cache_components_file}, since no prerendered page can be stored"
-        steps.append(Step(text, "cacheComponents: true,\npartialPrefetching: true,"))
-    if site.layouts:
-        text = f"Add this to {' and '.join(map(str, site.layouts))}, so that no page is frozen at the build"
-        steps.append(Step(text, 'export const dynamic = "force-dynamic";'))
     is_next = site.framework == "Next.js"
     settings = "" if is_next else "NODE_ENV=production PORT=3000 "
     start = [
@@ -99,7 +93,7 @@ def _node_steps(site: NodeSite, clone: str) -> list[Step]:
         _PROXY,
         f'{settings}NODE_OPTIONS="--require unstale/register" {site.start} &',
     ]
-    return [*steps, Step("Add the agent, and start the worker, the proxy and the site", "\n".join(start))]
+    return [Step("Add the agent, and start the worker, the proxy and the site", "\n".join(start))]
 
 
 def _declared_steps() -> list[Step]:

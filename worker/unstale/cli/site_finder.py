@@ -30,8 +30,7 @@ class PythonSite:
 class NodeSite:
     framework: str
     start: str
-    layouts: tuple[Path, ...] = ()  # the outermost ones of Next.js's App Router
-    cache_components_file: Path | None = None  # the next.config that turns them on
+    host: str = "127.0.0.1"  # where it then listens
 
 
 def find_site(folder: Path) -> PythonSite | NodeSite | None:
@@ -72,23 +71,14 @@ def _node_site(folder: Path) -> NodeSite | None:
         return None
     dependencies, scripts = _package_names(folder, "dependencies"), _package_names(folder, "scripts")
     if "next" in dependencies:
-        config = (path for path in folder.glob("next.config.*") if "cacheComponents: true" in _text(path))
-        start = "npx next start --hostname 127.0.0.1 --port 3000"
-        return NodeSite("Next.js", start, _layouts(folder), next((Path(path.name) for path in config), None))
+        # On 127.0.0.1 it takes a middleware's rewrite for another server's, and passes it to itself for ever.
+        return NodeSite("Next.js", "npx next start --hostname localhost --port 3000", "localhost")
     if "express" not in dependencies and any((folder / name).exists() for name in NOT_NODE):
         return None
     framework = "Express" if "express" in dependencies else "Node"
     if "start" in scripts or (folder / "server.js").exists():  # which npm starts by default
         return NodeSite(framework, "npm start")
     return NodeSite(framework, "node .") if framework == "Express" else None
-
-
-def _layouts(folder: Path) -> tuple[Path, ...]:
-    """A site with route groups or a [locale] folder has its root layouts there."""
-    for place in ("app", "src/app", "app/*", "src/app/*"):
-        if found := sorted(folder.glob(f"{place}/layout.[jt]s*")):
-            return tuple(path.relative_to(folder) for path in found)
-    return ()
 
 
 def _python_site(folder: Path) -> PythonSite | None:

@@ -23,9 +23,14 @@ _MAX_REMEMBERED = 1024  # characters
 _FLIGHT_SCRIPT = re.compile(rb'<script[^<>]*>self\.__next_f\.push\(\[1,("[^<]*")\]\)</script>')
 _BINARY_SCRIPT = b">self.__next_f.push([3,"
 # A row starts with its id. It ends with its line, unless a letter and a length follow.
-_ROW = re.compile(rb"[0-9a-f]{0,8}:(?:[A-Za-z]([0-9a-f]{1,8}),|[^\n]*\n)")
-# Rows are numbered in the order in which they finish. The head's two keys are random in each render.
-_REFERENCE = re.compile(rb'"\$[L@QWBKh]?[0-9a-f]{1,8}(?:","[\w-]{21}[vm])?(?=[":])')
+_ROW = re.compile(rb"([0-9a-f]{0,8}):(?:([A-Za-z])([0-9a-f]{1,8}),|[^\n]*\n)")
+_BYTES = (b"o", b"b")  # the letters of rows that are parts of a stream of bytes
+_MARKS = b"~#"  # Cache Components put one ahead of the rows, to say whether they are the whole page
+_MAX_NESTING = 2
+# Rows are numbered in the order in which they finish.
+_REFERENCE = re.compile(rb'"\$[L@QWBKh]?[0-9a-f]{1,8}(?=[":])')
+# The keys of two elements of the head are random in each render.
+_HEAD_KEY = re.compile(rb'(\["\$","(?:\$|div)",)"[\w-]{21}[vm]"')
 
 
 def own_lookups(framework: str) -> set[str]:
@@ -50,15 +55,33 @@ def timeless_pieces(content_type: str, body: bytes) -> list[bytes] | None:
     return None
 
 
-def _rows(flight: bytes) -> list[bytes]:
-    rows, start = [], 0
+def _rows(flight: bytes, nesting: int = 0) -> list[bytes]:
+    rows = []
+    streams: dict[bytes, bytearray] = {}
+    start = 1 if flight and flight[0] in _MARKS else 0
     while start < len(flight):
         if not (head := _ROW.match(flight, start)):
             raise ValueError("not Flight")
-        start = head.end() + int(head[1] or "0", 16)
+        row_id, letter, length = head.groups()
+        start = head.end() + int(length or "0", 16)
         row = flight[head.start() : start].partition(b":")[2]
-        rows.append(row if head[1] else _REFERENCE.sub(b'"$', row))
+        if letter in _BYTES:
+            streams.setdefault(row_id, bytearray()).extend(flight[head.end() : start])
+        elif length:
+            rows.append(row)
+        else:
+            rows.append(_HEAD_KEY.sub(rb"\1", _REFERENCE.sub(b'"$', row)))
+    for stream in streams.values():
+        rows += _stream_pieces(bytes(stream), nesting + 1)
     return rows
+
+
+def _stream_pieces(stream: bytes, nesting: int) -> list[bytes]:
+    """A page with Cache Components holds a second render of itself, for the browser's cache."""
+    if nesting <= _MAX_NESTING:
+        with suppress(ValueError):
+            return _rows(stream, nesting)
+    return [stream]
 
 
 def _unless_a_browser(agent: str) -> str:

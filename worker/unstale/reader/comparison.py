@@ -31,7 +31,7 @@ def is_same(old: Page, new: Page, ignored: Ignored = ()) -> bool:
         return True
     if _head(old, ignored) != _head(new, ignored):
         return False
-    if old.streamed and new.streamed:
+    if _is_in_parts(old) and _is_in_parts(new):
         return _unordered(old, ignored) == _unordered(new, ignored)
     return bool(ignored) and _text(old.body, ignored) == _text(new.body, ignored)
 
@@ -71,6 +71,13 @@ def _text(body: bytes, ignored: Ignored) -> str:
 def _head(page: Page, ignored: Ignored) -> list[str]:
     values = {name: _without(field(page.headers, name), ignored) for name in COMPARED_HEADERS}
     return [f"status {page.status}", *(f"{name}: {value}" for name, value in values.items())]
+
+
+def _is_in_parts(page: Page) -> bool:
+    """A prerendered page is sent whole, but was made as a stream."""
+    if page.streamed:
+        return True
+    return frameworks.timeless_pieces(field(page.headers, "content-type"), page.body) is not None
 
 
 def _unordered(page: Page, ignored: Ignored) -> list[str]:

@@ -1,3 +1,8 @@
 import { dirname } from "node:path";
 
-export default { turbopack: { root: dirname(import.meta.dirname) } };
+// The first two are as create-next-app writes them.
+export default {
+  cacheComponents: true,
+  partialPrefetching: true,
+  turbopack: { root: dirname(import.meta.dirname) },
+};

@@ -1,6 +1,6 @@
 "use strict";
-// Next.js: its caches, the errors that it turns into a 200, and the places where it hands the request to
-// the site. The other files of this folder watch what it hands over.
+// Next.js: the errors that it turns into a 200, and the places where it hands the request to the site.
+// The other files of this folder watch what it hands over, and keep its caches from hiding statements.
 
 const { stopFollowing } = require("../../fetch-api");
 const { wrap } = require("../../hooks");
@@ -8,9 +8,11 @@ const { noteBuild } = require("../../release");
 const { chargeForGood, currentRender, guarded } = require("../../renders");
 const { watchJar } = require("../../request");
 const { outOfReach } = require("../../watching");
+const { hookIncrementalCaches, isolateUseCache, setWorkStores, shareResumeCache } = require("./caches");
 const { hookConditions, hookMiddleware, hookSandbox, watchHandler, watched } = require("./handlers");
+const { hookPrerenders, prerendered } = require("./prerenders");
 const { hookRouterHooks, watchAppPage, watchPagesPage } = require("./query");
-const { watchRequestStore } = require("./store");
+const { watchPrefetchStore, watchRequestStore } = require("./store");
 
 /** @typedef {import("../../log").RenderLog} RenderLog */
 
@@ -21,20 +23,12 @@ const CRAWLER =
   /bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti/i;
 const PLAIN_NAME = /^(?:[\w -]|\[\\w-\]\+?)+$/; // text, or the `[\w-]` of Next's own list
 
-/** @type {WeakSet<object>} the prototypes that have our hooks */
-const hooked = new WeakSet();
 /** @type {WeakSet<RenderLog>} the renders that Next has handled */
 const handled = new WeakSet();
 /** @type {WeakSet<RenderLog>} those of the App Router's pages */
 const appPages = new WeakSet();
 /** @type {WeakSet<RenderLog>} those of pages, in either router, that saw the request only through our hooks */
 const pages = new WeakSet();
-
-/** @type {import("node:async_hooks").AsyncLocalStorage<{isDraftMode: boolean}>} */
-let workStores;
-
-/** @param {object} thing */
-const isNew = (thing) => !hooked.has(thing) && Boolean(hooked.add(thing));
 
 /**
  * Calls `hook` before the method, during a render.
@@ -52,28 +46,39 @@ function before(owner, name, hook) {
 
 /** @param {any} runtime */
 function hookApiRoutes(runtime) {
-  before(runtime.PagesAPIRouteModule.prototype, "render", (log) => {
-    outOfReach.delete(log);
-    missDataCache();
-  });
+  before(runtime.PagesAPIRouteModule.prototype, "render", (log) => outOfReach.delete(log));
+}
+
+/** @param {any} runtime */
+function hookRouteHandlers(runtime) {
+  hookPrerenders(runtime.AppRouteRouteModule.prototype);
 }
 
 /** @param {any} storage */
-function findWorkStores(storage) {
-  workStores = storage.workAsyncStorage;
+function hookWorkStores(storage) {
+  setWorkStores(storage.workAsyncStorage);
+  before(storage.workAsyncStorage, "run", (_, work) => {
+    if (!work) return;
+    // In some versions this flag makes the second pass of a prerender miss what the first has just read.
+    work.isOnDemandRevalidate = false;
+    isolateUseCache(work);
+  });
 }
 
 /** @param {any} storage */
 function hookRequestStores(storage) {
   before(storage.workUnitAsyncStorage, "run", (log, store, _, request) => {
-    if (store?.type !== "request") return; // a prerender goes on as it would have
-    watchRequestStore(log, store);
-    watchHandler(log, request);
-    // In draft mode, unstable_cache, "use cache" and fetch neither read nor fill Next's data cache.
-    // The site's own draftMode() asks the request's store, so it is still told that the mode is off.
-    const work = workStores.getStore();
-    if (work) work.isDraftMode = true;
-    if (work && appPages.has(log)) pages.add(log);
+    if (!store) return;
+    shareResumeCache(store);
+    if (store.type === "request") {
+      watchRequestStore(log, store);
+      watchHandler(log, request);
+    } else if (store.type === "prerender-runtime") {
+      watchPrefetchStore(log, store);
+    } else {
+      return; // no other kind can read the request
+    }
+    if (appPages.has(log)) pages.add(log);
   });
 }
 
@@ -90,6 +95,7 @@ function hookServer(exports) {
     stopFollowing(log); // the middleware has ended, if there is any
   });
   hookMiddleware(server);
+  hookIncrementalCaches(server);
   before(server, "runEdgeFunction", (log) => log.lookups.addUnwatched());
   // Next reads these itself. A crawler, for one, gets a page that is not streamed.
   chargeForGood((log) => {
@@ -111,10 +117,15 @@ function namesOnlyCrawlers(pattern) {
 function hookPages(runtime) {
   const { prototype } = runtime.AppPageRouteModule ?? runtime.PagesRouteModule;
   before(prototype, "onRequestError", (log) => log.refuse("error", "a part of the page failed"));
+  hookPrerenders(prototype);
   const seesRouterHooks = hookRouterHooks(runtime);
   if (runtime.AppPageRouteModule) {
     before(prototype, "render", (log, request, _, context) => {
-      if (!seesRouterHooks || !watchAppPage(log, context.renderOpts)) log.lookups.parameters.addAll();
+      const { renderOpts } = context;
+      if (renderOpts.supportsDynamicResponse === false) return; // a prerender, which is given no query
+      if (renderOpts.postponed && !prerendered.has(log))
+        log.refuse("prerendered", "it resumed an older shell");
+      if (!seesRouterHooks || !watchAppPage(log, renderOpts)) log.lookups.parameters.addAll();
       log.prefetch = "next-router-prefetch" in request.headers;
       appPages.add(log);
     });
@@ -124,7 +135,6 @@ function hookPages(runtime) {
     const log = currentRender();
     if (log) {
       outOfReach.delete(log);
-      guarded(missDataCache);
       if (!seesRouterHooks) log.lookups.parameters.addAll();
       guarded(() => watchPagesPage(log, args[0], this.components, args[2].renderOpts));
     }
@@ -137,15 +147,6 @@ function hookPages(runtime) {
   });
 }
 
-/** The Pages Router has no store to put in draft mode. There, unstable_cache asks this global. */
-function missDataCache() {
-  const cache = Object.getPrototypeOf(Reflect.get(globalThis, "__incrementalCache"));
-  if (!isNew(cache)) return;
-  wrap(cache, "get", function (get, args) {
-    return args[1]?.kind === "FETCH" && currentRender() ? Promise.resolve(null) : get.apply(this, args);
-  });
-}
-
 /**
  * Call it as the head of a response is sent.
  * @param {RenderLog} log
@@ -155,7 +156,9 @@ function missDataCache() {
 function noteNextResponse(log, response) {
   if (!handled.has(log)) return false;
   const header = PRERENDERED.find((name) => response.hasHeader(name));
-  if (header) log.refuse("prerendered", `${header}: ${response.getHeader(header)}`);
+  if (header && !prerendered.has(log)) log.refuse("prerendered", `${header}: ${response.getHeader(header)}`);
+  if (response.getHeader("x-nextjs-cache") === "REVALIDATED") log.prefetch = true;
+  if (prerendered.has(log)) pages.add(log);
   // As for an API route of the Pages Router, or a rewrite to another server.
   if (!pages.has(log) && !watched.has(log)) log.lookups.addEverything();
   return pages.has(log);
@@ -169,12 +172,13 @@ const integration = {
     [/\/next\/dist\/server\/next-server\.js$/, hookServer],
     [/\/next\/dist\/compiled\/next-server\/(?:app-page|pages(?!-api))[\w-]*\.runtime\.prod\.js$/, hookPages],
     [/\/next\/dist\/compiled\/next-server\/pages-api[\w-]*\.runtime\.prod\.js$/, hookApiRoutes],
-    [/\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, findWorkStores],
+    [/\/next\/dist\/compiled\/next-server\/app-route[\w-]*\.runtime\.prod\.js$/, hookRouteHandlers],
+    [/\/next\/dist\/server\/app-render\/work-async-storage\.external\.js$/, hookWorkStores],
     [/\/next\/dist\/server\/app-render\/work-unit-async-storage\.external\.js$/, hookRequestStores],
     [/\/next\/dist\/shared\/lib\/router\/utils\/prepare-destination\.js$/, hookConditions],
     [/\/next\/dist\/server\/web\/sandbox\/context\.js$/, hookSandbox],
   ],
-  patches: "Its server, its renderers, its data cache and its stores for each request",
+  patches: "Its server, its renderers, its cache handlers and its stores for each request",
   without: {
     says: "A page that it serves is not stored",
     charge: (log, why) => log.refuseFramework(why),

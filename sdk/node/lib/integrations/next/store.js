@@ -17,22 +17,23 @@ const watchedStores = new WeakSet();
 function watchRequestStore(log, store) {
   if (watchedStores.has(store)) return;
   watchedStores.add(store);
-  if (store.resumeDataCache) log.refuse("prerendered", "it resumed a prerender");
-  const { lookups } = log;
-  const watchHeaders = (/** @type {Headers} */ headers) =>
-    watchLookups(
-      headers,
-      (name) => lookups.addHeader(name),
-      () => {
-        lookups.addAllHeaders();
-        guarded(() => followCopies(log, headers.get("via")));
-      },
-    );
-  replaceResult(log, store, "headers", watchHeaders);
+  replaceResult(log, store, "headers", (headers) => watchHeaders(log, headers));
   replaceResult(log, store, "cookies", (jar) => watchCookies(log, jar));
   // What cookies() gives in middleware and route handlers. It wraps the next one, which Next.js itself uses.
   replaceResult(log, store, "userspaceMutableCookies", (jar) => watchCookies(log, jar));
   replaceResult(log, store, "mutableCookies", (jar) => jar);
+}
+
+/**
+ * A prefetch that may use the visitor's cookies is a prerender, whose store has plain properties.
+ * @param {RenderLog} log
+ * @param {any} store
+ */
+function watchPrefetchStore(log, store) {
+  if (watchedStores.has(store)) return;
+  watchedStores.add(store);
+  store.headers &&= watchHeaders(log, store.headers);
+  store.cookies = watchCookies(log, store.cookies);
 }
 
 /**
@@ -52,6 +53,21 @@ function replaceResult(log, owner, property, watch) {
     return standIns.get(inner);
   };
   Object.defineProperty(owner, property, { get: watching, set, configurable: true });
+}
+
+/**
+ * @param {RenderLog} log
+ * @param {Headers} headers
+ */
+function watchHeaders(log, headers) {
+  return watchLookups(
+    headers,
+    (name) => log.lookups.addHeader(name),
+    () => {
+      log.lookups.addAllHeaders();
+      guarded(() => followCopies(log, headers.get("via")));
+    },
+  );
 }
 
 /**
@@ -86,4 +102,4 @@ function watchLookups(inner, one, all) {
   });
 }
 
-module.exports = { replaceResult, watchCookies, watchRequestStore };
+module.exports = { replaceResult, watchCookies, watchPrefetchStore, watchRequestStore };

@@ -8,7 +8,6 @@ async function SlowPost() {
   return <Post slug="hello" />;
 }
 
-// Nothing here needs a request, so left alone Next.js would render it once, in the build.
 // It is streamed, as a page with a slow part usually is.
 export default function Home() {
   return (

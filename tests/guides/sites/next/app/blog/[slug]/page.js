@@ -1,11 +1,20 @@
 import { cookies } from "next/headers";
+import { Suspense } from "react";
 import Post from "../../post";
 
-export default async function Page({ params }) {
+async function Content({ params }) {
   return (
     <main>
       <Post slug={(await params).slug} />
       <p>{(await cookies()).get("session")?.value}</p>
     </main>
+  );
+}
+
+export default function Page({ params }) {
+  return (
+    <Suspense>
+      <Content params={params} />
+    </Suspense>
   );
 }
