@@ -77,8 +77,8 @@ def test_a_tree_path_drops_the_pages_of_its_ancestors(conn, track):
     for parent, goes in (("00010002", True), ("00010003", False)):
         write = "update nodes set title = random()"
         assert bool(children.drops(write, low=[f"{parent}0000"], high=f"{parent}ZZZZ")) == goes
-    in_site = track("select title from nodes where path like :site and path between :low and :high")
-    assert in_site.drops(write, low=["000100030000"], high="00010003ZZZZ", site="0001%") == []
+    in_site = track("select title from nodes where path like :site and path like :parent")
+    assert in_site.drops(write, parent=["00010002%", "00010003%"], site="0001%") == ["00010002%"]
 
 
 KEYS = [

@@ -67,11 +67,11 @@ class _RuleBuilder:
         by_given: dict[Expr, KeyColumn] = {}
         for step in self.path:
             by_given |= {key.given: key for key in step.keys if key.given not in by_given}
-        # Each prefix multiplies a row's tags, so one is enough. In a tree, a range is a node's children,
-        # and a LIKE beside it is usually the whole site, so a range comes first.
+        # Each prefix multiplies a row's tags, so one is enough. Of several on one column, the last is
+        # usually the narrowest: a query is limited to a site's pages first, and then to one's children.
         prefixes = [key for key in by_given.values() if key.part.kind == "prefix"]
-        prefixes.sort(key=lambda key: not key.part.between)
-        self.keys = [key for key in by_given.values() if key not in prefixes[1:]]
+        kept = [key for key in prefixes if key.ref == prefixes[0].ref][-1:]
+        self.keys = [key for key in by_given.values() if key not in prefixes or key in kept]
         self.tests = {term: test for term in first.filters if (test := predicates.as_test(term))}
         self.top: TopN | None = None
         self.lookup: str | None = None
