@@ -1,13 +1,15 @@
 """A front end that runs no SQL, over an API that does."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psycopg
 import pytest
 import redis
 
-from tests.agent.running import RECORDED, ROWS, node
+from tests.agent.running import NEXT, RECORDED, ROWS, build, node
+from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
 
@@ -78,6 +80,24 @@ def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, ap
     site.warm(*others)
     site.write("delete from tokens")
     assert {site.get(page).text for page in others} == {"refused"}
+
+
+def test_next_js_hides_no_call_in_its_caches_or_among_requests_at_once(behind_proxy, api):
+    build()
+    site = behind_proxy(SCHEMA, "background_renders = 0" + RECORDED)
+    api.start()
+    site.start(NEXT, **api.env)
+    # With a query, these are six pages to us, and two to Next.js.
+    changing = [f"/fetched/{kind}/1?copy={number}" for kind in ("dynamic", "static") for number in range(3)]
+    others = ["/fetched/dynamic/2", "/fetched/static/2"]
+    for page in changing:
+        assert "<h1>" in fetch(site.origin, page).text  # which fills Next.js's caches
+    with ThreadPoolExecutor(8) as visitors:
+        list(visitors.map(site.warm, changing + others))
+
+    site.write("update heads set text = 'edited' where id = 1")
+    assert site.cached(*changing, *others) == others
+    assert all("<h1>edited</h1>" in site.warm(page).text for page in changing)
 
 
 def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):

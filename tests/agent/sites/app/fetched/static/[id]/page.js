@@ -1,0 +1,3 @@
+export { default } from "../../head";
+
+export const generateStaticParams = () => [];
