@@ -117,6 +117,23 @@ def test_values_are_described(port):
     assert log_of(port, "raw")["queries"][-1]["arguments"] == [["2", "3"]]
 
 
+@pytest.mark.parametrize(
+    ("step", "kept"),
+    {
+        "one-column": {"title"},
+        "before-cast": {"published_at"},
+        "query-cache": {"title", "published_at"},
+        **dict.fromkeys(("attributes", "frozen", "rows-too", "own-class"), {"title", "published_at"}),
+    }.items(),
+)
+def test_a_column_is_unused_only_if_no_value_of_it_can_have_been_read(port, step, kept):
+    # The action has shown a title already, by the same text as `find` sends.
+    queries = log_of(port, step)["queries"]
+    unused = [set(query.get("unused", ())) for query in queries if query["sql"] == queries[-1]["sql"]]
+    found = {name for at, name in ((1, "title"), (2, "published_at")) if at not in set.intersection(*unused)}
+    assert found == kept | ({"title"} if queries[0]["sql"] == queries[-1]["sql"] else set())
+
+
 @pytest.mark.parametrize("step", ["ahead", "sent"])
 def test_a_page_ends_at_a_time_ahead_that_it_read(port, step):
     assert time.gmtime(log_of(port, step)["expires"] + 86_400).tm_year == 2999
@@ -248,7 +265,7 @@ def test_the_gem_installs_from_a_git_url(tmp_path):
     author = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init"], ["add", "."], [*author, "commit", "--no-gpg-sign", "-m", "Gem"]):
         run("git", *command, cwd=clone)
-    (tmp_path / "Gemfile").write_text(f'gem "unstale", git: "file://{clone}"\n')
+    (tmp_path / "Gemfile").write_text(f'gem "unstale", git: "file://{clone}", glob: "sdk/ruby/*.gemspec"\n')
     options = {"cwd": tmp_path, "env": os.environ | {"BUNDLE_PATH": str(tmp_path / "gems")}}
     run("bundle", "install", **options)
     script = 'require "bundler/setup"; require "unstale"; p Unstale.secret'

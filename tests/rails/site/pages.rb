@@ -4,6 +4,10 @@ require "open3"
 class Post < ActiveRecord::Base
 end
 
+class Picky < Post
+  def self.discriminate_class_for_record(row) = row["title"] && self
+end
+
 class PagesController < ActionController::Base
   protect_from_forgery with: :exception
   layout "application"
@@ -99,6 +103,13 @@ class PagesController < ActionController::Base
     "encoded-token" => proc { form_authenticity_token.unpack1("H*") },
     "many-forms" => proc { Array.new(2000) { form_authenticity_token(form_options: { action: "/#{SecureRandom.hex(8)}", method: "post" }) } },
     "values" => proc { Post.where(title: "é", id: [1, 2]).where(published_at: ..Time.current).count },
+    "one-column" => proc { Post.where(id: 2).to_a.first.title },
+    "before-cast" => proc { Post.find(2).published_at_before_type_cast },
+    "query-cache" => proc { Post.find(2).title + Post.find(2).published_at.to_s },
+    "attributes" => proc { Post.find(2).attributes.size },
+    "frozen" => proc { Post.find(2).freeze.title_before_type_cast },
+    "rows-too" => proc { Post.where("id = 2").then { |posts| [posts.to_a.size, Post.connection.select_all(posts.arel).rows] } },
+    "own-class" => proc { Picky.where(id: 2).to_a.size },
     "raw" => proc { raw.exec_params("select title from posts where id = any($1)", ["{2,3}"]) { |rows| rows.ntuples } },
     "sent" => proc { raw.send_query("select title, published_at from posts where id = 9").then { raw.get_last_result.ntuples } },
     "thread" => proc { Thread.new { Post.connection_pool.with_connection { Post.where(id: 4).count } }.value },

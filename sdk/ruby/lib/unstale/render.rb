@@ -2,6 +2,7 @@
 
 require_relative "clues"
 require_relative "lookups"
+require_relative "postgres/columns"
 
 module Unstale
   # What one render read. Its JSON is the log of docs/agents.md.
@@ -10,7 +11,7 @@ module Unstale
     MAX_DRAWS = 256
     QUERY_BYTES = 60 # that each takes beside its text
 
-    attr_reader :began, :target, :lookups
+    attr_reader :began, :target, :lookups, :columns
     attr_accessor :needs # a Fill::Needs, once the request is inside the session middleware
 
     # `off` has the names of the integrations that the map turns off.
@@ -20,6 +21,7 @@ module Unstale
       @off = off
       @clues = Clues.new if keeps_clues
       @lookups = Lookups.new(@clues)
+      @columns = Postgres::Columns.new
       @queries = []
       @calls = []
       @random = []
@@ -71,6 +73,7 @@ module Unstale
     def report = { **lookups.to_h, **needs&.report.to_h }
 
     def encode(takes_reports)
+      columns.mark_unused
       log = {
         began:, ended: Unstale.now, queries: @queries, connections: @connections.values, calls: @calls, random: @random,
         fill: needs&.to_log, refusals: @refusals, doubts: @doubts, expires: @expires, clues: @clues&.to_a, **report

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "columns"
+
 module Unstale
   module Postgres
     # What the hooks on the driver cannot tell: why Active Record sends a statement, and what it sends elsewhere.
@@ -9,7 +11,12 @@ module Unstale
 
       def self.install
         ActiveSupport::Notifications.subscribe("sql.active_record", Subscriber.new)
-        ActiveSupport.on_load(:active_record) { ::ActiveRecord::ConnectionAdapters::ConnectionPool.prepend(Pool) }
+        ActiveSupport.on_load(:active_record) do
+          Railtie.install("rails") do
+            ::ActiveRecord::ConnectionAdapters::ConnectionPool.prepend(Pool)
+            Columns.install
+          end
+        end
       end
 
       # Whether the statement is no part of any page. Active Record asks for a table's columns and types once
@@ -27,7 +34,8 @@ module Unstale
 
         def start(_event, _id, payload)
           Thread.current[:unstale_statements] = [*Subscriber.names, payload[:name]]
-          Renders.guarded { note_other_database(payload) }
+          renders = Renders.charged
+          Renders.guarded { note(renders, payload) } unless renders.empty? || payload[:name] == "SCHEMA"
         end
 
         def finish(*)
@@ -36,12 +44,12 @@ module Unstale
 
         private
 
-        def note_other_database(payload)
-          renders = Renders.charged
-          return if renders.empty? || payload[:connection].adapter_name.match?(/postg/i)
-          return if ActiveRecord.housekeeping?(Statement.for(payload[:sql]))
+        def note(renders, payload)
+          renders.each { |render| render.columns.asked(payload[:sql], payload[:name], payload[:cached]) }
+          adapter = payload[:connection].adapter_name
+          return if adapter.match?(/postg/i) || ActiveRecord.housekeeping?(Statement.for(payload[:sql]))
 
-          renders.each { |render| render.refuse("other-database", "it read #{payload[:connection].adapter_name}") }
+          renders.each { |render| render.refuse("other-database", "it read #{adapter}") }
         end
       end
 

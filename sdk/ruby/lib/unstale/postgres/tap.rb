@@ -15,6 +15,7 @@ module Unstale
         @connection = connection
         @prepared = {} # by name
         @writes = [] # those of the open transaction
+        @read = nil # the query whose rows are to come
         @probe = nil # the latest, unless a statement may have changed its answer since
       end
 
@@ -26,6 +27,7 @@ module Unstale
       # Before a statement is sent. Returns whether its answer is of interest.
       def sending(text, values, is_prepared)
         renders = Renders.charged
+        @read = nil
         return !renders.empty? if PINGS.include?(text)
 
         statement = is_prepared ? @prepared[text.to_s] : Statement.for(text.to_s) unless renders.empty?
@@ -75,8 +77,9 @@ module Unstale
         if statement.writes? # what is written may be a secret, and no tag needs it
           query[:uncommitted] = true
           @writes << query
-        elsif statement.reads? && values.is_a?(Array)
-          query[:arguments] = statement.describe(values)
+        elsif statement.reads?
+          query[:arguments] = statement.describe(values) if values.is_a?(Array)
+          @read = query
         end
         @probe = nil unless statement.plain?
         renders.each { |render| render.add_query(query) }
@@ -89,6 +92,8 @@ module Unstale
         settle_writes(result) unless @writes.empty?
         ahead = Times.first_ahead(result, [@probe&.skew || 0, 0].max)
         Renders.charged.each { |render| render.expire_at(ahead) } if ahead
+        # With no owner, the query is in several logs, and each of those renders may use other columns.
+        Renders.current&.columns&.received(@read, result) if @read
       end
 
       # A write that is rolled back fires no trigger, yet the page may show it.
