@@ -123,7 +123,7 @@ def test_values_are_described(port):
         "one-column": {"title"},
         "before-cast": {"published_at"},
         "query-cache": {"title", "published_at"},
-        **dict.fromkeys(("attributes", "frozen", "rows-too", "own-class"), {"title", "published_at"}),
+        **{step: {"title", "published_at"} for step in ("attributes", "frozen", "rows-too", "own-class")},
     }.items(),
 )
 def test_a_column_is_unused_only_if_no_value_of_it_can_have_been_read(port, step, kept):
