@@ -137,6 +137,12 @@ def test_a_page_varies_on_the_headers_that_it_looked_up(site):
     assert not lifetime(site.warm("/posts/a", hx_request="true"))
 
 
+def test_under_an_agent_a_page_also_varies_on_each_unusual_header_that_the_edge_does_not_pass_on(agent_rig):
+    agent_rig.restart(edge_line())
+    hit = agent_rig.warm("/posts/a", **BROWSER)
+    assert lifetime(hit) and {"origin", "x-device"} <= varies_on(hit)
+
+
 @pytest.mark.parametrize(("kind", "suits"), [("varnish", True), ("fastly", False)])
 def test_a_cdn_does_not_key_on_the_country(site, kind, suits):
     site.restart(edge_line(kind))

@@ -186,6 +186,11 @@ def test_a_websocket_passes_through(front):
             assert answer.read(7) == b"\x81\x05hello"
 
 
+def test_a_head_reaches_the_site_as_a_head(front):
+    front.get("/kept/once", "HEAD")
+    assert [seen.method for seen in front.site.seen] == ["HEAD"]
+
+
 def test_a_post_reaches_the_site_with_its_body(front):
     front.warm("/kept/a")
     front.get("/kept/a", "POST", b"a comment")

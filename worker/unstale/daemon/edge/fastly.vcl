@@ -18,6 +18,8 @@ if (std.count(req.headers) > var.known) { return(pass); }
 
 if (req.http.Cookie ~ {"$passed_cookie"}) { return(pass); }
 if (req.http.Accept ~ "text/event-stream") { return(pass); }
+# Fastly would fetch it with a GET, which uses up a link that works only once.
+if (req.method == "HEAD") { return(pass); }
 
 # Snippet of type fetch
 

@@ -43,6 +43,11 @@ sub vcl_recv {
   return (hash);
 }
 
+sub vcl_miss {
+  # Varnish would fetch it with a GET, which uses up a link that works only once.
+  if (req.method == "HEAD") { return (pass); }
+}
+
 sub vcl_pipe {
   set bereq.http.Upgrade = req.http.Upgrade;
   set bereq.http.Connection = req.http.Connection;
