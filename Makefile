@@ -43,7 +43,7 @@ lint: .venv/.dev sdk/node/node_modules/.package-lock.json
 	$(NPM) run --silent lint
 
 versions: .venv/.dev
-	scripts/with-programs $(BIN)/python -m pytest tests/agent/versions/check_versions.py $(ARGS)
+	scripts/with-programs $(BIN)/python -m pytest $(wildcard tests/agent/versions/check_*.py) $(ARGS)
 
 chaos: .venv/.dev
 	scripts/with-programs $(BIN)/python -m tests.chaos $(ARGS)

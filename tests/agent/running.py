@@ -22,6 +22,7 @@ PACKAGE = Path(__file__).parents[2] / "sdk/node"
 SECRET = "sixteen letters or more"
 QUIET = {
     "NEXT_TELEMETRY_DISABLED": "1",
+    "ASTRO_TELEMETRY_DISABLED": "1",
     "CHECKPOINT_DISABLE": "1",
     # Prisma would download this program, which only migrations use.
     "PRISMA_SCHEMA_ENGINE_BINARY": "/bin/false",

@@ -69,7 +69,9 @@ def declared():
 
 def test_both_ends_of_each_range_are_versions_that_the_tests_run():
     for end, folder in (("oldest", SITES.parent / "versions/oldest"), ("newest", SITES)):
-        installed = json.loads((folder / "package.json").read_text())["dependencies"]
+        installed = {}
+        for each in (SITES.parent / f"versions/adapters-{end}", folder):
+            installed |= json.loads((each / "package.json").read_text())["dependencies"]
         for library in (each["library"] for each in declared() if "library" in each):
             if library["name"] == "@directus/api":  # it brings a thousand packages, and has to be compiled
                 continue

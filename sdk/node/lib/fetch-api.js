@@ -14,6 +14,12 @@ const UNDICI = /^node:internal\/deps\/undici\/|\/next\/dist\/compiled\/edge-runt
 // Next.js sets this in the loop that passes middleware's headers on to the page, where we watch them.
 const PASSED_ON = "x-middleware-request-via";
 
+/** What a render pays if its framework has copied the request, and has no integration. */
+const WHOLE_REQUEST = {
+  says: "A page that it serves may have read any header or cookie",
+  charge: (/** @type {RenderLog} */ log) => log.lookups.addEverything(),
+};
+
 /** @type {WeakMap<RenderLog, string>} the Via of each render whose copies are followed */
 const vias = new WeakMap();
 /** @type {WeakSet<object>} */
@@ -28,9 +34,29 @@ const hooked = new WeakSet();
 function followCopies(log, via, realm = globalThis) {
   if (!via) return;
   vias.set(log, via);
-  if (hooked.has(realm)) return;
-  hooked.add(realm);
+  if (hooked.has(realm.Headers)) return;
+  hooked.add(realm.Headers);
   hookClasses(realm); // no sooner, since Node loads them on first use
+}
+
+/**
+ * Whether lookups in these headers count for the render.
+ * @param {RenderLog} log
+ * @param {Headers} headers
+ */
+function isCopy(log, headers) {
+  return vias.has(log) && vias.get(log) === unfollowed(log, () => headers.get("via"));
+}
+
+/**
+ * For a request that a framework makes to itself, with a part of the visitor's. It gains their Via.
+ * @param {RenderLog} log
+ * @param {Headers} headers
+ */
+function followAsCopy(log, headers) {
+  const via = vias.get(log);
+  if (via) headers.set("via", via);
+  else log.lookups.addAllHeaders();
 }
 
 /** @param {RenderLog} log */
@@ -140,4 +166,14 @@ function watchSearchParams(owner, logs) {
   }
 }
 
-module.exports = { beforeUse, followCopies, noteSent, stopFollowing, unfollowed, watchSearchParams };
+module.exports = {
+  WHOLE_REQUEST,
+  beforeUse,
+  followAsCopy,
+  followCopies,
+  isCopy,
+  noteSent,
+  stopFollowing,
+  unfollowed,
+  watchSearchParams,
+};

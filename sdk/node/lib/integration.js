@@ -2,20 +2,29 @@
 // What an integration declares, how it is installed, and what a render pays while it is absent.
 // It is absent if it is off, does not fit its library's version, or finds no place for a hook.
 
-const { callers, onLoad, whileWanted } = require("./hooks");
-const { findPackage, isWithin } = require("./packages");
+const { callers, callingFunctions, onLoad, whileWanted } = require("./hooks");
+const { findBundled, findPackage, isWithin } = require("./packages");
 const { chargeForGood, charged } = require("./renders");
 
 /** @typedef {import("./log").RenderLog} RenderLog */
+/** @typedef {{name: string, oldest: string, newest: string}} Library */
 
 /**
  * @typedef {object} Integration
  * @property {string} name as in the map's `off`
- * @property {{name: string, oldest: string, newest: string}} [library] none, if it patches Node itself
+ * @property {Library} [library] none, if it patches Node itself
  * @property {Array<[RegExp, (exports: any, module: import("node:module")) => void]>} [onLoad] hooks, by file
  * @property {() => void} [atStart] hooks on Node itself
+ * @property {Adapter} [adapter] if it is a framework that gives the site a Request of the Fetch API
  * @property {string} patches for the manual
  * @property {{says: string, charge: (log: RenderLog, why: string) => void}} without what its absence costs
+ */
+
+/**
+ * The part of a framework that makes a Request of Node's own. It is often bundled, so we know it by name.
+ * @typedef {object} Adapter
+ * @property {RegExp} copiesHeadersIn the function that does so and its caller, as in "inner < outer"
+ * @property {(log: RenderLog) => void} [onRequest] is called while it does
  */
 
 /** One copy of a library. A site may have several, of different versions. */
@@ -93,12 +102,19 @@ function install(integrations) {
 function copyAt(file) {
   const found = findPackage(file);
   const integration = found && known.find(({ library }) => library?.name === found.name);
-  if (!found || !integration?.library) return undefined;
+  return found && integration?.library && copyOf(integration, integration.library, found);
+}
+
+/**
+ * @param {Integration} integration
+ * @param {Library} library
+ * @param {import("./packages").Package} found
+ */
+function copyOf(integration, { name, oldest, newest }, found) {
   let copy = copies.get(found.folder);
   if (copy) return copy;
   copy = new Copy(integration);
   copies.set(found.folder, copy);
-  const { name, oldest, newest } = integration.library;
   if (off.has(integration.name)) copy.giveUp(`${integration.name} is off`);
   if (!isWithin(found.version, oldest, newest)) {
     copy.giveUp(`${name} ${found.version}; the agent fits ${oldest} to ${newest}`);
@@ -126,6 +142,19 @@ function unknownCopy(integration) {
  */
 function copiesCalling(callee) {
   return callers(callee, 10).flatMap((file) => copyAt(file) ?? []);
+}
+
+/**
+ * The adapter whose loop over a request's headers has called `getter`, unless its integration is absent.
+ * @param {Function} getter
+ */
+function adapterCalling(getter) {
+  const [inner, outer] = callingFunctions(getter, 3);
+  const names = `${inner?.name} < ${outer?.name}`;
+  const integration = known.find(({ adapter }) => adapter?.copiesHeadersIn.test(names));
+  if (!integration?.library) return undefined;
+  const copy = copyOf(integration, integration.library, findBundled(inner.file, integration.library.name));
+  return copy.absence ? undefined : integration.adapter;
 }
 
 /**
@@ -157,4 +186,4 @@ function turnOff(names) {
 /** @param {string} name of an integration */
 const isOff = (name) => off.has(name);
 
-module.exports = { Copy, chargeAbsentReaders, copiesCalling, install, isOff, turnOff };
+module.exports = { Copy, adapterCalling, chargeAbsentReaders, copiesCalling, install, isOff, turnOff };

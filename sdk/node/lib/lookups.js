@@ -57,6 +57,7 @@ class Lookups {
   /** @param {unknown} name */
   addHeader(name) {
     const lower = String(name).toLowerCase();
+    if (lower === "") return; // a setting that names no header, as in `headers[HOST_HEADER]`
     if (lower === "cookie") this.cookies.addAll();
     else if (ADDRESS.test(lower)) this.#addressReads++;
     else this.headers.add(lower);

@@ -2,6 +2,7 @@
 // Which headers and cookies a render looks up in Node's own request.
 
 const { followCopies } = require("./fetch-api");
+const { adapterCalling } = require("./integration");
 const { guarded } = require("./renders");
 const {
   isBystander,
@@ -48,6 +49,7 @@ function watchHeaders(request, log) {
     if (REVEALING.includes(name)) {
       log.lookups.addAllHeaders();
       guarded(() => followCopies(log, via));
+      if (name === SENTINEL && via) guarded(() => excuseAdapter(log, getter));
     } else {
       log.lookups.addHeader(name);
     }
@@ -81,6 +83,18 @@ function watchHeaders(request, log) {
   };
   // It stands in for the prototype, since libraries take no object with a longer chain for a plain one.
   Object.setPrototypeOf(headers, new Proxy(Object.getPrototypeOf(headers) ?? Object.create(null), absent));
+}
+
+/**
+ * A framework's adapter copies the headers nowhere but into a Request, where we see each lookup.
+ * @param {RenderLog} log
+ * @param {Function} getter of a header
+ */
+function excuseAdapter(log, getter) {
+  const adapter = adapterCalling(getter);
+  if (!adapter) return;
+  adapter.onRequest?.(log);
+  log.lookups.takeBackAllHeaders();
 }
 
 /**

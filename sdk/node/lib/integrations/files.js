@@ -4,7 +4,7 @@
 const fs = require("node:fs");
 const path = require("node:path");
 const { fileURLToPath } = require("node:url");
-const { callers, wrap } = require("../hooks");
+const { callingFunctions, wrap } = require("../hooks");
 const { isInRelease } = require("../release");
 const { currentRender, guarded } = require("../renders");
 const { isSite } = require("../watching");
@@ -14,6 +14,9 @@ const TESTS = ["exists", "access", "stat", "lstat"];
 
 const SYSTEM = /^\/(?:dev|etc|proc|sys|usr\/lib|usr\/share\/zoneinfo)\//;
 const INSTALLED = /\/node_modules(?:\/|$)|\/\.next\/(?:server|static)\//;
+// What React Router, SvelteKit, Astro and Nuxt build: files that are named by their content, and pages.
+const BUILT =
+  /\/(?:build\/client\/assets|_app\/immutable|client\/_astro|public\/_nuxt)\/|\/prerendered\/.*\.html$/;
 // Libraries load these once, when they are first used.
 const CODE_OR_SETTINGS = /\.(?:prisma|wasm|node|[cm]?js\.map)$|\/\.env(?:\.\w+)?$|\/\.pgpass$/;
 
@@ -25,6 +28,7 @@ const HELPER =
 const LOADER = /^node:internal\/(?:modules|source_map)\/|\/node_modules\/pg-connection-string\//;
 // Each request passes these on its way to a route, and they look for a file of that name.
 const STATIC_FILES = /\/node_modules\/(?:@fastify\/|@koa\/|koa-)?send\//;
+const STATIC_FILES_IN_ASTRO = "resolveStaticPath"; // it is bundled, so only the function's name tells
 
 function hookFiles() {
   /** @type {Array<Record<string, unknown>>} */
@@ -50,10 +54,10 @@ function hookFiles() {
 function noteFile(log, action, [given, flags]) {
   if (action === "open" && isForWriting(flags)) return;
   const file = fullPath(given);
-  if (!file || SYSTEM.test(file) || INSTALLED.test(file) || CODE_OR_SETTINGS.test(file)) return;
-  const reader = findReader();
+  if (!file || [SYSTEM, INSTALLED, BUILT, CODE_OR_SETTINGS].some((kind) => kind.test(file))) return;
+  const { file: reader, name } = findReader() ?? {};
   if (reader === undefined || !isSite(reader) || LOADER.test(reader)) return;
-  if (TESTS.includes(action) && STATIC_FILES.test(reader)) return;
+  if (TESTS.includes(action) && (STATIC_FILES.test(reader) || name === STATIC_FILES_IN_ASTRO)) return;
   // HTML may be content as well. A template is read by a library.
   const isContent = /\.html?$/.test(file) && !reader.includes("/node_modules/");
   // The file's name may hold a token from the request, so the detail names the code instead.
@@ -76,11 +80,11 @@ function fullPath(given) {
   return path.resolve(String(name)).replaceAll("\\", "/");
 }
 
-/** The file whose code has asked for the read. Nothing if a library is reading to format a stack trace. */
+/** The function that has asked for the read. Nothing if a library is reading to format a stack trace. */
 function findReader() {
-  const files = callers(findReader, 20).map((file) => file.replaceAll("\\", "/"));
-  if (files.length === 0) return undefined;
-  return files.find((file) => !file.startsWith(AGENT) && !HELPER.test(file)) ?? "";
+  const found = callingFunctions(findReader, 20);
+  if (found.length === 0) return undefined;
+  return found.find(({ file }) => !file.startsWith(AGENT) && !HELPER.test(file)) ?? { file: "", name: "" };
 }
 
 /** @type {import("../integration").Integration} */

@@ -1,0 +1,4 @@
+export default [
+  { path: "look/:at", file: "look.jsx" },
+  { path: "stream", file: "stream.jsx" },
+];

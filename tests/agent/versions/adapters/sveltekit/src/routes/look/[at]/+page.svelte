@@ -1,0 +1,1 @@
+<script>let { data } = $props();</script>{data.text}

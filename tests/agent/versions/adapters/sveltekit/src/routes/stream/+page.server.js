@@ -1,0 +1,3 @@
+import { head, tail } from "../../../../looks.js";
+
+export const load = async () => ({ first: await head(), second: tail() });

@@ -1,0 +1,1 @@
+<script>let { data } = $props();</script>{data.first}{#await data.second then text}{text}{/await}
