@@ -441,3 +441,13 @@ def test_a_header_that_is_new_on_each_request_is_named_though_it_has_no_copies(
     rig.restart(found["line"])
     rig.warm("/posts/a", **BROWSER, **{header: "one"})
     assert rig.get("/posts/a", **BROWSER, **{header: "two"}).cache == "hit"
+
+
+def test_status_shows_learning_though_it_is_not_among_the_commonest_reasons(make_rig, ask):
+    rig = make_rig("wsgi")
+    target = rig.front.app._reader.target("/recorded/a")
+    rig.get("/")
+    for reason in (Reason.STATUS, Reason.VARY, Reason.CSRF, Reason.BUSY, Reason.ERROR, Reason.HEAD) * 2:
+        tally(rig).count("miss", target, HOST, Bypass(reason))
+    tally(rig).count("miss", target, HOST, Bypass(Reason.LEARNING))
+    assert f"\nlearning\n  {Reason.LEARNING.meaning}" in ask(rig, "status")

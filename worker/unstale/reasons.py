@@ -29,7 +29,7 @@ class Retry(Enum):
 class _Properties:
     text: str
     meaning: str
-    advice: str = ""
+    advice: str = ""  # for logs, and for commands where cli/advice/table.toml has no row that fits
     about: About = About.PAGE
     retry: Retry = Retry.NEVER
     # Seconds for which later requests for the key go straight to the site, with no wait for each other.
@@ -162,7 +162,6 @@ class Reason(StrEnum):
         "Use psycopg, psycopg2 or asyncpg (in Node, pg or postgres.js), or list the route's `reads`",
         reads_cover_it=True)
     WRITES = _page("writes", "The render wrote to the database",
-        "If it always does, and no page shows what it writes, add that to [record] ignore",
         retry=Retry.AT_ONCE, hit_for_pass=0, counted_by_name=True)
     OTHER_DATABASE = _page("other-database", "The render read a database that the worker does not watch",
         "List the route's `reads`", reads_cover_it=True)
@@ -189,24 +188,13 @@ class Reason(StrEnum):
 
     # Stored, but only briefly
     CLOCK = _short_life("clock",
-        "The render put a time near the present into a query, or read the clock beside a row's time",
-        "Compare with the database's now() instead. Take a year from {% now %} or date.today(), and time"
-        ' code with time.perf_counter().'
-        ' If the page may lag behind the clock, give the route accept = ["now"]')
-    RANDOM = _short_life("random", "The render sorted rows by random()",
-        'To keep one order for longer, give the route accept = ["random"], and ignore_text for those rows')
+        "The render put a time near the present into a query, or read the clock beside a row's time")
+    RANDOM = _short_life("random", "The render sorted rows by random()")
     FRAMEWORK_CACHE = _short_life("framework-cache",
-        "The render took something from the framework's cache, or looked there for something that may come",
-        "If the site works it out again when it is missing, add the key's prefix to [record] recompute."
-        ' If the page may outlive a change to that key, give the route accept = ["unseen"]')
-    IGNORED_TABLE = _short_life("ignored-table", "The render read a table that is in [record] ignore",
-        "Take it out of that list, and run `unstale install`."
-        ' If the page may outlive what it read there, give the route accept = ["unseen"]')
-    SERVICE = _short_life("service", "The render read from another service or process",
-        "If that is your own API, a Node or Ruby site can follow it with UNSTALE_FOLLOW: see docs/apis.md."
-        ' If the page may outlive what it read there, give the route accept = ["unseen"]')
-    FILE = _short_life("file", "The render read or looked for a file that may change without a deploy",
-        'If the page may outlive that file, give the route accept = ["unseen"]')
+        "The render took something from the framework's cache, or looked there for something that may come")
+    IGNORED_TABLE = _short_life("ignored-table", "The render read a table that is in [record] ignore")
+    SERVICE = _short_life("service", "The render read from another service or process")
+    FILE = _short_life("file", "The render read or looked for a file that may change without a deploy")
     SIGNATURE = _short_life("signature", "The render made, checked or linked to a signature that expires",
         'Give the route a shorter `ttl` than the signature lasts, and accept = ["unseen"]')
     TIME_AHEAD = _short_life("time-ahead", "The render read a time that lay ahead, so the page ends then")
@@ -214,7 +202,7 @@ class Reason(StrEnum):
         "See `unstale status`")
     MISSED_INPUT = _short_life("missed-input",
         "A page differed from its last render and no commit explained it, so its life starts again",
-        'Look for a query that `reads` lacks, or an outside input. For a timestamp, set ignore_text',
+        "See `unstale status`",
         notice_seconds=86_400)
 
     # The cache

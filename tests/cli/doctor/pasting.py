@@ -7,6 +7,10 @@ import tomllib
 def pasted(map_text, output):
     """The map, with each printed line in place of the one of its name."""
     lines = output.partition("whose price is too high.\n")[2].partition("\nThen run")[0]
+    return merged(map_text, lines)
+
+
+def merged(map_text, lines):
     return "\n".join(_dotted(_merged(tomllib.loads(map_text), tomllib.loads(lines))))
 
 

@@ -82,7 +82,13 @@ def greeting(request):
 
 
 def about(_request):
-    return HttpResponse("About us")
+    response = HttpResponse("About us")
+    response.set_cookie("edition", "north")
+    return response
+
+
+def picks(request):
+    return render(request, "shop.html", {"picks": Product.objects.order_by("?")})
 
 
 def account(request):
@@ -97,7 +103,7 @@ urlpatterns = [
     path("products/<int:id>", product),
     path("beaconed/<int:id>", counted_by_beacon),
     path("seen/<int:id>", seen),
-    *(path(view.__name__, view) for view in (members, greeting, about, account)),
+    *(path(view.__name__, view) for view in (members, greeting, about, picks, account)),
 ]
 cache.set("closed", False, None)
 application = CacheMiddleware(get_wsgi_application())

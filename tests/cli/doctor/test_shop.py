@@ -63,8 +63,8 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
         done = shop.run("doctor", "--rate", "1000", "--json")
         printed = shop.run("doctor", "--rate", "1000").stdout
     found = json.loads(done.stdout)
-    assert (done.exit_code, found["problems"], found["pages"], found["hits"]) == (1, [], 8, 1)
-    assert found["lives"] == [{"seconds": 30, "pages": 1, "is_short": True}]
+    assert (done.exit_code, found["problems"], found["pages"], found["hits"]) == (1, [], 9, 2)
+    assert found["lives"] == [{"seconds": 30, "pages": 2, "is_short": True}]
 
     def code(text):
         return [line_of(HERE / "shop.py", text)]
@@ -73,9 +73,11 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
     counter = obstacles["writes", "public.products.views"]
     assert (counter["urls"], counter["statements"][0][:17]) == (PRODUCTS, 'UPDATE "products"')
     assert "20 views may count as 2" in counter["gives_up"]
-    assert obstacles["set-cookie", "visitor"]["places"] == code("set_cookie")
+    assert obstacles["set-cookie", "visitor"]["places"] == code('set_cookie("visitor"')
     assert obstacles["address", "it is looked up"]["places"] == code("REMOTE_ADDR")
     assert obstacles["cache-control", "cache-control: private"]["line"] is None
+    assert obstacles["random", ""]["places"] == ["shop.html:5"]  # where the query set is run
+    assert obstacles["set-cookie", "edition"]["line"] == 'vary_cookies = ["edition"]'
     assert obstacles["no-sql", ""]["urls"] == ["/about"]
     assert obstacles["new-url", "user-agent, which changed no page"]["places"] == code("User-Agent")
     # The inner key shows only while the outer one is missing.
@@ -94,14 +96,40 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
 
     with shop.running(pasted(shop.first_map, printed)):
         assert shop.config.ignore_headers == ("user-agent",)
-        assert [route.pattern.text for route in shop.config.routes if "unseen" in route.accept] == [
-            "/members"
-        ]
+        unchecked = {route.pattern.text for route in shop.config.routes if "unseen" in route.accept}
+        assert unchecked == {"/members", "/picks"}
         after = json.loads(shop.run("doctor", "--rate", "1000", "--json").stdout)
         assert {url for each in after["obstacles"] for url in each["urls"]} == {"/account"}
-        assert (after["hits"], after["unread_tables"]) == (7, [])
+        assert (after["hits"], after["unread_tables"]) == (8, [])
         assert not any(life["is_short"] for life in after["lives"])
 
         eventually(lambda: shop.visit("/products/1").cache == "hit")
         shop.write("update menu set label = 'Edited'")
         assert "Edited" in shop.visit("/products/1").text
+
+
+def test_the_advice_for_a_count_of_views_says_what_is_lost_and_its_other_way_counts(shop):
+    def views(id):
+        return shop.execute("select views from products where id = %s", [id])[0][0]
+
+    def reasons():
+        rate = json.loads(shop.run("status", "--json").stdout)["routes"]["/{rest:path}"]["last_hour"]
+        return {each["reason"]: each for each in rate["reasons"] + rate["short_life"]}
+
+    with shop.running(shop.first_map):
+        advice = eventually(lambda: shop.visit("/products/1") and reasons().get("writes"))
+        assert advice["line"] == 'ignore = ["public.products.views"]'
+        assert ("sendBeacon" in advice["advice"], "20 views" in advice["gives_up"]) == (True, True)
+
+        # With no line at all, a beacon counts each view, and drops no page that does not show the count.
+        eventually(lambda: shop.visit("/beaconed/2").cache == "hit")
+        for _ in range(20):
+            shop.visit("/seen/2", "POST")
+        shop.sync()
+        assert (views(2), shop.cached("/beaconed/2")) == (20, ["/beaconed/2"])
+
+        # That page takes its menu from Django's cache.
+        assert eventually(lambda: reasons().get("framework-cache"))["line"] == 'recompute = ["menu"]'
+        output = shop.run("status").stdout
+        assert output.startswith("Healthy, but 100% of hits were on the short life")
+        assert 'put this under [record]:\n      recompute = ["menu"]\n  The price: ' in output

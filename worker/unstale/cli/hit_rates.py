@@ -1,7 +1,7 @@
 """Each route's hit rate and its main reasons for going to the site, from the readers' counts."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -25,7 +25,7 @@ _KNOWN = frozenset(Reason)
 
 @dataclass(kw_only=True)
 class Trips(Advice):
-    """Requests that went to the site for one reason."""
+    """Requests that went to the site for one reason, or that hit a page which had the short life for it."""
 
     reason: str
     name: str | None  # of the cookie or header
@@ -38,6 +38,11 @@ class HitRate:
     hits: int = 0
     hit_rate: float | None = None
     reasons: list[Trips] = field(default_factory=list)  # the commonest first
+    short_life: list[Trips] = field(default_factory=list)  # hits of pages on it. Likewise
+
+    @property
+    def short_hits(self) -> int:
+        return sum(trips.requests for trips in self.short_life)
 
 
 class Row(NamedTuple):
@@ -48,30 +53,61 @@ class Row(NamedTuple):
 
 def hit_rate(config: Map, route: Route | None, counts: Mapping[Series, int], site: SiteFacts) -> HitRate:
     """`counts` are those of the route, or of the requests that had none."""
-    hits, totals, names = 0, Counter[str](), dict[str, Counter[str]]()
-    for (_, result, reason, name), count in counts.items():
-        if result == "hit":
-            hits += count
-        elif name:
-            names.setdefault(reason, Counter())[name] += count
-        else:
-            totals[reason] += count
+    hits = sum(count for series, count in counts.items() if series.result == "hit" and not series.name)
+    requests = sum(count for series, count in counts.items() if not series.name)
 
-    reasons, requests = [], hits + totals.total()
-    for reason, total in totals.items():
-        named = dict(names.get(reason, Counter()).most_common(MAX_NAMES))
-        for name, count in (*named.items(), ("", total - sum(named.values()))):
-            if count <= 0:
-                continue
+    def by_reason(is_wanted: Callable[[Series], bool]) -> list[Trips]:
+        found = []
+        for (reason, name), count in _by_name({s: counts[s] for s in counts if is_wanted(s)}).items():
             if reason in _KNOWN:
                 is_constant = count >= max(CONSTANT_SHARE * requests, CONSTANT_REQUESTS)
                 bypass, is_cut = Bypass(Reason(reason), name), len(name.encode()) >= MAX_NAME
                 advice = advise(config, route, bypass, site, is_constant=is_constant, is_cut=is_cut)
             else:
                 advice = Advice("A later release knows this reason" if reason else _RENDERED)
-            reasons.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))
-    reasons.sort(key=lambda trips: (-trips.requests, trips.reason, trips.name or ""))
-    return HitRate(requests, hits, hits / requests if requests else None, reasons)
+            found.append(Trips(**vars(advice), reason=reason or "miss", name=name or None, requests=count))
+        return sorted(found, key=lambda trips: (-trips.requests, trips.reason, trips.name or ""))
+
+    reasons = by_reason(lambda series: series.result != "hit")
+    short_life = by_reason(lambda series: series.result == "hit" and series.reason not in ("", Reason.OUTAGE))
+    return HitRate(requests, hits, hits / requests if requests else None, reasons, short_life)
+
+
+def _by_name(counts: Mapping[Series, int]) -> dict[tuple[str, str], int]:
+    """Each request once, by its reason and its name. Rare names count under the reason alone."""
+    totals, names = Counter[str](), dict[str, Counter[str]]()
+    for (_, _, reason, name), count in counts.items():
+        if name:
+            names.setdefault(reason, Counter())[name] += count
+        else:
+            totals[reason] += count
+    found = {}
+    for reason, total in totals.items():
+        named = dict(names.get(reason, Counter()).most_common(MAX_NAMES))
+        named[""] = total - sum(named.values())
+        found |= {(reason, name): count for name, count in named.items() if count > 0}
+    return found
+
+
+def short_life_share(rates: Sequence[HitRate]) -> str:
+    """Of all hits. "" if none was of a page on the short life."""
+    short_hits = sum(rate.short_hits for rate in rates)
+    return _share(short_hits, sum(rate.hits for rate in rates)) if short_hits else ""
+
+
+def show_short_life(rows: Sequence[Row]) -> None:
+    if not (share := short_life_share([row.rate for row in rows])):
+        return
+    console.print(f"\n{share} of hits were of pages on the short life, which are rendered again and again.")
+    shown = sorted(
+        ((row, trips) for row in rows for trips in row.rate.short_life), key=lambda p: -p[1].requests
+    )
+    for row, trips in shown[:MAIN_REASONS]:
+        share = f"{_share(trips.requests, row.rate.hits)} of the hits of {row.route}"
+        console.print(Text.assemble("\n", (trips.reason, "yellow"), (f", {share}", "dim")))
+        say(f"{trips.meaning}.", "  ")
+        show_advice(trips)
+    show_rest(len(shown) - MAIN_REASONS)
 
 
 def show_hit_rates(rows: Sequence[Row]) -> None:
@@ -97,12 +133,19 @@ def show_hit_rates(rows: Sequence[Row]) -> None:
 
 
 def _main(rate: HitRate, most: int) -> list[Trips]:
-    """The commonest reasons, and those that a line in the map would end."""
+    """The commonest reasons, and those that a line in the map would end.
+
+    `learning` should pass by itself, so it is a fault to be seen if it does not.
+    """
     return [
         trips
         for place, trips in enumerate(rate.reasons)
-        if place < most or (trips.line and trips.requests >= rate.requests / 100)
+        if place < most or (_needs_a_look(trips) and trips.requests >= rate.requests / 100)
     ]
+
+
+def _needs_a_look(trips: Trips) -> bool:
+    return bool(trips.line) or trips.reason == Reason.LEARNING
 
 
 def _explain(reasons: Sequence[Trips]) -> None:
@@ -111,7 +154,9 @@ def _explain(reasons: Sequence[Trips]) -> None:
     for trips in reasons:
         alike.setdefault((_label(trips), trips.line), []).append(trips)
     groups = sorted(alike.values(), key=lambda group: -sum(trips.requests for trips in group))
-    shown = [trips for place, (trips, *_) in enumerate(groups) if place < MAIN_REASONS or trips.line]
+    shown = [
+        trips for place, (trips, *_) in enumerate(groups) if place < MAIN_REASONS or _needs_a_look(trips)
+    ]
     if shown:
         console.print()
     for trips in shown[:ROWS]:

@@ -12,6 +12,7 @@ class SiteFacts:
     used_names: frozenset[str] = frozenset()  # of the cookies and headers that it is known to use
     reader_kind: ReaderKind | None = None
     guest_cookies: frozenset[str] = frozenset()  # that it was seen to give to someone who only looked
+    steady_cookies: frozenset[str] = frozenset()  # that it was seen to set, always to one value
 
     @property
     def has_no_log(self) -> bool:

@@ -10,7 +10,7 @@ from unstale.cli.advice import show_advice
 from unstale.cli.common import ROWS, console, json_option, map_option, print_json, say, show_rest, span
 from unstale.cli.diagnosis import NoticeStatus, Status, diagnose
 from unstale.cli.drops import show_source
-from unstale.cli.hit_rates import Row, show_hit_rates
+from unstale.cli.hit_rates import Row, short_life_share, show_hit_rates, show_short_life
 from unstale.cli.splits import show_splits
 from unstale.config import Map, database_url, redis_url
 from unstale.daemon.shapes import MAX_SHAPES
@@ -37,7 +37,7 @@ def status(config: Map, as_json: bool) -> None:
 
 
 def show(config: Map, found: Status) -> None:
-    console.print(Text("Healthy", "bold green") if found.healthy else Text("Needs attention", "bold red"))
+    console.print(_verdict(found))
     for problem in found.problems[:ROWS]:
         say(problem, "  ", "red")
     if found.serving is not None:
@@ -46,6 +46,14 @@ def show(config: Map, found: Status) -> None:
     _show_notices(found)
     _show_drops(found)
     _show_facts(found)
+
+
+def _verdict(found: Status) -> Text:
+    if not found.healthy:
+        return Text("Needs attention", "bold red")
+    share = short_life_share([route.last_hour for route in found.routes.values()])
+    but = f", but {share} of hits were on the short life" if share else ""
+    return Text.assemble(("Healthy", "bold green"), (but, "yellow"))
 
 
 def _show_routes(found: Status) -> None:
@@ -64,6 +72,7 @@ def _show_routes(found: Status) -> None:
     if found.unrouted.requests:
         rows.insert(ROWS - 1, Row("(no route)", "", found.unrouted))
     show_hit_rates(rows)
+    show_short_life(rows)
 
 
 def _show_notices(found: Status) -> None:
@@ -104,7 +113,10 @@ def _show_facts(found: Status) -> None:
         guessed = "; Redis refuses INFO, so set max_memory to fit its maxmemory"
         facts.add_row("Memory", memory + guessed * found.memory_limit_guessed)
     if found.shapes:
-        facts.add_row("Recorded", f"{found.shapes:,} statements, of at most {MAX_SHAPES:,}")
+        trips = [each for route in found.routes.values() for each in route.last_hour.reasons]
+        learning = sum(each.requests for each in trips if each.reason == Reason.LEARNING)
+        waited = f"; {learning:,} render(s) in the last hour were not stored, for `learning`" * bool(learning)
+        facts.add_row("Recorded", f"{found.shapes:,} statements, of at most {MAX_SHAPES:,}{waited}")
     if found.refresh_queue:
         waited = span(found.refresh_queue_age_seconds)
         facts.add_row("To refresh", f"{found.refresh_queue:,} page(s); the next has waited {waited}")

@@ -88,10 +88,10 @@ class Metrics:
                 self._forget_name(labels)
         for (route, result, reason, name), count in counts.items():
             pattern = self._pattern(route)
-            if name:
-                self._count_name((pattern, reason, name), count)
-            else:
+            if not name:
                 self._requests.labels(pattern, result, reason).inc(count)
+            elif result != "hit":  # what gave a hit the short life is named only in `status`
+                self._count_name((pattern, reason, name), count)
 
     def _pattern(self, route_tag: str) -> str:
         return self._patterns.get(route_tag, "(removed)")

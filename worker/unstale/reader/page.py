@@ -59,6 +59,7 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     slots: tuple[Slot, ...] = ()  # what each visitor needs a value of their own for
     places: tuple[Place, ...] = ()  # where those go in the body
     fill: FillTerms | None = None  # if the site's agent has a say in who gets it: see fills.py
+    short_lived: Bypass | None = None  # why its life cannot grow, if it cannot
 
     def needs_fill_for(self, request: Request) -> bool:
         return self.fill is not None and (self.fill.everyone or self.fill.has_session(request))

@@ -46,7 +46,7 @@ def answer(context: Context, visitor: Visitor) -> Operation[Reply | Fill | Bypas
         return Bypass(Reason.UNAVAILABLE, str(error))
     if isinstance(state, Serve):
         if context.config.edge and (reply := (yield from reply_for_edge(context, visitor, state))):
-            context.tally.hit(visitor.target.route)
+            context.tally.hit(visitor.target.route, state.page.short_lived)
             return reply
         return _serve(context, visitor, state)
     if isinstance(state, FallBack):
@@ -102,7 +102,7 @@ def _take_lease(context: Context, state: TakeLease) -> Operation[Event]:
 
 
 def _fall_back(context: Context, visitor: Visitor, state: FallBack) -> Reply | Fill | Bypass:
-    count = partial(context.tally.hit, visitor.target.route, Reason.OUTAGE)
+    count = partial(context.tally.hit, visitor.target.route, Bypass(Reason.OUTAGE))
     return send_page(state.page, visitor.request, f"unstale; hit; detail={Reason.OUTAGE}", count)
 
 
@@ -110,5 +110,5 @@ def _serve(context: Context, visitor: Visitor, state: Serve) -> Reply | Fill | B
     if state.not_stored:
         count = partial(context.tally.count, "miss", visitor.target, visitor.host, state.not_stored)
         return send_page(state.page, visitor.request, cache_status("miss", state.not_stored), count)
-    count = partial(context.tally.hit, visitor.target.route)
+    count = partial(context.tally.hit, visitor.target.route, state.page.short_lived)
     return send_page(state.page, visitor.request, "unstale; hit", count)

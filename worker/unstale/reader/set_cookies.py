@@ -28,7 +28,7 @@ def compare_cookies(key: Key, page: Page) -> Operation[Bypass | None]:
     route, release = key.target.route, digest(key.variant.release)
     seconds = 2 * route.ttl  # so that a note outlasts its page
     outcome = None
-    for name, value in _digests(page.headers).items():
+    for name, value in cookie_digests(page.headers).items():
         whose = digest(repr((key.url, replace(key.variant, release=""), name)), _DIGEST_LENGTH)
         last_set, varies = f"cookie:{whose}", f"cookie-varies:{route.id}:{digest(name)}"
         last_value, _, last_release = (yield from notes.read(last_set)).partition(" ")
@@ -46,7 +46,7 @@ def compare_cookies(key: Key, page: Page) -> Operation[Bypass | None]:
     return outcome
 
 
-def _digests(headers: Headers) -> dict[str, str]:
+def cookie_digests(headers: Headers) -> dict[str, str]:
     """Of all that the headers say of each cookie, by its name."""
     texts: dict[str, list[str]] = {}
     for header, value in headers:

@@ -80,8 +80,10 @@ def store_page(
     unread = order.unread + 1 if order else 0  # refreshes since a visitor last read the page
     limits = yield from read_limits(config, render, found)
     life = yield from next_life(config, key, page, state.before, limits)
+    if found.doubt and min(found.ttl, found.within) <= config.short_life:
+        page.short_lived = found.doubt
     if life.has_changed and state.before:
-        page.is_unsteady = True
+        page.is_unsteady, page.short_lived = True, Bypass(Reason.MISSED_INPUT)
         yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
         lease = yield from pages.spared(lease)  # this page is the new one, which showed the old ones stale
     elif config.edge and state.before and not is_same(state.before.page, page):

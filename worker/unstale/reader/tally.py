@@ -49,8 +49,12 @@ class Tally:
         self._site_names: set[str] = set()
         _tallies.add(self)
 
-    def hit(self, route: Route, reason: str = "") -> None:
-        self._counts[route, "hit", reason] += 1
+    def hit(self, route: Route, flaw: Bypass | None = None) -> None:
+        """The flaw is why the page has the short life, or was served past its life."""
+        self._counts[route, "hit", flaw.reason if flaw else ""] += 1
+        if flaw and flaw.detail:
+            with self._lock:
+                self._count_by_name(route, "hit", flaw)
         if time.monotonic() > self._next_report:
             self._report_soon()
 
@@ -62,10 +66,7 @@ class Tally:
             bypass = Bypass(Reason.COOKIE, NO_NAME)
         with self._lock:
             if bypass and bypass.detail and bypass.reason.counted_by_name:
-                name = bypass.detail[: traffic.MAX_NAME]
-                series = Series(route.tag if route else "", result, bypass.reason, name)
-                if series in self._named or len(self._named) < MAX_PENDING:
-                    self._named[series] += 1
+                self._count_by_name(route, result, bypass)
             if target and len(self._bypasses) < MAX_PENDING:
                 if not bypass or bypass.reason is Reason.NEW_URL:
                     self._bypasses[target.text, False] = self._bypasses[target.text, True] = None
@@ -105,6 +106,11 @@ class Tally:
             new = self._take_new(self._exposed)
         for (route, result, reason), count in new.items() if _REQUESTS else ():
             _REQUESTS.labels(route.pattern.text if route else "", result, reason).inc(count)
+
+    def _count_by_name(self, route: Route | None, result: str, bypass: Bypass) -> None:
+        series = Series(route.tag if route else "", result, bypass.reason, bypass.detail[: traffic.MAX_NAME])
+        if series in self._named or len(self._named) < MAX_PENDING:
+            self._named[series] += 1
 
     def _take_new(self, passed_on: Counts) -> Counts:
         new = Counts(self._counts.copy()) - passed_on

@@ -38,6 +38,8 @@ def about_visitor(
 ) -> Advice | None:
     """None if the reason is of another kind."""
     reason, detail = bypass
+    if reason is Reason.SET_COOKIE and route and _may_join_key(route, detail, site):
+        return _offer_copies(config, route, str(bypass), "If every render sets the same value", detail)
     if reason is Reason.COOKIE and route and _PLAIN_NAME.fullmatch(detail):
         return _about_cookie(config, route, detail, site)
     if reason is Reason.COOKIE:
@@ -63,7 +65,7 @@ def offer_to_ignore(config: Map, meaning: str, condition: str, headers: Iterable
 
 
 def _about_cookie(config: Map, route: Route, name: str, site: SiteFacts) -> Advice:
-    if name in site.guest_cookies and not _PREFERENCE.search(name):
+    if name in site.guest_cookies and not _may_join_key(route, name, site):
         return Advice(
             f"The site gives guests the cookie {name}, and from then on they get the site's own answer",
             "Set it only once a visitor signs in or fills a basket, or look it up on fewer pages",
@@ -77,11 +79,9 @@ def _about_cookie(config: Map, route: Route, name: str, site: SiteFacts) -> Advi
         return Advice(f"The cookie {name} came twice, or before the route had it in vary_cookies")
     if name in site.used_names:
         meaning = f"The site uses the cookie {name}, so its holders get the site's own answer"
-        if not _PREFERENCE.search(name):
-            return Advice(meaning, "Set it for fewer visitors, or look it up on fewer pages")
-        edit = Edit("route", "vary_cookies", (name,))
-        gives_up = "Each of its values gets a copy of each page"
-        return offer(config, route, meaning, "If it has few values", [edit], gives_up)
+        if _may_join_key(route, name, site):
+            return _offer_copies(config, route, meaning, "If it has few values", name)
+        return Advice(meaning, "Set it for fewer visitors, or look it up on fewer pages")
     if wildcards(config.ignore_cookies).fullmatch(name):
         return Advice(f"The cookie {name} was not ignored then", "It is now, by readers that have this map")
     return offer(
@@ -91,6 +91,19 @@ def _about_cookie(config: Map, route: Route, name: str, site: SiteFacts) -> Advi
         "If only scripts use it, and it signs no one in",
         [Edit("top", "ignore_cookies", (name,))],
         "Should the server read it after all, its holders get the page for those who have none",
+    )
+
+
+def _may_join_key(route: Route, cookie: str, site: SiteFacts) -> bool:
+    if not _PLAIN_NAME.fullmatch(cookie) or _SESSION.search(cookie) or cookie in route.vary_cookies:
+        return False
+    return bool(_PREFERENCE.search(cookie)) or cookie in site.steady_cookies
+
+
+def _offer_copies(config: Map, route: Route, meaning: str, condition: str, cookie: str) -> Advice:
+    edit = Edit("route", "vary_cookies", (cookie,))
+    return offer(
+        config, route, meaning, condition, [edit], "Each value of the cookie gets a copy of each page"
     )
 
 

@@ -147,6 +147,7 @@ class _Checkup:
                 await examiner.compare(examination, time.monotonic() - began[target])
             except NotExamined:
                 is_complete = False
+        self._site = replace(self._site, steady_cookies=examiner.steady_cookies)
         keyed = {name for examination in self._examined.values() for name in examination.keyed}
         self._needless_headers = keyed - examiner.headers_that_matter if is_complete else set()
 

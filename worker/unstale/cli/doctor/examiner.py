@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from unstale.cli.doctor.browsers import CHROME, OTHERS, with_headers_of
-from unstale.cli.doctor.findings import Effect, Finding, Rendering, allowed_life, in_log, in_response
+from unstale.cli.doctor.findings import Effect, Finding, Judged, Rendering, allowed_life, in_log, in_response
 from unstale.cli.doctor.pace import Pace
 from unstale.cli.doctor.varying import varying_text
 from unstale.cli.drops import drop_report
@@ -20,6 +20,7 @@ from unstale.reader.lookups import Lookups
 from unstale.reader.messages import Request
 from unstale.reader.page import Page
 from unstale.reader.request import Visitor
+from unstale.reader.set_cookies import cookie_digests
 from unstale.reasons import Bypass, Reason
 from unstale.recording.clues import NOT_RECOMPUTED
 from unstale.recording.log import ALL
@@ -58,12 +59,19 @@ class Examiner:
         self._config, self._origin, self._pace = config, origin, pace
         self._reader, self._run = reader_like(config, kind, named_release()), origin.link.run
         self.headers_that_matter: set[str] = set()  # or that could not be shown not to
+        self._cookie_values: dict[str, list[str]] = {}  # a digest for each render that set one
+
+    @property
+    def steady_cookies(self) -> frozenset[str]:
+        """Those that several renders have set, all to one value."""
+        values = self._cookie_values
+        return frozenset(name for name in values if len(values[name]) > 1 and len(set(values[name])) == 1)
 
     async def examine(self, request: Request, guest_cookies: set[str]) -> Examination:
         rendering = await self._render_as_a_reader_would(request)
-        log = rendering.examined.log
-        life = min(allowed_life(rendering), log.expires - log.began if log and log.expires else float("inf"))
-        rendering, recompute, findings = await self._try_recomputing(rendering)
+        findings, ends_in = await self._in_log(rendering)
+        life = min(allowed_life(rendering), ends_in)
+        rendering, recompute, findings = await self._try_recomputing(rendering, findings)
         findings += in_response(self._config, rendering)
         findings += self._about_visitors(request, rendering, guest_cookies)
         return Examination(request, rendering, recompute, life, list(dict.fromkeys(findings)))
@@ -91,13 +99,12 @@ class Examiner:
         return await self._render(_key(visitor, known.union(rendering.examined.lookups)))
 
     async def _try_recomputing(
-        self, rendering: Rendering
+        self, rendering: Rendering, findings: list[Finding]
     ) -> tuple[Rendering, tuple[str, ...], list[Finding]]:
         """A value from the site's own cache hides its SQL, and whatever is wrong with that.
 
         So the page is rendered with such keys missing, which also shows whether the site can do without them.
         """
-        findings = await self._in_log(rendering)
         worked_out: dict[str, Finding] = {}
         needed: set[str] = set()
         for _ in range(MAX_TRIALS):
@@ -110,7 +117,7 @@ class Examiner:
                 needed |= left_missing
             else:
                 had_no_sql = _has_no_sql(findings)
-                rendering, findings = trial, await self._in_log(trial)
+                rendering, findings = trial, (await self._in_log(trial)).findings
                 if had_no_sql and not _has_no_sql(findings):  # these keys hid all of it
                     untried = {
                         key: replace(found, effect=Effect.NOT_STORED) for key, found in untried.items()
@@ -119,7 +126,7 @@ class Examiner:
         rest = [as_not_worked_out(found) if _prefix_of(found) else found for found in findings]
         return rendering, tuple(worked_out), [*worked_out.values(), *rest]
 
-    async def _in_log(self, rendering: Rendering) -> list[Finding]:
+    async def _in_log(self, rendering: Rendering) -> Judged:
         address = rendering.key.address
         shard = address.shard(await self._origin.link.perform(SHARDS))
         (plan,) = await self._run(fetch_plans(shard, [plan_id(address.route.id)]))
@@ -158,16 +165,15 @@ class Examiner:
 
     def _note_unsteady(self, examination: Examination, one: Page, other: Page) -> None:
         route = examination.rendering.key.target.route
-        if "unseen" in route.accept:
+        reasons = {found.bypass.reason for found in examination.findings}
+        if "unseen" in route.accept or Reason.RANDOM in reasons:
             return
         ignored = route.ignore_text
         examination.difference = staleness(pieces(one, ignored), [pieces(other, ignored)])
         details = [f"text like {pattern}" for pattern in varying_text(one, other, ignored)]
         # A page that is known to read something that changes may well differ, and that is no second fault.
-        is_explained = any(
-            found.bypass.reason is Reason.UNTRACKED_SQL
-            or (found.effect is Effect.SHORT_LIFE and not _prefix_of(found))
-            for found in examination.findings
+        is_explained = Reason.UNTRACKED_SQL in reasons or any(
+            found.effect is Effect.SHORT_LIFE and not _prefix_of(found) for found in examination.findings
         )
         for detail in details or ([] if is_explained else [""]):
             examination.findings.append(Finding(Effect.SHORT_LIFE, Bypass(Reason.MISSED_INPUT, detail)))
@@ -209,6 +215,8 @@ class Examiner:
         if not report.examined:
             raise NotExamined(report.bypass or Bypass(Reason.NO_MIDDLEWARE, "its release is older than ours"))
         self._pace.note(report.examined.status)
+        for name, value in cookie_digests(report.examined.headers).items():
+            self._cookie_values.setdefault(name, []).append(value)
         return Rendering(key, report.examined, report.page, report.bypass)
 
 

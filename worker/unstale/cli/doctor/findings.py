@@ -1,10 +1,11 @@
 """All that is wrong with one render. A reader stops at the first thing, so here each part is judged alone."""
 
+import math
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -62,6 +63,13 @@ class Rendering:
         return next((clue.where for clue in (*exact, *same_name, *nameless)), "")
 
 
+class Judged(NamedTuple):
+    """What a log comes to."""
+
+    findings: list[Finding]
+    ends_in: float = math.inf  # seconds, if it has no findings and read a time that lies ahead
+
+
 def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
     route, examined, page = rendering.key.target.route, rendering.examined, rendering.page
     objections = [judge(route, examined.status, headers) for headers in _apart(examined.headers)]
@@ -87,19 +95,20 @@ def allowed_life(rendering: Rendering) -> float:
     return route.ttl if route.sets_ttl else min(route.ttl, lifetime(route, rendering.examined.headers))
 
 
-def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[list[Finding]]:
+def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[Judged]:
     """Of the lease, only its address, shard and plan are used."""
     log = rendering.examined.log
     if not log:
-        return []
+        return Judged([])
     replicas = (yield from followed_replicas(lease.shard)) if config.replicas else []
 
     def rendered(part: RenderLog) -> Rendered:
         return Rendered(part, config, lease, rendering.key.target.params, replicas)
 
-    whole = _finding(config, (yield from _verdict(rendered(log))))
+    verdict = yield from _verdict(rendered(log))
+    whole = _finding(config, verdict)
     if not whole:
-        return []
+        return Judged([], verdict.within if isinstance(verdict, Dependencies) else math.inf)
     findings = []
     for part, query in _parts(log):
         found = _finding(config, (yield from _verdict(rendered(part))))
@@ -111,7 +120,7 @@ def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[list[Fi
     # Some faults are of the whole, such as running no SQL at all.
     if whole.bypass.reason not in {finding.bypass.reason for finding in findings}:
         findings.append(whole)
-    return findings
+    return Judged(findings)
 
 
 def _apart(headers: Headers) -> Iterator[Headers]:
