@@ -137,7 +137,11 @@ LAYOUTS = {
         {"package.json": '{"scripts": {"start": "fastify start"}}'},
         ["this Node site", " npm start &"],
     ),
-    "Rails": ({"Gemfile": "", "package.json": '{"scripts": {"start": "vite"}}'}, UNKNOWN),
+    "Rails, with scripts": (
+        {"config/application.rb": "class Application < Rails::Application", "package.json": NEXT},
+        ["this Rails site", "\nbundle install\n", "bin/rails server"],
+    ),
+    "Sinatra": ({"Gemfile": "", "package.json": '{"scripts": {"start": "vite"}}'}, UNKNOWN),
     "a broken package.json": ({"package.json": "[]"}, UNKNOWN),
 }
 
@@ -187,3 +191,13 @@ def test_the_files_of_a_next_site_get_a_route_of_their_own(db, database_url, tmp
     init(database_url, "unstale.toml")
     config = load_map(tmp_path / "unstale.toml")
     assert [config.match(path)[0].record for path in ("/_next/static/chunks/a.js", "/a")] == [False, True]
+
+
+def test_a_gem_of_the_gemfile_brings_its_lines(db, database_url, tmp_path, monkeypatch):
+    db.execute("create table posts (id int); create table solid_cache_entries (id int)")
+    write_site(tmp_path, {"config/application.rb": "Rails::Application", "Gemfile": "gem 'inertia_rails'"})
+    monkeypatch.chdir(tmp_path)
+    init(database_url, tmp_path / "map.toml")
+    config = load_map(tmp_path / "map.toml")
+    assert (config.ignore_headers, config.record.ignore) == (("x-xsrf-token",), ("solid_cache_*",))
+    assert not config.match("/assets/application-1a2b.css")[0].record

@@ -10,7 +10,7 @@ from unstale import capture
 from unstale.cli.common import console, say
 from unstale.cli.first_map import first_map
 from unstale.cli.next_steps import BEHIND_PROXY, PUBLIC_ADDRESS, SITE_PORT, find_clone, next_steps
-from unstale.cli.site_finder import NodeSite, PythonSite, find_site, node_dependencies
+from unstale.cli.site_finder import NodeSite, PythonSite, RailsSite, Site, find_site, node_dependencies
 from unstale.config import database_url
 from unstale.errors import MapError
 
@@ -20,7 +20,7 @@ origin = "http://{address}"
 
 """
 _NOT_FOUND = (
-    "Wrote {path}, but found no Django, FastAPI, Starlette, Flask or Node site in this folder."
+    "Wrote {path}, but found no Django, FastAPI, Starlette, Flask, Rails or Node site in this folder."
     " If yours is one, delete the map and run this in the site's own folder. For any other:"
 )
 _DRIVERS = re.compile("pg|postgres|prisma|knex|drizzle|kysely|sequelize|typeorm|mikro-orm|slonik")
@@ -43,7 +43,7 @@ def init(config: str | None) -> None:
         raise MapError(f"{path} exists already. Edit it, or name another file with --config")
     site = find_site(Path())
     origin = _ORIGIN.format(address=_address(site))
-    dependencies = node_dependencies(Path()) if isinstance(site, NodeSite) else set()
+    dependencies = _dependencies(site)
     with capture.connect(database_url()) as conn:
         text = origin + first_map(conn, dependencies)
     try:
@@ -64,7 +64,13 @@ def init(config: str | None) -> None:
     say(f"Before visitors come, read {clone}/docs/getting-started.md#in-production")
 
 
-def _address(site: PythonSite | NodeSite | None) -> str:
+def _dependencies(site: Site | None) -> set[str]:
+    if isinstance(site, RailsSite):
+        return set(site.gems)
+    return node_dependencies(Path()) if isinstance(site, NodeSite) else set()
+
+
+def _address(site: Site | None) -> str:
     if isinstance(site, NodeSite):
         return f"{site.host}:{SITE_PORT}"
     return PUBLIC_ADDRESS if isinstance(site, PythonSite) else BEHIND_PROXY

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from unstale.cli.site_finder import NodeSite, PythonSite
+from unstale.cli.site_finder import NodeSite, PythonSite, RailsSite, Site
 
 SOME_CLONE = "/path/to/unstale"
 PUBLIC_ADDRESS = "127.0.0.1:8000"  # of the reader, which is the site itself or the proxy
@@ -47,9 +47,11 @@ class Step(NamedTuple):
     code: str
 
 
-def next_steps(site: PythonSite | NodeSite | None, clone: str) -> list[Step]:
+def next_steps(site: Site | None, clone: str) -> list[Step]:
     if isinstance(site, PythonSite):
         return _python_steps(site, shlex.quote(clone))
+    if isinstance(site, RailsSite):
+        return _rails_steps(shlex.quote(clone))
     return _node_steps(site, shlex.quote(clone)) if site else _declared_steps()
 
 
@@ -94,6 +96,25 @@ def _node_steps(site: NodeSite, clone: str) -> list[Step]:
         f'{settings}NODE_OPTIONS="--require unstale/register" {site.start} &',
     ]
     return [Step("Add the agent, and start the worker, the proxy and the site", "\n".join(start))]
+
+
+def _rails_steps(clone: str) -> list[Step]:
+    gem = [
+        f"mkdir -p vendor && cp -R {clone}/sdk/ruby vendor/unstale",
+        """echo 'gem "unstale", path: "vendor/unstale"' >> Gemfile""",
+        "bundle install",
+    ]
+    start = [
+        "export UNSTALE_AGENT_SECRET=$(openssl rand -hex 32)",
+        "unstale install",
+        "unstale run &",
+        _PROXY,
+        f"RAILS_ENV=production bin/rails server --binding 127.0.0.1 --port {SITE_PORT} &",
+    ]
+    return [
+        Step("Add the agent", "\n".join(gem)),
+        Step("Start the worker, the proxy and the site", "\n".join(start)),
+    ]
 
 
 def _declared_steps() -> list[Step]:

@@ -33,8 +33,17 @@ class NodeSite:
     host: str = "127.0.0.1"  # where it then listens
 
 
-def find_site(folder: Path) -> PythonSite | NodeSite | None:
-    return _django_site(folder) or _node_site(folder) or _python_site(folder)
+@dataclass(frozen=True)
+class RailsSite:
+    gems: frozenset[str]  # those that its Gemfile names
+    framework: str = "Rails"
+
+
+Site = PythonSite | NodeSite | RailsSite
+
+
+def find_site(folder: Path) -> Site | None:
+    return _django_site(folder) or _rails_site(folder) or _node_site(folder) or _python_site(folder)
 
 
 def node_dependencies(folder: Path) -> set[str]:
@@ -64,6 +73,13 @@ def _django_site(folder: Path) -> PythonSite | None:
     return PythonSite(
         framework, interface, f"{project.name}.{interface}", "application", min(production, default=None)
     )
+
+
+def _rails_site(folder: Path) -> RailsSite | None:
+    if "Rails::Application" not in _text(folder / "config/application.rb"):
+        return None
+    named = re.findall(r"""^\s*gem[ (]+["']([\w-]+)""", _text(folder / "Gemfile"), re.MULTILINE)
+    return RailsSite(frozenset({"rails", *named}))
 
 
 def _node_site(folder: Path) -> NodeSite | None:
