@@ -8,7 +8,7 @@ import psycopg
 import pytest
 import redis
 
-from tests.agent.running import NEXT, RECORDED, ROWS, build, node
+from tests.agent.running import NEXT, RECORDED, ROWS, build, node, recorded
 from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
@@ -113,6 +113,8 @@ def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
     assert "UNSTALE_FOLLOW" in crawled and "reads = []" not in crawled
     site.warm("/page/remembered/1")
     assert "answered with no SQL" in explain(site, "/page/remembered/1")
+
+    assert "from a cache" in recorded(site.origin, "/page/aged/1")[1]["doubts"]["framework-cache"]
 
     api.start(agent=None)
     site.warm("/page/fetch/1")

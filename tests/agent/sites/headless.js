@@ -23,6 +23,7 @@ const api = express()
     else response.status(401).send("refused");
   })
   .get("/heads/:id", async (request, response) => response.send(await head(request.params.id)))
+  .get("/aged", (_, response) => response.set("age", "5").send("from memory"))
   .get("/moved/:id", (request, response) => response.redirect(`/api/heads/${request.params.id}`))
   .post("/graphql", express.text(), async (request, response) => response.send(await head(request.body)))
   .get("/onward/:id", async (request, response) => response.send(await ask(`/api/heads/${request.params.id}`)));
@@ -37,6 +38,7 @@ const CALLS = {
       http.get(`${API}/api/heads/${id}`, { headers: { authorization } }, resolve).on("error", reject);
     }).then(text),
   remembered: () => ask("/api/remembered"),
+  aged: () => ask("/api/aged"),
   down: () => ask("/api/down"),
   elsewhere: async () => (await fetch(`${API.replace("127.0.0.1", "localhost")}/api/remembered`)).text(),
 };

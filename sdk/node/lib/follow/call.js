@@ -57,6 +57,10 @@ class Call {
     }
     this.#entry.status = status;
     if (!said) return {};
+    // A cache inside the API may answer after it has run some SQL, such as the check of a token.
+    if (header("age") || /\bhit\b/i.test(`${header("x-cache")} ${header("cache-status")}`)) {
+      this.#log.doubt("framework-cache", `the API at ${this.#entry.origin} answered from a cache`);
+    }
     this.#promise = said;
     this.#marker = Buffer.from(`\0${said.nonce}`);
     // A site seldom reads the body of a redirect or of a 404, and the log comes only after it.
