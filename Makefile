@@ -12,13 +12,14 @@ LIBRARY_TESTS := $(addprefix tests/recording/, test_columns.py test_django.py te
 	test_other_inputs.py::test_other_services_files_and_signatures \
 	test_wagtail.py::test_what_wagtail_is_excused_from_reading_never_reaches_a_page)
 
-.PHONY: help demo test floors versions lint chaos bench lock
+.PHONY: help demo test floors rails versions lint chaos bench lock
 
 help:
 	@echo 'make demo    a sample blog behind the cache, on private servers'
 	@echo 'make test    the test suite'
 	@echo 'make floors  tests on the lowest declared version of each dependency, and of each library that we patch'
 	@echo 'make lint    formatting, types and the direction of imports'
+	@echo 'make rails   RuboCop and the tests of the Ruby agent. They need the Rails, Puma and RuboCop that .ci/run installs'
 	@echo 'make versions  the Node agent, on older versions of the libraries that it patches'
 	@echo 'make chaos   random faults under load'
 	@echo 'make bench   the benchmarks'
@@ -41,6 +42,13 @@ lint: .venv/.dev sdk/node/node_modules/.package-lock.json
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(NPM) run --silent lint
+
+# Debian's Ruby runs only from /usr, so these cannot be had without root, and are no part of `make test`.
+rails: .venv/.dev
+	rubocop --cache false sdk/ruby
+	AGENT_SITE='RAILS_ENV=production exec puma --quiet -I $(CURDIR)/sdk/ruby/lib -b tcp://127.0.0.1:$$PORT rails.ru' \
+		MORE_PROGRAMS=chromium scripts/with-programs $(BIN)/python -m pytest --numprocesses 3 --dist loadfile \
+		$(wildcard tests/rails/check_*.py) tests/conformance $(ARGS)
 
 versions: .venv/.dev
 	scripts/with-programs $(BIN)/python -m pytest $(wildcard tests/agent/versions/check_*.py) $(ARGS)

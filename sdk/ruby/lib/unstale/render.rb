@@ -31,6 +31,8 @@ module Unstale
       @doubts = {}
     end
 
+    # Error reporters show all of the env, which holds this, and a log has values and tokens.
+    def inspect = "#<Unstale::Render>"
     def off?(integration) = @off.include?(integration)
     def doubts?(reason) = @doubts.key?(reason)
 

@@ -20,7 +20,7 @@ module Unstale
     end
 
     def self.report_after(action)
-      render = Render.new("/")
+      Renders.start(render = Render.new("/"))
       env = Rack::MockRequest.env_for("/").merge(Rails.application.env_config)
       Request::Env.watch(env, render)
       site = lambda do |own|
@@ -29,6 +29,8 @@ module Unstale
       end
       Renders.as(render) { ActionDispatch::Session::CookieStore.new(site, key: "self_test").call(env) }
       render.report
+    ensure
+      Renders.finish(render)
     end
   end
 end

@@ -43,6 +43,7 @@ module Unstale
         @personal = true if is_blocked
       end
 
+      def inspect = "#<Unstale::Fill::Needs>" # a session shows this, and it has tokens
       def report = { needs_fill: needed?, personal: @personal }
 
       # Their Set-Cookie is no obstacle to storing the page.

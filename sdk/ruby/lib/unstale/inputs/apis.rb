@@ -44,6 +44,7 @@ module Unstale
           sites_block = Renders.bind(sites_block)
           receive = proc do |response|
             entry.merge!(take_log(response, nonce), status: response.code.to_i)
+            render.doubt("framework-cache", "the API at #{origin} answered from a cache") if cached?(response)
             sites_block&.call(response)
           end
           Renders.aside { yield signed(request, asking), receive }
@@ -107,6 +108,10 @@ module Unstale
           {} unless response.is_a?(Net::HTTPServerError) || response.is_a?(Net::HTTPTooManyRequests)
         rescue StandardError
           nil
+        end
+
+        def cached?(response)
+          response.key?("age") || /\bhit\b/i.match?("#{response["x-cache"]} #{response["cache-status"]}")
         end
 
         def acknowledgement(response) = parse(response["unstale-agent"].to_s)

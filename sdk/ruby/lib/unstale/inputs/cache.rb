@@ -5,8 +5,8 @@ module Unstale
     # Rails's own caches would hide the SQL behind what they hold. A recorded render works each value out again,
     # and leaves the cache as it was.
     module Cache
-      READS = %i[read read_multi exist? increment decrement].freeze
-      WRITES = %i[write write_multi delete delete_multi delete_matched].freeze
+      # A write counts too: working out its key or its value may run SQL, whose rows the page then uses.
+      OTHER_USES = %i[read read_multi exist? increment decrement write write_multi delete delete_multi].freeze
 
       def self.install
         # A store may override any method, so each class gets the hooks.
@@ -20,7 +20,7 @@ module Unstale
       end
 
       # The store's own SQL or socket, as with Solid Cache or Redis, is covered by the doubt.
-      def self.read(method, &)
+      def self.use(method, &)
         renders = Renders.charged
         renders.each { |render| render.doubt("framework-cache", "Rails.cache.#{method}") }
         renders.empty? ? yield : Renders.aside(&)
@@ -37,7 +37,7 @@ module Unstale
           return yield(name, *Store.write_options) if block && Cache.passed_by?
 
           block = Renders.bind(block)
-          Cache.read(:fetch) { super(name, *options, &block) }
+          Cache.use(:fetch) { super(name, *options, &block) }
         end
         ruby2_keywords :fetch
 
@@ -45,17 +45,12 @@ module Unstale
           return names.tap(&:extract_options!).index_with(&block) if block && Cache.passed_by?
 
           block = Renders.bind(block)
-          Cache.read(:fetch_multi) { super(*names, &block) }
+          Cache.use(:fetch_multi) { super(*names, &block) }
         end
         ruby2_keywords :fetch_multi
 
-        READS.each do |name|
-          define_method(name) { |*args| Cache.read(name) { super(*args) } }
-          ruby2_keywords name
-        end
-
-        WRITES.each do |name|
-          define_method(name) { |*args| Renders.aside { super(*args) } }
+        OTHER_USES.each do |name|
+          define_method(name) { |*args| Cache.use(name) { super(*args) } }
           ruby2_keywords name
         end
 

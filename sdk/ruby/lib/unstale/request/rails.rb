@@ -19,7 +19,8 @@ module Unstale
         render = request&.get_header(Env::RENDER) or return yield
         parsed = Renders.aside(&)
         Renders.guarded do
-          WatchedHash.watch(variable ? parsed.instance_variable_get(variable) : parsed, render.lookups.send(kind))
+          hash = variable ? parsed.instance_variable_get(variable) : parsed
+          kind == :cookies ? WatchedHash.watch(hash, render.lookups.cookies) : hash.extend(WatchedParameters)
         end
         parsed
       end

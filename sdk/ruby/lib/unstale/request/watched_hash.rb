@@ -19,13 +19,13 @@ module Unstale
       end
 
       def [](key)
-        @unstale_watcher.add(key) unless Renders.aside?
+        unstale_watcher.add(key) unless Renders.aside?
         super
       end
 
       by_first_argument.each do |name|
         define_method(name) do |*args, &block|
-          @unstale_watcher.add(args.first) unless Renders.aside?
+          unstale_watcher.add(args.first) unless Renders.aside?
           super(*args, &block)
         end
         ruby2_keywords name
@@ -33,7 +33,7 @@ module Unstale
 
       by_all_arguments.each do |name|
         define_method(name) do |*keys, &block|
-          keys.each { |key| @unstale_watcher.add(key) } unless Renders.aside?
+          keys.each { |key| unstale_watcher.add(key) } unless Renders.aside?
           super(*keys, &block)
         end
       end
@@ -41,11 +41,27 @@ module Unstale
       known = [:[], *by_first_argument, *by_all_arguments, *read_nothing]
       ((Hash.public_instance_methods(false) | inherited) - known).each do |name|
         define_method(name) do |*args, &block|
-          @unstale_watcher.add_all unless Renders.aside?
+          unstale_watcher.add_all unless Renders.aside?
           super(*args, &block)
         end
         ruby2_keywords name
       end
+
+      private
+
+      attr_reader :unstale_watcher
+    end
+
+    # For parameters. A site may save those as YAML, which would take in an instance variable, so these have none.
+    module WatchedParameters
+      include WatchedHash
+
+      def self.add(name) = Renders.charged.each { |render| render.lookups.parameters.add(name) }
+      def self.add_all = Renders.charged.each { |render| render.lookups.parameters.add_all }
+
+      private
+
+      def unstale_watcher = WatchedParameters
     end
   end
 end
