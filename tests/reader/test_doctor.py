@@ -99,8 +99,8 @@ def test_it_keeps_to_its_limit_and_kinds_of_page_take_turns(quiet, doctor):
     assert done.asked == {"/robots.txt", "/posts/start", "/posts/0", "/kept/a"}
     assert (done.found["unvisited"], done.found["hits"], done.found["obstacles"]) == (49, 3, [])
     assert done.found["lives"] == [
-        {"seconds": 86400, "pages": 2, "is_short": False},
-        {"seconds": 3600, "pages": 1, "is_short": False},
+        {"seconds": 86400, "pages": 2, "kind": "whole"},
+        {"seconds": 3600, "pages": 1, "kind": "whole"},
     ]
 
 

@@ -78,12 +78,15 @@ def members(request):
 
 
 def greeting(request):
-    return page(request, title="Hallo" if "de" in request.headers.get("Accept-Language", "") else "Hello")
+    response = page(request, title="Hallo" if "de" in request.headers.get("Accept-Language", "") else "Hello")
+    response["Cache-Control"] = "no-store"
+    return response
 
 
 def about(_request):
     response = HttpResponse("About us")
     response.set_cookie("edition", "north")
+    response["Cache-Control"] = "max-age=60"
     return response
 
 
@@ -93,6 +96,7 @@ def picks(request):
 
 def account(request):
     response = page(request, title=request.META["REMOTE_ADDR"] and "Sign in")
+    response.write('<input type="password">')
     response.set_cookie("visitor", secrets.token_hex(8))
     response["Cache-Control"] = "private"
     return response

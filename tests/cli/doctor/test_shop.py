@@ -64,7 +64,7 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
         printed = shop.run("doctor", "--rate", "1000").stdout
     found = json.loads(done.stdout)
     assert (done.exit_code, found["problems"], found["pages"], found["hits"]) == (1, [], 9, 2)
-    assert found["lives"] == [{"seconds": 30, "pages": 2, "is_short": True}]
+    assert found["lives"] == [{"seconds": 30, "pages": 2, "kind": "short"}]
 
     def code(text):
         return [line_of(HERE / "shop.py", text)]
@@ -75,7 +75,9 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
     assert "20 views may count as 2" in counter["gives_up"]
     assert obstacles["set-cookie", "visitor"]["places"] == code('set_cookie("visitor"')
     assert obstacles["address", "it is looked up"]["places"] == code("REMOTE_ADDR")
-    assert obstacles["cache-control", "cache-control: private"]["line"] is None
+    assert obstacles["cache-control", "cache-control: private, on a sign-in page"]["line"] is None
+    assert obstacles["cache-control", "cache-control: no-store"]["urls"] == ["/greeting"]
+    assert obstacles["cache-control", "for under an hour"]["effects"] == {"cut-life": 1}
     assert obstacles["random", ""]["places"] == ["shop.html:5"]  # where the query set is run
     assert obstacles["set-cookie", "edition"]["line"] == 'vary_cookies = ["edition"]'
     assert obstacles["no-sql", ""]["urls"] == ["/about"]
@@ -101,7 +103,7 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
         after = json.loads(shop.run("doctor", "--rate", "1000", "--json").stdout)
         assert {url for each in after["obstacles"] for url in each["urls"]} == {"/account"}
         assert (after["hits"], after["unread_tables"]) == (8, [])
-        assert not any(life["is_short"] for life in after["lives"])
+        assert {life["kind"] for life in after["lives"]} == {"whole"}
 
         eventually(lambda: shop.visit("/products/1").cache == "hit")
         shop.write("update menu set label = 'Edited'")

@@ -81,7 +81,7 @@ def _by_name(counts: Mapping[Series, int]) -> dict[tuple[str, str], int]:
             names.setdefault(reason, Counter())[name] += count
         else:
             totals[reason] += count
-    found = {}
+    found: dict[tuple[str, str], int] = {}
     for reason, total in totals.items():
         named = dict(names.get(reason, Counter()).most_common(MAX_NAMES))
         named[""] = total - sum(named.values())

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from unstale.cli.common import span
 from unstale.config import Map
 from unstale.reader.key import CLIENT, Key
 from unstale.reader.life import has_signed_url
@@ -28,12 +27,16 @@ from unstale.store.pages import Lease
 from unstale.store.plans import followed_replicas
 
 PLAN_WAITS = 5  # for the worker to compile a page's statements
+LONG_ENOUGH_SECONDS = 3600  # for a lifetime that the site itself sets
+
+_PASSWORD_FIELD = re.compile(rb"type=.?password", re.I)
 
 
 class Effect(StrEnum):
     NOT_STORED = "not-stored"
     SOME_VISITORS = "some-visitors"  # go to the site, or each need a copy of their own
     SHORT_LIFE = "short-life"
+    CUT_LIFE = "cut-life"  # it is longer than the short life, but the response's own headers end it early
 
 
 @dataclass(frozen=True)
@@ -79,12 +82,16 @@ def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
         elif examined.log and examined.log.address:
             objections.append(Bypass(Reason.ADDRESS, "it is looked up"))
     for bypass in filter(None, [*objections, rendering.why_no_page]):
-        yield Finding(Effect.NOT_STORED, bypass, where=rendering.where(*bypass))
+        where = rendering.where(*bypass)
+        if bypass.reason is Reason.CACHE_CONTROL and page and _PASSWORD_FIELD.search(page.body):
+            bypass = Bypass(bypass.reason, f"{bypass.detail}, on a sign-in page")
+        yield Finding(Effect.NOT_STORED, bypass, where=where)
 
     allowed = allowed_life(rendering)
-    if 0 < allowed <= config.short_life:
-        bypass = Bypass(Reason.CACHE_CONTROL, f"for {span(allowed)} only")
-        yield Finding(Effect.SHORT_LIFE, bypass, where=rendering.where(Reason.CACHE_CONTROL))
+    if 0 < allowed < min(route.ttl, LONG_ENOUGH_SECONDS):
+        effect = Effect.SHORT_LIFE if allowed <= config.short_life else Effect.CUT_LIFE
+        bypass = Bypass(Reason.CACHE_CONTROL, "for under an hour")
+        yield Finding(effect, bypass, where=rendering.where(Reason.CACHE_CONTROL))
     if page and "unseen" not in route.accept and has_signed_url(page.body, page.headers):
         yield Finding(Effect.SHORT_LIFE, Bypass(Reason.SIGNATURE, "a signed link"))
 

@@ -17,6 +17,12 @@ _EFFECTS = {
     Effect.NOT_STORED: "not stored",
     Effect.SOME_VISITORS: "missed by some visitors",
     Effect.SHORT_LIFE: "on the short life",
+    Effect.CUT_LIFE: "with a life that is cut short",
+}
+_LIVES = {
+    "whole": "their whole life, of up to",
+    "cut": "a life that the site's headers cut to",
+    "short": "the short life of",
 }
 
 
@@ -39,12 +45,7 @@ def _show_shares(found: Summary) -> None:
         Text.assemble((f"{found.hits:,} of {_pages(found.pages)} hit{share}", "bold"), f", from {found.url}")
     )
     for life in found.lives:
-        kind = (
-            f"the short life of {span(life.seconds)}"
-            if life.is_short
-            else f"their whole life, of up to {span(life.seconds)}"
-        )
-        console.print(f"{life.pages:>7,}  with {kind}")
+        console.print(f"{life.pages:>7,}  with {_LIVES[life.kind]} {span(life.seconds)}")
     if found.pages > found.hits:
         console.print(f"{found.pages - found.hits:>7,}  not stored")
     notes = [f"That took {found.requests:,} requests."]

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from unstale.cli.advice import Advice, advise
 from unstale.cli.advice.edits import Edit
@@ -17,9 +18,11 @@ from unstale.recording.dependencies import SHORT_TTL
 from unstale.store.inbox import printable
 
 # What one page costs. One on the short life still hits, but is rendered every half minute while it is read.
-COST = {Effect.NOT_STORED: 1.0, Effect.SOME_VISITORS: 0.5, Effect.SHORT_LIFE: 0.25}
+COST = {Effect.NOT_STORED: 1.0, Effect.SOME_VISITORS: 0.5, Effect.SHORT_LIFE: 0.25, Effect.CUT_LIFE: 0.125}
 FEWEST_FOR_MOST = 3  # pages, below which "nearly all of them" means nothing
 UNREAD_GIVES_UP = "A page that does read one of the much-written tables gets the short life"
+
+LifeKind = Literal["whole", "cut", "short"]
 
 
 @dataclass
@@ -59,7 +62,7 @@ class Obstacle(Advice):
 class Life:
     seconds: float
     pages: int
-    is_short: bool
+    kind: LifeKind
 
 
 @dataclass
@@ -124,13 +127,20 @@ def _advised(
 
 
 def _lives(config: Map, hits: Iterable[CheckedPage]) -> list[Life]:
-    counts: Counter[tuple[float, bool]] = Counter()
+    counts: Counter[tuple[float, LifeKind]] = Counter()
     for page in hits:
-        if any(found.effect is Effect.SHORT_LIFE for found in page.findings):
-            counts[min(config.short_life, SHORT_TTL), True] += 1
+        effects = {found.effect for found in page.findings}
+        if Effect.SHORT_LIFE in effects:
+            counts[min(config.short_life, SHORT_TTL), "short"] += 1
         elif page.life is not None:
-            counts[float(f"{page.life:.2g}") if page.life % 1 else page.life, False] += 1
-    return [Life(seconds, pages, is_short) for (seconds, is_short), pages in sorted(counts.items())[::-1]]
+            counts[_rounded(page.life), "cut" if Effect.CUT_LIFE in effects else "whole"] += 1
+    return [Life(seconds, pages, kind) for (seconds, kind), pages in sorted(counts.items(), reverse=True)]
+
+
+def _rounded(seconds: float) -> int:
+    """As it is shown, so that pages which all end at midnight share a line."""
+    unit = 1 if seconds < 120 else 60 if seconds < 7200 else 3600
+    return round(seconds / unit) * unit
 
 
 def _obstacle(advice: Advice, bypass: Bypass) -> Obstacle:
