@@ -29,6 +29,8 @@ class RenderLog {
   lookups = new Lookups();
   prefetch = false;
   framework = ""; // the one whose default Cache-Control the response has
+  /** @type {string[]} the random bytes that it drew, in base64 */
+  random = [];
   unfit = ""; // why the framework that serves it is not watched
   /** @type {import("./clues").Clues | undefined} kept only for `unstale doctor` */
   clues;
@@ -94,12 +96,12 @@ class RenderLog {
    * @returns {Buffer}
    */
   encode(takesReports) {
-    const { began, queries, calls, refusals, doubts, expires, lookups, prefetch } = this;
+    const { began, queries, calls, refusals, doubts, expires, lookups, prefetch, random } = this;
     if ([...this.probes].some((probe) => probe.failed))
       this.refuse("error", "a connection could not be checked");
     const connections = [...this.probes].flatMap((probe) => probe.viewFor(this) ?? []);
     const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch };
-    const read = { queries, calls, connections, refusals, doubts, expires, clues: this.clues };
+    const read = { queries, calls, connections, refusals, doubts, expires, clues: this.clues, random };
     const encoded = Buffer.from(JSON.stringify({ began, ended: now(), ...read, ...request }));
     if (encoded.length <= MAX_BYTES) return encoded;
     this.#overflow();

@@ -12,6 +12,7 @@ const INTEGRATIONS = [
   require("./directus").integration,
   require("./files").integration,
   require("./signatures").integration,
+  require("./random").integration,
 ];
 
 module.exports = { INTEGRATIONS };
