@@ -3,12 +3,15 @@
 The site here imitates each framework. `make versions` runs the same checks on the real ones.
 """
 
+import json
+
 import psycopg
 import pytest
 
-from tests.agent.running import RECORDED, ROWS, agent_without, install, looked_up, node, recorded
-from tests.reader.rig import BROWSER, IPHONE, opened
+from tests.agent.running import RECORDED, ROWS, SECRET, agent_without, install, looked_up, node, recorded
+from tests.reader.rig import BROWSER, IPHONE, fetch, opened
 from unstale.demo.servers import free_port
+from unstale.proxy.agent import ask
 
 SERVER = ("adapters/server.js",)
 FRAMEWORKS = ["react-router", "sveltekit", "astro"]
@@ -118,3 +121,15 @@ def test_a_copy_counts_as_all_unless_an_adapter_that_fits_has_made_it(db, databa
             assert looked_up(port, "/look/nothing") >= ALL_HEADERS
         assert recorded(port, "/look/nothing")[1]["refusals"] == {}
     assert capfd.readouterr().err.count("@sveltejs/kit 2.40.0; the agent fits 2.99") == 1
+
+
+def test_doctor_is_shown_the_sites_lookup_and_not_the_adapters_copy(db, database_url):
+    install()
+    db.execute(ROWS)
+    with node(SERVER, port := free_port(), DATABASE_URL=database_url, FRAMEWORK="react-router"):
+        nonce, asking = ask(SECRET, "/look/cookie-header")
+        response = fetch(
+            port, "/look/cookie-header", unstale_agent=asking, unstale_clues=nonce, via="1.1 unstale"
+        )
+    clues = json.loads(response.content.rpartition(nonce.encode())[2])["clues"]
+    assert [where.split(":")[0] for kind, _, where in clues if kind == "cookie"] == ["adapters/looks.js"]

@@ -132,6 +132,10 @@ LAYOUTS = {
         ["from wsgi import app\n"],
     ),
     "Next.js": ({"package.json": NEXT}, ["1. Add the agent", "npx next start --hostname localhost"]),
+    "SvelteKit": (
+        {"package.json": '{"devDependencies": {"@sveltejs/kit": "2", "@sveltejs/adapter-node": "5"}}'},
+        ["this SvelteKit site", "\nnpm run build\n", " PROTOCOL_HEADER=x-forwarded-proto node build &"],
+    ),
     "Express with no script": ({"package.json": '{"dependencies": {"express": "5"}}'}, [" node . &"]),
     "Fastify": (
         {"package.json": '{"scripts": {"start": "fastify start"}}'},

@@ -15,7 +15,7 @@ const AGENT = __dirname + path.sep;
 // These only do what they are asked, so it is their caller who can be changed.
 const PLUMBING = new RegExp(
   "/node_modules/(?:pg[^/]*|postgres|knex|kysely|drizzle-orm|[@.]prisma|sequelize|typeorm|tarn|express|next" +
-    "|react[^/]*|undici|axios|follow-redirects|on-headers|compression|cookie|forwarded|proxy-addr|parseurl|qs)/",
+    "|@?react[^/]*|undici|axios|follow-redirects|on-headers|compression|cookie|forwarded|proxy-addr|parseurl|qs)/",
 );
 // What called a router has only passed the request on.
 const ROUTER = /\/node_modules\/(?:router|express\/lib\/router)\//;
@@ -39,6 +39,14 @@ class Clues {
     const id = `${kind} ${name}`;
     if (this.#found.get(id)?.[2] || this.#found.size >= MAX_CLUES) return;
     this.#found.set(id, [kind, String(name), where ?? guarded(findPlace) ?? ""]);
+  }
+
+  /**
+   * @param {string} kind
+   * @param {string} name
+   */
+  forget(kind, name) {
+    this.#found.delete(`${kind} ${name}`);
   }
 
   toJSON() {
@@ -68,6 +76,11 @@ function keepClues(log, response) {
   for (const [kind, names] of Object.entries({ header: headers, cookie: cookies, query: parameters })) {
     before(names, "add", (name) => clues.note(kind, name));
     before(names, "addAll", () => clues.note(kind, "*"));
+    // That read was only part of a framework's copy. The site's own may follow.
+    wrap(names, "takeBack", function (takeBack, [name]) {
+      takeBack.call(this, name);
+      if (!names.has(name)) clues.forget(kind, name);
+    });
   }
   wrap(log.lookups, "addHeader", function (addHeader, args) {
     const had = log.lookups.toJSON().address;

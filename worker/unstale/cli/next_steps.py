@@ -88,7 +88,7 @@ def _node_steps(site: NodeSite, clone: str) -> list[Step]:
     settings = "" if is_next else "NODE_ENV=production PORT=3000 "
     start = [
         f'npm install "$(npm pack --silent {clone}/sdk/node)"',
-        *["npx next build"] * is_next,
+        *([site.build] if site.build else []),
         "export UNSTALE_AGENT_SECRET=$(openssl rand -hex 32)",
         "unstale install",
         "unstale run &",

@@ -31,6 +31,21 @@ class NodeSite:
     framework: str
     start: str
     host: str = "127.0.0.1"  # where it then listens
+    build: str = ""
+
+
+def _built_site(framework: str, start: str) -> NodeSite:
+    return NodeSite(framework, f"HOST=127.0.0.1 {start}", build="npm run build")
+
+
+# By the package that makes each a Node server.
+BUILT_SITES = {
+    "@react-router/serve": _built_site("React Router", "npm start"),
+    # Otherwise SvelteKit takes every request for https, and refuses the forms of a page on http.
+    "@sveltejs/adapter-node": _built_site("SvelteKit", "PROTOCOL_HEADER=x-forwarded-proto node build"),
+    "@astrojs/node": _built_site("Astro", "node dist/server/entry.mjs"),
+    "nuxt": _built_site("Nuxt", "node .output/server/index.mjs"),
+}
 
 
 @dataclass(frozen=True)
@@ -88,7 +103,11 @@ def _node_site(folder: Path) -> NodeSite | None:
     dependencies, scripts = _package_names(folder, "dependencies"), _package_names(folder, "scripts")
     if "next" in dependencies:
         # On 127.0.0.1 it takes a middleware's rewrite for another server's, and passes it to itself for ever.
-        return NodeSite("Next.js", "npx next start --hostname localhost --port 3000", "localhost")
+        start = "npx next start --hostname localhost --port 3000"
+        return NodeSite("Next.js", start, "localhost", build="npx next build")
+    for package, site in BUILT_SITES.items():
+        if package in node_dependencies(folder):
+            return site
     if "express" not in dependencies and any((folder / name).exists() for name in NOT_NODE):
         return None
     framework = "Express" if "express" in dependencies else "Node"
