@@ -7,10 +7,12 @@ from contextlib import ExitStack
 import psycopg
 import pytest
 import redis
+from click.testing import CliRunner
 
 from tests.agent.running import NEXT, RECORDED, ROWS, build, node, recorded
 from tests.reader.rig import fetch
 from tests.waiting import eventually
+from unstale.cli import main
 from unstale.demo.servers import free_port
 
 HEADLESS = ("headless.js",)
@@ -43,7 +45,8 @@ def api(database_url):
 
 
 def explain(site, target):
-    return " ".join(site.site.command("explain", f"http://site.test{target}").stdout.split())
+    told = CliRunner().invoke(main, ["explain", f"http://site.test{target}"], env=site.site.environment())
+    return " ".join(told.stdout.split())
 
 
 def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, api, redis_url):
@@ -63,7 +66,8 @@ def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, ap
     with redis.Redis.from_url(redis_url) as client:
         client.config_set("rdbcompression", "no")
         assert not any(TOKEN.encode() in key + (client.dump(key) or b"") for key in client.scan_iter())
-    assert TOKEN not in explain(site, changing[0])
+    told = explain(site, changing[0])
+    assert "tokens" in told and TOKEN not in told
 
     api.stop()
     site.until("/page/fetch/3", "error")
