@@ -44,9 +44,18 @@ def api(database_url):
     api.stop()
 
 
-def explain(site, target):
-    told = CliRunner().invoke(main, ["explain", f"http://site.test{target}"], env=site.site.environment())
-    return " ".join(told.stdout.split())
+def explained(site, target, words):
+    """What `explain` says, once that has these words. The proxy reports to it only once a second."""
+
+    def told():
+        site.get(target)
+        result = CliRunner().invoke(
+            main, ["explain", f"http://site.test{target}"], env=site.site.environment()
+        )
+        text = " ".join(result.stdout.split())
+        return words in text and text
+
+    return eventually(told, 60)
 
 
 def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, api, redis_url):
@@ -66,8 +75,7 @@ def test_a_page_depends_on_what_its_api_read_and_on_its_release(behind_proxy, ap
     with redis.Redis.from_url(redis_url) as client:
         client.config_set("rdbcompression", "no")
         assert not any(TOKEN.encode() in key + (client.dump(key) or b"") for key in client.scan_iter())
-    told = explain(site, changing[0])
-    assert "tokens" in told and TOKEN not in told
+    assert TOKEN not in explained(site, changing[0], "from tokens")
 
     api.stop()
     site.until("/page/fetch/3", "error")
@@ -111,18 +119,17 @@ def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
 
     assert site.until("/page/down/1", "error").status == 200
     site.until("/page/elsewhere/1", "unfollowed")
-    advice = explain(site, "/page/elsewhere/1")
-    assert "UNSTALE_FOLLOW" in advice and "reads = []" not in advice
+    assert "reads = []" not in explained(site, "/page/elsewhere/1", "UNSTALE_FOLLOW")
     crawled = site.site.command("doctor", f"http://127.0.0.1:{site.port}/page/elsewhere/1").stdout
     assert "UNSTALE_FOLLOW" in crawled and "reads = []" not in crawled
     site.warm("/page/remembered/1")
-    assert "answered with no SQL" in explain(site, "/page/remembered/1")
+    assert explained(site, "/page/remembered/1", "answered with no SQL")
 
     assert "from a cache" in recorded(site.origin, "/page/aged/1")[1]["doubts"]["framework-cache"]
 
     api.start(agent=None)
     site.warm("/page/fetch/1")
-    assert "sent no log). Run an agent in the API" in explain(site, "/page/fetch/1")
+    assert explained(site, "/page/fetch/1", "sent no log). Run an agent in the API")
 
     other = f"{db.info.dbname}_other"
     db.execute(f"create database {other}")
@@ -131,7 +138,7 @@ def test_a_call_that_shows_too_little_is_named(behind_proxy, api, postgres, db):
             connection.execute(SCHEMA)
         api.start(DATABASE_URL=postgres.url(other))
         site.until("/page/fetch/2", "other-database")
-        assert f"it read {other}, in the API at {api.origin}" in explain(site, "/page/fetch/2")
+        assert explained(site, "/page/fetch/2", f"it read {other}, in the API at {api.origin}")
     finally:
         api.stop()
         db.execute(f"drop database {other} with (force)")

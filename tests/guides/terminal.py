@@ -153,11 +153,15 @@ class Terminal:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.ports[port])) == 0
 
+    def stop_last(self):
+        """What the latest such block started with `&`."""
+        with suppress(ProcessLookupError):
+            os.killpg(self._groups.pop(), signal.SIGKILL)
+
     def stop(self):
         """All that was started with `&`."""
         while self._groups:
-            with suppress(ProcessLookupError):
-                os.killpg(self._groups.pop(), signal.SIGKILL)
+            self.stop_last()
         eventually(lambda: not any(map(self.listens, self.ports)))
 
     def print_logs(self):
