@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections import Counter
 from functools import partial
 from http.client import HTTPConnection
 from statistics import median
@@ -43,18 +44,20 @@ def compare(lab):
     for address in (ours, theirs):
         load.warm(address, times=3)
     pids = {ours: (our_varnish.pid, proxy.pid, blog.redis.pid), theirs: (their_varnish.pid,)}
-    requests, before = dict.fromkeys(pids, 0), _requests_at_reader(blog)
+    requests, spent, before = Counter(), Counter(), _requests_at_reader(blog)
 
     def turn(address):
         """Nothing is warmed again, so our turns pay for every copy that has ended since the last."""
         count, cpu_seconds = load.run(address, TURN_SECONDS, *pids[address])
         requests[address] += count
+        spent[address] += cpu_seconds
         return count / cpu_seconds
 
     samples = lab.rounds(ROUNDS, {"with unstale": partial(turn, ours), "alone": partial(turn, theirs)})
-    yield Table("30 kB hits through Varnish for a second of CPU", samples).ratio(
-        "with unstale", "alone", least=0.95
-    )
+    yield Table("30 kB hits through Varnish for a second of CPU", samples).ratio("with unstale", "alone")
+    # A median leaves out the few turns in which the copies were fetched again.
+    overall = {"with unstale": [requests[ours] / spent[ours]], "alone": [requests[theirs] / spent[theirs]]}
+    yield Table("The same, over all turns", overall).ratio("with unstale", "alone", least=0.95)
     share = 100 * (_requests_at_reader(blog) - before) / requests[ours]
     yield Table("Of a hundred of those", {"reached a reader": [share]}).limit("reached a reader", most=1)
 
