@@ -57,3 +57,14 @@ def test_a_write_to_an_ignored_table_an_ignored_column_and_accept_leave_the_whol
         assert site.seconds_left(f"/{route}/column") > 30
     run(site, "/unseen/a", "select data from sessions")
     assert site.seconds_left("/unseen/a") > 30
+
+
+def test_an_unshown_table_neither_drops_a_page_nor_shortens_its_life(record):
+    site = record(map_text=f'{BOTH}\nrecord.unshown = ["sessions"]\nrecord.ignore = ["names"]', schema=SCHEMA)
+    run(site, "/recorded/a", "select title, (select count(*) from sessions), signed_in() from posts")
+    run(site, "/recorded/b", "select name from names, sessions")
+    assert site.seconds_left("/recorded/b") <= 30 < site.seconds_left("/recorded/a")
+    site.write("insert into sessions values ('a')")
+    assert site.cached("/recorded/a")
+    site.write("update posts set title = 'New'")
+    assert not site.cached("/recorded/a")

@@ -12,7 +12,7 @@ from unstale.errors import MapError
 from unstale.postgres import Column, describe
 from unstale.postgres.connection import Connection, read
 from unstale.postgres.templates import template
-from unstale.query import resolve_ignore
+from unstale.query import resolve_record
 from unstale.query.tree import kind_of
 from unstale.tags import DIGEST_KINDS
 
@@ -59,7 +59,7 @@ def left_out(conn: Connection, config: Map) -> list[str]:
 
 def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
     """Recorded SQL is not known in advance, so watch every column and capture those it may search by."""
-    ignore = resolve_ignore(conn, record.ignore)
+    ignore = resolve_record(conn, record)
     tables = {
         name: short for name, short in recorded_tables(conn, record).items() if name not in ignore.tables
     }

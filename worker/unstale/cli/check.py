@@ -46,8 +46,9 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
             else:
                 report.routes.append(route_report(route, found))
                 _note_pasted_values(report, config, route, found)
-        for entry in resolve_ignore(catalog, config.record.ignore).unmatched:
-            report.warnings.append(f'[record] ignore: "{entry}" names no table or column')
+        for key, entries in (("ignore", config.record.ignore), ("unshown", config.record.unshown)):
+            for entry in resolve_ignore(catalog, entries).unmatched:
+                report.warnings.append(f'[record] {key}: "{entry}" names no table or column')
     if as_json:
         print_json(report)
     elif graph:

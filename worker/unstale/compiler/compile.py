@@ -76,7 +76,8 @@ def compile_query(
         relations=frozenset(references.relations) - ignore.tables,
         definitions="\n".join(sorted(references.definitions)),
         reads=reads,
-        ignored_tables=frozenset(references.ignored | (references.whole.keys() & ignore.tables)),
+        ignored_tables=frozenset(references.ignored | (references.whole.keys() & ignore.tables))
+        - ignore.unshown,
         is_shuffled=references.is_shuffled,
     )
 

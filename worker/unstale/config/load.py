@@ -53,6 +53,7 @@ class _RecordKeys(msgspec.Struct):
     ignore: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
     off: tuple[str, ...] = ()
+    unshown: tuple[str, ...] = ()
 
 
 class _MapKeys(msgspec.Struct):

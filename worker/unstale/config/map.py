@@ -48,6 +48,7 @@ class Record:
     ignore: tuple[str, ...]  # tables and columns that no page shows
     recompute: tuple[str, ...]  # key prefixes in the framework's cache that a recorded render must miss
     off: tuple[str, ...] = ()  # integrations that are not to be installed
+    unshown: tuple[str, ...] = ()  # tables that are ignored, and that a page may read at no cost to its life
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ from unstale.config import Map
 from unstale.daemon.plans import AgeingQuery, Planned
 from unstale.daemon.snapshot import Snapshot
 from unstale.postgres import Catalog
-from unstale.query import Ignore, QueryError, resolve_ignore
+from unstale.query import Ignore, QueryError, resolve_record
 from unstale.query.references import ANYTHING, SHUFFLING
 from unstale.store.inbox import MAX_SHAPE_LENGTH, Shape
 from unstale.store.plans import Plan, RefusedPlan
@@ -92,7 +92,7 @@ class ShapeRegistry:
             del self.waiting[shape := next(iter(self.waiting))]
             try:
                 if self._ignore_resolved_at != snapshot:
-                    self.ignore = resolve_ignore(catalog, self._config.record.ignore)
+                    self.ignore = resolve_record(catalog, self._config.record)
                     self._ignore_resolved_at = snapshot
                 compiled[shape] = self._compile(catalog, shape, captured)
             except (psycopg.errors.LockNotAvailable, psycopg.errors.QueryCanceled):

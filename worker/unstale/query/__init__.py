@@ -7,6 +7,6 @@ from a log, and `ignore` reads `[record] ignore`.
 """
 
 from unstale.query.errors import QueryError
-from unstale.query.ignore import Ignore, resolve_ignore
+from unstale.query.ignore import Ignore, resolve_ignore, resolve_record
 
-__all__ = ["Ignore", "QueryError", "resolve_ignore"]
+__all__ = ["Ignore", "QueryError", "resolve_ignore", "resolve_record"]

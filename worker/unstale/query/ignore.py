@@ -1,12 +1,13 @@
 """`[record] ignore`: the tables and columns that no page shows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
 import psycopg
 
+from unstale.config import Record
 from unstale.postgres import Catalog
 
 
@@ -15,9 +16,17 @@ class Ignore:
     tables: frozenset[str] = frozenset()  # qualified and quoted
     columns: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by table
     unmatched: tuple[str, ...] = ()  # the entries that name nothing. They are harmless, but may be typos
+    unshown: frozenset[str] = frozenset()  # those of `tables` that no page rests on, by the map's word
 
     def columns_of(self, table: str) -> frozenset[str]:
         return self.columns.get(table, frozenset())
+
+
+def resolve_record(conn: psycopg.Connection[Any] | Catalog, record: Record) -> Ignore:
+    """All that the map leaves out."""
+    catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
+    ignore = resolve_ignore(catalog, record.ignore + record.unshown)
+    return replace(ignore, unshown=resolve_ignore(catalog, record.unshown).tables)
 
 
 def resolve_ignore(conn: psycopg.Connection[Any] | Catalog, entries: Iterable[str]) -> Ignore:
