@@ -34,6 +34,26 @@ def test_a_row_that_fails_the_filter_drops_nothing(track):
     assert page.drops("update comments set approved = true where id = 3", slug=SLUGS) == ["p2"]
 
 
+def test_a_row_that_its_side_table_calls_a_draft_drops_nothing(track, conn):
+    conn.execute("create table versions (post_id int unique, state text); create index on posts (author_id)")
+    conn.execute("insert into versions values (1, 'live'), (2, 'live'), (3, 'draft')")
+    page = track("""select title from posts p join versions v on v.post_id = p.id
+                    where author_id = :author and state = :state""")
+
+    def drops(write):
+        return page.drops(write, author=["1", "2"], state="live")
+
+    assert (
+        drops("insert into posts (id, author_id) values (31, 2); insert into versions values (31, 'draft')")
+        == []
+    )
+    assert drops("update posts set title = 'x' where id in (3, 31)") == []
+    assert drops("update posts set title = 'x' where id = 1") == ["2"]
+    assert drops("update versions set state = 'live' where post_id = 31") == ["2"]
+    assert drops("delete from versions where post_id = 1; delete from posts where id = 1") == ["2"]
+    assert "2" in drops("delete from versions where post_id = 2; update posts set author_id = 1 where id = 2")
+
+
 def test_a_list_is_dropped_only_by_rows_in_its_window(track):
     page = track(LATEST)
     assert not page.drops("update posts set title = 'x' where id = 20")  # the eleventh

@@ -22,7 +22,7 @@ from unstale import capture
 from unstale.compiler import Watch, builder, compile_query, relevance, watches
 from unstale.compiler.fields import Form
 from unstale.query import QueryError
-from unstale.rules import Change, RuleSet
+from unstale.rules import Change, RuleSet, ruleset
 from unstale.tags import ID_LENGTH, page_tags
 
 CASES = int(os.environ.get("RULES_CASES", "200"))
@@ -149,6 +149,33 @@ def test_a_page_whose_result_differs_from_any_state_in_the_batch_is_dropped(lab)
     assert lab.tally["refused"] < lab.tally["cases"] / 20
     assert lab.tally["changed"] > lab.tally["pages"] / 20
     assert lab.tally["dropped"] < lab.tally["pages"] * 0.6
+
+
+SIDE_TABLES = [
+    "select a.body from authors a join posts p on p.id = a.id where a.x = :n and p.f",
+    "select a.body, p.body from authors a join comments p on p.id = a.id where a.f and a.y = :n and p.x = :m",
+    "select a.body from authors a where a.y = :n"
+    " and exists (select from posts p where p.id = a.id and p.x = :m)",
+    "select a.body, p.body, l.body from authors a join posts p on p.id = a.id join comments c on c.id = p.id"
+    " left join links l on l.x = a.x where a.y = :n and p.x > 1 and c.y = :m and a.at <= now()",
+    "select l.body, a.body from links l join authors a on a.x = l.x join posts p on p.id = a.id and p.y = a.y"
+    " where l.y = :n and p.x > 1",
+]
+
+
+def check_side_tables(lab, rounds):
+    for number in range(rounds):
+        lab.check(generate.Case(SIDE_TABLES[number % len(SIDE_TABLES)], [], False), Random(number))
+
+
+def test_a_row_and_its_side_table_may_change_together(lab, monkeypatch):
+    for sql in SIDE_TABLES:
+        assert any(rule.skips_inserts for rule in compile_query(lab.conn, sql).rules), sql
+    check_side_tables(lab, CASES // 4)
+    # The comparison does notice if the rule for moves and deletes is left out.
+    monkeypatch.setattr(ruleset, "_relevant", lambda rule, edits: {} if rule.skips_inserts else edits)
+    with pytest.raises(Missed):
+        check_side_tables(lab, 1000)
 
 
 def push_where_onto_the_nullable_side(monkeypatch):

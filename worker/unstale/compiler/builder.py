@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence, Set
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -14,6 +15,7 @@ from unstale.compiler.notes import explain
 from unstale.compiler.predicates import JoinLink, KeyColumn
 from unstale.compiler.relevance import Relevance
 from unstale.compiler.rule import Rule, RuleInput
+from unstale.compiler.side_tables import SideTable, find_side_table, placing_columns
 from unstale.compiler.top_n import TopN, find_top_n, top_n_sql
 from unstale.postgres import Column
 from unstale.query.tokens import tokenize
@@ -27,14 +29,20 @@ def build_rules(
     relevance: Relevance, captured: Mapping[str, Set[str]] | None
 ) -> Iterator[tuple[Rule, Recipe]]:
     tops, unused_limits = find_top_n(relevance)
-    for start in choose_parents(relevance.sources, tops):
+    steps, has_params = choose_parents(relevance.sources, tops), bool(relevance.params)
+    for start in steps:
         relation = start.source.relation
         # A materialized view has no trigger. Only the clock reads its rows, and it can read any field.
         logged = (
             captured.get(relation.name, set()) if captured is not None and relation.kind == "table" else None
         )
-        builder = _RuleBuilder(start, logged, tops, unused_limits.get(start.source))
-        yield builder.finish(bool(relevance.params))
+        build = partial(_RuleBuilder, start, logged, tops, unused_limits.get(start.source))
+        side = find_side_table(start, steps, tops)
+        if side and (asking := build(side)).side:
+            yield asking.finish(has_params)
+            yield build().finish(has_params, only_if_moved=placing_columns(start, steps))
+        else:
+            yield build().finish(has_params)
 
 
 def columns_read(source: Source) -> frozenset[str] | None:
@@ -50,7 +58,12 @@ def columns_read(source: Source) -> frozenset[str] | None:
 
 class _RuleBuilder:
     def __init__(
-        self, start: JoinStep, logged: Set[str] | None, tops: Mapping[Source, TopN], unused_limit: str | None
+        self,
+        start: JoinStep,
+        logged: Set[str] | None,
+        tops: Mapping[Source, TopN],
+        unused_limit: str | None,
+        side: SideTable | None = None,
     ) -> None:
         self.source = start.source
         self.logged = logged  # None if the trigger will log whatever is asked of it
@@ -64,8 +77,11 @@ class _RuleBuilder:
             via=list(filter(None, map(self._logged_link, start.via))),
         )
         self.path = [first, *(list(start.path())[1 : MAX_HOPS + 1] if first.via else ())]
+        # Without the link's own value, the lookup would scan the side table.
+        self.side = side if side and all(self._is_logged(link.mine) for link in side.links) else None
+        self.joined = [*self.path, *([self.side.step] if self.side else ())]
         by_given: dict[Expr, KeyColumn] = {}
-        for step in self.path:
+        for step in self.joined:
             by_given |= {key.given: key for key in step.keys if key.given not in by_given}
         # Each prefix multiplies a row's tags, so one is enough. Of several on one column, the last is
         # usually the narrowest: a query is limited to a site's pages first, and then to one's children.
@@ -81,10 +97,10 @@ class _RuleBuilder:
         for at, step in enumerate(self.path):
             if not self.top and step.source in tops and not step.is_unique:
                 self._try_top_n(tops[step.source], at)
-        if not self.top and (len(self.path) > 1 or any(t not in self.tests for t in first.filters)):
+        if not self.top and (len(self.joined) > 1 or any(t not in self.tests for t in first.filters)):
             self._plain_lookup()
 
-    def finish(self, has_params: bool) -> tuple[Rule, Recipe]:
+    def finish(self, has_params: bool, only_if_moved: frozenset[str] | None = None) -> tuple[Rule, Recipe]:
         source, top = self.source, self.top
         if self.lookup:
             inputs = sorted(
@@ -95,7 +111,7 @@ class _RuleBuilder:
         tests = {
             test._replace(field=self.forms[test.field].field(test.field)) for test in self.tests.values()
         }
-        read = columns_read(source)
+        read = columns_read(source) if only_if_moved is None else only_if_moved
         rule = Rule(
             table=source.relation.name,
             columns=None if read is None else read - source.ignored,
@@ -106,7 +122,8 @@ class _RuleBuilder:
             kinds=tuple("text" if key.part.secret else key.part.kind for key in self.keys),
             steps=top.steps if top else (),
             materialized=source.relation.kind == "materialized view",
-            notes=explain(self.path, self.keys, top, self.widened, has_params),
+            skips_inserts=only_if_moved is not None,
+            notes=explain(self.path, self.keys, top, self.widened, has_params, self.side),
         )
         if source.clocks:
             rule = replace(rule, due=due_sql(source, rule.captured))
@@ -149,11 +166,12 @@ class _RuleBuilder:
     def _lookup_parts(self, outputs: Sequence[Expr]) -> tuple[list[str], str]:
         """The outputs as SQL, and the clauses that lead from the changed rows up the path."""
         # Not now(): a page may have been rendered between the start of our transaction and its snapshot.
-        emitter = Emitter([step.source for step in self.path], now="statement_timestamp()")
-        conditions = [term for step in self.path for term in step.filters if term not in self.tests]
+        emitter = Emitter([step.source for step in self.joined], now="statement_timestamp()")
+        conditions = [term for step in self.joined for term in step.filters if term not in self.tests]
         conditions += [link.term for step in self.path[:-1] for link in step.via]
+        conditions += [link.term for link in self.side.links] if self.side else []
         self.inputs = [*outputs, *conditions]
-        tables = "".join(f", {step.source.relation.name} t{n}" for n, step in enumerate(self.path) if n)
+        tables = "".join(f", {step.source.relation.name} t{n}" for n, step in enumerate(self.joined) if n)
         where = " and ".join(sorted(set(map(emitter.expr, conditions)))) or "true"
         return list(map(emitter.expr, outputs)), f"from changed t0{tables} where {where}"
 

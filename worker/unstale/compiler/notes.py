@@ -8,6 +8,7 @@ from unstale.compiler.emit import is_writable
 from unstale.compiler.join_paths import JoinStep
 from unstale.compiler.predicates import KeyColumn
 from unstale.compiler.rule import Notes
+from unstale.compiler.side_tables import SideTable
 from unstale.compiler.top_n import TopN
 from unstale.compiler.zones import zone_shift
 from unstale.query.tree import Out, Param, Source, Sub, refs, walk
@@ -19,12 +20,14 @@ def explain(
     top: TopN | None,
     widened: Sequence[str],
     has_params: bool,
+    side: SideTable | None = None,
 ) -> Notes:
     source = path[0].source
     reasons = [*widened, *_unused_conditions(source, keys)]
     if has_params and not keys and not reasons:
         reasons.append("no equality that holds for all its rows leads from this table to a parameter")
-    queried = [step.source.relation for step in path[0 if source.clocks else 1 :]]
+    beside = [side.step] if side else []
+    queried = [step.source.relation for step in (*path[0 if source.clocks else 1 :], *beside)]
     reasons += [
         f"if row security on {t.short} applies to the worker's role" for t in queried if t.row_security
     ]
@@ -46,7 +49,7 @@ def explain(
     ]
     return Notes(
         by=tuple(dict.fromkeys(map(_key_name, keys))),
-        through=tuple(step.source.relation.short for step in path[1:]),
+        through=tuple(step.source.relation.short for step in (*path[1:], *beside)),
         where=tuple(sorted({name for term in path[0].filters for name in predicates.columns(term)})),
         top=top.rows if top and not top.steps else None,
         clock=tuple(sorted({ref.column.name for ref in times})),

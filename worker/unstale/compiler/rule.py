@@ -50,6 +50,7 @@ class Rule:
     steps: tuple[int, ...] = ()  # the depths that pages of a list are tagged by
     due: str | None = None  # selects `captured` from the rows whose time has come
     materialized: bool = False  # a materialized view: no trigger, and only its fingerprint tells of a change
+    skips_inserts: bool = False  # another rule of the same source has them: see side_tables.py
     notes: Notes = field(default=Notes(), compare=False)
 
     @cached_property
@@ -76,6 +77,8 @@ class Rule:
             notes.clock and f"on the clock ({', '.join(notes.clock)})",
         ]
         text = ", ".join(phrase for phrase in phrases if isinstance(phrase, str))
+        if self.skips_inserts:
+            return f"{text or 'any row'}, if it moves or is deleted"
         return text or "any row: drops every page"
 
 

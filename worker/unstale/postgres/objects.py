@@ -19,7 +19,11 @@ class Column(msgspec.Struct, frozen=True):
     @property
     def searchable(self) -> bool:
         """Whether queries are likely to select by it. Flags and small numbers seldom get an index."""
-        return self.keyed or self.base in ("bool", "int2", "int4", "enum")
+        is_state = self.base == "varchar" and self.name in (
+            "state",
+            "status",
+        )  # an ORM's way to spell an enum
+        return self.keyed or is_state or self.base in ("bool", "int2", "int4", "enum")
 
 
 Columns = dict[str, Column]  # by name

@@ -173,6 +173,8 @@ def _relevant(rule: Rule, edits: Edits) -> Edits:
     """Those that touch what the rule reads, each with only the columns that it reads."""
     found: Edits = {}
     for edit, rows in edits.items():
+        if edit.kind == "insert" and rule.skips_inserts:
+            continue
         if edit.kind == "update":
             read = edit.columns - rule.ignored if rule.columns is None else edit.columns & rule.columns
             if not read:
