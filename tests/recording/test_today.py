@@ -69,6 +69,7 @@ def test_midnight_is_never_late(after, midnight):
     [
         ("2030-01-02", True),
         ([{"p1": {"lower": "2030-01-01", "upper": None}}], True),
+        ("20300102", True),
         ("2029-12-01", False),
         ("2030-13-45", False),
         ({"time": "2030-01-02T00:00:00"}, False),  # which may be the present hour's start
