@@ -47,6 +47,7 @@ def test_the_log_follows_the_body_and_the_header_tells_what_was_changed(site):
     answer = record(site, "/note/1?a=%C3%A9+b&c[]=1")
     assert (answer.body, answer.said["length"], answer.said.get("encoding", "")) == (b"note 1", 6, "")
     assert "max-age=60" in answer.headers["cache-control"]
+    assert answer.headers["cdn-cache-control"] == "max-age=60"
 
 
 def test_the_log_follows_a_compressed_body(site):
@@ -83,5 +84,5 @@ def test_a_proxy_that_takes_no_reports_gets_none(site):
 def test_a_call_gets_a_log_that_no_cache_may_keep(site, method):
     answer = record(site, "/note/2", method)
     assert (answer.body, len(answer.statements), answer.reports) == (b"note 2", 1, [])
-    assert answer.headers["cache-control"] == "no-store"
+    assert (answer.headers["cache-control"], answer.headers["cdn-cache-control"]) == ("no-store", None)
     assert "max-age=60" in answer.said["cache_control"]

@@ -17,6 +17,8 @@ const { watchHeaders } = require("./request");
 
 const REPORTS_HEADER = "unstale-reports";
 const OFF_HEADER = "unstale-off";
+// Some caches rank these above Cache-Control.
+const LIFETIME_HEADER = /-cache-control$|^(?:surrogate|edge)-control$|^(?:x-accel-)?expires$/;
 const CLUES_HEADER = "unstale-clues";
 
 function hookServers() {
@@ -85,6 +87,17 @@ async function answerGreeting(response, nonce, query) {
 }
 
 /**
+ * A cache in front of an API must not give the log to a stranger.
+ * @param {ServerResponse} response
+ */
+function forbidCaching(response) {
+  for (const name of response.getHeaderNames()) {
+    if (LIFETIME_HEADER.test(name)) response.removeHeader(name);
+  }
+  response.setHeader("cache-control", "no-store");
+}
+
+/**
  * The map's `off`. It counts only after the nonce of a signed request.
  * @param {IncomingMessage} request
  * @param {string | undefined} nonce
@@ -144,8 +157,7 @@ function appendLog(response, log, { kind, nonce }, takesReports) {
         unfit: log.unfit || undefined,
         cache_control: kind === "call" ? response.getHeader("cache-control")?.toString() : undefined,
       };
-      // A cache in front of an API must not give the log to a stranger.
-      if (kind === "call") response.setHeader("cache-control", "no-store");
+      if (kind === "call") forbidCaching(response);
       response.setHeader(HEADER, acknowledgement(fields)).removeHeader("content-length");
       if (takesReports) reported = JSON.stringify(log.lookups);
     } else {

@@ -1,6 +1,6 @@
 import gzip
 
-from python_pages import note, page
+from python_pages import LIFETIMES, note, page
 from starlette.applications import Starlette
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
@@ -9,7 +9,7 @@ from unstale.asgi import AgentMiddleware
 
 
 def show_note(request):
-    return Response(note(request.path_params["number"]), headers={"cache-control": "max-age=60"})
+    return Response(note(request.path_params["number"]), headers=LIFETIMES)
 
 
 def stream(request):

@@ -60,7 +60,8 @@ express()
   .set("etag", false)
   .use(cookieParser())
   .all("/note/:id", async (request, response) => {
-    response.set("cache-control", "max-age=60").send(await note(request.params.id));
+    response.set({ "cache-control": "max-age=60", "cdn-cache-control": "max-age=60" });
+    response.send(await note(request.params.id));
   })
   .get("/stream", async (request, response) => {
     response.write("first ");

@@ -9,6 +9,8 @@ from pathlib import Path
 import httpx
 import psycopg
 
+LIFETIMES = {"cache-control": "max-age=60", "cdn-cache-control": "max-age=60"}
+
 client = httpx.Client(trust_env=False)
 
 

@@ -21,6 +21,7 @@ end
 class PagesController < ActionController::Base
   def note
     expires_in 60, public: true
+    response.set_header("CDN-Cache-Control", "max-age=60")
     render plain: Note.where(id: params[:id]).pick(:text)
   end
 

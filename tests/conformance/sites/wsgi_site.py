@@ -1,7 +1,7 @@
 import gzip
 
 from flask import Flask, Response, request, stream_with_context
-from python_pages import note, page
+from python_pages import LIFETIMES, note, page
 
 from unstale.wsgi import AgentMiddleware
 
@@ -10,7 +10,7 @@ app = Flask(__name__)
 
 @app.route("/note/<int:number>", methods=["GET", "POST"])
 def show_note(number):
-    return note(number), {"cache-control": "max-age=60"}
+    return note(number), LIFETIMES
 
 
 @app.get("/stream")

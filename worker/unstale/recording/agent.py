@@ -1,6 +1,7 @@
 """The agent for Python, as docs/agents.md describes one. `wsgi.py` and `asgi.py` do its I/O."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -27,6 +28,8 @@ from unstale.release import find_release
 Headers = list[tuple[str, str]]
 
 OUR_HEADERS = (AGENT_HEADER, REPORTS_HEADER, OFF_HEADER, CLUES_HEADER)  # which the site must never see
+# Some caches rank these above Cache-Control.
+_LIFETIME_HEADER = re.compile(r".+-cache-control|(surrogate|edge)-control|(x-accel-)?expires", re.IGNORECASE)
 
 
 class Greeted(NamedTuple):
@@ -104,6 +107,7 @@ class Answer:
         if self._asking.is_call:  # a cache in front of an API must not give the log to a stranger
             said["cache_control"] = _joined(headers, "cache-control") or None
             replaced["cache-control"] = "no-store"
+            headers = [header for header in headers if not _LIFETIME_HEADER.fullmatch(header[0])]
         replaced[AGENT_HEADER] = json.dumps(said)
         kept = [header for header in headers if header[0].lower() not in (*replaced, "content-length")]
         return kept + list(replaced.items())

@@ -6,6 +6,8 @@ module Unstale
   # The site's response to a recorded request, with the changes that the protocol makes to its head.
   class Response
     DEFAULT_CACHE_CONTROL = "max-age=0, private, must-revalidate"
+    # Some caches rank these above Cache-Control.
+    LIFETIME_HEADER = /-cache-control\z|\A(surrogate|edge)-control\z|\A(x-accel-)?expires\z/i
 
     def self.acknowledgement(fields) = JSON.generate({ **fields, release: Release.current }.compact, ascii_only: true)
 
@@ -51,6 +53,7 @@ module Unstale
       if @asked.call # no cache may give the log to a stranger
         said[:cache_control] = header("cache-control")
         ours["cache-control"] = "no-store"
+        @headers.each_key { |name| ours[name.downcase] = nil if LIFETIME_HEADER.match?(name) }
       end
       ours["unstale-agent"] = Response.acknowledgement(said)
       @headers.reject { |name, _| ours.key?(name.downcase) }.merge(ours.compact)
