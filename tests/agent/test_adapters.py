@@ -113,8 +113,9 @@ def test_astros_cookies_count_as_all_until_their_class_is_known(db, database_url
 def test_a_copy_counts_as_all_unless_an_adapter_that_fits_has_made_it(db, database_url, tmp_path, capfd):
     install()
     db.execute(ROWS)
-    with node(SERVER, port := free_port(), DATABASE_URL=database_url, FRAMEWORK="unknown"):
-        assert looked_up(port, "/look/nothing") >= ALL_HEADERS
+    for habit in ("unknown", "own-via"):
+        with node(SERVER, port := free_port(), DATABASE_URL=database_url, FRAMEWORK=habit):
+            assert looked_up(port, "/look/nothing") >= ALL_HEADERS, habit
     agent = agent_without(tmp_path, "lib/integrations/sveltekit.js", 'oldest: "2.', 'oldest: "2.99')
     with node(SERVER, port, agent=agent, DATABASE_URL=database_url, FRAMEWORK="sveltekit"):
         for _ in range(2):

@@ -37,8 +37,8 @@ function watchHeaders(request, log) {
   /** @type {Set<string>} */
   const readSinceCopy = new Set();
 
-  /** @type {(name: string, getter: Function) => void} */
-  const note = (name, getter) => {
+  /** @type {(name: string, getter: Function, value?: unknown) => void} */
+  const note = (name, getter, value) => {
     if (outOfReach.has(log)) return;
     const file = reader(getter);
     if (COOKIE_PARSER.test(file)) {
@@ -49,7 +49,8 @@ function watchHeaders(request, log) {
     if (REVEALING.includes(name)) {
       log.lookups.addAllHeaders();
       guarded(() => followCopies(log, via));
-      if (name === SENTINEL && via) guarded(() => excuseAdapter(log, getter));
+      // If the site has replaced Via, we would not know the copy.
+      if (name === SENTINEL && via && value === via) guarded(() => excuseAdapter(log, getter));
     } else {
       log.lookups.addHeader(name);
     }

@@ -66,12 +66,12 @@ function findDescriptor(owner, name) {
  * Turns a plain property into one that tells of each read.
  * @param {any} owner
  * @param {string} name
- * @param {(name: string, getter: Function) => void} note
+ * @param {(name: string, getter: Function, value: unknown) => void} note
  */
 function watchProperty(owner, name, note) {
   let value = owner[name];
   const get = () => {
-    note(name, get);
+    note(name, get, value);
     return value;
   };
   Object.defineProperty(owner, name, {

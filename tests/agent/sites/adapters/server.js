@@ -97,6 +97,7 @@ const frameworks = {
   "react-router": async (got) => new Response(await page({ request: createRemixRequest(got) })),
   astro,
   sveltekit: ssr,
+  "own-via": (got) => ((got.headers.via = "1.1 own"), ssr(got)),
   // A function of the site's own that has the name of an adapter's.
   unknown: (got) => respond(getRequest(got), false),
 };
