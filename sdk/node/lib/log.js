@@ -28,6 +28,7 @@ class RenderLog {
   expires = Infinity;
   lookups = new Lookups();
   prefetch = false;
+  prerendered = false;
   framework = ""; // the one whose default Cache-Control the response has
   /** @type {string[]} the random bytes that it drew, in base64 */
   random = [];
@@ -96,11 +97,11 @@ class RenderLog {
    * @returns {Buffer}
    */
   encode(takesReports) {
-    const { began, queries, calls, refusals, doubts, expires, lookups, prefetch, random } = this;
+    const { began, queries, calls, refusals, doubts, expires, lookups, prefetch, prerendered, random } = this;
     if ([...this.probes].some((probe) => probe.failed))
       this.refuse("error", "a connection could not be checked");
     const connections = [...this.probes].flatMap((probe) => probe.viewFor(this) ?? []);
-    const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch };
+    const request = { ...(takesReports ? lookups.toJSON() : lookups.withNulls()), prefetch, prerendered };
     const read = { queries, calls, connections, refusals, doubts, expires, clues: this.clues, random };
     const encoded = Buffer.from(JSON.stringify({ began, ended: now(), ...read, ...request }));
     if (encoded.length <= MAX_BYTES) return encoded;

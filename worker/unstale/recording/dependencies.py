@@ -122,7 +122,7 @@ def _faults(page: Rendered) -> Iterator[Bypass]:
     if route.record and log.partial:
         yield Bypass(Reason.LEARNING, "a library was imported during the render")
     # A call to a followed API that brought no SQL has left a doubt, which gives the page the short life.
-    if route.record and not (page.read.runs or log.prefetch or log.calls):
+    if route.record and not (page.read.runs or log.prefetch or log.prerendered or log.calls):
         service = log.doubts.get(Reason.SERVICE)
         yield Bypass(Reason.NO_SQL) if service is None else Bypass(Reason.UNFOLLOWED, service)
 

@@ -86,6 +86,7 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     personal: bool = False  # and it found something there, such as a sign-in
     fill: AgentFill | None = None
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
+    prerendered: bool = False  # the framework would keep all of the page itself, so it may take none either
     csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
     random: list[bytes] = []  # what it drew, of which a CSP nonce may be made. They are as secret
     clues: list[Clue] | None = None  # kept only for `doctor`

@@ -157,7 +157,7 @@ function noteNextResponse(log, response) {
   if (!handled.has(log)) return false;
   const header = PRERENDERED.find((name) => response.hasHeader(name));
   if (header && !prerendered.has(log)) log.refuse("prerendered", `${header}: ${response.getHeader(header)}`);
-  if (response.getHeader("x-nextjs-cache") === "REVALIDATED") log.prefetch = true;
+  log.prerendered = response.getHeader("x-nextjs-cache") === "REVALIDATED"; // whole, and just now
   if (prerendered.has(log)) pages.add(log);
   // As for an API route of the Pages Router, or a rewrite to another server.
   if (!pages.has(log) && !watched.has(log)) log.lookups.addEverything();
