@@ -177,7 +177,7 @@ class Reason(StrEnum):
     FROZEN_CLOCK = _page("frozen-clock",
         "The render used now() in an older transaction, where it stands still",
         "End transactions with their requests, or render before one begins", hit_for_pass=0)
-    PRERENDERED = _page("prerendered", "Next.js answered with a copy of its own, which the agent could not renew",
+    PRERENDERED = _page("prerendered", "Next.js answered with its own copy, which was not renewed",
         "That is usual for an optimized image. For a page, install the agent again from this release",
         reads_cover_it=True)
     UNFIT_LIBRARY = _page("unfit-library", "A library's integration is off, or does not fit its version",
