@@ -72,6 +72,11 @@ def test_an_ignored_table_takes_its_entry_out():
     assert found.line == 'ignore = ["logs"]'
 
 
+def test_a_line_that_the_map_has_is_not_offered_again():
+    config = parse_map(MAP.replace('"logs"', '"public.logs"'))
+    assert advise(config, config.routes[0], Bypass(Reason.WRITES, "public.logs"), SiteFacts()).line is None
+
+
 def test_no_line_ignores_all_the_columns_of_a_save_or_a_name_that_was_cut_short():
     saved = Bypass(Reason.WRITES, "public.posts.title, public.posts.body, public.posts.views")
     assert advise(CONFIG, RECORDED, saved, SiteFacts()).line is None

@@ -65,7 +65,10 @@ def test_it_sends_only_gets_and_follows_nothing_that_may_act_or_leads_elsewhere(
         others = links(
             elsewhere, elsewhere.removeprefix("http:"), "mailto:a@example.com", "http://[", "/a.pdf"
         )
-        return page(links("away", "moved#top") + unsafe + others + '<form action="/posts/form"></form>')
+        return page(
+            links("away", "moved#top") + unsafe + others + '<form action="/posts/form"></form>',
+            set_cookie="a=1",
+        )
 
     servers["origin"].app, quiet.site.respond = other_host, respond
     done = doctor(quiet, "--json")

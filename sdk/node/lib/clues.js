@@ -7,9 +7,10 @@ const path = require("node:path");
 const { fileURLToPath } = require("node:url");
 const { promiseHooks } = require("node:v8");
 const { frames, wrap } = require("./hooks");
-const { guarded } = require("./renders");
+const { currentRender, guarded } = require("./renders");
 
 const MAX_CLUES = 500;
+const MAX_PROMISES = 20_000;
 const MAX_FRAMES = 60;
 const AGENT = __dirname + path.sep;
 // These only do what they are asked, so it is their caller who can be changed.
@@ -26,8 +27,9 @@ const sourceMaps = new Map();
 class Clues {
   /** @type {Map<string, [kind: string, name: string, where: string]>} */
   #found = new Map();
-  /** @type {WeakMap<object, string>} where each promise of a library's own class was made */
+  /** @type {WeakMap<object, string>} the place that led to each promise */
   madeAt = new WeakMap();
+  #running = ""; // that of the promise whose callback is running
 
   /**
    * The first place counts for each kind and name.
@@ -38,7 +40,7 @@ class Clues {
   note(kind, name = "", where = undefined) {
     const id = `${kind} ${name}`;
     if (this.#found.get(id)?.[2] || this.#found.size >= MAX_CLUES) return;
-    this.#found.set(id, [kind, String(name), where ?? guarded(findPlace) ?? ""]);
+    this.#found.set(id, [kind, String(name), where ?? this.#here()]);
   }
 
   /**
@@ -47,6 +49,26 @@ class Clues {
    */
   forget(kind, name) {
     this.#found.delete(`${kind} ${name}`);
+  }
+
+  /**
+   * An ORM runs a statement some promises after the site's call, when that is no longer on the stack.
+   * @param {() => boolean} isOurs whether the caller is part of this render
+   * @returns {Function} that stops it
+   */
+  followPromises(isOurs) {
+    let room = MAX_PROMISES;
+    return promiseHooks.createHook({
+      init: (promise) => {
+        if (isOurs() && room-- > 0) this.madeAt.set(promise, this.#here());
+      },
+      before: (promise) => void (this.#running = this.madeAt.get(promise) ?? ""),
+      after: () => void (this.#running = ""),
+    });
+  }
+
+  #here() {
+    return guarded(findPlace) || this.#running;
   }
 
   toJSON() {
@@ -87,11 +109,7 @@ function keepClues(log, response) {
     addHeader.apply(this, args);
     if (!had && log.lookups.toJSON().address) clues.note("address");
   });
-  // A Query of postgres.js is such a promise, and only then is the site's code on the stack.
-  const stop = promiseHooks.onInit((promise) => {
-    if (Object.getPrototypeOf(promise) === Promise.prototype) return;
-    clues.madeAt.set(promise, guarded(findPlace) ?? "");
-  });
+  const stop = clues.followPromises(() => currentRender() === log);
   response.once("close", () => stop());
   before(response, "setHeader", (name, value) => {
     const header = String(name).toLowerCase();

@@ -80,6 +80,7 @@ def members(request):
 def greeting(request):
     response = page(request, title="Hallo" if "de" in request.headers.get("Accept-Language", "") else "Hello")
     response["Cache-Control"] = "no-store"
+    response.set_cookie("edition", "north")
     return response
 
 

@@ -75,7 +75,8 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
     assert "20 views may count as 2" in counter["gives_up"]
     assert obstacles["set-cookie", "visitor"]["places"] == code('set_cookie("visitor"')
     assert obstacles["address", "it is looked up"]["places"] == code("REMOTE_ADDR")
-    assert obstacles["cache-control", "cache-control: private, on a sign-in page"]["line"] is None
+    personal = obstacles["cache-control", "cache-control: private, on what looks like a personal page"]
+    assert personal["line"] is None
     assert obstacles["cache-control", "cache-control: no-store"]["urls"] == ["/greeting"]
     assert obstacles["cache-control", "for under an hour"]["effects"] == {"cut-life": 1}
     assert obstacles["random", ""]["places"] == ["shop.html:5"]  # where the query set is run

@@ -53,6 +53,16 @@ def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[
     return values
 
 
+def is_made(config: Map, route: Route | None, edit: Edit) -> bool:
+    """Whether the map is already as the edit would have it."""
+    if edit.part == "own_route" or isinstance(edit.value, bool):
+        return False
+    after = new_values(config, route, [edit]).get(edit.key)
+    if isinstance(after, tuple):
+        return set(after) == set(_entries(config, route, edit))
+    return after is None
+
+
 def as_line(key: str, value: Value) -> str:
     return f"{key} = {as_toml(value)}"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from rich.text import Text
 
-from unstale.cli.advice.edits import Edit, as_line, heading, new_values
+from unstale.cli.advice.edits import Edit, as_line, heading, is_made, new_values
 from unstale.cli.common import console, say
 from unstale.config import Map, Route
 
@@ -24,6 +24,8 @@ def offer(
     config: Map, route: Route | None, meaning: str, condition: str, edits: Sequence[Edit], gives_up: str
 ) -> Advice:
     """Advice that changes the map. `condition` is what must be so of the site."""
+    if all(is_made(config, route, edit) for edit in edits):
+        return Advice(meaning, "The map allows for that now, so this is from before it did")
     by_heading: dict[str, list[Edit]] = {}
     for edit in edits:
         by_heading.setdefault(heading(edit.part, route), []).append(edit)

@@ -35,6 +35,7 @@ from unstale.store.plans import RefusedPlan, ShapePlan, all_plans
 
 READER_SECONDS = 10  # for a reader to tell Redis what kind it is
 APART_SECONDS = 1.1  # between two renders that are compared, so that a time in seconds differs
+MAX_PATTERNS = 10  # for `ignore_text`. More would be one for each page, and miss the next page's
 _FIRST_ONLY = "Each page shows only the first of its obstacles, since"
 
 Show = Callable[[str, int, int], None]  # is told of progress: the step, how much is done, and of how much
@@ -82,6 +83,7 @@ class _Checkup:
         found.requests, found.other_answers = self._pace.requests, crawl.others
         found.unvisited, found.skipped = crawl.unvisited, crawl.skipped
         self._find_unread_tables()
+        _reconcile(list(self._examined.values()))
         summarize(found, self._config, self._site, [self._checked(page) for page in crawl.pages])
         return found
 
@@ -181,15 +183,10 @@ class _Checkup:
         checked = CheckedPage(target, route, page.outcome == CACHED, None, [])
         if examination:
             checked.life, checked.difference = examination.life, examination.difference
-            checked.findings = [*map(self._for_all_pages, examination.findings), *self._splits(examination)]
+            checked.findings = [*examination.findings, *self._splits(examination)]
         if not (checked.is_hit or _keep_it_out(checked.findings)):
             checked.findings.append(Finding(Effect.NOT_STORED, self._met_by_reader(page, parsed)))
         return checked
-
-    def _for_all_pages(self, found: Finding) -> Finding:
-        """`recompute` is for the whole site, so one page that needs a key rules its prefix out."""
-        doubted = as_not_worked_out(found)
-        return doubted if any(doubted in each.findings for each in self._examined.values()) else found
 
     def _splits(self, examination: Examination) -> list[Finding]:
         if self._needless_headers is None:
@@ -222,6 +219,22 @@ class _Checkup:
             return next((bypass for bypass in met if bypass.reason is page.outcome), Bypass(page.outcome))
         # It was rendered each time, so a stream went unstored, or something dropped it at once.
         return met[0] if met else Bypass(Reason.OVERTAKEN)
+
+
+def _reconcile(examinations: list[Examination]) -> None:
+    """Takes back what would mend one page, and does not suit the site as a whole."""
+    met = {found.bypass for each in examinations for found in each.findings}
+    patterns = {bypass for bypass in met if bypass.reason is Reason.MISSED_INPUT and bypass.detail}
+
+    def reconciled(found: Finding) -> Finding:
+        if found.bypass in patterns and len(patterns) > MAX_PATTERNS:
+            return replace(found, bypass=Bypass(Reason.MISSED_INPUT))
+        # `recompute` is for every page, so one that needs a key rules its prefix out.
+        doubted = as_not_worked_out(found)
+        return doubted if doubted.bypass in met else found
+
+    for each in examinations:
+        each.findings = list(map(reconciled, each.findings))
 
 
 def _keep_it_out(findings: list[Finding]) -> bool:

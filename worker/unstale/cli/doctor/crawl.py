@@ -29,15 +29,10 @@ from unstale.store.inbox import printable
 
 MAX_KNOWN_URLS = 100_000
 _DELETION = re.compile(r";\s*(max-age=0|expires=[^;]*1970)", re.I)
-# How often a page is asked for while it gives one answer. Any other answer is final.
-_TRIES: dict[str, int] = {
-    Reason.NEW_URL: 3,
-    RENDERED: 3,
-    Reason.LEARNING: 3,
-    Reason.WRITES: 2,  # the first render may only have made a thumbnail
-    Reason.OVERTAKEN: 2,
-    Reason.BUSY: 2,
-}
+# How often a page that is no hit is asked for while it gives one answer. The first render may only have made
+# a thumbnail, and it takes two to see which links are new in each.
+_TRIES_BY_DEFAULT = 2
+_TRIES: dict[str, int] = {Reason.NEW_URL: 3, RENDERED: 3, Reason.LEARNING: 3}
 
 
 @dataclass
@@ -196,7 +191,9 @@ class Crawler:
 
 def _is_worth_another(answers: list[_Answer]) -> bool:
     outcomes = [answer.outcome for answer in answers]
-    return outcomes[-1] != CACHED and outcomes.count(outcomes[-1]) < _TRIES.get(outcomes[-1], 1)
+    return outcomes[-1] != CACHED and outcomes.count(outcomes[-1]) < _TRIES.get(
+        outcomes[-1], _TRIES_BY_DEFAULT
+    )
 
 
 def _kind_of(target: str) -> object:

@@ -59,13 +59,16 @@ class Examiner:
         self._config, self._origin, self._pace = config, origin, pace
         self._reader, self._run = reader_like(config, kind, named_release()), origin.link.run
         self.headers_that_matter: set[str] = set()  # or that could not be shown not to
-        self._cookie_values: dict[str, list[str]] = {}  # a digest for each render that set one
+        self._cookie_values: dict[str, set[tuple[str, str]]] = {}  # by name: URLs, and digests of values
 
     @property
     def steady_cookies(self) -> frozenset[str]:
-        """Those that several renders have set, all to one value."""
-        values = self._cookie_values
-        return frozenset(name for name in values if len(values[name]) > 1 and len(set(values[name])) == 1)
+        """Those that several pages have set, all to one value."""
+        return frozenset(
+            name
+            for name, seen in self._cookie_values.items()
+            if len(seen) > 1 and len({value for _, value in seen}) == 1
+        )
 
     async def examine(self, request: Request, guest_cookies: set[str]) -> Examination:
         rendering = await self._render_as_a_reader_would(request)
@@ -73,7 +76,8 @@ class Examiner:
         life = min(allowed_life(rendering), ends_in)
         rendering, recompute, findings = await self._try_recomputing(rendering, findings)
         findings += in_response(self._config, rendering)
-        findings += self._about_visitors(request, rendering, guest_cookies)
+        if not rendering.is_unwatched:
+            findings += self._about_visitors(request, rendering, guest_cookies)
         return Examination(request, rendering, recompute, life, list(dict.fromkeys(findings)))
 
     async def compare(self, examination: Examination, seconds_ago: float) -> None:
@@ -86,7 +90,7 @@ class Examiner:
             last = drop_report(drop) if drop else None
             if not (last and last.table and last.seconds_ago < seconds_ago):  # or else a commit explains it
                 self._note_unsteady(examination, first.page, again.page)
-        for other in OTHERS:
+        for other in () if first.is_unwatched else OTHERS:
             await self._compare_with(other, examination, [first.page, again.page])
 
     async def _render_as_a_reader_would(self, request: Request) -> Rendering:
@@ -216,7 +220,7 @@ class Examiner:
             raise NotExamined(report.bypass or Bypass(Reason.NO_MIDDLEWARE, "its release is older than ours"))
         self._pace.note(report.examined.status)
         for name, value in cookie_digests(report.examined.headers).items():
-            self._cookie_values.setdefault(name, []).append(value)
+            self._cookie_values.setdefault(name, set()).add((key.url, value))
         return Rendering(key, report.examined, report.page, report.bypass)
 
 

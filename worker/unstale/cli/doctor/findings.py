@@ -30,6 +30,7 @@ PLAN_WAITS = 5  # for the worker to compile a page's statements
 LONG_ENOUGH_SECONDS = 3600  # for a lifetime that the site itself sets
 
 _PASSWORD_FIELD = re.compile(rb"type=.?password", re.I)
+_PERSONAL_PATH = re.compile(r"admin|account|log-?in|sign.?(in|up)|password|basket|cart|checkout", re.I)
 
 
 class Effect(StrEnum):
@@ -56,6 +57,11 @@ class Rendering:
     page: Page | None
     why_no_page: Bypass | None
 
+    @property
+    def is_unwatched(self) -> bool:
+        """Whether its framework does not fit. It then counts as having read all of the request."""
+        return self.why_no_page is not None and self.why_no_page.reason is Reason.UNFIT_LIBRARY
+
     def where(self, kind: str, name: str = "") -> str:
         """The place of a clue of that name, or else of that kind."""
         log = self.examined.log
@@ -76,15 +82,15 @@ class Judged(NamedTuple):
 def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
     route, examined, page = rendering.key.target.route, rendering.examined, rendering.page
     objections = [judge(route, examined.status, headers) for headers in _apart(examined.headers)]
-    if "address" not in route.accept:
+    if "address" not in route.accept and not rendering.is_unwatched:
         if page and CLIENT.encode() in page.body:
             objections.append(Bypass(Reason.ADDRESS))
         elif examined.log and examined.log.address:
             objections.append(Bypass(Reason.ADDRESS, "it is looked up"))
     for bypass in filter(None, [*objections, rendering.why_no_page]):
         where = rendering.where(*bypass)
-        if bypass.reason is Reason.CACHE_CONTROL and page and _PASSWORD_FIELD.search(page.body):
-            bypass = Bypass(bypass.reason, f"{bypass.detail}, on a sign-in page")
+        if bypass.reason is Reason.CACHE_CONTROL and _looks_personal(rendering):
+            bypass = Bypass(bypass.reason, f"{bypass.detail}, on what looks like a personal page")
         yield Finding(Effect.NOT_STORED, bypass, where=where)
 
     allowed = allowed_life(rendering)
@@ -128,6 +134,12 @@ def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[Judged]
     if whole.bypass.reason not in {finding.bypass.reason for finding in findings}:
         findings.append(whole)
     return Judged(findings)
+
+
+def _looks_personal(rendering: Rendering) -> bool:
+    if _PERSONAL_PATH.search(rendering.key.address.target):
+        return True
+    return bool(rendering.page and _PASSWORD_FIELD.search(rendering.page.body))
 
 
 def _apart(headers: Headers) -> Iterator[Headers]:
