@@ -189,6 +189,14 @@ def test_a_recorded_render_passes_by_the_cache_and_other_requests_use_it(port, r
         rows.execute("update posts set title = 'title5' where id = 5")
 
 
+def test_a_value_that_comes_from_no_rows_is_the_caches_own(port):
+    first, _ = recorded(port, "/run?step=code")
+    again, log = recorded(port, "/run?step=code")
+    assert first.text == again.text == fetch(port, "/run?step=code").text
+    assert list(log["doubts"]) == ["framework-cache"]
+    assert [log_of(port, "pure")["doubts"] for _ in range(2)] == [{}, {}]
+
+
 def test_a_render_gets_the_statements_of_its_threads_and_none_of_other_requests(port, rows):
     assert log_of(port, "thread")["queries"][-1]["arguments"] == [4]
     rows.execute("select pg_advisory_lock(1)")

@@ -104,6 +104,8 @@ def test_guests_get_hits_with_their_own_tokens_and_members_get_the_site(rails, s
     for _ in range(3):
         assert (bob.get("/members_only/1").status_code, ann.get("/members_only/1").status_code) == (200, 302)
 
+    assert bob.get("/run?step=members-fetch").text == bob.get("/run?step=members-fetch").text
+
     # A member's requests do not keep a page from guests, even those who have a session.
     assert [outcome(bob.get("/form/3")) for _ in range(2)] == ["session"] * 2
     eventually(lambda: outcome(ann.get("/form/3")) == "hit")
@@ -194,8 +196,9 @@ def test_browsers_share_a_copy_and_each_gets_the_format_that_it_asks_for(rails):
 
 def test_doctor_names_the_line_that_keeps_a_page_out(rails):
     rails.start().warm("/form/1")
-    assert rails.site.command("doctor", f"http://{HOST}/form/1").returncode == 0
-    found = rails.site.command("doctor", f"http://{HOST}/run?step=address")
+    healthy = rails.site.command("doctor", f"http://127.0.0.1:{rails.port}/form/1")
+    assert healthy.returncode == 0, healthy.stdout
+    found = rails.site.command("doctor", f"http://127.0.0.1:{rails.port}/run?step=address")
     assert found.returncode == 1 and re.search(r"pages\.rb:\d+", found.stdout), found.stdout
 
 
@@ -206,16 +209,15 @@ def test_in_chromium_two_visitors_post_a_cached_form_and_one_signs_in_through_it
     with running.chromium(rails.port) as browser:
 
         def post(form, name):
+            renders = rails.log.read_text().count("Processing by")
             browser("goto", "/form/2")
+            assert rails.log.read_text().count("Processing by") == renders
             browser("fill", f"#{form} [name=name]", name)
             browser("click", f"#{form} [type=submit]")
             browser("waitForURL", "**/form/1")
             return browser("innerText", "body")
 
-        renders = rails.log.read_text().count("Processing by PagesController#form")
         for name in ("Ann", "Bob"):
             browser("visitor")
             assert f"Thanks, {name}" in post("comment", name)
         assert "title1 for Bob" in post("sign_in", "Bob")
-    # Only the three pages with a flash or a name were rendered.
-    assert rails.log.read_text().count("Processing by PagesController#form") == renders + 3

@@ -34,6 +34,7 @@ module Unstale
     # Error reporters show all of the env, which holds this, and a log has values and tokens.
     def inspect = "#<Unstale::Render>"
     def off?(integration) = @off.include?(integration)
+    def reads = @queries.size + @calls.size
     def doubts?(reason) = @doubts.key?(reason)
 
     def next_number

@@ -43,7 +43,9 @@ module Unstale
         @personal = true if is_blocked
       end
 
-      def inspect = "#<Unstale::Fill::Needs>" # a session shows this, and it has tokens
+      # A session shows this when it is inspected, and it has tokens.
+      def inspect = "#<Unstale::Fill::Needs>"
+      def personal? = @personal
       def report = { needs_fill: needed?, personal: @personal }
 
       # Their Set-Cookie is no obstacle to storing the page.

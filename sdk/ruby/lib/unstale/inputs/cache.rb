@@ -2,11 +2,12 @@
 
 module Unstale
   module Inputs
-    # Rails's own caches would hide the SQL behind what they hold. A recorded render works each value out again,
-    # and leaves the cache as it was.
+    # Rails's own caches would hide the SQL behind what they hold. So a recorded render works each value out again.
     module Cache
       # A write counts too: working out its key or its value may run SQL, whose rows the page then uses.
       OTHER_USES = %i[read read_multi exist? increment decrement write write_multi delete delete_multi].freeze
+      # Since Rails 7.1 the block of `fetch` is given these too.
+      WRITE_OPTIONS = Rails.gem_version >= Gem::Version.new("7.1")
 
       def self.install
         # A store may override any method, so each class gets the hooks.
@@ -14,9 +15,10 @@ module Unstale
         ActiveSupport.on_load(:action_controller_base) { prepend Fragments }
       end
 
+      # Not for a member's render, which will not be stored.
       def self.passed_by?
         render = Renders.current
-        render && !render.off?("rails-cache")
+        render && !render.needs&.personal? && !render.off?("rails-cache")
       end
 
       # The store's own SQL or socket, as with Solid Cache or Redis, is covered by the doubt.
@@ -26,6 +28,20 @@ module Unstale
         renders.empty? ? yield : Renders.aside(&)
       end
 
+      # Runs the block of `fetch`. If that reads no rows, the cache hides none, and may hold something else that
+      # the site relies on: a one-time code, or what a job has written. So the real `fetch`, which is yielded to,
+      # has the last word.
+      def self.work_out(name, options, block)
+        render = Renders.current
+        reads_before = render.reads
+        value = block.call(name, *(ActiveSupport::Cache::WriteOptions.new(options) if WRITE_OPTIONS))
+        return value if render.reads > reads_before
+
+        cached = Renders.aside { yield proc { value } }
+        render.doubt("framework-cache", "Rails.cache.fetch") unless cached == value
+        cached
+      end
+
       # For controllers. Views ask theirs before they use a fragment.
       module Fragments
         def perform_caching = !Cache.passed_by? && super
@@ -33,30 +49,30 @@ module Unstale
 
       # For cache stores.
       module Store
-        def fetch(name, *options, &block)
-          return yield(name, *Store.write_options) if block && Cache.passed_by?
-
-          block = Renders.bind(block)
-          Cache.use(:fetch) { super(name, *options, &block) }
+        def fetch(name, options = nil, &block)
+          if block && Cache.passed_by?
+            options = options.to_h.dup # the block may change them
+            Cache.work_out(name, options, block) { |known| super(name, options, &known) }
+          else
+            block = Renders.bind(block)
+            Cache.use(:fetch) { super(name, options, &block) }
+          end
         end
-        ruby2_keywords :fetch
 
         def fetch_multi(*names, &block)
-          return names.tap(&:extract_options!).index_with(&block) if block && Cache.passed_by?
-
-          block = Renders.bind(block)
-          Cache.use(:fetch_multi) { super(*names, &block) }
+          if block && Cache.passed_by?
+            options = names.extract_options!
+            names.index_with { |name| fetch(name, options) { block.call(name) } }
+          else
+            block = Renders.bind(block)
+            Cache.use(:fetch_multi) { super(*names, &block) }
+          end
         end
         ruby2_keywords :fetch_multi
 
         OTHER_USES.each do |name|
           define_method(name) { |*args| Cache.use(name) { super(*args) } }
           ruby2_keywords name
-        end
-
-        # Since Rails 7.1 the block of `fetch` is given these too.
-        def self.write_options
-          defined?(ActiveSupport::Cache::WriteOptions) ? [ActiveSupport::Cache::WriteOptions.new({})] : []
         end
       end
     end
