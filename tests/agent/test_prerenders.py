@@ -39,7 +39,10 @@ def rows_read(log):
 
 def test_static_and_regenerated_pages_are_fresh_and_so_is_the_copy_that_next_keeps(behind_proxy):
     build()
-    site = behind_proxy(ROWS, RECORDED).start(NEXT)
+    check_static_pages(behind_proxy(ROWS, RECORDED).start(NEXT))
+
+
+def check_static_pages(site):
     pages = {"/built": 1, "/built/closed/2": 2, "/built/feed": 3, "/static/4": 4}
     site.warm(*pages)
     for page, row in pages.items():

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.agent import test_prerenders
 from tests.agent.running import EXPRESS, NEXT, RECORDED, ROWS, SITES, looked_up, node, once, recorded
 from tests.agent.test_drivers import apologises, missed
 from unstale.demo.servers import free_port
@@ -25,7 +26,9 @@ def built(name):
     """Node looks for packages above a file, so each set needs its own copy of the site."""
     folder = installed(name)
     shutil.copytree(HERE / "site", folder / "site", dirs_exist_ok=True)
-    sources = ["package-lock.json", "site/*", "site/app/**/*", "site/pages/**/*"]
+    for part in ("app/built", "pages/static", "lib"):
+        shutil.copytree(SITES / part, folder / "site" / part, dirs_exist_ok=True)
+    sources = ["package-lock.json", "site/*", "site/lib/*", "site/app/**/*", "site/pages/**/*"]
     once("site/.next/.built", sources, "npx next build site", folder=folder)
     return folder
 
@@ -45,6 +48,24 @@ def test_next_hides_no_statement_and_no_lookup(behind_proxy, name):
         assert seen & {"parameter:utm_source", "parameter:*"}, page
         site.warm(page)
         assert "ann" in site.get(page, cookie="session=ann").text
+
+
+@pytest.mark.parametrize("name", ["oldest", "next-16.3"])
+def test_static_and_regenerated_pages_are_fresh(behind_proxy, name):
+    test_prerenders.check_static_pages(behind_proxy(ROWS, RECORDED).start([*NEXT, "site"], cwd=built(name)))
+
+
+def test_cache_components_share_no_work_on_next_16_3(db, database_url):
+    folder = installed("next-16.3")
+    for part in ("edge", "lib"):
+        shutil.copytree(
+            SITES / part, folder / part, ignore=shutil.ignore_patterns(".next"), dirs_exist_ok=True
+        )
+    sources = ["package-lock.json", "lib/*", "edge/*", "edge/app/**/*"]
+    once("edge/.next/.built", sources, "npx next build edge", folder=folder)
+    db.execute(ROWS)
+    with node(test_prerenders.COMPONENTS, port := free_port(), cwd=folder, DATABASE_URL=database_url):
+        test_prerenders.test_requests_that_overlap_share_no_work(port, db, database_url)
 
 
 def test_the_oldest_drivers_and_express_hide_no_statement_and_no_lookup(db, database_url):

@@ -1,4 +1,6 @@
 import { dirname } from "node:path";
 
-// The packages are in the folder above.
-export default { outputFileTracingRoot: dirname(import.meta.dirname) };
+export default {
+  outputFileTracingRoot: dirname(import.meta.dirname), // the packages are in the folder above
+  rewrites: async () => [{ source: "/invited/:code", destination: "/built" }],
+};
