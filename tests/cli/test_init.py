@@ -47,7 +47,6 @@ def test_a_package_is_known_by_its_table_and_a_site_without_it_gets_none_of_its_
     assert (plain.record.ignore, plain.record.recompute, plain.routes[0].vary_cookies) == ((), (), ())
 
     db.execute("create table payload_migrations (id int); create table cms_placeholder (id int)")
-    db.execute("create table users_sessions (id int)")
     init(database_url, tmp_path / "map.toml")
     config = load_map(tmp_path / "map.toml")
     assert set(map_watches(db, config)) == {"public.posts", "public.cms_placeholder"}

@@ -57,10 +57,9 @@ def test_static_and_regenerated_pages_are_fresh(behind_proxy, name):
 
 def test_cache_components_share_no_work_on_next_16_3(db, database_url):
     folder = installed("next-16.3")
+    no_build = shutil.ignore_patterns(".next")
     for part in ("edge", "lib"):
-        shutil.copytree(
-            SITES / part, folder / part, ignore=shutil.ignore_patterns(".next"), dirs_exist_ok=True
-        )
+        shutil.copytree(SITES / part, folder / part, ignore=no_build, dirs_exist_ok=True)
     sources = ["package-lock.json", "lib/*", "edge/*", "edge/app/**/*"]
     once("edge/.next/.built", sources, "npx next build edge", folder=folder)
     db.execute(ROWS)

@@ -26,10 +26,6 @@ _IGNORE = """\
 # These tables get no trigger. A page that reads one is kept for 30 s at most,
 # and `unstale explain` says so. Remove the table from here to keep it longer.
 """
-_UNSHOWN = """\
-# Pages read these tables along with others, and show nothing of them. They get no trigger.
-# If one of your pages does rest on one, remove it from here, or that page will go stale.
-"""
 _RECOMPUTE = "# A recorded render misses these keys of the site's own cache, so that their SQL is seen.\n"
 
 
@@ -40,7 +36,6 @@ class Package(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     if_table: str = ""
     if_dependency: str = ""
     ignore: tuple[str, ...] = ()
-    unshown: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
     vary_cookies: tuple[str, ...] = ()
     ignore_headers: tuple[str, ...] = ()
@@ -66,9 +61,6 @@ def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> s
 
     record = _RECORD + _line("tables", (f"{escape(schema)}.*" for schema in schemas))
     record += _IGNORE + _ignore_lines(packages, catalog)
-    unshown = [entry for package in packages for entry in package.unshown if _names_tables(catalog, entry)]
-    if unshown:
-        record += _UNSHOWN + _line("unshown", unshown)
     if prefixes := [prefix for package in packages for prefix in package.recompute]:
         record += _RECOMPUTE + _line("recompute", prefixes)
 
