@@ -7,6 +7,7 @@ import pytest
 
 from tests.agent.running import PACKAGE, RECORDED, ROWS, SITES, agent_without, node, recorded
 from tests.reader.rig import fetch
+from unstale.config.integrations import NODE_INTEGRATIONS
 from unstale.demo.servers import free_port
 
 MIXED = ("mixed.js",)
@@ -76,6 +77,10 @@ def test_both_ends_of_each_range_are_versions_that_the_tests_run():
             if library["name"] == "@directus/api":  # it brings a thousand packages, and has to be compiled
                 continue
             assert f"{installed[library['name']]}.".startswith(f"{library[end]}."), library
+
+
+def test_the_map_can_name_every_integration():
+    assert {each["name"] for each in declared()} == set(NODE_INTEGRATIONS)
 
 
 def test_the_manual_has_the_versions_that_the_code_declares():

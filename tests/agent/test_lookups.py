@@ -44,6 +44,7 @@ IN_EXPRESS = {
     "address-and-via": ALL_HEADERS | {"address"},
     "fetch-api": ALL_HEADERS | {"header:accept"},
     "fetch-api-address": ALL_HEADERS | {"address"},
+    "h3": ALL_HEADERS | WHOLE_QUERY | {"address"},
     "parameter": {"parameter:utm_source"},
     "path": set(),
     **dict.fromkeys(("query", "url", "original-url", "parsed"), WHOLE_QUERY),

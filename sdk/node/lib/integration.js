@@ -2,7 +2,7 @@
 // What an integration declares, how it is installed, and what a render pays while it is absent.
 // It is absent if it is off, does not fit its library's version, or finds no place for a hook.
 
-const { callers, callingFunctions, onLoad, whileWanted } = require("./hooks");
+const { callers, onLoad, whileWanted } = require("./hooks");
 const { findBundled, findPackage, isWithin } = require("./packages");
 const { chargeForGood, charged } = require("./renders");
 
@@ -145,11 +145,10 @@ function copiesCalling(callee) {
 }
 
 /**
- * The adapter whose loop over a request's headers has called `getter`, unless its integration is absent.
- * @param {Function} getter
+ * The adapter that these functions are part of, unless its integration is absent.
+ * @param {Array<{name: string, file: string}>} copiers those that are copying the headers, nearest first
  */
-function adapterCalling(getter) {
-  const [inner, outer] = callingFunctions(getter, 3);
+function adapterOf([inner, outer]) {
   const names = `${inner?.name} < ${outer?.name}`;
   const integration = known.find(({ adapter }) => adapter?.copiesHeadersIn.test(names));
   if (!integration?.library) return undefined;
@@ -186,4 +185,4 @@ function turnOff(names) {
 /** @param {string} name of an integration */
 const isOff = (name) => off.has(name);
 
-module.exports = { Copy, adapterCalling, chargeAbsentReaders, copiesCalling, install, isOff, turnOff };
+module.exports = { Copy, adapterOf, chargeAbsentReaders, copiesCalling, install, isOff, turnOff };

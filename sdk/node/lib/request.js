@@ -2,7 +2,8 @@
 // Which headers and cookies a render looks up in Node's own request.
 
 const { followCopies } = require("./fetch-api");
-const { adapterCalling } = require("./integration");
+const { callingFunctions } = require("./hooks");
+const { adapterOf } = require("./integration");
 const { guarded } = require("./renders");
 const {
   isBystander,
@@ -25,6 +26,8 @@ const SENTINEL = "via";
 // With these, a site can find that any header is absent, and we would not learn which.
 const REVEALING = [SENTINEL, "rawHeaders", "hasOwnProperty"];
 const COOKIE_PARSER = /\/node_modules\/cookie-parser\//;
+// Nuxt's server, h3, looks every header up in a plain copy that one of these makes. Even the address.
+const H3_COPIERS = ["getRequestHeaders", "_normalizeNodeHeaders"];
 
 /**
  * @param {import("node:http").IncomingMessage} request
@@ -50,7 +53,7 @@ function watchHeaders(request, log) {
       log.lookups.addAllHeaders();
       guarded(() => followCopies(log, via));
       // If the site has replaced Via, we would not know the copy.
-      if (name === SENTINEL && via && value === via) guarded(() => excuseAdapter(log, getter));
+      if (name === SENTINEL) guarded(() => noteCopier(log, getter, Boolean(via) && value === via));
     } else {
       log.lookups.addHeader(name);
     }
@@ -87,12 +90,16 @@ function watchHeaders(request, log) {
 }
 
 /**
- * A framework's adapter copies the headers nowhere but into a Request, where we see each lookup.
+ * The headers are being copied. A framework's adapter puts them nowhere but in a Request, where we see each
+ * lookup, so its copy costs nothing.
  * @param {RenderLog} log
  * @param {Function} getter of a header
+ * @param {boolean} isFollowed whether we would know such a Request
  */
-function excuseAdapter(log, getter) {
-  const adapter = adapterCalling(getter);
+function noteCopier(log, getter, isFollowed) {
+  const copiers = callingFunctions(getter, 3);
+  if (H3_COPIERS.includes(copiers[0]?.name)) log.lookups.addUnwatched();
+  const adapter = isFollowed && adapterOf(copiers);
   if (!adapter) return;
   adapter.onRequest?.(log);
   log.lookups.takeBackAllHeaders();

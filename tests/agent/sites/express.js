@@ -207,6 +207,10 @@ const looks = {
   // As the adapters of frameworks on the Fetch API do.
   "fetch-api": ({ headers }) => new Request(self(), { headers }).headers.get("accept"),
   "fetch-api-address": ({ headers }) => new Request(self(), { headers }).headers.get("x-forwarded-for"),
+  // As Nuxt's server does, for every lookup.
+  h3: function getRequestHeaders({ headers }) {
+    return { ...headers }["x-forwarded-for"];
+  },
   parameter: (request) => request.query.utm_source,
   "own-parser": (request) => request.query.get("utm_source"),
   path: (request) => request.path,

@@ -39,7 +39,19 @@ PYTHON_INTEGRATIONS = (
     "random",
 )
 # Each is a file of sdk/node/lib/integrations.
-NODE_INTEGRATIONS = ("pg", "postgres-js", "next", "express", "directus", "files", "signatures", "random")
+NODE_INTEGRATIONS = (
+    "pg",
+    "postgres-js",
+    "next",
+    "express",
+    "react-router",
+    "sveltekit",
+    "astro",
+    "directus",
+    "files",
+    "signatures",
+    "random",
+)
 # docs/rails.md says what each does.
 RUBY_INTEGRATIONS = ("pg", "rails-cache", "rails-columns", "files", "signatures", "random")
 _RETIRED = ("oscar",)  # a map that names one is still accepted
