@@ -9,7 +9,11 @@ from tests.cli.doctor.pasting import line_of
 from tests.waiting import eventually
 from unstale.cli import main
 
-SCHEMA = f"{ROWS} create table visits (id int); create table releases as select 'one' as version"
+SCHEMA = f"""{ROWS}
+create table visits (id int);
+create table captchas (key text);
+create table releases as select 'one' as version;
+"""
 MAP = """
 background_renders = 0
 routes."/{rest:path}".record = true
@@ -26,7 +30,10 @@ def test_it_names_the_line_of_each_obstacle(behind_proxy, tmp_path):
 
     arguments = ["doctor", f"http://127.0.0.1:{site.port}", "--rate", "1000", "--json"]
     found = json.loads(CliRunner().invoke(main, arguments, env=site.site.environment()).stdout)
-    places = {obstacle["reason"]: obstacle["places"] for obstacle in found["obstacles"]}
+    # The captcha's page shows the key that it wrote, so no line may have visitors share it.
+    captcha = [each for each in found["obstacles"] if each["urls"] == ["/captcha"]]
+    assert [each["is_in_map"] for each in captcha] == [False, False]
+    places = {each["reason"]: each["places"] for each in found["obstacles"] if each not in captcha}
     expected = {
         "writes": "insert into visits",
         "ignored-table": "select version",

@@ -11,8 +11,10 @@ from unstale.cli.advice.table import filled, rows
 from unstale.cli.doctor.prescription import Change, prescribe
 from unstale.cli.doctor.varying import varying_text
 from unstale.cli.site_facts import SiteFacts
+from unstale.compiler import compile_query
 from unstale.config import parse_map
 from unstale.config.ignored_text import compile_ignored_text
+from unstale.query import QueryError
 from unstale.reader.comparison import is_same
 from unstale.reader.page import make_page
 from unstale.reader.slots import Cut
@@ -75,6 +77,13 @@ def test_an_ignored_table_takes_its_entry_out():
 def test_a_line_that_the_map_has_is_not_offered_again():
     config = parse_map(MAP.replace('"logs"', '"public.logs"'))
     assert advise(config, config.routes[0], Bypass(Reason.WRITES, "public.logs"), SiteFacts()).line is None
+
+
+def test_no_line_gives_every_visitor_one_id(db):
+    with pytest.raises(QueryError) as refusal:
+        compile_query(db, "select gen_random_uuid()")
+    found = advise(CONFIG, RECORDED, Bypass(Reason.UNTRACKED_SQL, str(refusal.value)), SiteFacts())
+    assert (found.line, found.advice[:13]) == (None, "Every visitor")
 
 
 def test_no_line_ignores_all_the_columns_of_a_save_or_a_name_that_was_cut_short():

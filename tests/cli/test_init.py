@@ -105,6 +105,10 @@ LAYOUTS = {
         },
         ["from config.wsgi import application\n", "DJANGO_SETTINGS_MODULE=config.settings.prod\n"],
     ),
+    "Django with no package": (
+        {"manage.py": 'setdefault("DJANGO_SETTINGS_MODULE", "settings")', "settings.py": "", "wsgi.py": ""},
+        ["from wsgi import application\n"],
+    ),
     "Django with Channels": (
         {"manage.py": "", "chat/wsgi.py": "", "chat/asgi.py": "", "chat/settings.py": "ASGI_APPLICATION = 1"},
         ["from chat.asgi import application\nfrom unstale.asgi ", "\nuvicorn cached:application"],

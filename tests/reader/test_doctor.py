@@ -159,6 +159,33 @@ def test_a_header_that_changes_one_page_for_a_crawler_is_in_no_line(quiet, docto
     assert (found["map"], found["obstacles"][0]["detail"]) == ([], "user-agent, which may change a page")
 
 
+@pytest.mark.parametrize(
+    ("for_crawler", "for_none", "is_offered"),
+    [("The whole text", "Loading. The whole text", True), ("The whole text", "No robots", False)],
+)
+def test_user_agent_is_offered_only_if_the_page_for_none_is_a_browsers(
+    quiet, doctor, for_crawler, for_none, is_offered
+):
+    def respond(asked):
+        agent = asked.header("user-agent")
+        return page(for_none if not agent else for_crawler if "bot" in agent else "Loading. The whole text")
+
+    quiet.site.respond = respond
+    assert bool(doctor(quiet, "--json").found["map"]) == is_offered
+
+
+def test_no_line_lets_visitors_share_a_forms_token_for_longer(quiet, doctor):
+    serial = itertools.count()
+    quiet.site.respond = lambda _: page(
+        f'<input name="once" value="{next(serial)}">', cache_control="max-age=60"
+    )
+    found = doctor(quiet, "--json").found
+    assert (found["map"], "in a form's field" in [each["detail"] for each in found["obstacles"]]) == (
+        [],
+        True,
+    )
+
+
 def test_the_url_of_a_site_behind_the_proxy_is_refused(bare, doctor):
     bare.port = bare.origin.port
     done = doctor(bare)

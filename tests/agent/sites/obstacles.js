@@ -10,13 +10,20 @@ const app = express();
 const head = async () => (await pool.query("select text from heads where id = 1")).rows[0].text;
 
 app.get("/", async (request, response) => {
-  const links = ["counted", "served", "notice", "local"].map((name) => `<a href="/${name}">${name}</a>`);
-  response.send(`${await head()} ${links.join("")} ${request.get("user-agent") && ""}`);
+  request.get("user-agent"); // as for statistics
+  const links = ["counted", "served", "notice", "local", "captcha"].map((name) => `<a href="/${name}">${name}</a>`);
+  response.send(`${await head()} ${links.join("")}`);
 });
 
 app.get("/counted", async (request, response) => {
   await pool.query("insert into visits values (1)");
   response.send(`${await head()} <p>Rendered at ${new Date().toISOString()}</p>`);
+});
+
+app.get("/captcha", async (request, response) => {
+  const key = Math.random().toString().slice(2);
+  await pool.query("insert into captchas values ($1)", [key]);
+  response.send(`${await head()} <img src="/captcha/${key}.png">`);
 });
 
 app.get("/served", async (request, response) => {

@@ -29,8 +29,8 @@ _HEADLESS = (
     " too, and name its origin in UNSTALE_FOLLOW before you start the site: see {clone}/docs/apis.md"
 )
 _TRY_IT = (
-    f"Then ask for http://{PUBLIC_ADDRESS}/ three times."
-    " The third is a hit, or `unstale explain /` says why not."
+    f"Then ask `unstale doctor http://{PUBLIC_ADDRESS}/` which pages hit,"
+    " and what to write in the map for the rest."
 )
 
 

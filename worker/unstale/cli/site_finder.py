@@ -76,6 +76,7 @@ def _package_names(folder: Path, section: str) -> set[str]:
 def _django_site(folder: Path) -> PythonSite | None:
     named = re.search(r"""DJANGO_SETTINGS_MODULE["'],\s*["'](\w+)""", _text(folder / "manage.py"))
     servable = sorted(folder.glob(f"{named[1] if named else '*'}/[aw]sgi.py"))
+    servable = servable or sorted(folder.glob("[aw]sgi.py"))  # some projects have no package of their own
     if not (servable and (folder / "manage.py").exists()):
         return None
     project = servable[0].parent
@@ -86,7 +87,11 @@ def _django_site(folder: Path) -> PythonSite | None:
     production = [_module(folder, path) for path in project.glob("settings/prod*.py")]
     framework = "Wagtail" if "wagtail" in settings else "Django"
     return PythonSite(
-        framework, interface, f"{project.name}.{interface}", "application", min(production, default=None)
+        framework,
+        interface,
+        _module(folder, project / f"{interface}.py"),
+        "application",
+        min(production, default=None),
     )
 
 

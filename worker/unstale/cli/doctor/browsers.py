@@ -30,7 +30,9 @@ SEARCH_ENGINE = {
     "user-agent": "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
     "accept": "*/*",
 }
-OTHERS = (IPHONE, SEARCH_ENGINE)
+# What the site gets once the headers are ignored. Some take that for a robot.
+NAMELESS: dict[str, str] = {}
+OTHERS = (IPHONE, SEARCH_ENGINE, NAMELESS)
 
 
 def with_headers_of(other: dict[str, str], names: set[str]) -> dict[str, str]:

@@ -11,7 +11,14 @@ import psycopg
 from unstale import capture
 from unstale.cli.advice import may_be_ignored
 from unstale.cli.doctor.crawl import Crawl, Crawler, Visited
-from unstale.cli.doctor.examiner import MANY_VALUED, Examination, Examiner, NotExamined, as_not_worked_out
+from unstale.cli.doctor.examiner import (
+    MANY_VALUED,
+    Examination,
+    Examiner,
+    NotExamined,
+    as_not_worked_out,
+    as_showing_its_write,
+)
 from unstale.cli.doctor.findings import Effect, Finding
 from unstale.cli.doctor.pace import Pace, SiteInTrouble
 from unstale.cli.doctor.summary import CheckedPage, Summary, summarize
@@ -224,14 +231,16 @@ class _Checkup:
 def _reconcile(examinations: list[Examination]) -> None:
     """Takes back what would mend one page, and does not suit the site as a whole."""
     met = {found.bypass for each in examinations for found in each.findings}
-    patterns = {bypass for bypass in met if bypass.reason is Reason.MISSED_INPUT and bypass.detail}
+    patterns = {bypass for bypass in met if bypass.detail.startswith("text like ")}
 
     def reconciled(found: Finding) -> Finding:
         if found.bypass in patterns and len(patterns) > MAX_PATTERNS:
             return replace(found, bypass=Bypass(Reason.MISSED_INPUT))
-        # `recompute` is for every page, so one that needs a key rules its prefix out.
-        doubted = as_not_worked_out(found)
-        return doubted if doubted.bypass in met else found
+        # [record] is for every page, so one page that a line would harm rules it out.
+        for doubted in (as_not_worked_out(found), as_showing_its_write(found)):
+            if doubted != found and doubted.bypass in met:
+                return doubted
+        return found
 
     for each in examinations:
         each.findings = list(map(reconciled, each.findings))

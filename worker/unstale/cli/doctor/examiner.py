@@ -4,10 +4,19 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
-from unstale.cli.doctor.browsers import CHROME, OTHERS, with_headers_of
-from unstale.cli.doctor.findings import Effect, Finding, Judged, Rendering, allowed_life, in_log, in_response
+from unstale.cli.doctor.browsers import CHROME, OTHERS, SEARCH_ENGINE, with_headers_of
+from unstale.cli.doctor.findings import (
+    IN_A_FORM,
+    Effect,
+    Finding,
+    Judged,
+    Rendering,
+    allowed_life,
+    in_log,
+    in_response,
+)
 from unstale.cli.doctor.pace import Pace
-from unstale.cli.doctor.varying import varying_text
+from unstale.cli.doctor.varying import are_times, differ_in_a_form, varying_text
 from unstale.cli.drops import drop_report
 from unstale.cli.prediction import reader_like
 from unstale.cli.splits import binding_headers, differing_headers
@@ -34,9 +43,12 @@ from unstale.store.traffic import ReaderKind
 
 MAX_TRIALS = 4  # of `recompute`, for one page. A cached value may be made of others
 MANY_VALUED = frozenset({"user-agent", "referer"})  # a copy for each value is nearly one for each visitor
+SHARED_WORDS = 0.5  # of a browser's page, which a crawler's must have. A refusal has far fewer
 NOT_WORKED_OUT = ", which the site was not seen to work out again"
 
 _TAKEN_KEY = re.compile(r'a key that starts with "([^"]+)"')
+_TABLE = re.compile(r"[^.,]+\.[^.,]+")  # with its schema, and no column
+_WORDS = re.compile(rb"\w+")
 
 
 class NotExamined(Exception):
@@ -169,12 +181,20 @@ class Examiner:
 
     def _note_unsteady(self, examination: Examination, one: Page, other: Page) -> None:
         route = examination.rendering.key.target.route
-        reasons = {found.bypass.reason for found in examination.findings}
-        if "unseen" in route.accept or Reason.RANDOM in reasons:
+        ignored, reasons = route.ignore_text, {found.bypass.reason for found in examination.findings}
+        patterns = varying_text(one, other, ignored)
+        if not are_times(patterns):
+            # It may show the key of the row that it wrote, such as a captcha's or a basket's.
+            examination.findings = list(map(as_showing_its_write, examination.findings))
+        if "unseen" in route.accept:
             return
-        ignored = route.ignore_text
+        if differ_in_a_form(one, other, ignored):
+            details = [IN_A_FORM.detail]
+        elif Reason.RANDOM in reasons:
+            return
+        else:
+            details = [f"text like {pattern}" for pattern in patterns]
         examination.difference = staleness(pieces(one, ignored), [pieces(other, ignored)])
-        details = [f"text like {pattern}" for pattern in varying_text(one, other, ignored)]
         # A page that is known to read something that changes may well differ, and that is no second fault.
         is_explained = Reason.UNTRACKED_SQL in reasons or any(
             found.effect is Effect.SHORT_LIFE and not _prefix_of(found) for found in examination.findings
@@ -193,13 +213,15 @@ class Examiner:
 
         async def is_alike(names: set[str]) -> bool:
             theirs = await self._render(key_with(names), examination.recompute)
+            if other is SEARCH_ENGINE and _has_our_words(theirs.page, ours[0]):
+                return True
             return _is_like(theirs.page, ours, key.target.route.ignore_text)
 
         theirs = _key(self._visitor(examination.request, other), lookups)
         names = set(differing_headers(key, theirs)) - binding_headers(lookups)
         examination.keyed |= names
         # Code that names a header means to use it, for some value that we cannot guess. Only User-Agent is
-        # so often looked up for nothing, as by a test for crawlers, that three values are worth trying.
+        # so often looked up for nothing, as by a test for crawlers, that a few values are worth trying.
         self.headers_that_matter |= (names & lookups.headers) - {"user-agent"}
         names -= self.headers_that_matter
         if not names or await is_alike(names):
@@ -228,6 +250,15 @@ def as_not_worked_out(found: Finding) -> Finding:
     return replace(found, bypass=Bypass(found.bypass.reason, found.bypass.detail + NOT_WORKED_OUT))
 
 
+def as_showing_its_write(found: Finding) -> Finding:
+    is_of_a_row = found.bypass.reason is Reason.WRITES and _TABLE.fullmatch(found.bypass.detail)
+    if not is_of_a_row:
+        return found
+    return replace(
+        found, bypass=Bypass(Reason.WRITES, f"{found.bypass.detail}, and shows something new each time")
+    )
+
+
 def _key(visitor: Visitor, lookups: Lookups) -> Key:
     key = visitor.key(lookups)
     if isinstance(key, Bypass):
@@ -251,6 +282,14 @@ def _left_missing(trial: Rendering, prefixes: set[str]) -> set[str]:
     if trial.examined.status != 200 or not log or log.by_agent:  # an agent is not told of `recompute`
         return prefixes
     return {clue.name for clue in log.clues or () if clue.kind == NOT_RECOMPUTED} & prefixes
+
+
+def _has_our_words(page: Page | None, ours: Page | None) -> bool:
+    """React sends a crawler the same page in one piece, without what stands in for the parts to come."""
+    if not (page and ours) or page.status != ours.status:
+        return False
+    words, our_words = (set(_WORDS.findall(each.body)) for each in (page, ours))
+    return words <= our_words and len(words) >= SHARED_WORDS * len(our_words)
 
 
 def _is_like(page: Page | None, ours: list[Page | None], ignored: Ignored) -> bool:

@@ -28,6 +28,7 @@ from unstale.store.plans import followed_replicas
 
 PLAN_WAITS = 5  # for the worker to compile a page's statements
 LONG_ENOUGH_SECONDS = 3600  # for a lifetime that the site itself sets
+IN_A_FORM = Bypass(Reason.MISSED_INPUT, "in a form's field")
 
 _PASSWORD_FIELD = re.compile(rb"type=.?password", re.I)
 _PERSONAL_PATH = re.compile(r"admin|account|log-?in|sign.?(in|up)|password|basket|cart|checkout", re.I)

@@ -79,7 +79,7 @@ def _show_obstacle(number: int, obstacle: Obstacle) -> None:
     say(f"{obstacle.advice}, {' and '.join(_in_words(obstacle.edits))}.", "   ")
     say(f"The price: {obstacle.gives_up}.", "   ")
     if not obstacle.is_in_map:
-        say("The lines below leave that out, since another obstacle would keep the page out anyway.", "   ")
+        say("The lines below leave that out, because of another obstacle of these pages.", "   ")
 
 
 def _in_words(edits: Iterable[Edit]) -> Iterator[str]:

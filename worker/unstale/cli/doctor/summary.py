@@ -7,7 +7,7 @@ from typing import Literal
 
 from unstale.cli.advice import Advice, advise
 from unstale.cli.advice.edits import Edit
-from unstale.cli.doctor.findings import Effect, Finding
+from unstale.cli.doctor.findings import IN_A_FORM, Effect, Finding
 from unstale.cli.doctor.prescription import Change, Section, prescribe
 from unstale.cli.doctor.tables import UnreadTable
 from unstale.cli.hit_rates import CONSTANT_SHARE
@@ -88,11 +88,12 @@ def summarize(found: Summary, config: Map, site: SiteFacts, pages: Sequence[Chec
 
     advised = list(_advised(config, site, pages))
     # No page pays for a line while something else keeps it out, as it rightly does a basket.
+    # Nor does one that may hold a visitor's own value get a longer life.
     hopeless = {
         page.target
         for _, advice, its_pages, bypass in advised
         for page in its_pages
-        if not advice.edits and page.effect_of(bypass) is Effect.NOT_STORED
+        if not advice.edits and (page.effect_of(bypass) is Effect.NOT_STORED or bypass == IN_A_FORM)
     }
     obstacles: dict[tuple[Bypass, str | None], Obstacle] = {}
     changes = []

@@ -15,6 +15,7 @@ _WORD = re.compile(
     r"((?<![\w-])(?:[\w-]*\d[\w-]*|[\w-]{16,}|[AP]M|[ap](?=\.m\.)"
     r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6})(?![\w-]))"
 )
+_ANY_WORD = r"[\w-]+"
 _SPECIAL = re.compile(r"[.^$*+?{}\[\]\\|()]")
 
 
@@ -40,6 +41,16 @@ def varying_text(one: Page, other: Page, ignored: Ignored) -> list[str]:
     )
 
 
+def are_times(patterns: list[str]) -> bool:
+    return bool(patterns) and all(f"{_ANY_WORD}:{_ANY_WORD}" in pattern for pattern in patterns)
+
+
+def differ_in_a_form(one: Page, other: Page, ignored: Ignored) -> bool:
+    """A field's value may well be meant for one visitor alone."""
+    ours, theirs = ({p for p in pieces(page, ignored) if p[:6].lower() == "<input"} for page in (one, other))
+    return ours != theirs
+
+
 def _pattern(before: str, piece: str, counterpart: str) -> str | None:
     if max(len(piece), len(counterpart)) > MAX_PIECE:
         return None
@@ -57,7 +68,7 @@ def _pattern(before: str, piece: str, counterpart: str) -> str | None:
     lead = _WORD.split("".join(ours[:first]))[-1]
     lead = (before + lead if first == 1 else lead)[-CONTEXT:]
     lead = lead.rpartition("\n")[2].lstrip()
-    parts = [_escaped(ours[at]) if at % 2 == 0 else r"[\w-]+" for at in range(first, last + 1)]
+    parts = [_escaped(ours[at]) if at % 2 == 0 else _ANY_WORD for at in range(first, last + 1)]
     pattern = _escaped(lead) + "".join(parts)
     return pattern if lead and pattern.isprintable() else None
 
