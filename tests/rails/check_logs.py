@@ -88,6 +88,7 @@ def test_a_request_that_is_not_signed_for_its_target_gets_no_log(port):
         "parameter": {"parameter:utm_source"},
         "query-parameter": {"parameter:gclid"},
         "all-parameters": {"parameter:*"},
+        "permit": {"parameter:gclid"},
         "yaml": {"parameter:*"},
         "url": {"parameter:*"},
         "fullpath": {"parameter:*"},

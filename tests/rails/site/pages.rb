@@ -92,6 +92,7 @@ class PagesController < ActionController::Base
     "parameter" => proc { params[:utm_source] },
     "query-parameter" => proc { request.query_parameters["gclid"] },
     "all-parameters" => proc { params.to_unsafe_h.size },
+    "permit" => proc { params.permit(:gclid).to_h },
     "yaml" => proc { YAML.safe_load(request.query_parameters.to_yaml, permitted_classes: [HashWithIndifferentAccess]) },
     "url" => proc { request.original_url },
     "fullpath" => proc { request.fullpath },

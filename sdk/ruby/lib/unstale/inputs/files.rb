@@ -12,7 +12,7 @@ module Unstale
       }.freeze
       SYSTEM = %r{\A/(?:dev|etc|proc|sys|usr/share/zoneinfo)/}
       # These read on behalf of their caller.
-      HELPERS = %r{/(?:pathname|psych|json/common|csv|tempfile|configuration_file)\.rb\z}
+      HELPERS = %r{/(?:pathname|psych|json/common|csv|tempfile|tmpdir|configuration_file)\.rb\z}
       # These load code, templates, translations and the manifests of assets, which come with a deploy.
       LOADERS = %r{/(?:rubygems|bundler)/|/(?:lib|vendor_ruby)/(?:
         action_(?:view|dispatch|controller)|active_(?:support|record)|rails|rack|zeitwerk|bootsnap|i18n|tzinfo

@@ -11,7 +11,10 @@ module Unstale
         Rack::Request::Helpers.prepend(RackCookies)
         ActionDispatch::Request.prepend(Query)
         ActionDispatch::Cookies::CookieJar.singleton_class.prepend(CookieJar)
-        ActiveSupport.on_load(:action_controller) { ActionController::StrongParameters.prepend(Params) }
+        ActiveSupport.on_load(:action_controller) do
+          ActionController::StrongParameters.prepend(Params)
+          ActionController::Parameters.prepend(Permit)
+        end
       end
 
       # Runs the parser aside, and watches the Hash that it returns, or that its result keeps in `variable`.
@@ -66,6 +69,17 @@ module Unstale
       # For controllers.
       module Params
         def params = @_params || Rails.parse(request, :parameters, :@parameters) { super }
+      end
+
+      # For `params.permit(:page)` and `params.expect(:id)`. They pass over all names, but only to find the parts of
+      # a date, such as `page(1i)`. No click id is called that, so the key holds any.
+      module Permit
+        private
+
+        def permitted_scalar_filter(permitted, name)
+          key?(name)
+          Renders.aside { super }
+        end
       end
     end
   end
