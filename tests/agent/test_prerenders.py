@@ -142,7 +142,8 @@ def test_requests_that_overlap_share_no_work(components, db, database_url):
         recorded(components, "/any/3")  # the shell is now fresh, so only the hole is left to read
         a_call_from_before_the_commit_is_not_joined()
 
-    # A member's request resumes from the shell that we left, and finds the results that it was made from.
+
+def test_other_requests_resume_from_our_shell_with_the_results_that_it_was_made_from(components, db):
     recorded(components, "/partly/1")
     fetch(components, "/partly/1")
     db.execute("update heads set text = 'Unseen' where id = 1")

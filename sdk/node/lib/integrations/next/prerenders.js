@@ -7,12 +7,18 @@ const { currentRender, runFor } = require("../../renders");
 const { hookIncrementalCaches } = require("./caches");
 
 /** @typedef {import("../../log").RenderLog} RenderLog */
-/** @typedef {{log: RenderLog, request: any, prepared: any}} Asking `prepared` is what Next.js made of the request */
+/**
+ * @typedef {object} Asking
+ * @property {RenderLog} log
+ * @property {any} request
+ * @property {{statusCode: number}} response
+ * @property {any} prepared what Next.js made of the request
+ */
 
 /** @type {WeakSet<RenderLog>} the renders that have made a prerender of their own */
 const prerendered = new WeakSet();
-/** @type {WeakMap<RenderLog, object>} */
-const preparedRequests = new WeakMap();
+/** @type {WeakMap<RenderLog, Asking>} */
+const askings = new WeakMap();
 
 /** @param {any} prototype of a kind of route */
 function hookPrerenders(prototype) {
@@ -21,14 +27,15 @@ function hookPrerenders(prototype) {
     const prepared = await prepare.apply(this, args);
     const log = currentRender();
     if (!log || !prepared || prepared.isDraftMode) return prepared;
-    preparedRequests.set(log, prepared);
+    const [request, response] = args;
+    askings.set(log, { log, request, response, prepared });
     return { ...prepared, isOnDemandRevalidate: true, revalidateOnlyGenerated: false };
   });
   wrap(prototype, "getResponseCache", function (getCache, args) {
     const shared = getCache.apply(this, args);
     const log = currentRender();
-    const prepared = log && preparedRequests.get(log);
-    return prepared ? ownResponseCache(shared, { log, request: args[0], prepared }) : shared;
+    const asking = log && askings.get(log);
+    return asking ? ownResponseCache(shared, asking) : shared;
   });
 }
 
@@ -58,7 +65,7 @@ function ownResponseCache(shared, asking) {
       return alone.get(key, generate, { ...context, incrementalCache });
     }
     return prerender(
-      asking.log,
+      asking,
       (state) => asInTheBuild(asking, () => generate(state)),
       (make, changes) => alone.get(key, make, { ...context, incrementalCache, ...changes }),
     );
@@ -67,11 +74,12 @@ function ownResponseCache(shared, asking) {
 }
 
 /**
- * @param {RenderLog} log
+ * @param {Asking} asking
  * @param {(state: object) => Promise<any>} generate makes the page
  * @param {(generate: Function, changes?: object) => Promise<unknown>} ask the response cache for it
  */
-async function prerender(log, generate, ask) {
+async function prerender({ log, response }, generate, ask) {
+  const { statusCode } = response;
   let isOwn = false;
   let hasFailed = false;
 
@@ -94,6 +102,7 @@ async function prerender(log, generate, ask) {
   if (hasFailed) {
     // Next.js goes on serving its last good copy when a regeneration fails, and so it does here.
     log.refuse("error", "the page could not be prerendered again");
+    response.statusCode = statusCode; // some versions have made it 500
     return ask(generate, { isOnDemandRevalidate: false, isPrefetch: true }); // a prefetch starts no retry
   }
   if (isOwn) prerendered.add(log);
