@@ -1,7 +1,7 @@
 """A page that sends today's date in a query ends at midnight, in whichever zone the site took it."""
 
 import time
-from datetime import UTC, date, datetime, timedelta, timezone
+from datetime import UTC, date, datetime, timedelta, timezone, tzinfo
 from types import SimpleNamespace
 from zoneinfo import ZoneInfo
 
@@ -34,8 +34,16 @@ def test_the_page_ends_at_midnight_and_not_with_the_short_life(record, whose):
             assert site.explain(target)["short_lived"] == "time-ahead"
 
 
-def test_a_render_tells_of_each_zone_that_it_converts_a_time_into():
-    zone = ZoneInfo("Asia/Kathmandu")
+class OwnKathmandu(tzinfo):
+    def utcoffset(self, _):
+        return timedelta(seconds=20_700)
+
+    def dst(self, _):
+        return timedelta()
+
+
+@pytest.mark.parametrize("zone", [ZoneInfo("Asia/Kathmandu"), OwnKathmandu()])
+def test_a_render_tells_of_each_zone_that_it_converts_a_time_into(zone):
     with local_zone("UTC"):
         plain = recorded(lambda: None)[1]
         converted = recorded(lambda: datetime(2001, 1, 1, tzinfo=UTC).astimezone(zone))[1]

@@ -127,19 +127,23 @@ class Recorder:
     def stop(self) -> RenderLog:
         """Threads and tasks that outlive the render add nothing more."""
         self.log.ended = self.log.ended or time.time()
-        midnight = self.present.midnight(self.log.began)
-        if self.present.has_row_time:
-            if where := self.present.first_unsent():
-                self.doubt(Reason.CLOCK, where)
-            if self.present.has_date:
-                self.end_by(midnight)
-        # From the time of day, a site may work out a date that changes at any hour.
-        self.log.midnight = None if self.present.first_unsent() else midnight
+        with guarded(self):  # it calls the site's own time zones
+            self._note_present()
         self.log.expires = min(self._ends.copy(), default=None)
         while self.on_stop:
             with guarded(self):
                 self.on_stop.pop(0)()
         return self.log
+
+    def _note_present(self) -> None:
+        present = self.present
+        midnight, read_time_at = present.midnight(self.log.began), present.first_unsent()
+        if present.has_row_time and read_time_at:
+            self.doubt(Reason.CLOCK, read_time_at)
+        if present.has_row_time and present.has_date:
+            self.end_by(midnight)
+        # From the time of day, a site may work out a date that changes at any hour.
+        self.log.midnight = None if read_time_at else midnight
 
 
 class guarded:

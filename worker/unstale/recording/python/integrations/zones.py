@@ -14,8 +14,7 @@ from unstale.recording.python.wrapping import before
 
 def hook(module: Any) -> None:
     for kind in list(vars(module).values()):
-        is_zone = isinstance(kind, type) and issubclass(kind, dt.tzinfo) and kind is not dt.tzinfo
-        if is_zone and "fromutc" in vars(kind):
+        if isinstance(kind, type) and issubclass(kind, dt.tzinfo) and "fromutc" in vars(kind):
             before(kind, "fromutc", _note_zone)
 
 
