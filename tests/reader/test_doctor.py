@@ -12,6 +12,7 @@ from unstale.cli import main
 from unstale.cli.doctor import checkup
 from unstale.cli.doctor.links import may_act
 from unstale.demo.servers import free_port
+from unstale.frameworks import nextjs
 
 
 @pytest.fixture
@@ -184,6 +185,21 @@ def test_no_line_lets_visitors_share_a_forms_token_for_longer(quiet, doctor):
         [],
         True,
     )
+
+
+def test_no_line_is_for_the_admin(quiet, doctor):
+    quiet.site.respond = lambda _: page(links("/recorded/admin", "/recorded/cartoons"))
+    sections = doctor(quiet, "--json").found["map"]
+    assert [section["heading"] for section in sections] == ['[routes."/recorded/cartoons"]']
+
+
+def test_it_names_user_agent_where_the_key_holds_more_of_it_than_next_reads(agent_rig, doctor, monkeypatch):
+    agent_rig.site.reads_all_headers = False
+    monkeypatch.setattr(nextjs, "own_lookups", lambda _: set(nextjs.REDUCTIONS))
+    assert doctor(agent_rig, "--json").found["obstacles"] == []
+    agent_rig.site.respond = lambda asked: page(f"{'Trident' in (asked.header('user-agent') or '')}")
+    found = doctor(agent_rig, "--json", start="/posts/other").found
+    assert [each["detail"] for each in found["obstacles"]] == ["user-agent, which changed no page"]
 
 
 def test_the_url_of_a_site_behind_the_proxy_is_refused(bare, doctor):

@@ -18,6 +18,8 @@ const PLUMBING = new RegExp(
   "/node_modules/(?:pg[^/]*|postgres|knex|kysely|drizzle-orm|[@.]prisma|sequelize|typeorm|tarn|express|next" +
     "|@?react[^/]*|undici|axios|follow-redirects|on-headers|compression|cookie|forwarded|proxy-addr|parseurl|qs)/",
 );
+// A place in a bundle, for which its source map has no line, would help no one.
+const BUNDLE = /\/\.next\//;
 // What called a router has only passed the request on.
 const ROUTER = /\/node_modules\/(?:router|express\/lib\/router)\//;
 
@@ -128,7 +130,7 @@ function findPlace() {
     const { file, line } = inSource(running, frame.getLineNumber() ?? 1, frame.getColumnNumber() ?? 1);
     const slashed = `/${file.replaceAll("\\", "/")}`;
     if (ROUTER.test(slashed)) break;
-    if (!PLUMBING.test(slashed)) return `${path.relative(".", file)}:${line}`;
+    if (!PLUMBING.test(slashed) && !BUNDLE.test(slashed)) return `${path.relative(".", file)}:${line}`;
   }
   return "";
 }
@@ -144,7 +146,7 @@ function inSource(file, line, column) {
   const entry = sourceMaps.get(file)?.findEntry(line - 1, column - 1);
   if (!entry || !("originalSource" in entry) || !entry.originalSource) return { file, line };
   // Bundlers name a source by its path from the map, or from the project after a scheme of their own.
-  const source = decodeURI(entry.originalSource);
+  const source = decodeURIComponent(entry.originalSource);
   const inProject = /^(?:webpack|turbopack):\/\/[^/]*\/(?:\[project\]\/)?(.*)/.exec(source)?.[1];
   const found = inProject ? path.resolve(inProject) : path.resolve(path.dirname(file), source);
   return { file: source.startsWith("file:") ? fileURLToPath(source) : found, line: entry.originalLine + 1 };

@@ -218,7 +218,9 @@ class Examiner:
             return _is_like(theirs.page, ours, key.target.route.ignore_text)
 
         theirs = _key(self._visitor(examination.request, other), lookups)
-        names = set(differing_headers(key, theirs)) - binding_headers(lookups)
+        # A map cannot take a framework's reduction of a header out of the key, but it can its exact value.
+        held_anyway = lookups.vary if ALL in lookups.headers else binding_headers(lookups) - lookups.headers
+        names = set(differing_headers(key, theirs)) - held_anyway - lookups.vary
         examination.keyed |= names
         # Code that names a header means to use it, for some value that we cannot guess. Only User-Agent is
         # so often looked up for nothing, as by a test for crawlers, that a few values are worth trying.

@@ -31,7 +31,9 @@ LONG_ENOUGH_SECONDS = 3600  # for a lifetime that the site itself sets
 IN_A_FORM = Bypass(Reason.MISSED_INPUT, "in a form's field")
 
 _PASSWORD_FIELD = re.compile(rb"type=.?password", re.I)
-_PERSONAL_PATH = re.compile(r"admin|account|log-?in|sign.?(in|up)|password|basket|cart|checkout", re.I)
+PERSONAL_PATH = re.compile(
+    r"/(admin|accounts?|log-?in|sign.?(in|up)|password[\w-]*|basket|cart|checkout)([/?]|$)", re.I
+)
 
 
 class Effect(StrEnum):
@@ -138,7 +140,7 @@ def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[Judged]
 
 
 def _looks_personal(rendering: Rendering) -> bool:
-    if _PERSONAL_PATH.search(rendering.key.address.target):
+    if PERSONAL_PATH.search(rendering.key.address.target):
         return True
     return bool(rendering.page and _PASSWORD_FIELD.search(rendering.page.body))
 

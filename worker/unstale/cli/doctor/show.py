@@ -79,7 +79,9 @@ def _show_obstacle(number: int, obstacle: Obstacle) -> None:
     say(f"{obstacle.advice}, {' and '.join(_in_words(obstacle.edits))}.", "   ")
     say(f"The price: {obstacle.gives_up}.", "   ")
     if not obstacle.is_in_map:
-        say("The lines below leave that out, because of another obstacle of these pages.", "   ")
+        say(
+            "The lines below leave that out, since these pages look personal or have another obstacle.", "   "
+        )
 
 
 def _in_words(edits: Iterable[Edit]) -> Iterator[str]:

@@ -7,7 +7,7 @@ from typing import Literal
 
 from unstale.cli.advice import Advice, advise
 from unstale.cli.advice.edits import Edit
-from unstale.cli.doctor.findings import IN_A_FORM, Effect, Finding
+from unstale.cli.doctor.findings import IN_A_FORM, PERSONAL_PATH, Effect, Finding
 from unstale.cli.doctor.prescription import Change, Section, prescribe
 from unstale.cli.doctor.tables import UnreadTable
 from unstale.cli.hit_rates import CONSTANT_SHARE
@@ -95,6 +95,7 @@ def summarize(found: Summary, config: Map, site: SiteFacts, pages: Sequence[Chec
         for page in its_pages
         if not advice.edits and (page.effect_of(bypass) is Effect.NOT_STORED or bypass == IN_A_FORM)
     }
+    hopeless |= {page.target for page in pages if not page.is_hit and PERSONAL_PATH.search(page.target)}
     obstacles: dict[tuple[Bypass, str | None], Obstacle] = {}
     changes = []
     for route, advice, its_pages, bypass in advised:
