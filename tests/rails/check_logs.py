@@ -57,7 +57,7 @@ def test_a_log_has_the_pages_statement_and_none_of_active_records_own(port):
     assert (response.text, said(response)["length"]) == ("title3", 6)
     assert said(response)["default_cache_control"] == response.headers["cache-control"]
     ((sql, arguments),) = [(query["sql"], query["arguments"]) for query in log["queries"]]
-    assert (sql.startswith('SELECT "posts".* FROM "posts"'), arguments) == (True, [3, 1])
+    assert (sql.startswith('SELECT "posts"."id", "posts"."title", '), arguments) == (True, [3, 1])
     (connection,) = log["connections"]
     assert (connection["source"]["database"], connection["head_start"]) == ("rails", 0)
     assert (log["refusals"], log["doubts"], "fill" in log, "expires" in log) == ({}, {}, False, False)
@@ -123,17 +123,14 @@ def test_values_are_described(port):
     ("step", "kept"),
     {
         "one-column": {"title"},
-        "before-cast": {"published_at"},
+        "before-cast": {"title", "published_at"},  # the action has shown a title, by the same statement
         "query-cache": {"title", "published_at"},
         **{step: {"title", "published_at"} for step in ("attributes", "frozen", "rows-too", "own-class")},
     }.items(),
 )
 def test_a_column_is_unused_only_if_no_value_of_it_can_have_been_read(port, step, kept):
-    # The action has shown a title already, by the same text as `find` sends.
-    queries = log_of(port, step)["queries"]
-    unused = [set(query.get("unused", ())) for query in queries if query["sql"] == queries[-1]["sql"]]
-    found = {name for at, name in ((1, "title"), (2, "published_at")) if at not in set.intersection(*unused)}
-    assert found == kept | ({"title"} if queries[0]["sql"] == queries[-1]["sql"] else set())
+    unused = log_of(port, step)["queries"][-1].get("unused", ())
+    assert {name for at, name in ((1, "title"), (2, "published_at")) if at not in unused} == kept
 
 
 @pytest.mark.parametrize("step", ["ahead", "sent"])

@@ -96,7 +96,10 @@ def test_guests_get_hits_with_their_own_tokens_and_members_get_the_site(rails, s
         assert (outcome(bob.head(target)), outcome(ann.head(target))) == ("session", "hit")
     assert hit(bob, "/title/1").text == "title1"  # it reads no session
 
-    # Nor does a member get the render that stores a page, or one that cannot be stored.
+    rails.write("update posts set published_at = '2019-01-01'")  # which no page shows
+    assert rails.cached("/form/2", "/title/1") == ["/form/2", "/title/1"]
+
+    # A member does not get the render that stores a page, nor one that cannot be stored.
     rails.write("update posts set title = 'edited' where id = 2")
     assert rails.cached("/form/2", "/greeting/1") == ["/greeting/1"]
     assert "edited for Bob" in bob.get("/form/2").text

@@ -7,14 +7,23 @@ module Unstale
 
     def initialize
       @places = {}
+      @queries = []
     end
 
-    # `kind` is the reason that it may lead to, or "statement".
+    # `kind` is the reason that it may lead to.
     def add(kind, name = "")
       @places[[kind, name]] ||= place if @places.size < MAX
     end
 
-    def to_a = @places.map { |(kind, name), where| [kind, name, where] }
+    # Its text is read only at the end, since the log may spell it in another way.
+    def add_query(query)
+      @queries << [query, place] if @queries.size < MAX
+    end
+
+    def to_a
+      statements = @queries.map { |query, where| ["statement", query[:sql], where] }
+      @places.map { |(kind, name), where| [kind, name, where] } + statements.uniq
+    end
 
     private
 

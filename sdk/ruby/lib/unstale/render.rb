@@ -56,7 +56,7 @@ module Unstale
     end
 
     def add_query(query)
-      @clues&.add("statement", query[:sql])
+      @clues&.add_query(query)
       @bytes += query[:sql].bytesize + QUERY_BYTES
       @bytes <= MAX_BYTES ? @queries << query : overflow
     end

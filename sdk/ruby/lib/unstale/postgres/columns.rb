@@ -10,6 +10,7 @@ module Unstale
     class Columns
       MAX_RECORDS = 5000 # we keep them from being freed
       LOADS_RECORDS = /(?<!Eager) Load\z/ # Active Record's name for a statement whose rows each become one record
+      ONLY_STAR = /\ASELECT ((?:"[^"]+"\.){1,2})\* (?=FROM )/
 
       # One call that loads records. `statements` has the SQL and the name of each that it asked for itself.
       Load = Struct.new(:statements, :records)
@@ -81,16 +82,27 @@ module Unstale
       def mark_unused
         return if @is_lost
 
-        @uses.each_value do |use|
+        @uses.each do |sql, use|
           next if use.is_whole || use.queries.empty? || use.records.size < use.rows
 
           read = use.records.map { |record| Columns.names_read(record) }.reduce(use.always_used, :|)
           unused = use.fields.each_index.reject { |position| read.include?(use.fields[position].to_s) }
-          use.queries.each { |query| query[:unused] = unused }
+          next if unused.empty?
+
+          spelled_out = spell_out(sql, use.fields)
+          use.queries.each { |query| query.update(sql: spelled_out, unused:) }
         end
       end
 
       private
+
+      # To the worker a star means every column, even those that are added later. So the log names them instead.
+      def spell_out(sql, fields)
+        sql.sub(ONLY_STAR) do
+          table = Regexp.last_match(1)
+          "SELECT #{fields.map { |name| table + PG::Connection.quote_ident(name.to_s) }.join(", ")} "
+        end
+      end
 
       def settle(load, model)
         @records += load.records.size
