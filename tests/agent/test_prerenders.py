@@ -167,7 +167,8 @@ def test_a_slow_render_does_not_put_an_older_copy_back(components, db, database_
         db.execute("select pg_advisory_unlock(1)")
         assert "head1" in slow.result()[0].text
     for page in ("/partly/1", "/any/1"):  # the shell, and the entry of "use cache"
-        assert "Later tail1" in fetch(components, page).text, page
+        text = fetch(components, page).text
+        assert "Later tail1" in text and "head1" not in text, page
 
 
 def test_a_prefetch_that_is_made_for_the_visitor_shows_its_lookups(components):
