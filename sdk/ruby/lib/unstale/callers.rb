@@ -4,18 +4,16 @@ module Unstale
   # Finds whose code is calling a hook.
   module Callers
     OURS = "#{__dir__}/".freeze
-    DEPTH = 24
+    DEPTHS = [12, 27].freeze # each frame costs time, and a few nearly always do
 
     # The stack, from the caller of the hook up to the first frame whose file is not among the `helpers`.
     # That frame, which is the last, is of the code that wanted the result.
     def self.through(helpers)
-      frames = []
-      caller_locations(2, DEPTH).each do |frame|
-        path = frame.path
-        next if path.nil? || path.start_with?(OURS, "<internal:")
-
-        frames << frame
-        break unless helpers.match?(path)
+      frames = nil
+      DEPTHS.each do |depth|
+        frames = caller_locations(1, depth).reject { |frame| frame.path.to_s.start_with?(OURS, "<internal:") }
+        wanting = frames.index { |frame| !helpers.match?(frame.path) }
+        return frames.first(wanting + 1) if wanting
       end
       frames
     end

@@ -74,8 +74,8 @@ module Unstale
     end
 
     def header(name)
-      @headers.each { |key, value| return Array(value).join(", ") if key.casecmp?(name) }
-      nil
+      @by_name ||= @headers.to_h.transform_keys(&:downcase)
+      Array(@by_name[name]).join(", ") if @by_name.key?(name)
     end
   end
 end

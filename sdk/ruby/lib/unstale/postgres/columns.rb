@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require "set"
+
 module Unstale
   module Postgres
     # Active Record selects every column of a row. This finds those that one render never used, so that a change
@@ -34,7 +36,7 @@ module Unstale
         end
 
         def names_read(record)
-          record.instance_variable_get(:@casted_values).keys | record.instance_variable_get(:@attributes).keys
+          record.instance_variable_get(:@casted_values).keys + record.instance_variable_get(:@attributes).keys
         end
 
         private
@@ -85,7 +87,7 @@ module Unstale
         @uses.each do |sql, use|
           next if use.is_whole || use.queries.empty? || use.records.size < use.rows
 
-          read = use.records.map { |record| Columns.names_read(record) }.reduce(use.always_used, :|)
+          read = use.records.flat_map { |record| Columns.names_read(record) }.to_set.merge(use.always_used)
           unused = use.fields.each_index.reject { |position| read.include?(use.fields[position].to_s) }
           next if unused.empty?
 

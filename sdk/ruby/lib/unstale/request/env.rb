@@ -60,6 +60,7 @@ module Unstale
       def initialize(lookups, may_be_xhr)
         @lookups = lookups
         @may_be_xhr = may_be_xhr
+        @listed = {} # keys whose header is among the lookups already. Rails reads some many times
       end
 
       def add(key)
@@ -67,7 +68,7 @@ module Unstale
         if kind
           add_kind(kind)
         elsif key.is_a?(String) && key.start_with?("HTTP_")
-          Renders.guarded { add_header(key.delete_prefix("HTTP_").downcase.tr("_", "-")) }
+          Renders.guarded { add_header(key) } unless @listed.key?(key)
         end
       end
 
@@ -87,8 +88,8 @@ module Unstale
         end
       end
 
-      def add_header(name)
-        return if @lookups.headers.include?(name)
+      def add_header(key)
+        name = key.delete_prefix("HTTP_").downcase.tr("_", "-")
         return add_kind(:address) if Lookups::ADDRESS.match?(name)
 
         # The format is worked out once and kept, so it counts whoever asks for it first.
@@ -98,6 +99,7 @@ module Unstale
         elsif Env.site_is_reading?(frames)
           @lookups.headers.add(name)
         end
+        @listed[key] = true if @lookups.headers.include?(name)
       end
 
       def choosing_format?(frames)
