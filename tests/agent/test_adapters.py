@@ -66,7 +66,9 @@ def check_cookies(site, framework):
 
 def check_stream(site):
     """The page's second part waits for a table that we have locked."""
-    visitor = BROWSER | {"cookie": "unlisted=1"}
+    # React Router streams nothing to a crawler, and takes the tests' short User-Agent for one.
+    whole_name = "Mozilla/5.0 (X11; Linux x86_64; rv:140.0) Gecko/20100101 Firefox/140.0"
+    visitor = BROWSER | {"cookie": "unlisted=1", "user_agent": whole_name}
     site.warm("/stream", **visitor)
     site.write("update heads set text = 'first part' where id = 1")
     with psycopg.connect(site.site.database_url) as connection:
@@ -79,7 +81,9 @@ def check_stream(site):
                 assert part
                 start += part
             connection.rollback()
-            assert b"tail1" in response.read()
+            rest = response.read()
+    assert b"tail1" in rest
+    assert b"$RX(" not in start + rest  # React sends that once it has given up waiting for a part
 
 
 def check_sveltekit_data(site):

@@ -8,6 +8,7 @@ import pytest
 from tests.agent.running import RECORDED, ROWS, SITES, looked_up, once
 from tests.agent.test_adapters import check_cookies, check_lookups, check_stream, check_sveltekit_data
 from tests.agent.versions.check_versions import HERE, installed
+from tests.waiting import eventually
 
 pytestmark = pytest.mark.timeout(1800)
 
@@ -56,6 +57,7 @@ def test_a_framework_hides_no_lookup_and_keeps_its_streams(behind_proxy, version
     check_lookups(site.origin, framework, but_for=own_lookups)
     check_cookies(site, framework)
     check_stream(site)
+    eventually(lambda: site.cached("/stream"))  # one that was held back until a time limit is not stored
     if framework == "sveltekit":
         check_sveltekit_data(site)
     if framework == "react-router":
