@@ -25,6 +25,8 @@ from unstale.store.purge import purge_address
         ([], ["-evalsha"], "forbids scripts"),
         (["--rename-command", "EVAL", ""], [], "forbids scripts"),
         ([], ["resetkeys", "~site:*"], r"~unstale\*"),
+        # This allows each key that the probe declares, and no page's.
+        ([], ["resetkeys", "~unstale:{0}#*"], "keys that they did not declare.*It said: .+"),
     ],
 )
 def test_the_probe_names_what_is_forbidden(options, rights, cause):

@@ -7,24 +7,38 @@ from unstale.store.scripts import script
 
 
 class Forbidden(Problem):
-    """Waiting will not help."""
+    """Redis does not allow something that we need. Unlike an outage, this does not end by itself."""
 
 
 def probe(link: Link) -> None:
     """Raises `Forbidden`, or `Unavailable` if Redis is merely down."""
     for shard in link.perform(SHARDS):
+        prefix = shard.name.partition(":")[0]
         call = script("probe", shard)
+        # Links use both EVAL and EVALSHA, and a host may forbid either.
         for command in ("EVAL", call.source or "", *call.command[2:]), call.command:
             try:
                 refusal = link.perform(Call(command, call.source))
             except Unavailable as error:
-                _explain(str(error), shard.name.partition(":")[0])
+                _explain(str(error), prefix)
             else:
                 if refusal:
-                    raise Forbidden(
-                        "Redis forbids TIME in scripts, and unstale needs it to tell how old the cache is. "
-                        f"Allow it (+time), or use another Redis. It said: {refusal.decode(errors='replace')}"
-                    )
+                    raise Forbidden(_describe_refusal(*refusal, prefix=prefix))
+
+
+def _describe_refusal(what: bytes, error: bytes, *, prefix: str) -> str:
+    """The message for a step that failed inside probe.lua."""
+    said = error.decode(errors="replace")
+    if what == b"time":
+        return (
+            "Redis forbids TIME in scripts, and unstale needs it to tell how old the cache is. "
+            f"Allow it (+time), or use another Redis. It said: {said}"
+        )
+    return (
+        "Redis forbids scripts to use keys that they did not declare, and unstale needs that to drop pages. "
+        f"Use Redis or Valkey, with a user who may run EXISTS and use all of unstale's keys (~{prefix}*). "
+        f"It said: {said}"
+    )
 
 
 def _explain(error: str, prefix: str) -> None:
