@@ -42,7 +42,7 @@ __all__ = [
 
 
 def unrecorded() -> AbstractContextManager[object]:
-    """Around work of our own that is no part of the render in which it happens."""
+    """A context that turns recording off, for our own work in the middle of a render."""
     return recording_to(None)
 
 
@@ -68,7 +68,10 @@ class Recording:
         return recording_to(self.recorder)
 
     def charge_for_absences(self) -> None:
-        """Called once the response has begun, since its lookups and doubts are read from then on."""
+        """Notes in the log the cost of each absent integration that every render must bear.
+
+        Call it when the response begins, since the reader consults the log's lookups and doubts from then on.
+        """
         hooks.charge_for_absences(self.recorder)
 
     def stop(self) -> None:
@@ -89,7 +92,10 @@ class Recording:
 def settle(
     log: RenderLog, config: Map, lease: Lease, params: Mapping[str, str], unfit: Sequence[str] = ()
 ) -> Operation[Dependencies | Bypass]:
-    """The I/O around `decide`. `unfit` says why integrations are absent, whether or not this render paid."""
+    """Fetches the plans that `decide` needs, calls it, and reports to the worker what it found.
+
+    `unfit` holds the cause of each absent integration, whether or not this render used its library.
+    """
     paid = [
         found[Reason.UNFIT_LIBRARY] for found in (log.refusals, log.doubts) if Reason.UNFIT_LIBRARY in found
     ]

@@ -46,7 +46,10 @@ class Agent:
             hooks.want_for_agent(off)
 
     def meet(self, method: str, target: str, ours: Mapping[str, str]) -> "Greeted | Answer | None":
-        """`ours` are those of OUR_HEADERS that the request has. None for a request like any other."""
+        """Decides what to do with a request: answer a greeting, record it, or (None) leave it alone.
+
+        `ours` holds those of OUR_HEADERS that the request has.
+        """
         asking = self._secret and verify(self._secret, ours.get(AGENT_HEADER, ""), method, target)
         if not asking:
             return None
@@ -82,7 +85,7 @@ class Answer:
 
     @property
     def watched_log(self) -> RenderLog | None:
-        """Where the request's lookups go. Those of a call are another site's, and are not wanted."""
+        """The log for the request's lookups. None for a call, whose request is a site's and no visitor's."""
         return None if self._asking.is_call else self._recorder.log
 
     def active(self) -> AbstractContextManager[object]:
@@ -113,7 +116,11 @@ class Answer:
         return kept + list(replaced.items())
 
     def part(self, body: bytes) -> bytes:
-        """A report of any new lookup goes ahead of it, since it may show what was found."""
+        """The bytes to send for a part of the body.
+
+        If the render has made new lookups, a report of them goes first, since this part may show their
+        values.
+        """
         self._sent += len(body)
         if not (body and self._is_promised and self._reported) or self._reported == self._lookups():
             return body
@@ -136,13 +143,14 @@ class Answer:
         )
 
     def stop(self) -> None:
-        """It is safe to call again."""
+        """Ends the recording. It is safe to call again."""
         self._recorder.stop()
 
     def _lookups(self) -> dict[str, object]:
         log = self._recorder.log
         lists = {"headers": log.headers, "cookies": log.cookies, "parameters": log.parameters}
-        # We cannot tell what becomes of the address in a copy of the headers without risking the request.
+        # We do not follow the client's address into a copy of the headers, since that could break the
+        # request. So a read of all the headers counts as a read of the address.
         address = log.address or ALL in (log.headers or ())
         lookups: dict[str, object] = {"address": address}
         for kind, names in lists.items():

@@ -14,7 +14,9 @@ from unstale.store.plans import Plan, fetch_plans
 Plans = dict[Shape, Plan | None]  # None for each that the worker has not published
 
 WAIT_SECONDS = 2.0
-IMPATIENT_SECONDS = 10.0  # a worker that is down or full must not slow every request
+# After a wait has timed out, nobody waits for this long, so that a worker that is down or full does not slow
+# every request.
+IMPATIENT_SECONDS = 10.0
 
 _impatient_until: WeakKeyDictionary[Map, float] = WeakKeyDictionary()
 

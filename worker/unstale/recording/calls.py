@@ -26,7 +26,7 @@ def merge_calls(log: RenderLog) -> None:
 
 
 def logged_calls(log: RenderLog) -> Iterator[Call]:
-    """Those that have a log, with the calls that their APIs made in turn."""
+    """The calls that brought a log back, and those that their APIs made in turn."""
     for call in log.calls:
         if call.log:
             yield call
@@ -45,11 +45,12 @@ def _merge(log: RenderLog, api: RenderLog, origin: str) -> None:
     if not api.shapes("read"):
         log.doubts.setdefault(Reason.FRAMEWORK_CACHE, f"the API at {origin} answered with no SQL")
     if api.expires:
-        # The two clocks may differ. The API began after our render did, so this is never late.
+        # The two clocks may differ, so take the time left from the API's start and add it to our own. The API
+        # began after our render did, so the result is never too late.
         expires = log.began + (api.expires - api.began)
         log.expires = min(log.expires or expires, expires)
 
 
 def in_api(detail: str, origin: str) -> str:
-    """A reason's detail, which says where it arose. The origin is "" for the site itself."""
+    """Adds the API's origin to a reason's detail. The origin is "" for the site itself."""
     return ", ".join(filter(None, [detail, origin and f"in the API at {origin}"]))

@@ -1,4 +1,7 @@
-"""ORMs seldom write now(). They send the time as a value, and the result then ages with no change."""
+"""Finds the values in a statement that come from the site's clock.
+
+ORMs seldom write now(). They send the time as a value, so the result goes out of date though no row changes.
+"""
 
 import re
 import time
@@ -7,9 +10,9 @@ from contextlib import suppress
 from datetime import UTC, date, datetime
 
 MAX_SKEW_SECONDS = 0.1  # past this, the site's present is not the database's
-NEAR_SECONDS = 26 * 3600  # takes in the start of today, in any zone
+NEAR_SECONDS = 26 * 3600  # a time this close to now may be the start of today, in some zone
 STEP_SECONDS = 900  # "a week ago" is a whole number of these from now, in any zone
-NEAR_DAYS = 2  # takes in yesterday and tomorrow, in any zone
+NEAR_DAYS = 2  # a date this close to today may be yesterday or tomorrow, in some zone
 WEEK_SECONDS = 7 * 86400
 
 _DATE = re.compile(r"\d{4}-?\d\d-?\d\d")
@@ -18,11 +21,12 @@ _PRESENT = re.compile(r"\d\d:\d\d:\d\d|[ \d:]{0,9}(now|today|tomorrow|yesterday)
 
 
 def present_as_sql(params: Mapping[str, object], began: float, sent: float, ttl: float) -> dict[str, str]:
-    """For each value that is a time between the render's start and its statement, SQL for that clock.
+    """Finds the parameters that hold the present time, and gives SQL such as `now()` to replace each.
 
-    A stored timestamp could fall in those milliseconds by chance, and that does no harm. The statement
-    then did give what now() would have. It goes on doing so until some row's time comes, and that drops
-    the page. A time from any earlier has no such proof, since a row's turn may have passed already.
+    A value counts only if it lies between the render's start and the sending of its statement. A stored
+    timestamp may fall there by chance, which does no harm: the statement still gave the rows that now() would
+    have, and does so until some row's time comes, which drops the page. An earlier time is not safe, since a
+    row's time may have come between it and the render.
     """
     found = {}
     for name, value in params.items():

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-# Kinds beside the reasons.
+# A clue's kind is a reason, or one of these.
 STATEMENT = "statement"  # its name is the SQL
 CAUSE = "cause"  # its name is the detail of a doubt that is raised only when the render ends
 NOT_RECOMPUTED = "not-recomputed"  # its name is a prefix of `recompute`, under which a key was left missing

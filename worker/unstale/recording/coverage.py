@@ -1,4 +1,4 @@
-"""What a render read, and its map leaves out."""
+"""Compares what a render read with what its route declares in `reads`."""
 
 from collections.abc import Iterable, Iterator
 
@@ -7,7 +7,7 @@ from unstale.store.plans import Plan, ReadsPlan, RefusedPlan, RoutePlan, Stateme
 
 
 def forgotten(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
-    """Tables, as `public.posts`, and columns, as `public.posts.title`."""
+    """What the render read and `reads` leaves out, as `public.posts` or `public.posts.title`."""
     checked = (plan for plan in shapes if isinstance(plan, ReadsPlan | RefusedPlan))
     return sorted({name for plan in checked for name in _uncovered(route, plan)})[:MAX_DETAILS]
 
@@ -33,7 +33,10 @@ def _uncovered(route: RoutePlan, plan: ReadsPlan | RefusedPlan) -> Iterator[str]
 
 
 def _namesakes(route: RoutePlan, plan: ReadsPlan | RefusedPlan, table: str) -> list[str]:
-    """With no schema named, the site's search path may find another table than the worker's."""
+    """The route's tables of the same name in any schema, if the statement does not name the table's schema.
+
+    The site's search path may then find another table than the worker's does.
+    """
     schema, _, name = table.partition(".")
     if f"{schema}.".replace('"', "") in (plan.shape.sql if plan.shape else "").replace('"', ""):
         return []

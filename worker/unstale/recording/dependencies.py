@@ -64,7 +64,7 @@ class Rendered:
 
     @cached_property
     def writes(self) -> list[Shape]:
-        """Those that may matter. If a declared render's write commits, the trigger deals with it."""
+        """The writes to check. With `reads`, only uncommitted ones: a commit fires the trigger as usual."""
         shapes = self.log.shapes("write", only_uncommitted=not self.route.record)
         return [Shape(sql, check=True) for sql in shapes[:MAX_SHAPES]]
 
@@ -100,11 +100,11 @@ def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
 
 
 def _midnight(page: Rendered) -> float:
-    """When the site would send another date, if it sent one such as today's."""
+    """If a statement held a date near today's, the next midnight, when the site would send another."""
     log = page.log
     if not holds_today([*page.read.runs.values()], log.began):
         return math.inf
-    # An API that it called has time zones of its own.
+    # We do not know the time zones of an API that the render called.
     return log.midnight if log.midnight and not log.calls else next_midnight_anywhere(log.began)
 
 
@@ -128,7 +128,11 @@ def _faults(page: Rendered) -> Iterator[Bypass]:
 
 
 def _clock_stood_still(page: Rendered, plans: Plans) -> bool:
-    """In an older transaction now() is older than the lease, so a row whose time came between is missed."""
+    """Whether the render used now() in a transaction that began before it.
+
+    now() is the transaction's start, which is then older than the lease. A row whose time came between the
+    two would be missed.
+    """
     if "now" in page.route.accept or not any(view.head_start for view in page.log.connections):
         return False
     in_views = any(isinstance(plan, ShapePlan | ReadsPlan) and plan.views_use_now for plan in plans.values())
@@ -182,7 +186,7 @@ def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:
 
 
 def _tags(runs: Mapping[Shape, list[Params]], plans: Plans) -> set[Tag]:
-    """The shapes with the fewest tags keep them. When there is no more room, the others widen."""
+    """The tags of all the shapes. Past MAX_TAGS, the shapes with the most tags get wide ones instead."""
     exact = []
     for shape, plan in plans.items():
         if isinstance(plan, ShapePlan):

@@ -33,8 +33,8 @@ class Query(msgspec.Struct, dict=True):
     at: float = 0  # when it was sent, by the site's clock
     unused: list[int] = []  # positions in its rows whose values the render never used
     uncommitted: bool = False  # it wrote in a transaction, which had not committed when the render ended
-    # If an API sent it: when that API's render began and ended, and then each of its callers' but the site's
-    # own. Each pair is by its own clock. The proxy sets this itself.
+    # For a statement of an API: when that API's render began and ended, and then the same for each API that
+    # led to the call. Each pair is by that API's own clock. The proxy sets this itself.
     spans: list[tuple[float, float]] = []
 
     @cached_property
@@ -62,7 +62,7 @@ class AgentFill(msgspec.Struct):
     note: str  # the agent has encrypted it
     cookie: str  # the session's
     everyone: bool = True  # otherwise only those who hold that cookie need a fill
-    # Those that the render was issued, each with its position in the answer to a fill. They are secrets.
+    # The CSRF tokens that the render was issued, each with its position in a fill's answer. They are secrets.
     tokens: dict[str, Annotated[int, msgspec.Meta(ge=0, lt=2000)]] = {}
 
 
@@ -83,12 +83,12 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
     parameters: set[str] | None = None  # of the query
     address: bool = False  # it used the client's address
     needs_fill: bool = False  # it read the session, or was issued a token that only its agent can make
-    personal: bool = False  # and it found something there, such as a sign-in
+    personal: bool = False  # it found something in the session, such as a sign-in
     fill: AgentFill | None = None
     prefetch: bool = False  # a framework's client asked for a page's outline, which may well take no SQL
-    prerendered: bool = False  # the framework would keep all of the page itself, so it may take none either
-    csrf_tokens: list[str] = []  # those that it was issued. They must never reach Redis or a log
-    random: list[bytes] = []  # what it drew, of which a CSP nonce may be made. They are as secret
+    prerendered: bool = False  # the framework would cache the whole page itself, so it too may take no SQL
+    csrf_tokens: list[str] = []  # issued to the render. They must never reach Redis or a log
+    random: list[bytes] = []  # bytes that it drew, perhaps for a CSP nonce. They are secret too
     clues: list[Clue] | None = None  # kept only for `doctor`
     # The proxy sets these two itself.
     by_agent: bool = False
@@ -96,17 +96,17 @@ class RenderLog(msgspec.Struct, omit_defaults=True):
 
     @property
     def is_awaited(self) -> bool:
-        """Whether this stands in for the log of an agent that has reported nothing yet."""
+        """Whether this is the empty log that the proxy holds until the agent reports something."""
         return self.by_agent and not self.began and self.headers is None
 
     @property
     def fault(self) -> Bypass | None:
-        """Why the response shows nothing of the page, whatever its status."""
+        """The error that the render met, if any. Its response is then not the real page, even with a 200."""
         detail = self.refusals.get(Reason.ERROR)
         return None if detail is None else Bypass(Reason.ERROR, detail)
 
     def shapes(self, kind: Kind, *, only_uncommitted: bool = False) -> list[str]:
-        """Each once, in the order in which they first ran."""
+        """The shapes of the statements of one kind, each once, in the order in which they first ran."""
         queries = (query for query in self.queries if query.uncommitted or not only_uncommitted)
         found = (statement for query in queries for statement in query.statements)
         return list(dict.fromkeys(statement.shape for statement in found if statement.kind == kind))

@@ -20,7 +20,9 @@ class Greeting(msgspec.Struct):
     apis: dict[str, "Greeting | None"] = {}  # by origin. None for one that did not answer
 
     def keeping(self, earlier: "Greeting | None") -> "Greeting":
-        """An API that is down keeps its earlier answer, so that its pages are served meanwhile."""
+        """This greeting, with the earlier answer of each API that is down, so that its pages are still
+        served.
+        """
         apis = {}
         for origin, answer in self.apis.items():
             before = earlier.apis.get(origin) if earlier else None

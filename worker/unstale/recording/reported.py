@@ -46,12 +46,12 @@ class Acknowledgement(msgspec.Struct):
 
 
 class AgentRecording:
-    """It stands where a middleware has a `Recording`."""
+    """What the proxy has in place of a middleware's `Recording`. The log comes from the site's agent."""
 
     def __init__(self, config: Map, params: Mapping[str, str], release: str) -> None:
         self._config, self._params, self._release = config, params, KeyRelease(release)
         self.log = RenderLog(0, by_agent=True)  # until it comes, the render may have read anything
-        # Why the response shows nothing of the page, so far as it has come.
+        # Why the response cannot be taken for the real page, given what has arrived so far.
         self.fault: Bypass | None = Bypass(Reason.NO_AGENT, "none answered this request")
         self.said = Acknowledgement(nonce="", release="")
 
@@ -96,7 +96,7 @@ class AgentRecording:
         return None
 
     def stop(self) -> None:
-        """The agent has done that."""
+        """Does nothing: the agent finishes the log itself."""
 
     def dependencies(self, lease: Lease) -> Operation[Dependencies | Bypass]:
         return settle(self.log, self._config, lease, self._params)
@@ -120,5 +120,5 @@ class AgentRecording:
         self.fault = self.fault or Bypass(Reason.ERROR, detail)
 
 
-# The recording for which the site is being asked.
+# The recording of the request that the proxy is now sending to the site.
 awaited: ContextVar[AgentRecording | None] = ContextVar("unstale.awaited", default=None)

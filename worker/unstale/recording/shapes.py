@@ -23,7 +23,8 @@ def read_shapes(log: RenderLog, route: Route) -> ShapeRuns:
     unused: dict[tuple[str, bool], set[int]] = {}
     from_clock = False
     for query in log.queries:
-        # The render that sent it comes first. An API's caller may have put its own time in the call.
+        # The span of the render that sent the statement comes first. Its callers' spans count too, since one
+        # may have passed its own time in the call.
         spans = [*query.spans, (log.began, log.ended)]
         began = spans[0][0]
         for statement in (statement for statement in query.statements if statement.kind == "read"):

@@ -12,7 +12,8 @@ import msgspec
 from unstale.reasons import Bypass, Reason
 from unstale.store.plans import Database
 
-# It needs no privilege and reads no table. Our own schema is on the path of a role that shares its name.
+# Asks a connection what it sees. It needs no privilege and reads no table. It leaves our own schema out of
+# the search path, where it appears for a role of the same name.
 PROBE: Final = (
     "select current_database()::text, array(select s from unnest(current_schemas(true)) s"
     " where s !~ '^unstale' or to_regclass(quote_ident(s) || '.canary') is null)::text,"
@@ -35,7 +36,7 @@ class ConnectionView(msgspec.Struct, frozen=True):
     replica: bool
     keeps_snapshot: bool  # its transaction reads from one snapshot throughout
     has_written: bool  # in that transaction
-    head_start: float  # the seconds by which that began before the render, or 0
+    head_start: float  # the seconds by which that transaction began before the render, or 0
     skew: float = 0  # the least by which the server's clock is ahead of the site's. Negative if it is behind
     api: str = ""  # the origin of the API whose connection it is. The proxy sets this itself
 

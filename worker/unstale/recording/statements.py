@@ -88,7 +88,7 @@ _ASSIGNED = re.compile(rf"(?:^ set|,) ?({_NAME}) ?=", re.I)
 
 
 def read(sql: str, style: Style) -> tuple[Statement, ...]:
-    """The statements in the text, but for those that bear on no page."""
+    """The statements in the text, without those that cannot affect a page, such as COMMIT."""
     return _cached(sql, style) if len(sql) <= MAX_SHAPE_LENGTH else _read(sql, style)
 
 

@@ -1,4 +1,4 @@
-"""Code that uses sockets, files and the clock during a render, and puts nothing of them into the page."""
+"""Bystanders: code, such as a logger, whose use of sockets, files and the clock does not affect the page."""
 
 import os
 import re
@@ -12,7 +12,8 @@ from unstale.reasons import Reason
 from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.scoped import Scoped
 
-# None of these is ever on the stack while a view runs. Most of Sentry is, since it wraps the site.
+# A read is excused if one of these modules is on the stack. So list only modules that never wrap a view: most
+# of Sentry does, and would excuse everything.
 _MODULES = re.compile(
     r"(unstale\.store|psycopg2?|asyncpg|importlib\._bootstrap\w*|gettext|linecache|mimetypes|netrc"
     r"|django\.(utils\.translation\.trans_real|contrib\.staticfiles\.finders)|importlib\.(util|metadata)"
@@ -27,12 +28,12 @@ _excused = ContextVar("unstale.excused", default=False)
 
 
 def excused() -> Scoped:
-    """Around a call whose result a hook of its own judges."""
+    """A context in which reads raise no doubt. It is for a call that another hook already judges."""
     return Scoped(_excused, True)
 
 
 def doubt(recorder: Recorder, reason: Reason, detail: str = "") -> None:
-    """Gives the page the short life, unless the caller is a bystander. The detail defaults to its name."""
+    """Gives the page the short life, unless a bystander is calling. The detail defaults to the package."""
     is_news = reason not in recorder.log.doubts or recorder.log.clues is not None
     if is_news and not is_standing_by():
         recorder.doubt(reason, detail or f"through {_calling_package()}")
@@ -43,7 +44,7 @@ def is_standing_by() -> bool:
 
 
 def callers() -> Iterator[FrameType]:
-    """The nearest first. `traceback.walk_stack` would work out each one's line, which is slow."""
+    """The stack's frames, nearest first. `traceback.walk_stack` would work out each line, which is slow."""
     frame: FrameType | None = sys._getframe(1)
     while frame:
         yield frame

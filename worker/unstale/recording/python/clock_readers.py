@@ -1,4 +1,7 @@
-"""Whose reading of the clock counts. Cookies, logs, tracers and pools read it on nearly every page."""
+"""Decides, by who called it, whether a reading of the clock counts.
+
+Cookies, logs, tracers and pools read the clock on nearly every page, and theirs must not.
+"""
 
 import re
 from enum import Enum, auto
@@ -18,7 +21,7 @@ _FILTERS = re.compile(r"(django\.utils\.timesince|django\.contrib\.humanize|huma
 
 
 class Reader(Enum):
-    SITE = auto()  # its code, or a template that calls a function which it was given
+    SITE = auto()  # the site's code, or a template that calls a function which it was given
     GO_BETWEEN = auto()  # reads the clock for whoever called it
     FILTER = auto()  # writes how long ago something was, wherever that time came from
     LIBRARY = auto()
@@ -42,7 +45,10 @@ def note_reading(recorder: Recorder, reading: Reading, frame: FrameType, *, only
 
 
 def calls_for_templates(frame: FrameType) -> bool:
-    """An engine calls all that templates name from one place, so its next call may be of the clock."""
+    """Whether the frame is where a template engine calls the functions that templates name.
+
+    That one place must stay monitored, since its next call may be of the clock.
+    """
     return frame.f_code.co_name in ("call", "_resolve_lookup") and bool(
         _TEMPLATES.fullmatch(module_of(frame))
     )

@@ -11,20 +11,20 @@ from unstale.recording.log import RenderLog
 
 MAX_CLUES = 2000
 
-# These only do what they are asked, so it is their caller who can be changed.
+# These only do what their caller asks. A clue skips them and names the caller, which the user can change.
 _PLUMBING = re.compile(
     r"(unstale|django|asgiref|flask|flask_sqlalchemy|werkzeug|jinja2|fastapi|starlette|anyio|sqlalchemy"
     r"|sqlmodel|modelcluster|treebeard|psycopg2?|psycopg_pool|asyncpg"
     r"|redis|django_redis|requests|urllib3|httpx|httpcore|aiohttp|botocore"
     r"|gunicorn|uvicorn|gevent|sentry_sdk|opentelemetry)(\..*)?"
 )
-# Parts of a framework that act by themselves.
+# Parts of Django that read or set things on their own account, so a clue does name them.
 _ACTORS = re.compile(r"django\.(middleware\..*|contrib\..*\.(middleware|views)|template\.context_processors)")
 _INSTALLED = re.compile(r".*/(site|dist)-packages/")
 
 
 def note_clue(log: RenderLog, kind: str, name: str = "") -> None:
-    """The first place counts for each kind and name."""
+    """Notes where the site's code is now, if the log keeps clues and has none of this kind and name."""
     clues = log.clues
     if clues is None or len(clues) >= MAX_CLUES:
         return
@@ -54,7 +54,10 @@ def _places() -> Iterator[str]:
 
 
 def _frames() -> Iterator[FrameType]:
-    """SQLAlchemy runs an asynchronous statement in a greenlet, whose caller waits in the parent."""
+    """The stack's frames, nearest first, and then those of each parent greenlet.
+
+    SQLAlchemy runs an asynchronous statement in a greenlet, while the site's code waits in the parent.
+    """
     greenlets = sys.modules.get("greenlet")
     greenlet = greenlets.getcurrent() if greenlets else None
     frame: FrameType | None = sys._getframe()

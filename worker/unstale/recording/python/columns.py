@@ -24,12 +24,12 @@ class Layout(NamedTuple):
     """Where the values of one class are in a statement's rows."""
 
     positions: dict[str, list[int]]  # of each attribute that can be watched
-    offered: frozenset[int]  # all of those
-    kept: frozenset[int]  # those of its other attributes
+    offered: frozenset[int]  # the positions of all those attributes
+    kept: frozenset[int]  # the positions of the other attributes, which always count as used
 
 
 def lay_out(held: Collection[tuple[str, int]], watchable: Container[str]) -> Layout:
-    """From attributes, each with the position of its value."""
+    """Makes a layout from pairs of an attribute's name and its position in the row."""
     positions: dict[str, list[int]] = {}
     for name, position in held:
         if name in watchable:
@@ -42,7 +42,8 @@ def lay_out(held: Collection[tuple[str, int]], watchable: Container[str]) -> Lay
 class Load:
     """One run of a statement whose rows become objects.
 
-    Enter it around code that leans on an ORM's private names. If that fails, every column is kept.
+    Use it as a context around code that relies on an ORM's private names. If that code raises, the error is
+    swallowed and every column counts as used.
     """
 
     def __init__(self, recorder: Recorder, query: Query) -> None:
@@ -65,7 +66,7 @@ class Load:
         return fields
 
     def finish(self) -> frozenset[int]:
-        """The unused positions. Objects that outlive the render are of no more interest."""
+        """Stops watching this load's objects, and returns the positions that nothing read."""
         offers, self._offers = self._offers, []
         unused = frozenset[int]().union(*[layout.offered for layout, _ in offers]) - self.used
         for _, fields in offers:
@@ -81,7 +82,7 @@ class Fields(NamedTuple):
 
     def use(self, names: Iterable[str]) -> None:
         for name in names:
-            # In this order, since another thread may take the name's absence to mean that it has counted.
+            # Mark it used before removing the name. Another thread takes a missing name as already marked.
             self.load.used.update(self.unread.get(name, ()))
             self.unread.pop(name, None)
 
@@ -90,7 +91,7 @@ class Fields(NamedTuple):
 
 
 class _WatchedDict(MutableMapping[str, Any]):
-    """What a descriptor gets for an object's `__dict__`. Most take only their own field's value from it."""
+    """What a descriptor gets for an object's `__dict__`, so that only the values it takes count as used."""
 
     def __init__(self, values: dict[str, Any], fields: Fields) -> None:
         self._values, self._fields = values, fields
@@ -115,16 +116,16 @@ class _WatchedDict(MutableMapping[str, Any]):
         return dict(self)
 
 
-# Code that is known to use less than the attribute that it reads, by its module, its function and that
-# attribute. Each is given the code's frame and the object, and calls `use` for what does count.
+# Exceptions to the rule that a read of an attribute uses its column, by module, function and attribute. Each
+# is called with the reading frame and the object, and calls `use` for the fields that do count.
 Reader = Callable[[FrameType, Any, Fields], None]
 _readers: dict[tuple[str, str, str], Reader] = {}
 
 _EVERYTHING = frozenset({"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"})
 _DESCRIPTOR_METHODS = frozenset({"__get__", "__set__"})
 _names = set(_EVERYTHING)
-# By the object's id, and not by the context: it may be read on any thread. An entry goes with its object,
-# or at the end of its render.
+# The watched objects, by id. This is global and not in a context variable, since any thread may read an
+# object. An entry is removed when its object is collected, or when its render ends.
 _watched: dict[int, tuple[Fields, ref[object]]] = {}
 _plain = object.__getattribute__
 
@@ -147,7 +148,7 @@ def _getattribute(self: object, name: str) -> Any:
 
 
 def _is_descriptors(frame: FrameType) -> bool:
-    """Whether it is that of a descriptor's method, or of a helper that this calls in its own module."""
+    """Whether the frame is a descriptor's `__get__` or `__set__`, or a helper of one in the same module."""
     caller = frame.f_back
     if caller and caller.f_globals is frame.f_globals and caller.f_code.co_name in _DESCRIPTOR_METHODS:
         return True
@@ -160,19 +161,22 @@ def reader_at(frame: FrameType, name: str) -> Reader | None:
 
 @lru_cache(maxsize=8192)
 def _reader_in(module: str, function: str, name: str) -> Reader | None:
-    """A comprehension counts as the function that it is in."""
+    """The exception for this read, if there is one. A comprehension counts as the function around it."""
     return _readers.get((module, function.partition(".<locals>")[0].rpartition(".")[2], name))
 
 
 def excuse(functions: Mapping[str, str], reader: Reader = lambda *_: None, name: str = "__dict__") -> None:
-    """These functions, by module, read an attribute and take no value from it but what `reader` says."""
+    """Excuses these functions, by module, when they read `name`. `reader` marks what they do use."""
     for module, names in functions.items():
         _readers.update({(module, function, name): reader for function in names.split()})
     _reader_in.cache_clear()
 
 
 def descriptor(attribute: Callable[[Any], str]) -> Reader:
-    """For a descriptor that takes its own attribute's value. As a rule that has been counted already."""
+    """Makes a reader for a descriptor's method, which marks only the descriptor's own field as used.
+
+    If `_getattribute` called the descriptor, it has dealt with that field already.
+    """
 
     def reader(frame: FrameType, _instance: object, fields: Fields) -> None:
         if not frame.f_back or frame.f_back.f_code is not _getattribute.__code__:
@@ -182,14 +186,14 @@ def descriptor(attribute: Callable[[Any], str]) -> Reader:
 
 
 def watch(instance: object, fields: Fields) -> None:
-    """For a new object, before any code can read its values."""
+    """Starts to watch a new object. Call it before any code can read the object's values."""
     key = id(instance)
     _watched.setdefault(key, (fields, ref(instance, partial(_watched.pop, key))))
 
 
 @cache
 def _hook_family(root: Any) -> bool:
-    """Hooks a class and those below it, unless that would take the place of a hook of their own."""
+    """Hooks a class and its subclasses. False if one has its own `__getattribute__`, which we leave."""
     family = [root]
     for member in family:
         family += type.__subclasses__(member)
@@ -204,7 +208,7 @@ def is_hooked(kind: Any, root: type) -> bool:
 
 
 def run(recorder: Recorder, execute: Callable[[], T]) -> tuple[T, Load | None]:
-    """Runs an ORM's statement. There is no load unless the rows can have come from just one read."""
+    """Runs an ORM's statement. Returns its result, and a load if it ran exactly one read."""
     queries: list[Query] = []
     token = noted.set(queries)
     try:
@@ -230,17 +234,19 @@ def _report(loads: list[Load]) -> None:
         unused = sorted(_variant(shape, frozenset.intersection(*map(Load.finish, runs))))
         for load in runs:
             load.query.unused = unused
-    # Between renders `_getattribute` should find nothing to look at.
+    # Forget the finished objects, so that `_getattribute` takes its fast path between renders.
     for fields, reference in list(_watched.values()):
-        if not fields.unread and (instance := reference()) is not None:  # so no other can have its id
+        # While we hold it, no other object can have its id.
+        if not fields.unread and (instance := reference()) is not None:
             _watched.pop(id(instance), None)
 
 
 def _variant(shape: str, unused: frozenset[int]) -> frozenset[int]:
-    """These positions, or fewer. Each set is a shape for the worker to learn, so there must be few.
+    """The positions to report as unused: these, or a subset of them.
 
-    A template with ten conditions can use a thousand sets. Past the first few, a set takes the best
-    that covers it, or else one that covers all so far, and that can happen only once for each column.
+    Each different set is one more shape for the worker to compile, and a template with ten conditions can
+    make a thousand. So past MAX_VARIANTS, reuse the largest known subset of this set. If there is none, add
+    the positions that all the sets share. That shrinks each time, so it happens at most once for each column.
     """
     known = _variants(shape)
     if unused in known:

@@ -1,8 +1,8 @@
-"""What one render has put in Django's cache, under the keys that it misses on purpose.
+"""A render's private copy of Django's cache, for the keys that we make it miss.
 
-A site that finds a key missing sets it. Others must not get that value: it may be a version that starts
-again at 1, or a lock that another request holds. So from its first forced miss on, a render sets these keys
-only here. Its earlier writes owe nothing to us, and go to the real cache too.
+A site that finds a key missing sets it. Other requests must not get that value: it may be a version that
+starts again at 1, or a lock that another request holds. So from its first forced miss on, a render sets these
+keys only here. Its earlier writes were not caused by us, so they go to the real cache too.
 """
 
 import pickle
@@ -10,7 +10,7 @@ from typing import Any
 
 from unstale.recording.log import RenderLog
 
-Place = tuple[object, str]  # a backend, and a key as that spells it
+Place = tuple[object, str]  # a backend, and a key as that backend stores it
 PASS_ON = object()  # in place of an answer: the real cache is to get the call
 _DEFAULT_TIMEOUT = object()
 

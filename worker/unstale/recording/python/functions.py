@@ -22,7 +22,7 @@ class _BuiltIn(staticmethod):  # type: ignore[type-arg]
 
 
 def replace_function(module: ModuleType, name: str, wrap: Callable[[Any], Callable[..., Any]]) -> None:
-    """Also where the site's own modules have imported it by name, as in `from os import listdir`."""
+    """Replaces the function in its module, and in the site's modules that did `from os import listdir`."""
     original = getattr(module, name)
     watched = _BuiltIn(wrap(original))
     watched.__module__ = module.__name__  # where pickle looks for it

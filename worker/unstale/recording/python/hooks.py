@@ -24,7 +24,8 @@ from unstale.recording.python.wrapping import Patch, before, noting_patches
 
 log = logging.getLogger("unstale.reader")
 
-CHARGED = (Cost.NOT_STORED, Cost.SHORT_LIFE, Cost.WHOLE_REQUEST)  # the other costs come about by themselves
+# These costs must be noted in the log. The others follow from the mere absence of the hooks.
+CHARGED = (Cost.NOT_STORED, Cost.SHORT_LIFE, Cost.WHOLE_REQUEST)
 
 
 class _Step(NamedTuple):
@@ -37,7 +38,7 @@ _waiting: list[_Step] = []
 _steps_run = 0
 _off: set[str] = set()  # the names that the proxy has sent to an agent
 _paid_by_all: list[Integration] = []  # absent, with no way to tell which renders use their libraries
-patched: dict[Integration, list[Patch]] = {}  # by each that is wanted
+patched: dict[Integration, list[Patch]] = {}  # for each wanted integration, the patches that it has applied
 absent: dict[Integration, str] = {}  # each with the cause, in words for the operator
 
 
@@ -46,12 +47,12 @@ def want_for(config: Map) -> None:
 
 
 def want_for_agent(off: Iterable[str]) -> None:
-    """An agent has no map, so it needs whatever any page may."""
+    """Wants every integration that a page may need, since an agent has no map to narrow them by."""
     want([integration for integration in INTEGRATIONS if integration is not open_writes.INTEGRATION], off)
 
 
 def turn_off(names: Iterable[str]) -> None:
-    """It lasts until the process ends. Renders in flight count as partly unseen."""
+    """Removes these integrations until the process ends. Renders that are running get a partial log."""
     global _steps_run
     with _lock:
         for name in set(names) - _off:
@@ -62,7 +63,7 @@ def turn_off(names: Iterable[str]) -> None:
 
 
 def follow_writes(config: Map) -> None:
-    """For a process that renders fragments, which may be called in the middle of a transaction."""
+    """Starts to track open writes. A fragment needs that, since it may be called inside a transaction."""
     want([open_writes.INTEGRATION], config.record.off)
 
 
@@ -78,7 +79,10 @@ def want(integrations: Iterable[Integration], off: Iterable[str] = ()) -> None:
 
 
 def install() -> int:
-    """Catches up with the site's imports. If the result grows during a render, that went partly unseen."""
+    """Installs the patches whose modules the site has imported by now, and returns a running count.
+
+    If the count grows during a render, some hook came too late for it, and its log is partial.
+    """
     global _steps_run
     with _lock:
         while ready := [step for step in _waiting if sys.modules.get(step.module)]:

@@ -18,7 +18,7 @@ class Cost(Enum):
     NOT_STORED = "The page is not stored"
     SHORT_LIFE = "The page gets the short life"
     WHOLE_REQUEST = "The request counts as read as a whole"
-    # These come about by themselves, since the hooks only ever lift them.
+    # These need no note in the log: they are what happens anyway when the hooks are missing.
     EVERY_COLUMN = "The page depends on columns that it did not use"
     NO_TOKENS = "A page with a CSRF token is not stored"
     NO_NONCES = "A page with a CSP nonce is not stored"
@@ -28,7 +28,7 @@ class Cost(Enum):
 
 @dataclass(frozen=True)
 class Library:
-    """The versions that an integration fits. The tests run on both ends."""
+    """The versions of a library that an integration fits. The tests run on the oldest and the newest."""
 
     package: str  # as pip names it
     module: str
@@ -53,14 +53,14 @@ def always(_config: Map) -> bool:
 
 
 def minds_unseen_inputs(config: Map) -> bool:
-    """For hooks that only ever give the short life, which `accept = ["unseen"]` lifts."""
-    if find_spec("django"):  # there they also tell that a CSRF token in the page may be another visitor's
+    """Whether the map needs the hooks that only give the short life, which `accept = ["unseen"]` lifts."""
+    if find_spec("django"):  # under Django, these hooks also warn that a CSRF token may be another visitor's
         return True
     return any("unseen" not in route.accept for route in config.routes)
 
 
 def minds_columns(config: Map) -> bool:
-    """A route that names whole tables covers all their columns. One with a query must cover those used."""
+    """Whether the map needs to know the columns used. It does not if all its `reads` name whole tables."""
     reads = [*config.reads, *(read for route in config.routes for read in route.reads)]
     return any(route.record for route in config.routes) or any(len(read.split()) > 1 for read in reads)
 
@@ -71,10 +71,10 @@ class Integration:
     # Each function is called with its module, once the site has imported that. It patches through `wrapping`.
     patches: Mapping[str, Callable[[Any], None]]
     without: Cost
-    # Public methods, by module, one of which any use of the library calls. While the integration
-    # is absent, only renders that call one bear the cost. If there are none, every render does.
+    # Public methods, by module. Any use of the library calls one of them. While the integration is absent,
+    # only renders that call one bear the cost. If none are listed, every render does.
     used_through: Mapping[str, str] = field(default_factory=dict)
-    # With none, it patches only public names, and fits any version that has them.
+    # If this is empty, the integration patches only public names, and fits any version that has them.
     fits: tuple[Library, ...] = ()
     needed: Callable[[Map], bool] = always
 

@@ -15,7 +15,10 @@ def check_driver(recorder: Recorder, conn: object) -> None:
 
 
 def is_postgres(recorder: Recorder, version: int, setting: Callable[[str], object]) -> bool:
-    """Redshift and CockroachDB speak its protocol. Our probe would fail there, and abort the transaction."""
+    """Whether the server is Postgres. If it is not, the page is not stored.
+
+    Redshift and CockroachDB speak the same protocol. Our probe would fail there, and abort the transaction.
+    """
     if not (found := version >= 10 and not setting("crdb_version")):
         recorder.refuse(Reason.OTHER_DATABASE, "it is another kind of server")
     return found

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from unstale.recording.python.values import moments
 
-MAX_READINGS = 100  # that are followed into statements
+MAX_READINGS = 100  # of the clock, that are matched against the values of statements
 _DAY = 86_400
 _ROUNDING = 2e-6  # a datetime holds whole microseconds
 
@@ -30,13 +30,15 @@ class Present:
         self.has_row_time = False
         self.has_date = False  # the site took today's date, and no more of the clock
         self.zones: dict[object, dt.tzinfo] = {}  # those that the render converted a time into
-        self._unsent: dict[Reading | None, str] = {}  # each with where it was taken. None is all the rest
+        # The readings that no statement has carried, each with where it was taken. The key None stands for
+        # all those past MAX_READINGS.
+        self._unsent: dict[Reading | None, str] = {}
 
     def took_time(self, reading: Reading, where: str) -> None:
         self._unsent[reading if len(self._unsent) < MAX_READINGS else None] = where
 
     def midnight(self, after: float) -> float:
-        """The next in any zone that the render may have taken a date in. None is the process's own."""
+        """The next midnight in UTC, in the process's own zone (None), or in a zone that the render used."""
         return min(_midnight(int(after), zone) for zone in (None, dt.UTC, *self.zones.copy().values()))
 
     def sent(self, arguments: Iterable[object]) -> None:
@@ -49,7 +51,7 @@ class Present:
                     break
 
     def first_unsent(self) -> str | None:
-        """Where the site took a reading that it kept to itself."""
+        """Where the site first took a reading of the clock that went into no statement."""
         return next(iter(self._unsent.copy().values()), None)
 
 

@@ -24,7 +24,10 @@ MAX_QUERIES = 20_000
 
 
 class LostConnection(Exception):
-    """Its cause is the driver's error, which the site's statement would have met but for our probe."""
+    """The connection broke during our probe.
+
+    Its cause is the driver's error. The site is given that, since its own statement would have met it.
+    """
 
 
 class Recorder:
@@ -48,7 +51,10 @@ class Recorder:
         note_clue(self.log, reason, detail)
 
     def fail(self) -> None:
-        """The site may put an apology in a 200, which no change of a row would drop."""
+        """Notes a database error, which keeps the page out of the cache.
+
+        The site may put an apology in a 200, which no change of a row would drop.
+        """
         self.refuse(Reason.ERROR, "a statement or a connection failed")
 
     def doubt(self, reason: Reason, detail: str = "") -> None:
@@ -96,7 +102,11 @@ class Recorder:
         return self.wants_probe(connection, query)
 
     def wants_probe(self, connection: object, query: Query) -> bool:
-        """Not before a text that may set the isolation level, which Postgres allows only before any query."""
+        """Whether to probe the connection now: before its first read in the render, or after a SET.
+
+        Never before a text that may also set the isolation level, which Postgres allows only before any
+        query.
+        """
         kinds = {statement.kind for statement in query.statements}
         reads = "read" in kinds and ("opaque" not in kinds or query.sql.lstrip()[:4].lower() == "copy")
         return reads and connection not in self._probed
@@ -104,7 +114,8 @@ class Recorder:
     @contextmanager
     def probing(self, connection: Any, is_closed: Callable[[], object]) -> Iterator[Callable[[Any], None]]:
         """Run PROBE inside it, and call what it yields with the row."""
-        # What we have seen begin is younger than the render, however slowly the answer comes.
+        # If we saw the connection idle during this render, its transaction began within the render, however
+        # slowly the probe is answered.
         age = math.inf if self.transactions.is_young(connection) else time.monotonic() - self._began
         asked, was_closed = time.time(), is_closed()
         self._probed.add(connection)
@@ -125,7 +136,7 @@ class Recorder:
             raise
 
     def stop(self) -> RenderLog:
-        """Threads and tasks that outlive the render add nothing more."""
+        """Finishes the log. Threads and tasks that outlive the render add nothing more."""
         self.log.ended = self.log.ended or time.time()
         with guarded(self):  # it calls the site's own time zones
             self._note_present()
@@ -177,7 +188,7 @@ noted: ContextVar[list[Query] | None] = ContextVar("unstale.noted", default=None
 
 
 def running() -> Recorder | None:
-    """That of the render that the caller is inside, if its page may be stored."""
+    """The recorder of the render that the caller is inside. None outside one, or once it has ended."""
     recorder = current.get()
     return recorder if recorder and not recorder.log.ended else None
 

@@ -5,7 +5,11 @@ from typing import Any
 
 
 class Scoped:
-    """A class, since `contextmanager` writes to an exception that passes, and a frozen one forbids that."""
+    """Sets a context variable inside a `with` block.
+
+    It is a class because `contextmanager` assigns to an exception that passes through, which fails if that is
+    frozen.
+    """
 
     def __init__(self, variable: ContextVar[Any], value: object) -> None:
         self._variable, self._value = variable, value

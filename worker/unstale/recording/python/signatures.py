@@ -14,14 +14,20 @@ def note_signature(recorder: Recorder, /, *_: Any, **__: Any) -> None:
 
 
 def note_new_signature(recorder: Recorder, seconds: float) -> None:
-    """Whoever gets the page last still has half of the signature's life to use it in."""
+    """Notes a signature that the render made, and ends the page's life halfway through the signature's.
+
+    The last visitor to get the page then still has time to use it.
+    """
     note_signature(recorder)
     if Reason.SIGNATURE in recorder.log.doubts:
         recorder.end_by(time.time() + seconds / 2)
 
 
 def hook_timestamp_signer(module: Any) -> None:
-    """Django's and itsdangerous's are alike. Only whoever checks one knows how long it lasts."""
+    """Hooks the `TimestampSigner` of Django or itsdangerous.
+
+    Its signatures do not say how long they last, so the page only gets the short life.
+    """
 
     def unsign(recorder: Recorder, _signer: Any, /, *args: Any, **kwargs: Any) -> None:
         if (args[1] if len(args) > 1 else kwargs.get("max_age")) is not None:

@@ -29,7 +29,7 @@ class Transactions:
         self._writes: WeakKeyDictionary[object, list[Query]] = WeakKeyDictionary()
 
     def is_young(self, connection: object) -> bool:
-        """Whether it has been outside a transaction during this render."""
+        """Whether the connection has been outside a transaction at some point in this render."""
         return connection in self._young
 
     def see(self, connection: object, state: State) -> None:
@@ -39,7 +39,10 @@ class Transactions:
             self.end(connection, committed=False)  # if it had committed, we would have seen that
 
     def end(self, connection: object, *, committed: bool) -> None:
-        """A rollback to a savepoint counts against every write so far."""
+        """Settles the connection's pending writes.
+
+        A rollback to a savepoint marks all of them uncommitted.
+        """
         for query in self._writes.pop(connection, ()):
             query.uncommitted = not committed
 
@@ -53,7 +56,7 @@ class Transactions:
         inside = state != "autocommit"
         steps = [step.lastgroup for step in _STEP.finditer(query.sql)]
         if None not in steps and any(statement.kind == "write" for statement in query.statements):
-            steps.append(None)  # it came after a comment
+            steps.append(None)  # a write that `_STEP` missed, since it came after a comment
         for step in steps:
             if step in ("commit", "rollback"):
                 self.end(connection, committed=step == "commit")

@@ -49,7 +49,7 @@ def holds_time(value: Any) -> bool:
 
 
 def moments(values: Iterable[Any]) -> Iterator[float]:
-    """When a comparison of these values with the present may turn, in seconds since 1970."""
+    """The moments at which these times stop being in the future, in seconds since 1970."""
     for value in values:
         if type(value) in _TIMELESS:
             continue

@@ -57,7 +57,10 @@ def after_await(owner: Any, names: str, hook: Callable[..., None]) -> None:
 
 
 def failing(original: Callable[..., Any]) -> Callable[..., Any]:
-    """Whatever it raises in a render keeps the page out, and so does a site that stops waiting for it."""
+    """Wraps a driver's call, so that any exception from it in a render keeps the page out of the cache.
+
+    That includes a cancellation, when the site stops waiting.
+    """
 
     def note(error: BaseException) -> None:
         # When a site leaves a stream of rows, the driver cancels the statement and hides that error.

@@ -71,7 +71,10 @@ def _quoted(name: str) -> str:
 
 
 async def _preparing(recorder: Recorder, conn: Any, query: str, /, *_: Any, **__: Any) -> None:
-    """A probe between this and the statement's run could lose it: a pooler would move to another backend."""
+    """Probes the connection, if it needs it, before asyncpg prepares the statement.
+
+    A probe between the prepare and the run could make a pooler switch to a backend that lacks the statement.
+    """
     if recorder.wants_probe(conn, Query(query)):
         recorder.transactions.see(conn, _state(conn))
         await _probe(recorder, conn)
@@ -82,7 +85,7 @@ async def _probe(recorder: Recorder, conn: Any) -> None:
         recorder, conn.get_server_version().major, lambda n: getattr(conn.get_settings(), n, None)
     ):
         with recorder.probing(conn, conn.is_closed) as saw:
-            # With no name: behind a pooler, another client's statement may have the one that asyncpg picks.
+            # Unnamed, since behind a pooler another client may have used the name that asyncpg would pick.
             saw(tuple(await (await conn.prepare(PROBE, name="")).fetchrow()))
 
 
@@ -94,7 +97,7 @@ async def _prepared_many(recorder: Recorder, statement: Any, /, *_: Any, **__: A
     await _prepared(recorder, statement)
 
 
-# Before 0.29 it cannot run the probe, which is a statement with no name, and the site's transaction fails.
+# Before 0.29, asyncpg cannot run an unnamed statement, so the probe would fail the site's transaction.
 ASYNCPG = Library("asyncpg", "asyncpg", oldest="0.29.0", newest="0.32")
 INTEGRATION = Integration(
     name="asyncpg",

@@ -1,4 +1,4 @@
-"""Django: the driver under its ORM, and the sites that it remembers for as long as the process lives."""
+"""Django: its ORM's driver, the `Site` objects that it caches for good, and where cookies are set."""
 
 import asyncio
 from typing import Any
@@ -40,7 +40,7 @@ def hook_responses(module: Any) -> None:
 
 
 def hook_sessions(module: Any) -> None:
-    """The middleware sets the cookie, but it is this that made it do so."""
+    """Notes a clue where the site writes to the session, since that makes the middleware set its cookie."""
 
     def writing(recorder: Recorder, /, *_: Any, **__: Any) -> None:
         note_clue(recorder.log, Reason.SET_COOKIE, module.settings.SESSION_COOKIE_NAME)
@@ -49,7 +49,7 @@ def hook_sessions(module: Any) -> None:
 
 
 def _in_event_loop() -> bool:
-    """Django runs no query there."""
+    """Whether an event loop is running on this thread. Django refuses to run a query there."""
     return asyncio._get_running_loop() is not None
 
 

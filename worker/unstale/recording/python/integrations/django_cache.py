@@ -61,7 +61,7 @@ class _Absences:
             self._filled.add(place)
 
     def is_own(self, cache: Any, key: object, version: object) -> bool:
-        """`get_or_set` reads back what it has added."""
+        """Whether this render set the key after missing it. `get_or_set` reads such a key back."""
         return bool(self._filled) and place_of(cache, key, version) in self._filled
 
     def _report(self) -> None:
@@ -87,7 +87,7 @@ def has_worked_out(recorder: Recorder, key: object) -> bool:
 
 
 def _hook_backend(backend: Any) -> None:
-    """A later hook goes around an earlier one, and so runs first."""
+    """Hooks a backend's class and its subclasses. Each hook wraps the earlier ones, and so runs first."""
     defined = set(vars(backend))
     for name in defined & {*_OF_ONE_KEY, *_OF_MANY_KEYS, "clear", "close"}:
         around(backend, name, _unwatched)
@@ -115,13 +115,17 @@ def _hook_backend(backend: Any) -> None:
 
 
 def _unwatched(_recorder: Recorder, method: Any, /, *args: Any, **kwargs: Any) -> Any:
-    with excused():  # its socket or file raises no doubt: a miss, or a write, puts nothing in the page
+    with excused():  # the backend's socket or file raises no doubt: the other hooks judge what it returns
         return method(*args, **kwargs)
 
 
 def _hidden(recorder: Recorder, cache: Any, key: object) -> bool:
-    """A declared route may not cover the SQL behind RECOMPUTED, so it takes those values and a short life."""
-    if _holds_nothing(cache):  # not even what the render has set
+    """Whether the render is made to miss this key.
+
+    The keys in RECOMPUTED are hidden only on recorded routes. A route with `reads` may not cover the SQL
+    behind them, so it takes the cached values and gets the short life.
+    """
+    if _holds_nothing(cache):  # DummyCache misses anyway, and must not return even what the render has set
         return False
     return str(key).startswith(recorder.recompute + (RECOMPUTED if recorder.keeps_values else ()))
 
@@ -144,7 +148,10 @@ def _scratch(recorder: Recorder) -> ScratchCache:
 
 
 def _note_left_missing(recorder: Recorder, scratch: ScratchCache) -> None:
-    """Such a key is a flag, and no copy of something that the site can work out."""
+    """Notes, for `doctor`, each prefix of `recompute` under which a key was missed and never set.
+
+    Such a key is probably a flag, and not a cached result that the site can work out again.
+    """
     for prefix in recorder.recompute:
         if any(str(key).startswith(prefix) for key in scratch.left_missing.values()):
             note_clue(recorder.log, NOT_RECOMPUTED, prefix)

@@ -47,7 +47,10 @@ def hook(module: Any) -> None:
 
 
 def hook_timezone(timezone: Any) -> None:
-    """Sites import `datetime` from this module, so that name must stay. Only `now` gets the stand-in."""
+    """Makes `timezone.now` call our stand-in, by renaming the global that its code looks up.
+
+    The module's own `datetime` must stay the real class, since sites import it from there.
+    """
     code = timezone.now.__code__
     if "datetime" not in code.co_names:
         raise TypeError("timezone.now does not call datetime.now")

@@ -1,7 +1,8 @@
-"""django CMS keeps a row for each menu in its cache, and deletes rows when anyone signs in or saves a draft.
+"""django CMS: keeps a page from depending on the table `menus_cachekey`.
 
-A render that has built the menu itself, under `[record] recompute`, asks for that row only to add it. Its
-menu is in no shared cache and needs none. So it is spared the question, and its page does not depend on it.
+django CMS keeps a row there for each cached menu, and deletes rows when anyone signs in or saves a draft. A
+render that has built its menu itself, under `[record] recompute`, queries the table only to add that row. Its
+menu is in no shared cache and needs no row, so we skip the query.
 """
 
 from typing import Any

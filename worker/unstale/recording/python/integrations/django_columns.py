@@ -19,7 +19,8 @@ from unstale.recording.python.integrations.django import DJANGO
 from unstale.recording.python.recorder import Recorder, recording_to, running
 from unstale.recording.python.wrapping import replace
 
-# Any other descriptor is given its field's value as the object is made, and may do anything with it.
+# Only fields with these descriptors are watched. Any other descriptor is given its field's value as the
+# object is made, and may do anything with it.
 DESCRIPTORS = {
     "django.db.models.query_utils.DeferredAttribute",
     "django.db.models.fields.related_descriptors.ForeignKeyDeferredAttribute",
@@ -47,7 +48,7 @@ class _Iteration:
 
     recorder: Recorder
     iterable: Any
-    has_run: bool = False  # any later statement is another's, as from a signal's receiver
+    has_run: bool = False  # any later statement is not the queryset's own: a signal's receiver may run one
     fields: dict[type, Fields] = field(default_factory=dict)
 
 
@@ -73,7 +74,8 @@ def _watching(init: Callable[..., None]) -> Callable[..., None]:
         model: Any = type(self)
         if _is_heard(post_init, model) or not _is_made_by_django_alone(model):
             columns.watch(self, fields)
-        init(self, *args, **kwargs)  # which reads the object often, so is best left unwatched
+        # This reads the object often, so it is faster to start watching afterwards.
+        init(self, *args, **kwargs)
         return columns.watch(self, fields)
 
     return wrapper
@@ -89,7 +91,10 @@ def _iterating(iterate: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _making_each(iteration: _Iteration, objects: Any) -> Iterator[Any]:
-    """The caller's own code runs between two objects, and may make others."""
+    """Yields the objects, with `_making` set only while Django makes each one.
+
+    The caller's own code runs between two objects, and may make others.
+    """
     with closing(objects):
         while True:
             token = _making.set(iteration)
@@ -123,7 +128,8 @@ def _offer(load: Load, compiler: Any) -> dict[type, Fields]:
     if not layouts:
         layouts.update(_lay_out(compiler))
     pre_init = sys.modules["django.db.models.signals"].pre_init
-    load.whole = any(_is_heard(pre_init, model) for model in layouts)  # it is given the row
+    # A receiver of pre_init is given every value in the row.
+    load.whole = any(_is_heard(pre_init, model) for model in layouts)
     return {model: load.offer(layout) for model, layout in layouts.items()}
 
 
@@ -162,10 +168,10 @@ def _is_plain(model: type, model_field: Any) -> bool:
 
 @cache
 def _watchable(model: Any) -> frozenset[str]:
-    """The fields whose values nothing can see but by reading them from the object."""
+    """The fields whose values can be seen only by reading them from the object."""
     base = sys.modules["django.db.models"].Model
     above = model.__mro__[: model.__mro__.index(base)]
-    # An object may be turned into another class of its table, so the hook goes on the first of them.
+    # An object may be turned into another class of its table, so hook the topmost concrete model.
     root = next(kind for kind in reversed(above) if issubclass(kind, base) and not kind._meta.abstract)
     if (
         model.from_db.__func__ is not base.from_db.__func__

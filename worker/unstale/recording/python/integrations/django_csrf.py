@@ -1,4 +1,4 @@
-"""Notes the CSRF tokens that Django issues to a render, so that its page can be cut at them."""
+"""Notes the CSRF tokens that Django issues to a render, so that each becomes a slot in the stored page."""
 
 import sys
 from typing import Any

@@ -35,7 +35,8 @@ def hook_headers(module: Any) -> None:
 
 
 def hook_wsgi(module: Any) -> None:
-    around(module.WSGIRequest, "__init__", as_parsing)  # of all that is watched, it keeps the content's type
+    # Of what we watch, the constructor keeps only the content type, which `_hook_request` watches.
+    around(module.WSGIRequest, "__init__", as_parsing)
     _hook_request(module.WSGIRequest, in_environ)
 
 

@@ -22,7 +22,7 @@ from unstale.recording.python.recorder import Recorder
 from unstale.recording.python.wrapping import before, preceded, replace
 from unstale.release import is_source
 
-# These functions of the standard library look at a path only to spell it out, or to make it.
+# These functions of the standard library look at a path only to resolve it or to create it.
 _TELL_NOTHING = {"realpath", "resolve", "makedirs", "mkdir"}
 _UPLOADS = {"media", "upload", "uploads"}  # no release covers these, whatever a file in them is called
 _STORAGES = re.compile(r"django\.(core\.files|db\.models\.fields\.files)(\..*)?")
@@ -65,7 +65,7 @@ def hook_os(module: Any) -> None:
 
 
 def hook_paths(pathlib: Any) -> None:
-    """In Python 3.13 these keep a reference to `os.scandir` from before we came."""
+    """Hooks `Path.glob` itself, since in Python 3.13 it holds `os.scandir` from before our patch."""
     before(pathlib.Path, "glob rglob", _listing)
 
 
@@ -90,7 +90,7 @@ def _looking(recorder: Recorder, /, path: Any, *_: Any, **__: Any) -> None:
 
 
 def _may_change(file: Any, inside: str = "") -> bool:
-    """Whether it can with no new release. A descriptor was judged when it was opened."""
+    """Whether the file can change without a new release. A descriptor was judged when it was opened."""
     if not isinstance(file, str | bytes | os.PathLike):
         return False
     name = os.path.join(os.path.abspath(os.fsdecode(file)), inside)

@@ -100,5 +100,5 @@ INTEGRATION = Integration(
         "asyncpg.connection": hook_asyncpg,
     },
     without=Cost.NO_BARE_FRAGMENTS,
-    needed=lambda _config: False,  # no map says whether there are fragments, so they ask for it
+    needed=lambda _config: False,  # no map says whether there are fragments, so `follow_writes` asks for it
 )

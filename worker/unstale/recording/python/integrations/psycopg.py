@@ -69,7 +69,7 @@ def hook(psycopg: Any) -> None:
 
 
 class _Addresses(list[Any]):
-    """`connect` stops at the first that works, so it has failed if it comes to their end."""
+    """The addresses that `connect` tries. It stops at the first that works, so their end means failure."""
 
     def __iter__(self) -> Iterator[Any]:
         yield from super().__iter__()
@@ -78,7 +78,7 @@ class _Addresses(list[Any]):
 
 
 def _watch_connect(blocking: Any, awaiting: Any) -> None:
-    """From inside, since the site may have imported `connect` itself before we came."""
+    """Hooks what `connect` calls, since the site may have imported `connect` itself before our patch."""
     resolve, resolve_async = failing(blocking.conninfo_attempts), failing(awaiting.conninfo_attempts_async)
 
     async def addresses(*args: Any, **kwargs: Any) -> _Addresses:
@@ -89,7 +89,7 @@ def _watch_connect(blocking: Any, awaiting: Any) -> None:
 
 
 def _many(execute: Any, recorder: Recorder, cursor: Any, /, query: Any, *_: Any, **__: Any) -> Any:
-    """Looking at the sets of values would use up an iterator. Without them, a SELECT widens."""
+    """Notes the statement with no values, since reading them could use up an iterator. A SELECT widens."""
     return execute(recorder, cursor, query, ())
 
 
@@ -105,7 +105,7 @@ def _exit(recorder: Recorder, block: Any, error: object, *_: object) -> None:
 
 
 def _watch_times(recorder: Recorder, make_row_maker: Any, cursor: Any) -> Any:
-    """Every way to fetch hands each row's values to the row maker."""
+    """Notes the times in each row, by wrapping the row maker, which every way of fetching calls."""
     make_row, result = make_row_maker(cursor), cursor.pgresult
     times = [at for at in range(result.nfields if result else 0) if result.ftype(at) in TIME_TYPES]
 

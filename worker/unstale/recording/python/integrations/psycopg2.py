@@ -68,7 +68,7 @@ def hook(psycopg2: Any) -> None:
         if type(error) is not psycopg2.ProgrammingError:
             recorder.fail()
 
-    # It makes an error only to raise it, so this sees every call that fails, and slows no other.
+    # psycopg2 makes an error only to raise it, so this sees every call that fails, and slows no other.
     before(psycopg2.DatabaseError, "__init__", note_error)
     before(psycopg2.InterfaceError, "__init__", note_error)
 

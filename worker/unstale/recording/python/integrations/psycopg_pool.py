@@ -1,4 +1,4 @@
-"""psycopg's pools. A page that could not get a connection may be an apology."""
+"""psycopg's pools. A render that gets no connection may still answer 200, so its page is not stored."""
 
 from typing import Any
 

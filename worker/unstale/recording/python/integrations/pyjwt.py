@@ -10,7 +10,7 @@ from unstale.recording.python.wrapping import before
 
 
 def hook(api: Any) -> None:
-    """`jwt.encode` and `jwt.decode` were bound at import, so these are methods that they call."""
+    """Hooks the methods that `jwt.encode` and `jwt.decode` call, since those two were bound at import."""
 
     def check(recorder: Recorder, _jwt: Any, payload: Any, /, *_: Any, **__: Any) -> None:
         for claim in payload.keys() & {"exp", "nbf"}:

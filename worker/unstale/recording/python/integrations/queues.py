@@ -53,7 +53,7 @@ def _get(recorder: Recorder, answers: Any, /, *_: Any, **__: Any) -> None:
 
 
 def _carries_work(jobs: Any) -> bool:
-    """A stack is a pool of connections."""
+    """Whether the queue may carry work that we cannot follow. A LIFO queue is taken for a connection pool."""
     if isinstance(jobs, queue.LifoQueue | asyncio.LifoQueue):
         return False
     packages = (module_of(frame).partition(".")[0] for frame in callers())

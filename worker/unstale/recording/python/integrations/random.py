@@ -1,4 +1,4 @@
-"""Notes the random bytes that a render draws, so that its page can be cut at a CSP nonce made of them."""
+"""Notes the random bytes that a render draws, so that a CSP nonce made of them can become a slot."""
 
 from functools import partial
 from typing import Any

@@ -21,7 +21,8 @@ def read_elsewhere(recorder: Recorder, /, *_: Any, **__: Any) -> None:
 
 
 def _receive(recorder: Recorder, socket: Any, /, *_: Any, **__: Any) -> None:
-    # An event loop reads for every request, in whichever context first waited. Its streams are hooked below.
+    # Skip non-blocking sockets. An event loop reads those for all requests, in the context of whichever
+    # waited first. Its streams are hooked below instead.
     if socket.gettimeout() != 0:
         read_elsewhere(recorder)
 

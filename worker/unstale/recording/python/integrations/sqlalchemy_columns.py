@@ -33,7 +33,10 @@ _lay_out = lru_cache(maxsize=2048)(columns.lay_out)
 
 
 class _Rows:
-    """The result of one statement. SQLAlchemy reads a column of it with a getter of its position."""
+    """The result of one statement.
+
+    SQLAlchemy reads each column with a getter. Given a row of 0, 1, 2..., a getter tells us its position.
+    """
 
     def __init__(self, load: Load, width: int) -> None:
         self.load, self._numbers = load, tuple(range(width))
@@ -60,7 +63,10 @@ class _Rows:
         return tuple([(name, getter(self._numbers)) for name, getter in populators["quick"]])
 
     def fill(self, state: Any, values: Any, is_new: bool, overwrites: bool, populators: Any) -> None:
-        """Call it before a row goes into an object. One that the session held takes only what it lacks."""
+        """Call it before a row goes into an object. A new object is then watched.
+
+        For an object that the session already held, every value that it takes from the row counts as used.
+        """
         kind = state.class_
         if not is_new:  # the read that asked for these values may have begun already
             taken = (getter for name, getter in populators["quick"] if overwrites or name not in values)
@@ -77,7 +83,7 @@ def hook(loading: Any) -> None:
     columns.excuse(TAKE_NO_VALUE)
     columns.excuse({"sqlalchemy.orm.attributes": "__get__"}, columns.descriptor(attrgetter("key")))
     columns.excuse({"sqlalchemy.orm.state": "dict"}, _for_its_caller)
-    # These three do not ask for a recorder: a result may be read on any thread.
+    # These three run outside a render too, since a result may be read on any thread.
     replace(loading, "_populate_full", _filling(loading._populate_full, full=True))
     replace(loading, "_populate_partial", _filling(loading._populate_partial, full=False))
     replace(loading, "_instance_processor", _offering(loading._instance_processor))
@@ -140,7 +146,7 @@ def _watchable(mapper: Any, discriminator: Any, *relationships: Any) -> frozense
 
 
 def _for_its_caller(frame: FrameType, instance: object, fields: Fields) -> None:
-    """`state.dict` hands over every value, to SQLAlchemy itself or to the site."""
+    """Judges a read of `state.dict` by its caller, which may be SQLAlchemy itself or the site."""
     if frame.f_back and (reader := columns.reader_at(frame.f_back, "__dict__")):
         reader(frame.f_back, instance, fields)
     else:

@@ -83,7 +83,7 @@ def _hook_url(module: Any) -> None:
 
 
 def _hook_property(request: Any, name: str, hook: Callable[..., Any]) -> None:
-    """Such a property keeps its result under its name with an underscore, so the hook runs once."""
+    """Hooks a property that caches its result as `_name`, so that the hook runs once for a request."""
     make, kept = surrounded(getattr(request, name).fget, hook), f"_{name}"
 
     def get(self: Any) -> Any:

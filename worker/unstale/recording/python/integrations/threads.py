@@ -18,7 +18,7 @@ from unstale.recording.python.wrapping import around, before
 def hook(threading: Any) -> None:
     def start(recorder: Recorder, thread: Any) -> None:
         run = _inside(recorder, thread.run)
-        # Sentry takes it for a method, and passes the thread.
+        # Sentry expects `run` to be a bound method, and passes it the thread.
         thread.run = MethodType(lambda _: run(), thread)
 
     around(ThreadPoolExecutor, "submit", submit_inside)

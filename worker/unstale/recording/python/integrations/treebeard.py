@@ -14,9 +14,10 @@ def hook(_mp_tree: Any) -> None:
 
 
 def _is_leaf(_frame: FrameType, node: Any, fields: Fields) -> None:
-    """treebeard asks this on the way to any page, and the count changes with each page that is added.
+    """Makes the page depend on whether the node has children, and not on how many.
 
-    So the page depends on the question itself, and is dropped only for a first child or a last.
+    treebeard asks `is_leaf` on the way to any page, and `numchild` changes with each page that is added. So
+    we log a statement that asks the same question, which only a first or a last child affects.
     """
     sql, key = _leaf_question(node._meta)
     fields.load.recorder.add(sql, "dollar", [getattr(node, key)])

@@ -30,14 +30,15 @@ def hook_request(module: Any) -> None:
             watcher.header("content-type")
 
     request = module.Request
-    around(request, "__init__", as_parsing)  # of all that is watched, it keeps only these two:
+    around(request, "__init__", as_parsing)  # of what we watch, the constructor keeps only the next two
     watch_attribute(request, "remote_addr", in_environ, RequestWatcher.address)
     watch_attribute(request, "query_string", in_environ, lambda watcher: watcher.parameter(ALL))
 
     cookies, args, route = request.cookies, request.args, request.access_route
     replace(request, "cookies", type(cookies)(surrounded(cookies.fget, parser(in_environ, watched_cookies))))
     replace(request, "args", type(args)(surrounded(args.fget, parser(in_environ, watch_multidict))))
-    # These three keep their results, so a read by the site after one by an observer would not be seen.
+    # These three cache their results, so report each access. Otherwise, once a tracer had read one, the
+    # site's own read would go unseen.
     get_route = surrounded(route.__get__, address)
     replace(request, "access_route", property(get_route, route.__set__, route.__delete__))
     for name in ("mimetype", "mimetype_params"):

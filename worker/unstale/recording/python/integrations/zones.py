@@ -19,7 +19,8 @@ def hook(module: Any) -> None:
 
 
 def _note_zone(recorder: Recorder, zone: dt.tzinfo, /, *_: Any, **__: Any) -> None:
-    recorder.present.zones[zone if isinstance(zone, Hashable) else id(zone)] = zone  # dateutil's are not
+    # Dateutil's zones are not hashable.
+    recorder.present.zones[zone if isinstance(zone, Hashable) else id(zone)] = zone
 
 
 INTEGRATION = Integration(

@@ -18,7 +18,7 @@ _NEED_PLAIN_DICTS = ("webob", "wsgiref.validate", "falcon", "blacksheep")
 
 
 def watch_environ(environ: dict[str, Any], log: RenderLog, *, own: bool = False) -> dict[str, Any]:
-    """A copy to call a WSGI site with. `own` is for a visitor's own request."""
+    """A watched copy of the environ, to call a WSGI site with. `own` marks a visitor's own request."""
     watcher = RequestWatcher(log, own=own)
     if _needs_plain_dict():
         return marked(environ, watcher)
@@ -30,7 +30,7 @@ def watch_environ(environ: dict[str, Any], log: RenderLog, *, own: bool = False)
 def watch_scope(
     scope: MutableMapping[str, Any], log: RenderLog, *, own: bool = False
 ) -> MutableMapping[str, Any]:
-    """A copy to call an ASGI site with."""
+    """A watched copy of the scope, to call an ASGI site with."""
     watcher = RequestWatcher(log, own=own)
     if _needs_plain_dict():
         # The headers stay unmarked: BlackSheep takes no subclass of bytes.

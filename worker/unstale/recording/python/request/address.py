@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from unstale.recording.python.request.watcher import RequestWatcher
 
-# A loop does these to every header. What they return is marked in its turn.
+# A loop does these to every header, so they do not count as a use. Their results are marked instead.
 _TIDYING = {"decode", "encode", "strip", "lstrip", "rstrip", "lower"}
 _READ_NOTHING = {"__new__", "__getattribute__", "__class_getitem__", "__len__", "__sizeof__", "__buffer__"}
 
@@ -71,7 +71,7 @@ def mark_client(client: Any, watcher: RequestWatcher | None) -> Any:
 
 
 def unmarked(value: Any) -> Any:
-    """Once the address has counted, the site gets it plain."""
+    """The value as a plain string, if its watcher no longer needs to follow the address."""
     if type(value) is tuple:  # Django keeps each header's name beside its value
         return tuple(map(unmarked, value))
     if type(value) is AddressText and value.watcher and not value.watcher.follows_copies:

@@ -132,7 +132,7 @@ def watched_cookies(cookies: Mapping[str, Any], watcher: RequestWatcher) -> Any:
 
 
 def watch_multidict(parameters: Any, watcher: RequestWatcher) -> Any:
-    """Changes its class, which keeps the settings that the framework gave it."""
+    """Watches the dictionary by changing its class in place, which keeps the framework's settings on it."""
     plain: type = type(parameters)
     parameters.__class__ = _watching(_MultiDict, plain)
     parameters.watcher = watcher
@@ -170,7 +170,10 @@ def watched_pairs(headers: Iterable[Any], watcher: RequestWatcher) -> Any:
 
 
 class _Scope(Watched):
-    """It reports only the query. Its headers and client report for themselves, so they do in a copy too."""
+    """An ASGI scope, which reports reads of the query only.
+
+    Its headers and its client report their own reads, so those are seen in a copy of the scope too.
+    """
 
     def scanned(self, watcher: RequestWatcher) -> None:
         watcher.parameter(ALL)
@@ -212,7 +215,7 @@ def watched_scope(scope: Mapping[str, Any], watcher: RequestWatcher) -> dict[str
 
 
 def report_empty(value: object) -> None:
-    """Counts as a whole read of each empty container of ours within the value, which holds no cycle."""
+    """Reports a whole read of each empty watched dictionary inside the value, which must hold no cycle."""
     if isinstance(value, Watched) and isinstance(value, dict):
         if value.watcher and not dict.__len__(value):
             value.scanned(value.watcher)

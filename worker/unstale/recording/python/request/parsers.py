@@ -22,7 +22,7 @@ def in_environ(request: Any) -> RequestWatcher | None:
 
 
 def in_scope(scope: Any) -> RequestWatcher | None:
-    """A middleware may have made a plain copy of the scope, or of its headers."""
+    """The watcher of a scope, or of its headers: a middleware may have made a plain copy of either."""
     return watcher_of(scope) or watcher_of(scope.get("headers"))
 
 
@@ -32,7 +32,7 @@ def as_parsing(_: Recorder, original: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def parser(find: Find, watch: Callable[[Any, RequestWatcher], Any]) -> Callable[..., Any]:
-    """For a method that makes a dictionary of the cookies or of the query."""
+    """Makes a hook for a method that parses the cookies or the query. Only reads of its result count."""
 
     def parse(_: Recorder, original: Any, request: Any) -> Any:
         if not (watcher := find(request)):
@@ -45,7 +45,7 @@ def parser(find: Find, watch: Callable[[Any, RequestWatcher], Any]) -> Callable[
 
 
 def header_by_name(find: Find) -> Callable[..., Any]:
-    """For a method that scans the headers to find one."""
+    """Makes a hook for a method that scans the headers to find one. Only that header counts as read."""
 
     def look_up(_: Recorder, original: Any, headers: Any, key: str, *args: Any, **kwargs: Any) -> Any:
         if watcher := find(headers):
@@ -57,7 +57,7 @@ def header_by_name(find: Find) -> Callable[..., Any]:
 
 
 def watch_attribute(owner: type, name: str, find: Find, report: Callable[[RequestWatcher], None]) -> None:
-    """For a value that a framework copies from every request, whether or not the site wants it."""
+    """Reports each read of an attribute that a framework fills for every request, needed or not."""
 
     def get(request: Any) -> Any:
         if name not in vars(request):

@@ -26,8 +26,8 @@ def _packages(*names: str) -> re.Pattern[str]:
     return re.compile(rf"({'|'.join(map(re.escape, names))})(\.|$)")
 
 
-# They fetch a value for their caller, so the caller is the reader. No `cached_property` belongs here:
-# what it fetched for one caller, it hands to the next unseen.
+# These fetch a value for their caller, so the read is put down to the caller. No `cached_property` belongs
+# here: it would fetch for one caller, and hand the value to the next unseen.
 _ACCESSORS = _packages(
     *(
         "unstale.recording",
@@ -41,8 +41,8 @@ _ACCESSORS = _packages(
     *("rest_framework.request", "starlette.datastructures", "starlette.requests", "werkzeug._internal"),
     *("werkzeug.datastructures", "werkzeug.local", "werkzeug.sansio", "ipware", "python_ipware"),
 )
-# They report on a request, and change nothing in its page. Flask-Login fingerprints every client, which
-# matters only to one with a session, and the session's cookie is looked up elsewhere.
+# Reads by these do not count: they report on a request, and change nothing in its page. Flask-Login
+# fingerprints every client, but that matters only with a session, whose cookie is looked up elsewhere.
 _OBSERVERS = _packages(
     *("sentry_sdk", "opentelemetry", "ddtrace", "newrelic", "elasticapm", "scout_apm", "rollbar", "bugsnag"),
     *("logfire", "django_structlog", "fastapi.telemetry", "starlette.middleware.opentelemetry"),
@@ -66,7 +66,7 @@ _parsing = ContextVar("unstale.parsing", default=False)
 
 
 def parsing() -> Scoped:
-    """Around a framework's own parser, whose result will be watched in its turn."""
+    """A context in which reads do not count. It is for a framework's parser, whose result we watch."""
     return Scoped(_parsing, True)
 
 
@@ -76,7 +76,7 @@ def is_address_header(name: str) -> bool:
 
 
 class RequestWatcher:
-    """One request's. Its methods are called from within the read that they report."""
+    """Notes the lookups of one request. Each method is called inside the read, and inspects the stack."""
 
     def __init__(self, log: RenderLog, *, own: bool = False) -> None:
         self._log, self._own = log, own
@@ -105,7 +105,7 @@ class RequestWatcher:
                 self._all_cookies()
 
     def all_headers(self) -> None:
-        """The address among them is marked, so it counts only when it is used."""
+        """Notes a read of all the headers. The client's address among them counts only when it is used."""
         reader = _reader()
         if reader and not _PROXY_FIXES.match(_module(reader)):
             self._last_scan = _position(reader)
@@ -139,8 +139,11 @@ class RequestWatcher:
 
     @property
     def follows_copies(self) -> bool:
-        """That takes a subclass of `str`, which msgspec and YAML refuse. So it stops once the address has
-        counted, and a visitor's own request, which must not fail, does without."""
+        """Whether the client's address is marked, so that its use is seen even in a copy of the request.
+
+        The mark is a subclass of `str`, which msgspec and YAML refuse. So a visitor's own request, which must
+        not fail, is never marked, and marking stops once the address has counted.
+        """
         return not (self._own or self._log.address)
 
 
@@ -169,7 +172,7 @@ def _is_observer(module: str) -> bool:
 
 
 def _is_logging(frame: FrameType) -> bool:
-    """Loguru's `catch` goes around a whole view."""
+    """Whether the frame is a logger's. Loguru's `catch` is not counted, since it wraps a whole view."""
     return bool(_LOGGERS.match(_module(frame))) and frame.f_code.co_name != "catch_wrapper"
 
 
@@ -179,7 +182,7 @@ def _is_idle(reader: FrameType, name: str) -> bool:
 
 
 def _position(reader: FrameType) -> _Position:
-    """It includes the nearest callers, because Jinja makes all of a template's calls from one place."""
+    """Where a read is being made. It includes the nearest callers, as Jinja makes all calls in one place."""
     return [(frame.f_code, _instruction(frame)) for frame in islice(_stack(reader), 4)]
 
 
