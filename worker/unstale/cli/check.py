@@ -83,7 +83,10 @@ def mermaid(routes: Sequence[RouteReport]) -> Iterator[str]:
 
 
 def _note_pasted_values(report: MapReport, config: Map, route: Route, found: Sequence[CompiledQuery]) -> None:
-    """Only `check` judges these. A worker must not refuse a map today that it took yesterday."""
+    """Reports times and sample values that were pasted into the route's queries.
+
+    Only `check` does this, since a worker must not refuse a map that it accepted yesterday.
+    """
     unused = [name for name in route.params if not any(name in query.params for query in found)]
     for place, sql in placed_queries(config, route).items():
         tokens = select_tokens(pasted.statement_of(sql))

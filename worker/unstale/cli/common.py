@@ -32,7 +32,7 @@ def say(text: str, lead: str | Text = "", style: str = "") -> None:
 
 
 def complain(message: str) -> None:
-    """On standard error. Each of its lines is one fault, so in a terminal the rest of one is indented."""
+    """Prints to standard error. Each line is one fault, so in a terminal its continuation is indented."""
     errors = Console(stderr=True)
     for fault in message.splitlines():
         click.echo("\n  ".join(_wrap(fault, errors.width - 2)) if errors.is_terminal else fault, err=True)
@@ -60,7 +60,7 @@ def print_json(value: object) -> None:
 
 
 def show_rest(count: int, indent: str = "") -> None:
-    """After a list that was cut short by that many."""
+    """Says how many items were left out of a list, if any were."""
     if count > 0:
         console.print(f"{indent}and {count:,} more, in --json", style="dim")
 

@@ -47,7 +47,7 @@ class CopyReport(msgspec.Struct):
 
 
 class LookupsReport(msgspec.Struct):
-    """Names, and among them "*" for all and a few others in brackets."""
+    """The names that a render looked up. "*" means all, and a few in parentheses stand for groups."""
 
     headers: list[str]
     vary: list[str]
@@ -55,7 +55,7 @@ class LookupsReport(msgspec.Struct):
     parameters: list[str]
 
     def in_words(self) -> dict[str, str]:
-        """By a heading for each kind that has any."""
+        """The names as text, under a heading for each kind that has any."""
         kinds = {
             "Headers": self.headers,
             "In Vary": self.vary,
@@ -70,9 +70,10 @@ class LookupsReport(msgspec.Struct):
 
 
 def current_copies(config: Map, address: Address, release: str) -> Operation[list[KeyedCopy]]:
-    """The target's copies on any host, but for those of past releases.
+    """The URL's stored copies on any host, without those of past releases.
 
-    Most sites find their own release, so `release` may be "". The one that last rendered the URL then counts.
+    `release` may be "", since most sites find their own. The release that last rendered the URL then counts
+    as the current one.
     """
     copies = []
     for copy_address, stored in (yield from survey.served_copies(address)):

@@ -1,4 +1,7 @@
-"""What `status` finds out from Postgres and Redis. "Healthy" takes evidence for each step of a write."""
+"""What `status` finds out from Postgres and Redis.
+
+It says "healthy" only with evidence that each step works, from a write to the drop of its pages.
+"""
 
 import time
 from collections.abc import Iterator
@@ -33,7 +36,7 @@ from unstale.store.plans import fetch_plans
 from unstale.store.probe import probe
 
 BEHIND_SECONDS = 5
-READER_SECONDS = 60  # how long a reader of another format is named after its last request
+READER_SECONDS = 60  # for which `status` reports a reader of another format, after its last request
 
 
 @dataclass(kw_only=True)
@@ -233,7 +236,7 @@ def _read_traffic(found: Status, config: Map, link: Link) -> None:
 
 
 def _worker_joins(checkpoint: Checkpoint, link: Link) -> bool:
-    """Whether this Redis obeys the worker that leads this database, and it applies the log when asked."""
+    """Whether this database's worker also holds this Redis, and catches up with the log when asked."""
     sessions = {shard: session for shard, (session, _) in checkpoint.positions.items()}
     return sessions == link.run(survey.sessions()) and link.run(inbox.wait_until_fresh(BEHIND_SECONDS))
 

@@ -60,9 +60,10 @@ def drop_report(drop: Drop) -> DropReport:
 
 
 def show_source(drop: DropReport, indent: str = "  ") -> None:
-    """How the pages came to depend on the table.
+    """Prints how the dropped pages depended on the table: which rows, and by which statements.
 
-    Statements that read a table alike share a rule, and a dropped page no longer says which of them it ran.
+    There may be several. Statements that read a table alike share a rule, and we no longer know which of them
+    a dropped page ran.
     """
     if drop.rows:
         say(printable(drop.rows), Text(f"{indent}Rows      ", "dim"))
@@ -72,7 +73,10 @@ def show_source(drop: DropReport, indent: str = "  ") -> None:
 
 
 def short_sql(sql: str, length: int = 300) -> str:
-    """For the eye only. An ORM quotes each name and lists each column, which buries the conditions."""
+    """Shortens SQL for display.
+
+    An ORM quotes each name and lists each column, which buries the conditions.
+    """
     sql = _QUOTED.sub(lambda found: found[1] or found[0], " ".join(sql.split()))
     if len(tables := _SOURCE.findall(sql)) == 1:
         sql = re.sub(rf"(?<![\w.]){re.escape(tables[0])}\.", "", sql)

@@ -142,7 +142,10 @@ def _show_past(found: Explanation) -> None:
 
 
 def _cures_by_index(table: TableReport) -> tuple[str, ...]:
-    """Other reasons to widen are for whoever writes the SQL, and an ORM wrote this. --json has them."""
+    """The reasons for widening that an index would cure.
+
+    The others need a change to the SQL, which an ORM wrote. They are shown only in --json.
+    """
     if not table.tracking.startswith("any "):
         return ()
     unlogged = (note for note in table.widened if note.startswith("the trigger does not log"))

@@ -48,7 +48,7 @@ from unstale.store.link import Link
 from unstale.store.plans import read_doubt
 from unstale.store.traffic import ReaderKind
 
-VISITOR_SECONDS = 3600  # for which one visitor's bypass is worth telling
+VISITOR_SECONDS = 3600  # for which a bypass that was due to one visitor's request is still reported
 _NO_SECRET = "this shell lacks the proxy's UNSTALE_AGENT_SECRET"
 
 
@@ -164,8 +164,8 @@ class _Investigation:
         return ours
 
     def _predict(self, copies: list[KeyedCopy]) -> Prediction:
-        # A middleware presumes nothing of a page, so a wrong guess blames no cookie. Copies and a render at
-        # `origin` then show what the page reads.
+        # If the reader's kind is unknown, assume a middleware. That presumes no lookups, so a wrong guess
+        # blames no cookie. Stored copies and a render at `origin` then show what the page reads.
         reader = reader_like(self._config, self._site.reader_kind or "middleware", named_release())
         return self._run(predict(reader, self._request, copies, own_headers=self._own_headers))
 
@@ -194,7 +194,7 @@ class _Investigation:
         return met
 
     def _first_obstacle(self, prediction: Prediction, met: list[Obstacle]) -> Obstacle | None:
-        """What keeps the request's page out of the cache: by the machine, by readers, or else by a render."""
+        """What keeps the page out: by our prediction, else by readers' reports, else by a render now."""
         state, visitor = prediction
         if isinstance(state, Serve):
             return None
@@ -215,7 +215,8 @@ class _Investigation:
         """Whether what a reader met may be why this request is no hit."""
         if obstacle.reason.about is not About.VISITOR:
             return True
-        # One visitor's headers are no answer about another's, nor the cause of a page's end or later drop.
+        # Another visitor's bypass does not explain this request if the user gave its headers or a click id,
+        # if the page has copies, or if it has been dropped since.
         drop = self._found.last_drop
         was_dropped_since = drop is not None and drop.seconds_ago < (obstacle.seconds_ago or 0)
         return not (self._own_headers or self._target.ignored or self._found.copies or was_dropped_since)

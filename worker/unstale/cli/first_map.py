@@ -48,7 +48,7 @@ def known_packages() -> list[Package]:
 
 
 def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> str:
-    """All of it but `origin`. `dependencies` are those of the site's package.json, or of its Gemfile."""
+    """The map's text, without `origin`. `dependencies` come from the site's package.json or Gemfile."""
     schemas = sorted({row[1] for row in read(conn, template("install/recordable.sql")) if not row[4]})
     if not schemas:
         raise Problem(f'the database "{conn.info.dbname}" has no tables. Run the site\'s migrations first')
@@ -79,7 +79,7 @@ def _is_present(package: Package, catalog: Catalog, dependencies: Collection[str
 
 
 def _names_tables(catalog: Catalog, entry: str) -> bool:
-    """False too for an entry that would be read as columns."""
+    """Whether the entry matches any table. False for one that `ignore` would read as columns."""
     return bool(resolve_ignore(catalog, [entry]).tables)
 
 

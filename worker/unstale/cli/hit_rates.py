@@ -16,7 +16,7 @@ from unstale.reasons import Bypass, Reason
 from unstale.store.traffic import MAX_NAME, Series
 
 MAX_NAMES = 5  # of one reason. The requests of the others count under the reason alone
-MAIN_REASONS = 6  # that are explained. They are all in the table if one route has all requests
+MAIN_REASONS = 6  # that are explained. If only one route has requests, the table shows this many too
 # A bypass is constant if this share of a route's requests meet it, and they are this many at least.
 CONSTANT_SHARE, CONSTANT_REQUESTS = 0.8, 20
 _RENDERED = "The page was new or had been dropped, or its life had ended, so it was rendered and stored"
@@ -38,7 +38,8 @@ class HitRate:
     hits: int = 0
     hit_rate: float | None = None
     reasons: list[Trips] = field(default_factory=list)  # the commonest first
-    short_life: list[Trips] = field(default_factory=list)  # hits of pages on it. Likewise
+    # Hits of pages on the short life, in the same order.
+    short_life: list[Trips] = field(default_factory=list)
 
     @property
     def short_hits(self) -> int:
@@ -90,7 +91,7 @@ def _by_name(counts: Mapping[Series, int]) -> dict[tuple[str, str], int]:
 
 
 def short_life_share(rates: Sequence[HitRate]) -> str:
-    """Of all hits. "" if none was of a page on the short life."""
+    """The share of all hits that were of pages on the short life, as text. Empty if there were none."""
     short_hits = sum(rate.short_hits for rate in rates)
     return _share(short_hits, sum(rate.hits for rate in rates)) if short_hits else ""
 
@@ -133,9 +134,9 @@ def show_hit_rates(rows: Sequence[Row]) -> None:
 
 
 def _main(rate: HitRate, most: int) -> list[Trips]:
-    """The commonest reasons, and those that a line in the map would end.
+    """The commonest reasons, and any other above 1% that needs a look.
 
-    `learning` should pass by itself, so it is a fault to be seen if it does not.
+    Those are the ones that a line in the map would end, and `learning`, which should have passed by itself.
     """
     return [
         trips
@@ -149,7 +150,7 @@ def _needs_a_look(trips: Trips) -> bool:
 
 
 def _explain(reasons: Sequence[Trips]) -> None:
-    """Each once, however many routes have it."""
+    """Prints the advice for each reason once, however many routes have it."""
     alike: dict[tuple[str, str | None], list[Trips]] = {}
     for trips in reasons:
         alike.setdefault((_label(trips), trips.line), []).append(trips)

@@ -41,7 +41,8 @@ def install(config: Map, as_sql: bool) -> None:
         if skipped:
             click.echo(LEFT_OUT.format(tables=", ".join(skipped)), err=True)
         for role, read_only in capture.backup_roles(conn, config.name, watches).items():
-            if read_only or done or as_sql:  # one that writes is most likely the site's, so do not nag
+            # A role that can write is most likely the site's own, so mention it only when something changes.
+            if read_only or done or as_sql:
                 click.echo(BACKUP_ROLE.format(role=role, schema=config.name), err=True)
 
 

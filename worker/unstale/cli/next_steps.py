@@ -56,7 +56,7 @@ def next_steps(site: Site | None, clone: str) -> list[Step]:
 
 
 def find_clone() -> str:
-    """Where this tool was installed from, if that is still there. The site's own packages lie in it."""
+    """The folder that unstale was installed from, if it is still there. The site needs its `sdk/`."""
     with suppress(PackageNotFoundError, KeyError):
         url = json.loads(distribution("unstale").read_text("direct_url.json") or "{}")["url"]
         if (folder := Path(unquote(url.removeprefix("file://")))).joinpath("sdk").is_dir():

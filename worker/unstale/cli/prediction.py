@@ -1,4 +1,4 @@
-"""What the site's reader would do with a request. A reader of the same kind asks the machine, and no more."""
+"""Predicts what the site's reader would do with a request, by running a reader of the same kind."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -31,9 +31,11 @@ def reader_like(config: Map, kind: ReaderKind, release: str) -> Reader:
 def predict(
     reader: Reader, request: Request, copies: Sequence[KeyedCopy], *, own_headers: bool
 ) -> Operation[Prediction]:
-    """The request may leave things open: a bare path has no host, and only `own_headers` are all its headers.
+    """What the reader would do with the request, at best.
 
-    So it is also asked as each of the copies was asked for, and the answer that is nearest to a hit counts.
+    The request may leave things open: a bare path has no host, and without `own_headers` any headers may
+    come. So we also try it with the host and headers of each stored copy, and take the outcome nearest to a
+    hit.
     """
     visitors = [_visitor_like(reader, request, copy, with_headers=False) for copy in copies]
     if not own_headers:

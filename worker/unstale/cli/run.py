@@ -30,9 +30,8 @@ def run(config: Map, listen: tuple[str, int]) -> None:
     """
     worker = Worker(config, database_url(), redis_url())
     gc.freeze()  # or each full collection stops the worker to walk all that was imported
-    gc.set_threshold(
-        50_000
-    )  # more than the objects of a chunk of the log, which then go without a collection
+    # This is more than the objects in one chunk of the log, so a chunk sets off no collection.
+    gc.set_threshold(50_000)
     sys.setswitchinterval(0.0001)  # or the thread that calls Redis waits 5 ms for its turn after each reply
 
     def stop_on_signal() -> None:

@@ -11,7 +11,7 @@ from unstale.store.traffic import ReaderKind
 class SiteFacts:
     used_names: frozenset[str] = frozenset()  # of the cookies and headers that it is known to use
     reader_kind: ReaderKind | None = None
-    guest_cookies: frozenset[str] = frozenset()  # that it was seen to give to someone who only looked
+    guest_cookies: frozenset[str] = frozenset()  # that it was seen to set for a visitor who had not signed in
     steady_cookies: frozenset[str] = frozenset()  # that it was seen to set, always to one value
 
     @property

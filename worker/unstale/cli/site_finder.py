@@ -62,7 +62,7 @@ def find_site(folder: Path) -> Site | None:
 
 
 def node_dependencies(folder: Path) -> set[str]:
-    """Starters that bundle their server list even the framework among those for development."""
+    """Both kinds of dependency, since starters that bundle their server list even the framework as dev."""
     return _package_names(folder, "dependencies") | _package_names(folder, "devDependencies")
 
 
@@ -139,7 +139,7 @@ def _python_site(folder: Path) -> PythonSite | None:
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         if isinstance(target, ast.Name)
     ]
-    # One with another name is more often mounted inside the site than the site itself.
+    # Prefer the usual names. An application with another name is often one that is mounted inside the site.
     assigned.sort(key=lambda site: site.application not in ("app", "application"))
     return next(iter(assigned + found), None)
 
@@ -170,7 +170,7 @@ def _packages(root: Path) -> Iterator[Path]:
 
 
 def _module(folder: Path, path: Path) -> str:
-    """A package in src/ is installed, and so is imported without that name."""
+    """The file's module name. A package in src/ gets installed, so its name does not start with `src`."""
     parts = path.relative_to(folder).with_suffix("").parts
     installed = parts[0] == "src" and len(parts) > 2 and not (folder / "src/__init__.py").exists()
     return ".".join(parts[installed:]).removesuffix(".__init__")

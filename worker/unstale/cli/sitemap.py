@@ -1,4 +1,4 @@
-"""The lists of URLs that `warm` reads."""
+"""The lists of URLs that `warm` and `doctor` read."""
 
 import zlib
 from collections.abc import Awaitable, Callable
@@ -27,7 +27,7 @@ def read_list(file: BinaryIO) -> list[str]:
 
 
 async def read_sitemap(url: str, request: Callable[[str], Request], get: Get) -> list[str]:
-    """A sitemap may name only its own host, so it cannot send us anywhere else."""
+    """The URLs in a sitemap or an index. All must be on its own host, so it cannot send us elsewhere."""
     host = request(url).headers["host"]
     sitemaps, pages = [url], list[str]()
     for sitemap in sitemaps:

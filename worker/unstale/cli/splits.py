@@ -75,7 +75,11 @@ def _advice(config: Map, needless: Iterable[str]) -> Advice:
 
 
 def _headers_that_matter(unlike: Iterable[_Pair]) -> set[str]:
-    """Browsers differ in several headers at once. Each is blamed, unless one is known to be enough."""
+    """The headers that may explain why copies differ.
+
+    Two copies often differ in several headers. All of those are blamed, unless one of them was seen to change
+    a page alone.
+    """
     differences = {pair.headers for pair in unlike}
     proven = {name for headers in differences if len(headers) == 1 for name in headers}
     suspected = {name for headers in differences if headers.isdisjoint(proven) for name in headers}
@@ -83,7 +87,8 @@ def _headers_that_matter(unlike: Iterable[_Pair]) -> set[str]:
 
 
 def _pairs(config: Map, copies: Sequence[_Copy]) -> list[_Pair]:
-    # Each copy is compared with one page of each look, and not with every other copy.
+    # Group the copies by content, so that each is compared with one of each group and not with all the
+    # others.
     looks: list[Page] = []
     look_of: dict[Key, int] = {}
     for key, page in copies:
@@ -105,13 +110,13 @@ def _pairs(config: Map, copies: Sequence[_Copy]) -> list[_Pair]:
 
 
 def differing_headers(one: Key, other: Key) -> frozenset[str]:
-    """User-Agent stands for Sec-CH-UA and its kin, as it does in ignore_headers."""
+    """The headers in which two keys differ. Sec-CH-UA counts as User-Agent, as in ignore_headers."""
     names = {name for name, _ in one.held.items() ^ other.held.items()}
     return frozenset("user-agent" if name.startswith("sec-ch-ua") else name for name in names)
 
 
 def binding_headers(lookups: Lookups) -> set[str]:
-    """Those that a key holds whatever the map ignores."""
+    """The headers that a key holds even if the map ignores them."""
     return {*lookups.vary, *(REDUCTIONS[name].header for name in lookups.headers if name in REDUCTIONS)}
 
 
@@ -134,7 +139,7 @@ def _sample(config: Map, routes: Sequence[Route]) -> Operation[list[list[_Copy]]
 
 
 def _urls_with_several_copies(routes: Sequence[Route]) -> Operation[list[list[Address]]]:
-    """The routes take turns, so that the pages of one cannot crowd out another's."""
+    """The addresses of each URL that has several copies. Routes take turns, so none crowds out another."""
     by_route: dict[Route, dict[tuple[str, str], list[Address]]] = {route: {} for route in routes}
     listings = [(shard, route) for shard in (yield SHARDS) for route in routes]
     for shard, route in listings[:MAX_LISTINGS]:

@@ -12,7 +12,7 @@ from unstale.reasons import Bypass
 
 
 def read_url(config: Map, text: str) -> Request:
-    """The request that a browser would send. That for a bare path has no host."""
+    """The request that a browser would send for the URL. For a bare path, it has no Host."""
     if text.startswith("/"):
         return Request("GET", "http", spell_url(text.partition("#")[0]), {})
     try:

@@ -38,7 +38,7 @@ class Client:
         await self._session.close()
 
     def request(self, url: str) -> Request:
-        """A bare path is for --via, or else for `origin`."""
+        """The request for a URL. A bare path gets the host of --via, or else of `origin`."""
         request = read_url(self._config, url)
         if request.headers:
             return request

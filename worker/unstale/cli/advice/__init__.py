@@ -3,7 +3,7 @@
 | File | Holds |
 |---|---|
 | `table.toml`, `table` | The advice, by reason and kind of route. To add some, add a row |
-| `visitors` | That about a cookie, a header or a click id, which turns on the site's use of it |
+| `visitors` | Advice about a cookie, a header or a click id, which depends on the site's use of it |
 | `edits`, `offer` | A change to the map, and how it is written and shown |
 """
 
@@ -28,10 +28,11 @@ def advise(
     is_cut: bool = False,
     knows_pages: bool = False,
 ) -> Advice:
-    """`is_constant` says that nearly all of the route's requests meet this very bypass.
+    """Chooses the advice for a bypass: the first row of the table that fits, or else a general one.
 
-    `is_cut` says that its detail may have been cut short, so that no name in it may reach a map.
-    `knows_pages` says that the caller can give the pages that meet it a route of their own.
+    `is_constant` says that nearly all of the route's requests meet this same bypass. `is_cut` says that its
+    detail may have been cut short, so no name in it may go into a map. `knows_pages` says that the caller
+    knows which pages meet it, and so can give them a route of their own.
     """
     bypass = Bypass(bypass.reason, printable(bypass.detail))
     for row in rows() if route else ():

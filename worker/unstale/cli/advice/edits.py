@@ -1,4 +1,4 @@
-"""Changes to the map, and the lines that make them. A line replaces the map's own, whose entries it has."""
+"""Changes to the map, as lines of TOML. Each line replaces the map's own, so it repeats its entries."""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -19,11 +19,11 @@ class Edit:
     part: Part
     key: str
     value: Value  # entries to add to a list, or else the key's new value
-    removes: bool = False  # the value is of tables, and the entries that name them go
+    removes: bool = False  # the value names tables, and the list's entries that match them are removed
 
 
 def heading(part: Part, route: Route | None) -> str:
-    """That of the top of the map is empty."""
+    """The TOML heading of a part of the map. The top of the map has none."""
     if part == "top":
         return ""
     return "[record]" if part == "record" or not route else route_heading(route.pattern.text)
@@ -34,7 +34,7 @@ def route_heading(pattern: str) -> str:
 
 
 def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[str, Value]:
-    """By key, what one part of the map holds after these edits. Keys that stay as they are are left out."""
+    """The new value of each key that these edits change, in one part of the map."""
     values: dict[str, Value] = {}
     for edit in edits:
         before = values.get(edit.key)
@@ -44,7 +44,7 @@ def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[
             after = dict.fromkeys(kept if edit.removes else [*kept, *edit.value])
             values[edit.key] = tuple(sorted(after) if edit.key == "accept" else after)  # which has no order
         elif edit.key == "ttl" and route:
-            # A ttl bounds what an edit gives up, so the shortest one stands, the map's own too.
+            # A ttl limits the harm that an edit can do, so keep the shortest, counting the map's own.
             ttl = min(str(edit.value), str(before or edit.value), key=parse_duration)
             if not (route.sets_ttl and route.ttl <= parse_duration(ttl)):
                 values["ttl"] = ttl
@@ -76,7 +76,7 @@ def as_toml(value: Sequence[str] | bool) -> str:
 
 
 def _entries(config: Map, route: Route | None, edit: Edit) -> Sequence[str]:
-    """As the map has them now."""
+    """The entries that the map has now, in the list that the edit changes."""
     if edit.key == "ignore_cookies" and set(config.ignore_cookies) >= set(IGNORED_COOKIES):
         return [DEFAULTS, *(name for name in config.ignore_cookies if name not in IGNORED_COOKIES)]
     if edit.key == "ignore_query" and not config.sets_ignore_query:
@@ -88,6 +88,6 @@ def _entries(config: Map, route: Route | None, edit: Edit) -> Sequence[str]:
 
 
 def _names_any(entry: str, tables: Iterable[str]) -> bool:
-    """Each table is given with its schema, which an entry may leave out."""
+    """Whether the entry matches one of the tables. They come with a schema, which an entry may omit."""
     pattern = entry.replace('"', "")
     return any(fnmatchcase(table if "." in pattern else table.partition(".")[2], pattern) for table in tables)

@@ -14,7 +14,7 @@ from unstale.config import Map, Route
 class Advice:
     meaning: str
     advice: str | None = None
-    line: str | None = None  # to put in the map, if what `advice` says of the site is so. It may be several
+    line: str | None = None  # to put in the map, if the condition in `advice` holds. It may be several lines
     where: str | None = None  # in the map, in words
     gives_up: str | None = None  # what the line costs
     edits: tuple[Edit, ...] = ()  # that the line makes
@@ -23,7 +23,7 @@ class Advice:
 def offer(
     config: Map, route: Route | None, meaning: str, condition: str, edits: Sequence[Edit], gives_up: str
 ) -> Advice:
-    """Advice that changes the map. `condition` is what must be so of the site."""
+    """Makes advice that changes the map. `condition` says what must be true of the site first."""
     if all(is_made(config, route, edit) for edit in edits):
         return Advice(meaning, "The map allows for that now, so this is from before it did")
     by_heading: dict[str, list[Edit]] = {}
@@ -40,7 +40,7 @@ def offer(
 
 
 def show_advice(found: Advice) -> None:
-    """What follows its meaning."""
+    """Prints the advice, its lines and their price. The caller has printed the meaning."""
     if not found.line:
         if found.advice:
             say(f"{found.advice}.", "  ")

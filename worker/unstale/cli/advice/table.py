@@ -31,7 +31,7 @@ class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     gives_up: str = ""
 
     def fit(self, bypass: Bypass, kind: RouteKind, *, most_pages: bool) -> dict[str, str] | None:
-        """If it fits, the values of its placeholders."""
+        """The values of the row's placeholders, or None if the row does not fit this bypass."""
         reasons = self.reason if isinstance(self.reason, tuple) else (self.reason,)
         if bypass.reason not in reasons or kind not in self.routes or (self.most_pages and not most_pages):
             return None

@@ -1,4 +1,4 @@
-"""Advice about a visitor's cookie, header or click id. It turns on the name, and on the site's use of it."""
+"""Advice about a visitor's cookie, header or click id, by its name and by the site's use of it."""
 
 import re
 from collections.abc import Iterable
@@ -13,7 +13,7 @@ from unstale.reader.target import wildcards
 from unstale.reasons import Bypass, Reason
 from unstale.store.traffic import MAX_NAME
 
-# Visitors choose names. One with a wildcard in it, or one that was cut short, must not reach a map.
+# Visitors choose these names. One that has a wildcard, or that was cut short, must not go into a map.
 _PLAIN_NAME = re.compile(rf"\w[\w.-]{{0,{MAX_NAME - 2}}}", re.ASCII)
 _SESSION = re.compile(
     r"sess|auth|token|jwt|[cx]srf|log+(ed|in|on)|sign.?in|user|member|account|customer|identity|remember|admin"
@@ -52,7 +52,7 @@ def about_visitor(
 
 
 def may_be_ignored(config: Map, route: Route, header: str) -> bool:
-    """False if it has no place in ignore_headers, whatever the site's pages show."""
+    """Whether we may suggest the header for ignore_headers, given pages that it does not change."""
     if not _PLAIN_NAME.fullmatch(header) or _ASKS_FOR_MORE.fullmatch(header):
         return False
     return header not in route.vary and not is_ignored(config, header)
@@ -125,7 +125,7 @@ def _about_new_url(config: Map, route: Route, cause: str, site: SiteFacts, is_co
 def _about_keyed_headers(
     config: Map, route: Route, headers: list[str], site: SiteFacts, is_constant: bool
 ) -> Advice:
-    # Those that every browser sends do get copies, so splits.py has better evidence about them.
+    # Leave out the headers that every browser sends. Those get stored copies, which splits.py can compare.
     unusual = [
         name for name in headers if may_be_ignored(config, route, name) and not PERSONAL.fullmatch(name)
     ]

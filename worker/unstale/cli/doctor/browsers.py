@@ -1,6 +1,6 @@
-"""Whom the site is asked as."""
+"""The browsers that `doctor` pretends to be."""
 
-# It visits every page. Its cookies are those of Google's and Meta's analytics.
+# Every page is visited as this one. Its cookies are those of Google's and Meta's analytics.
 CHROME = {
     "user-agent": "Mozilla/5.0 (Windows NT 10.0; Win64; x64) AppleWebKit/537.36 (KHTML, like Gecko)"
     " Chrome/140.0.0.0 Safari/537.36",
@@ -16,7 +16,7 @@ CHROME = {
     "cookie": "_ga=GA1.1.1.1; _ga_DOCTOR=GS1.1.1; _fbp=fb.1.1.1",
 }
 
-# These two differ from it in each way that sites commonly tell apart, so they show which headers matter.
+# These two differ from CHROME in the ways that sites commonly look for, so they show which headers matter.
 IPHONE = {
     "user-agent": "Mozilla/5.0 (iPhone; CPU iPhone OS 18_6 like Mac OS X) AppleWebKit/605.1.15"
     " (KHTML, like Gecko) Version/18.6 Mobile/15E148 Safari/604.1",
@@ -30,13 +30,13 @@ SEARCH_ENGINE = {
     "user-agent": "Mozilla/5.0 (compatible; Googlebot/2.1; +http://www.google.com/bot.html)",
     "accept": "*/*",
 }
-# What the site gets once the headers are ignored. Some take that for a robot.
+# No headers, which is what the site gets once the map ignores them. Some sites take that for a robot.
 NAMELESS: dict[str, str] = {}
 OTHERS = (IPHONE, SEARCH_ENGINE, NAMELESS)
 
 
 def with_headers_of(other: dict[str, str], names: set[str]) -> dict[str, str]:
-    """CHROME's headers, but for these. User-Agent takes along the Sec-CH-UA headers that repeat it."""
+    """CHROME's headers, with those in `names` taken from `other`. Sec-CH-UA goes with User-Agent."""
 
     def is_replaced(header: str) -> bool:
         return header in names or ("user-agent" in names and header.startswith("sec-ch-ua"))

@@ -42,7 +42,7 @@ from unstale.store.plans import RefusedPlan, ShapePlan, all_plans
 
 READER_SECONDS = 10  # for a reader to tell Redis what kind it is
 APART_SECONDS = 1.1  # between two renders that are compared, so that a time in seconds differs
-MAX_PATTERNS = 10  # for `ignore_text`. More would be one for each page, and miss the next page's
+MAX_PATTERNS = 10  # for `ignore_text`. With more, each probably fits one page only, so none is offered
 _FIRST_ONLY = "Each page shows only the first of its obstacles, since"
 
 Show = Callable[[str, int, int], None]  # is told of progress: the step, how much is done, and of how much
@@ -101,7 +101,7 @@ class _Checkup:
             self._show("Visiting", done, min(options.limit, done + crawl.unvisited))
 
     async def _visit_again(self, crawler: Crawler) -> None:
-        """Those that did not hit, although nothing was found to be in their way."""
+        """Visits again the pages that did not hit, although the examination found no obstacle."""
         pages = [
             page
             for page in self._crawl.pages
@@ -161,7 +161,8 @@ class _Checkup:
         self._needless_headers = keyed - examiner.headers_that_matter if is_complete else set()
 
     async def _learn_about_site(self) -> None:
-        await asyncio.sleep(REPORT_SECONDS)  # what Redis has may be from before the site got an agent
+        # Wait for a fresh report: the last may be from before the site had an agent.
+        await asyncio.sleep(REPORT_SECONDS)
         deadline = time.monotonic() + READER_SECONDS
         while not (site := self._link.run(read_site_facts())).reader_kind and time.monotonic() < deadline:
             await asyncio.sleep(0.2)
@@ -169,7 +170,7 @@ class _Checkup:
         self._site = replace(site, used_names=site.used_names | cookies, guest_cookies=cookies)
 
     def _find_unread_tables(self) -> None:
-        """Visitors' pages count as well as ours: the worker has a plan for each statement that they ran."""
+        """Finds the tables that no page reads, by our own renders and by the worker's recorded plans."""
         if not self._examined or not any(route.record for route in self._config.routes):
             return
         logs = (examination.rendering.examined.log for examination in self._examined.values())
@@ -216,7 +217,7 @@ class _Checkup:
         ]
 
     def _met_by_reader(self, page: Visited, target: Target | Bypass) -> Bypass:
-        """Cache-Status has no details, but the reader has told Redis."""
+        """Why the page did not hit. Cache-Status has only the reason, so the detail comes from Redis."""
         if page.outcome == NO_READER:
             return Bypass(Reason.NO_MIDDLEWARE, "the response has no Cache-Status of ours")
         if not isinstance(target, Target):
@@ -224,12 +225,13 @@ class _Checkup:
         met = [each.bypass for each in self._link.run(traffic.last_bypasses(target.text))]
         if isinstance(page.outcome, Reason):
             return next((bypass for bypass in met if bypass.reason is page.outcome), Bypass(page.outcome))
-        # It was rendered each time, so a stream went unstored, or something dropped it at once.
+        # The page was rendered on each visit. Either it was a stream that could not be stored, or something
+        # dropped it at once.
         return met[0] if met else Bypass(Reason.OVERTAKEN)
 
 
 def _reconcile(examinations: list[Examination]) -> None:
-    """Takes back what would mend one page, and does not suit the site as a whole."""
+    """Withdraws the advice that would help one page, but does not suit the site as a whole."""
     met = {found.bypass for each in examinations for found in each.findings}
     patterns = {bypass for bypass in met if bypass.detail.startswith("text like ")}
 

@@ -29,8 +29,8 @@ from unstale.store.inbox import printable
 
 MAX_KNOWN_URLS = 100_000
 _DELETION = re.compile(r";\s*(max-age=0|expires=[^;]*1970)", re.I)
-# How often a page that is no hit is asked for while it gives one answer. The first render may only have made
-# a thumbnail, and it takes two to see which links are new in each.
+# How many times we ask for a page that keeps giving the same outcome, short of a hit. It takes two at least:
+# the first render may only have made a thumbnail, and two show which links are new in each render.
 _TRIES_BY_DEFAULT = 2
 _TRIES: dict[str, int] = {Reason.NEW_URL: 3, RENDERED: 3, Reason.LEARNING: 3}
 
@@ -85,7 +85,7 @@ class Crawler:
             request = self._take()
 
     async def visit_again(self, page: Visited) -> None:
-        """Readers repeat a refusal for some seconds, even one from before the map was mended."""
+        """Asks again, after the page's hit-for-pass, which may date from before the map was corrected."""
         if isinstance(page.outcome, Reason):
             await asyncio.sleep(page.when + page.outcome.hit_for_pass - time.monotonic())
         page.status, page.outcome, _ = (await self._ask_until_settled(page.request))[-1]
@@ -156,7 +156,7 @@ class Crawler:
         return await self._client.get(request, CHROME)
 
     def _queue(self, urls: Iterable[str], *, are_pages: bool = False) -> None:
-        """`are_pages` says that the site lists them as such, however much they look like actions."""
+        """Queues new links. With `are_pages`, a sitemap lists them, so even those that look like actions."""
         for url in urls:
             request = self._on_our_host(url)
             if not request or request.target in self._known or len(self._known) >= MAX_KNOWN_URLS:
@@ -169,7 +169,10 @@ class Crawler:
                 self._waiting.setdefault(_kind_of(request.target), deque()).append(request)
 
     def _on_our_host(self, url: str) -> Request | None:
-        """It has our scheme too: a site behind a proxy often links to itself by the wrong one."""
+        """The request for a URL of our host, or None for any other.
+
+        It takes our scheme, since a site behind a proxy often links to itself by the wrong one.
+        """
         try:
             request = read_url(self._config, url)
         except click.UsageError:  # such as mailto:
@@ -215,7 +218,7 @@ def _url_of(request: Request) -> str:
 
 
 async def _text_of(response: aiohttp.ClientResponse) -> str:
-    """It reads to the end, since a streamed page is stored only then."""
+    """The body, read to its end, since a streamed page is stored only then."""
     body = bytearray()
     while len(body) <= MAX_BODY and (part := await response.content.readany()):
         body += part

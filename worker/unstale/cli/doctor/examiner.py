@@ -1,4 +1,4 @@
-"""Has the site render a page for us alone, past the cache, and finds all that is in the page's way."""
+"""Has the site render a page for `doctor`, outside the cache, and finds every obstacle to storing it."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -43,7 +43,8 @@ from unstale.store.traffic import ReaderKind
 
 MAX_TRIALS = 4  # of `recompute`, for one page. A cached value may be made of others
 MANY_VALUED = frozenset({"user-agent", "referer"})  # a copy for each value is nearly one for each visitor
-SHARED_WORDS = 0.5  # of a browser's page, which a crawler's must have. A refusal has far fewer
+# The share of a browser's words that a crawler's page must have. An error page has far fewer.
+SHARED_WORDS = 0.5
 NOT_WORKED_OUT = ", which the site was not seen to work out again"
 
 _TAKEN_KEY = re.compile(r'a key that starts with "([^"]+)"')
@@ -70,12 +71,12 @@ class Examiner:
     def __init__(self, config: Map, origin: Origin, kind: ReaderKind, pace: Pace) -> None:
         self._config, self._origin, self._pace = config, origin, pace
         self._reader, self._run = reader_like(config, kind, named_release()), origin.link.run
-        self.headers_that_matter: set[str] = set()  # or that could not be shown not to
+        self.headers_that_matter: set[str] = set()  # those that changed a page, or might
         self._cookie_values: dict[str, set[tuple[str, str]]] = {}  # by name: URLs, and digests of values
 
     @property
     def steady_cookies(self) -> frozenset[str]:
-        """Those that several pages have set, all to one value."""
+        """The cookies that several pages have set, all to the same value."""
         return frozenset(
             name
             for name, seen in self._cookie_values.items()
@@ -117,9 +118,10 @@ class Examiner:
     async def _try_recomputing(
         self, rendering: Rendering, findings: list[Finding]
     ) -> tuple[Rendering, tuple[str, ...], list[Finding]]:
-        """A value from the site's own cache hides its SQL, and whatever is wrong with that.
+        """Renders the page again, with the keys that it took from the site's own cache made to miss.
 
-        So the page is rendered with such keys missing, which also shows whether the site can do without them.
+        A cached value hides the SQL behind it, and any obstacle in that SQL. The trial also shows whether the
+        site works the value out again, which `[record] recompute` needs.
         """
         worked_out: dict[str, Finding] = {}
         needed: set[str] = set()
@@ -157,7 +159,7 @@ class Examiner:
     def _about_visitors(
         self, request: Request, rendering: Rendering, guest_cookies: set[str]
     ) -> Iterator[Finding]:
-        """Who would be sent to the site, by what the render looked up."""
+        """Finds the visitors who would bypass the cache, given what the render looked up."""
         lookups, log = rendering.examined.lookups, rendering.examined.log
 
         def finding(effect: Effect, bypass: Bypass) -> Finding:
@@ -195,7 +197,7 @@ class Examiner:
         else:
             details = [f"text like {pattern}" for pattern in patterns]
         examination.difference = staleness(pieces(one, ignored), [pieces(other, ignored)])
-        # A page that is known to read something that changes may well differ, and that is no second fault.
+        # If the page is known to read something that changes, the difference is not a second obstacle.
         is_explained = Reason.UNTRACKED_SQL in reasons or any(
             found.effect is Effect.SHORT_LIFE and not _prefix_of(found) for found in examination.findings
         )
@@ -222,8 +224,9 @@ class Examiner:
         held_anyway = lookups.vary if ALL in lookups.headers else binding_headers(lookups) - lookups.headers
         names = set(differing_headers(key, theirs)) - held_anyway - lookups.vary
         examination.keyed |= names
-        # Code that names a header means to use it, for some value that we cannot guess. Only User-Agent is
-        # so often looked up for nothing, as by a test for crawlers, that a few values are worth trying.
+        # If code looks a header up by name, assume that it matters: we cannot guess the value that changes
+        # the page. The exception is User-Agent, which is so often looked up to no effect that we try a few
+        # values.
         self.headers_that_matter |= (names & lookups.headers) - {"user-agent"}
         names -= self.headers_that_matter
         if not names or await is_alike(names):
@@ -273,13 +276,13 @@ def _has_no_sql(findings: list[Finding]) -> bool:
 
 
 def _prefix_of(found: Finding) -> str:
-    """That of the key, if the finding is of a value from the framework's cache."""
+    """The key's prefix, if the finding is about a value from the framework's cache. Otherwise it is empty."""
     taken = _TAKEN_KEY.fullmatch(found.bypass.detail)
     return taken[1] if taken and found.bypass.reason is Reason.FRAMEWORK_CACHE else ""
 
 
 def _left_missing(trial: Rendering, prefixes: set[str]) -> set[str]:
-    """Those under which the trial missed a key, and did not go on to set it. All, if it gave no page."""
+    """The prefixes under which the trial missed a key and never set it. All of them, if the trial failed."""
     log = trial.examined.log
     if trial.examined.status != 200 or not log or log.by_agent:  # an agent is not told of `recompute`
         return prefixes
@@ -287,7 +290,10 @@ def _left_missing(trial: Rendering, prefixes: set[str]) -> set[str]:
 
 
 def _has_our_words(page: Page | None, ours: Page | None) -> bool:
-    """React sends a crawler the same page in one piece, without what stands in for the parts to come."""
+    """Whether a crawler's page has only our page's words, and at least SHARED_WORDS of them.
+
+    React sends a crawler the same page in one piece, without the placeholders that a browser gets first.
+    """
     if not (page and ours) or page.status != ours.status:
         return False
     words, our_words = (set(_WORDS.findall(each.body)) for each in (page, ours))
@@ -295,7 +301,7 @@ def _has_our_words(page: Page | None, ours: Page | None) -> bool:
 
 
 def _is_like(page: Page | None, ours: list[Page | None], ignored: Ignored) -> bool:
-    """What differs between our own two renders does not count."""
+    """Whether the page is the same as our two renders, apart from what differs between those two."""
     one, other = ours
     if not (page and one and other):
         return False

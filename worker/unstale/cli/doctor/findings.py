@@ -1,4 +1,4 @@
-"""All that is wrong with one render. A reader stops at the first thing, so here each part is judged alone."""
+"""Every obstacle in one render. A reader stops at the first, so here each part is judged by itself."""
 
 import math
 import re
@@ -62,11 +62,11 @@ class Rendering:
 
     @property
     def is_unwatched(self) -> bool:
-        """Whether its framework does not fit. It then counts as having read all of the request."""
+        """Whether the framework could not be hooked, so the render counts as reading all the request."""
         return self.why_no_page is not None and self.why_no_page.reason is Reason.UNFIT_LIBRARY
 
     def where(self, kind: str, name: str = "") -> str:
-        """The place of a clue of that name, or else of that kind."""
+        """Where in the site's code it happened, by the clue that best matches this kind and name."""
         log = self.examined.log
         clues = [clue for clue in (log and log.clues) or () if clue.where]
         exact = [clue for clue in clues if (clue.kind, clue.name) == (kind, name)]
@@ -76,7 +76,7 @@ class Rendering:
 
 
 class Judged(NamedTuple):
-    """What a log comes to."""
+    """The findings of one render log."""
 
     findings: list[Finding]
     ends_in: float = math.inf  # seconds, if it has no findings and read a time that lies ahead
@@ -106,13 +106,13 @@ def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
 
 
 def allowed_life(rendering: Rendering) -> float:
-    """By the route, and by the response's own headers."""
+    """The longest life that the route and the response's own headers allow."""
     route = rendering.key.target.route
     return route.ttl if route.sets_ttl else min(route.ttl, lifetime(route, rendering.examined.headers))
 
 
 def in_log(config: Map, rendering: Rendering, lease: Lease) -> Operation[Judged]:
-    """Of the lease, only its address, shard and plan are used."""
+    """Finds the obstacles in a render's log. Of the lease, only its address, shard and plan are used."""
     log = rendering.examined.log
     if not log:
         return Judged([])
@@ -153,7 +153,7 @@ def _apart(headers: Headers) -> Iterator[Headers]:
 
 
 def _parts(log: RenderLog) -> Iterator[tuple[RenderLog, Query | None]]:
-    """Logs that each hold one thing that the render did, with the statement if it is one."""
+    """Splits a log into logs of one thing each: a statement, a connection, a refusal or a doubt."""
 
     def only(**fields: Any) -> RenderLog:
         nothing: dict[str, Any] = {
@@ -197,14 +197,14 @@ def _finding(config: Map, verdict: Dependencies | Bypass) -> Finding | None:
         return Finding(Effect.NOT_STORED, verdict)
     if not verdict.doubt:
         return None
-    # A page that ends when an offer does has lost nothing.
+    # A page that ends at a time in its rows, such as an offer's end, is no obstacle unless that is very soon.
     if verdict.doubt.reason is Reason.TIME_AHEAD and verdict.within > config.short_life:
         return None
     return Finding(Effect.SHORT_LIFE, verdict.doubt)
 
 
 def _with_writes(bypass: Bypass, log: RenderLog) -> Bypass:
-    """To watch an ignored table that the render also writes would keep the page out altogether."""
+    """Marks an ignored table that the render also writes, since watching it would keep the page out."""
     if bypass.reason is not Reason.IGNORED_TABLE:
         return bypass
     written = set(re.findall(r"\w+", " ".join(log.shapes("write"))))
@@ -214,6 +214,6 @@ def _with_writes(bypass: Bypass, log: RenderLog) -> Bypass:
 
 
 def _as_shown(query: Query) -> str:
-    """A read is shown without its values, so that it is the same for every page."""
+    """The statement to show. A read is shown without its values, so that it is the same for every page."""
     first = query.statements[0] if len(query.statements) == 1 else None
     return first.shape if first and first.kind == "read" else query.sql

@@ -7,7 +7,7 @@ MAX_FAILURES = 5  # in a row
 
 
 class SiteInTrouble(Exception):
-    """The site is asked nothing more. What was found so far is still reported."""
+    """Stops the crawl, to spare the site. What was found so far is still reported."""
 
 
 class Pace:
@@ -22,7 +22,7 @@ class Pace:
         self.requests += 1
 
     def note(self, status: int) -> None:
-        """The status is 0 if there was no answer."""
+        """Counts a response, and stops the crawl if the site is in trouble. Status 0 means no answer."""
         if status == 429:
             raise SiteInTrouble("the site answered 429. Try a lower --rate")
         self._failures = self._failures + 1 if status == 0 or status >= 500 else 0

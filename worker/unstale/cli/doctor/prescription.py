@@ -1,6 +1,6 @@
-"""All obstacles' changes to the map, as one set of lines.
+"""Merges the changes that the obstacles call for into one set of lines for the map.
 
-A change to a route costs all of its pages. So one that few of them need goes in a route of their own.
+A change to a route affects all of its pages. So if only a few need it, they get a new route of their own.
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from unstale.config.patterns import parse_pattern
 MAX_NEW_ROUTES = 5  # for one change. If it takes more, it goes in the route that the pages have
 _REST = "{rest:path}"
 
-Paths = Mapping[str, Route]  # of pages, as they are in a URL
+Paths = Mapping[str, Route]  # each page's route, by its path as a URL spells it
 
 
 class Change(NamedTuple):
@@ -50,7 +50,7 @@ def prescribe(config: Map, changes: Sequence[Change], crawled: Paths) -> list[Se
 
     scoped = list(_scope(changes, crawled))
     for route, pattern in dict.fromkeys((each.route, each.pattern) for each in scoped):
-        # A page has only its most specific route, so that needs the changes of all the wider ones too.
+        # A page matches only its most specific route, so that route also needs the wider ones' changes.
         own = [each for each in scoped if each.route is route and _takes_in(each, pattern)]
         values = new_values(config, route, (each.edit for each in own))
         is_new = pattern != route.pattern.text
@@ -63,7 +63,7 @@ def prescribe(config: Map, changes: Sequence[Change], crawled: Paths) -> list[Se
 
 
 def _scope(changes: Sequence[Change], crawled: Paths) -> Iterable[_Scoped]:
-    # Ten obstacles may each ask for the same edits, for a tenth of the site.
+    # Pool the pages first: ten obstacles may each ask for the same edits, for a tenth of the site.
     needed_by: dict[tuple[Route, tuple[Edit, ...], str], set[str]] = {}
     for change in changes:
         edits = tuple(edit for edit in change.edits if edit.part in ("route", "own_route"))
@@ -78,7 +78,7 @@ def _scope(changes: Sequence[Change], crawled: Paths) -> Iterable[_Scoped]:
 
 
 def _patterns(route: Route, paths: Collection[str], crawled: Paths) -> list[str]:
-    """Those that take in these pages of the route, and no others that were crawled, if a few will do."""
+    """A few patterns that match these pages and no other crawled one, or else the route's own pattern."""
     is_most = 2 * len(paths) > sum(own is route for own in crawled.values())
     if is_most or not route.record or route.reads:  # `reads` needs the parameters of its own pattern
         return [route.pattern.text]
@@ -110,7 +110,7 @@ def _takes_in(scoped: _Scoped, pattern: str) -> bool:
 
 
 def _copy_of(route: Route, changed: dict[str, Value]) -> list[str]:
-    """All the lines of a new route, which is the old one but for what has changed."""
+    """The lines of a new route: the old route's settings, with these changes."""
     settings: dict[str, Value] = {"record": True}
     if route.sets_ttl:
         settings["ttl"] = f"{route.ttl:.10g}s"
@@ -127,7 +127,7 @@ def _copy_of(route: Route, changed: dict[str, Value]) -> list[str]:
 
 
 def _as_pattern(path: str) -> str:
-    """A pattern's fixed text may be escaped as a URL's is, so nothing in it is taken for a parameter."""
+    """The path as a pattern. It is percent-encoded, so that no brace is taken for a parameter."""
     return quote(unquote(path), "/!$&'()+,=@")
 
 

@@ -75,7 +75,8 @@ def _show_obstacle(number: int, obstacle: Obstacle) -> None:
         if obstacle.advice:
             say(f"{obstacle.advice}.", "   ")
         return
-    # Its own line would replace another obstacle's, so only the merged ones are there to be pasted.
+    # Describe the edit in words. Its own line could overwrite another obstacle's, so only the merged lines at
+    # the end are shown for pasting.
     say(f"{obstacle.advice}, {' and '.join(_in_words(obstacle.edits))}.", "   ")
     say(f"The price: {obstacle.gives_up}.", "   ")
     if not obstacle.is_in_map:

@@ -17,7 +17,7 @@ from unstale.reasons import Bypass, Reason
 from unstale.recording.dependencies import SHORT_TTL
 from unstale.store.inbox import printable
 
-# What one page costs. One on the short life still hits, but is rendered every half minute while it is read.
+# The weight of one page, for ranking obstacles. A page on the short life still hits, so it weighs less.
 COST = {Effect.NOT_STORED: 1.0, Effect.SOME_VISITORS: 0.5, Effect.SHORT_LIFE: 0.25, Effect.CUT_LIFE: 0.125}
 FEWEST_FOR_MOST = 3  # pages, below which "nearly all of them" means nothing
 UNREAD_GIVES_UP = "A page that does read one of the much-written tables gets the short life"
@@ -87,8 +87,8 @@ def summarize(found: Summary, config: Map, site: SiteFacts, pages: Sequence[Chec
     found.pages, found.hits, found.lives = len(pages), len(hits), _lives(config, hits)
 
     advised = list(_advised(config, site, pages))
-    # No page pays for a line while something else keeps it out, as it rightly does a basket.
-    # Nor does one that may hold a visitor's own value get a longer life.
+    # Suggest no line for a page that another obstacle keeps out anyway, such as a basket. Nor for a page
+    # whose form may hold a visitor's own value, which must not get a longer life.
     hopeless = {
         page.target
         for _, advice, its_pages, bypass in advised
@@ -116,7 +116,7 @@ def summarize(found: Summary, config: Map, site: SiteFacts, pages: Sequence[Chec
 def _advised(
     config: Map, site: SiteFacts, pages: Sequence[CheckedPage]
 ) -> Iterator[tuple[Route | None, Advice, list[CheckedPage], Bypass]]:
-    """Once for each bypass that some pages of a route meet."""
+    """The advice for each route and each bypass that some of its pages meet."""
     met: dict[tuple[Route | None, Bypass], list[CheckedPage]] = {}
     for page in pages:
         for bypass in dict.fromkeys(found.bypass for found in page.findings):

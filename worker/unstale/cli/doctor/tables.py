@@ -24,7 +24,7 @@ class UnreadTable:
 
 
 def unread_tables(conn: capture.Connection, config: Map, statements: Iterable[str]) -> list[UnreadTable]:
-    """`statements` are all that pages are known to read with. The most written table comes first."""
+    """The much-written tables that none of the pages' `statements` read, the most written first."""
     watched = capture.map_watches(conn, config).keys() - declared_watches(conn, config).keys()
     written = read(conn, template("catalog/rows_written.sql"))
     unread = {table: rows for table, rows in written if table in watched and rows >= MANY_WRITES}

@@ -10,7 +10,7 @@ MAX_PATTERNS = 5
 MAX_PIECE = 2000  # characters of one tag or run of text
 CONTEXT = 24  # characters before the text, so that a pattern hides no other number of the page
 
-# One that may be a number, an id, or a part of a date.
+# A word that may be a number, an id, or a part of a date.
 _WORD = re.compile(
     r"((?<![\w-])(?:[\w-]*\d[\w-]*|[\w-]{16,}|[AP]M|[ap](?=\.m\.)"
     r"|(?:Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun)[a-z]{0,6})(?![\w-]))"
@@ -20,7 +20,7 @@ _SPECIAL = re.compile(r"[.^$*+?{}\[\]\\|()]")
 
 
 def varying_text(one: Page, other: Page, ignored: Ignored) -> list[str]:
-    """None of them if the renders differ in any other way."""
+    """Patterns for the text that differs between two renders. Empty if they differ in any other way."""
     ours, theirs = pieces(one, ignored), pieces(other, ignored)
     if len(ours) != len(theirs):
         return []
@@ -46,7 +46,7 @@ def are_times(patterns: list[str]) -> bool:
 
 
 def differ_in_a_form(one: Page, other: Page, ignored: Ignored) -> bool:
-    """A field's value may well be meant for one visitor alone."""
+    """Whether an <input> differs between the renders. Its value may be meant for one visitor alone."""
     ours, theirs = ({p for p in pieces(page, ignored) if p[:6].lower() == "<input"} for page in (one, other))
     return ours != theirs
 
@@ -60,7 +60,7 @@ def _pattern(before: str, piece: str, counterpart: str) -> str | None:
         return None
     differing = [at for at in range(1, len(ours), 2) if ours[at] != theirs[at]]
     first, last = differing[0], differing[-1]
-    # The seconds of a time differ now, and its hours and date will later.
+    # Take in the neighbouring words too: only a time's seconds differ now, but its hour and date will later.
     while first > 1 and len(ours[first - 1]) <= 2:
         first -= 2
     while last < len(ours) - 2 and len(ours[last + 1]) <= 2:
