@@ -14,8 +14,9 @@ def _flag(text: str) -> bool:
     return text.lower() not in ("0", "f", "false", "n", "no")
 
 
-# The settings that we take from a URL, and with TLS any `ssl_*`. The site's other clients may share it,
-# and what suits them (decode_responses, protocol, retries) would break ours.
+# The settings that we take from the URL. With TLS, we also take any `ssl_*`. All others are ignored: the
+# site's own clients may share the URL, and their settings (decode_responses, protocol, retries) would break
+# ours.
 _SETTINGS: dict[str, Callable[[str], object]] = {
     **dict.fromkeys(("username", "password", "client_name"), str),
     **dict.fromkeys(("socket_timeout", "socket_connect_timeout"), float),
@@ -33,7 +34,7 @@ class Clients:
         try:
             self._read(url)
         except ValueError:
-            # Its message can quote a part of the password.
+            # The original error is hidden, since its message can quote a part of the password.
             raise MapError(
                 "the Redis URL cannot be read. It looks like redis://user:password@host:6379/0, with "
                 "rediss:// for TLS, or redis+sentinel://host:26379,host:26379/name. "
@@ -77,8 +78,8 @@ class Clients:
 
 
 def closers(client: Any) -> list[Callable[[], Any]]:
-    """What to call, and for an asynchronous client to await, to close all its connections."""
-    if not (pool := getattr(client, "connection_pool", None)):  # a Cluster's
+    """The functions that close all of a client's connections. An asynchronous client's must be awaited."""
+    if not (pool := getattr(client, "connection_pool", None)):  # a Cluster client has no single pool
         return [getattr(client, "aclose", None) or client.close]
     sentinels = pool.sentinel_manager.sentinels if hasattr(pool, "sentinel_manager") else ()
     return [pool.disconnect, *(sentinel.connection_pool.disconnect for sentinel in sentinels)]

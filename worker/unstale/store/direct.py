@@ -20,7 +20,7 @@ except ImportError:
 
 
 def _packed(connection: Any, commands: Sequence[Command]) -> Any:
-    """redis-py goes through the arguments in Python, even where it has hiredis."""
+    """Packs commands with hiredis if it is there. redis-py would first loop over the arguments in Python."""
     if pack_command is None:
         return connection.pack_commands(commands)
     return [b"".join(map(pack_command, commands))]  # type: ignore[arg-type]
@@ -37,7 +37,7 @@ class Direct:
         return self._parsed(command, self.execute_all((command,))[0])
 
     def execute_all(self, commands: Sequence[Command]) -> Any:
-        """In one round trip. The replies are as Redis gives them."""
+        """Sends the commands in one round trip, and returns Redis's replies unparsed."""
         connection, used = self._take()
         try:
             connection.send_packed_command(_packed(connection, commands), check_health=False)
@@ -46,7 +46,7 @@ class Direct:
             if used and len(commands) == 1 and isinstance(error, exceptions.ResponseError):
                 self.spare.append(connection)
                 raise
-            connection.disconnect()  # a reply may still come, or its login have been refused
+            connection.disconnect()  # it is not reused: a reply may still come, or its login have failed
             if used and isinstance(error, exceptions.ConnectionError):
                 return self.execute_all(commands)
             raise
@@ -58,7 +58,7 @@ class Direct:
         return parse(reply) if parse else reply
 
     def _take(self) -> tuple[Any, bool]:
-        if self._pid != os.getpid():  # the spare ones are the parent process's
+        if self._pid != os.getpid():  # after a fork, the spare connections belong to the parent
             self.spare, self._pid = [], os.getpid()
         try:
             return self.spare.pop(), True

@@ -22,7 +22,7 @@ CauseKind = Literal[
     "clock",  # a row's time came
     "plan",  # the map, a trigger or the schema changed
     "purge",
-    "request",  # one to the URL, with a method that may change it
+    "request",  # a POST, PUT or the like to the page's URL
     "check",  # a revalidation or an audit found the page stale
     "flush",
     "room",  # it was the least used, past max_memory or the limit on a URL's variants
@@ -31,7 +31,7 @@ CauseKind = Literal[
 
 
 class Cause(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
-    """Names only, never values."""
+    """Why pages were dropped. It holds the names of tables and columns, and never a row's values."""
 
     kind: CauseKind
     table: str = ""
@@ -48,11 +48,14 @@ class Drop(NamedTuple):
     cause: Cause
     time: float  # by Redis's clock. In a total, that of the latest
     pages: int
-    statements: tuple[str, ...] = ()  # those that have the cause's rule, as long as their plans are there
+    statements: tuple[str, ...] = ()  # the SQL behind the cause's rule, while its plan is in Redis
 
 
 def last_drop(address: Address) -> Operation[Drop | None]:
-    """Of any of its variants; with no host, on any host. A flush counts for every address, with no pages."""
+    """The latest drop of any variant of the address. An address with no host matches every host.
+
+    A flush counts as a drop of every address, and reports 0 pages.
+    """
     shard, found = address.shard((yield SHARDS)), list[Drop]()
     host, target = address.host.encode(), address.target.encode()
 
@@ -89,13 +92,14 @@ def most_dropping(routes: Iterable[Route], seconds: float = 3600, most: int = 10
     return (yield from _with_statements(drops, shards, routes))
 
 
-_EXPIRY = msgspec.msgpack.encode(["expiry"])  # as sweep.lua writes it. Every page ends so, sooner or later
+# The cause as sweep.lua writes it. It is left out of the totals, since every page expires in the end.
+_EXPIRY = msgspec.msgpack.encode(["expiry"])
 _decode = msgspec.msgpack.Decoder(Cause).decode
 
 
 def _read_journal(shard: Shard, visit: Callable[[float, bytes, bytes], bool]) -> Operation[None]:
-    """From the newest entry on, for as long as `visit` returns True."""
-    start, visited = 0, set[int]()  # entries that are added meanwhile push the others along
+    """Calls `visit` with each entry, newest first, until it returns False."""
+    start, visited = 0, set[int]()  # new entries shift the list, so one may be read twice
     while entries := (yield Call(("LRANGE", shard.journal, start, start + _ENTRIES_PER_CALL - 1))):
         for entry in entries:
             microseconds, cause_length, names_length = DROP.unpack_from(entry)

@@ -24,7 +24,7 @@ class Cursor(NamedTuple):
 
 
 def seconds_vouched_for(address: Address, page: Stored) -> Operation[float]:
-    """Until the page's ttl or the worker's confirmation ends. 0 if the page is gone already."""
+    """Seconds until the page's ttl or the worker's confirmation ends. 0 if the page is already gone."""
     shard = address.shard((yield SHARDS))
     keys = shard.pages + address.name, shard.route_key(plan_id(address.route.id))
     milliseconds: int = yield script("vouch", shard, page.id, keys=keys)
@@ -32,12 +32,16 @@ def seconds_vouched_for(address: Address, page: Stored) -> Operation[float]:
 
 
 def dropped_since(shard: Shard, cursor: Cursor) -> Operation[tuple[Cursor, list[str] | None]]:
-    """The journal's end, and the names of the pages that were dropped up to it. None stands for any page."""
+    """The journal's end, and the names of the pages that were dropped between the cursor and there.
+
+    The names are None if the journal cannot tell, so that any page may have been dropped.
+    """
     session, drops, *read = yield script("follow", shard, *cursor, MAX_READ_BYTES)
     end = Cursor(session.decode(), drops)
     if not read:
         return end, None
-    # No copy outlasts its page's ttl. And a flush's pages are listed only later, as the sweeper finds them.
+    # Two causes need no purge here. A copy at the edge never outlasts its page's ttl. And a flush starts a
+    # new session, which purges everything.
     listed = (names for cause, names in read[0] if _decode_cause(cause).kind not in ("expiry", "flush"))
     return end, b" ".join(listed).decode().split()
 
@@ -49,12 +53,12 @@ def last_deploy() -> Operation[bytes | None]:
 
 
 def note_purged(shard: Shard, cursor: Cursor) -> Operation[None]:
-    """No page that was dropped up to there is left at the edge."""
+    """Records that every page dropped up to the cursor has been purged from the edge."""
     yield script("purged", shard, *cursor)
 
 
 def note_failure(text: str) -> Operation[None]:
-    """Why the last purge failed, or "" if it did not."""
+    """Records why the last purge failed. "" says that it succeeded."""
     yield script("progress", (yield SHARDS)[0], "HSET", "purge_failure", text)
 
 

@@ -12,7 +12,7 @@ Answer = Callable[[Values | BaseException], None]
 
 
 class Gatherer:
-    """Reads are sent only after all who share them have asked, so no one gets an older value than alone."""
+    """A batch is sent only after its last read has joined, so sharing never gives anyone an older value."""
 
     def __init__(self, send: Callable[[Sequence[Read]], Awaitable[list[Values]]]) -> None:
         self._send = send
@@ -21,7 +21,7 @@ class Gatherer:
         self._tasks: set[asyncio.Task[list[Values]]] = set()
 
     async def read(self, read: Read) -> Values:
-        # With no other read under way, there is probably no one to wait for.
+        # With no other read under way, send this one at once: probably no one would join it.
         if not (self._alone or self._tasks):
             self._alone = True
             try:
@@ -42,7 +42,7 @@ class Gatherer:
         batch.setdefault(read, []).append(answer)
 
     async def _fetch(self, shard: str, batch: dict[Read, list[Answer]]) -> list[Values]:
-        await asyncio.sleep(0)  # a loop may start its tasks eagerly
+        await asyncio.sleep(0)  # let other reads join, even on a loop that starts its tasks eagerly
         self._admit_no_more(shard, batch)
         return await self._send(list(batch))
 

@@ -13,7 +13,7 @@ def read(address: Address) -> Operation[bytes | None]:
 
 
 def swap(address: Address, old: bytes | None, new: bytes) -> Operation[bool]:
-    """False, and nothing changes, unless the history is still `old`."""
+    """Replaces the history if it is still `old`. Otherwise changes nothing, and returns False."""
     if len(new) > MAX_HISTORY:
         raise ValueError(f"a history of {len(new):,} bytes is longer than {MAX_HISTORY:,}")
     shard = address.shard((yield SHARDS))

@@ -19,15 +19,15 @@ WHOLE_SITE = "(the site)"  # in a notice, in place of a route
 
 
 class Hurry(msgspec.Struct, tag=True):
-    """Someone waits for the next confirmation."""
+    """Asks the worker to confirm the cache at once, since the sender is waiting for that."""
 
 
 class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     """A recorded statement that has no plan yet."""
 
     sql: str
-    accept: tuple[str, ...] = ()  # that of the route that ran it, sorted
-    check: bool = False  # its plan is to say what it reads, and needs no rules
+    accept: tuple[str, ...] = ()  # the functions that its route accepts, sorted
+    check: bool = False  # it is only checked against a route's `reads`, so its plan needs no rules
     unused: tuple[int, ...] = ()  # positions in its select list whose values the page did not use
     clock: bool = False  # the site sent the present as a value, and `sql` has now() in its place
 
@@ -44,14 +44,14 @@ class Notice(msgspec.Struct, tag=True):
     details: list[str] = []
 
     def __post_init__(self) -> None:
-        """It runs on decoding too, so the limits hold whoever sent the message."""
+        """Cuts the details to size. This runs on decoding too, so the limits hold for any sender."""
         self.details = [
             printable(detail[:MAX_DETAIL_LENGTH])[:MAX_DETAIL_LENGTH] for detail in self.details[:MAX_DETAILS]
         ]
 
 
 def printable(text: str) -> str:
-    """Users' text must not start a line of its own, or steer the terminal."""
+    """Escapes control characters, so that a user's text cannot forge a line or steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 

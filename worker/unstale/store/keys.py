@@ -17,14 +17,14 @@ CLUSTER_SHARDS = 16
 MAX_COUNTED = 500
 HISTORY_LENGTH = 14  # of a history's name
 
-# How often each page or history was read, by shard and record, until that is told to Redis.
+# Reads of each page or history that have not been reported to Redis yet, by shard and record.
 Uses = dict[int, dict[str | bytes, int]]
 
 
 class Shard:
     """The unit of atomicity: its pages and its state share a hash tag, and so one node.
 
-    Each link has its own, which also holds what the link must remember between requests.
+    Each link has its own Shard objects, which also hold what the link must remember between requests.
     """
 
     def __init__(self, prefix: str, hash_tag: int, uses: Uses | None = None) -> None:
@@ -43,14 +43,16 @@ class Shard:
         # In the order that prelude.lua reads them.
         lasting = (self.state, self.index, self.seen, self.seen_before, self.records, self.histories)
         self.keys = (*lasting, self.live, self.queue, self.schedule, self.journal)
-        # Format 1 needs its token here to serve a page, and deletes the key whenever it finds no `#seen`.
-        # So what we write here stops such a reader, and its disappearance shows that one is running.
+        # A reader of format 1 serves a page only if this key holds its token. We write something else here,
+        # which stops it. Such a reader also deletes the key when it finds no `#seen`, so a missing key shows
+        # that one is still running.
         self.tripwire = self.key("live")
         # Readers of formats 1 and 2 write to any shard that has their keys, so never use these again.
         self.former_keys = (self.key("seen"), self.key("doomed"), self.key("invalidated"))
 
         self._uses = ({} if uses is None else uses).setdefault(hash_tag, {})
-        # After the link lost Redis: 0, and then Redis's time when it was reached again.
+        # None normally. It is 0 once the link has lost Redis, and then Redis's time at the reconnection,
+        # until the worker has confirmed the cache after that time.
         self.lost: int | None = None
 
     def key(self, name: str) -> str:
@@ -61,7 +63,7 @@ class Shard:
         return f"{self.name}#route:{plan_id}"
 
     def count_use(self, record: str | bytes) -> None:
-        """Threads may race, and lose a count."""
+        """Counts one read. There is no lock, since a count that threads lose in a race does no harm."""
         uses = self._uses
         if record in uses or len(uses) < MAX_COUNTED:
             uses[record] = uses.get(record, 0) + 1
@@ -76,7 +78,7 @@ def make_shards(prefix: str, cluster: bool, uses: Uses | None = None) -> tuple[S
 
 @cache
 def _cluster_tags() -> list[int]:
-    """One hash tag from each stretch of slots, so that the nodes get even shares."""
+    """One hash tag from each equal range of Cluster slots, so that the nodes get even shares."""
     stretch = REDIS_CLUSTER_HASH_SLOTS // CLUSTER_SHARDS
     return [
         next(tag for tag in count() if key_slot(b"%d" % tag) // stretch == number)
@@ -104,7 +106,7 @@ class Address:
 
     @property
     def tag(self) -> Tag:
-        """Shared by every copy of the target. Its wide tag is the route's."""
+        """The tag that every copy of this path and query has. Its wide tag is the route's tag."""
         return self.route.tag + digest(self.target)
 
     @cached_property

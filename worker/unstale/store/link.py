@@ -53,7 +53,8 @@ class Breaker:
             self._cause = ""
         elif isinstance(error, Exception):
             message = str(error) if kind is Unavailable else f"Redis: {str(error) or type(error).__name__}"
-            # A Redis that answers "out of memory" or "read only" is quick, and still serves hits.
+            # An error reply, such as "out of memory" or "read only", starts no cooldown. That Redis answers
+            # quickly, and still serves hits.
             answered = isinstance(error, ResponseError) and not isinstance(error, ClusterError)
             self._cause = "" if answered else message
             self._closed_until = time.monotonic() + self._cooldown
@@ -188,7 +189,8 @@ class AsyncLink(_BaseLink):
     ) -> None:
         """Runs an operation while it only reads, without the cost of a task. Neither function may raise.
 
-        `finish` gets its result. Or else `go_on` gets what is left of it, to run or to drop.
+        If the operation ends, `finish` gets its result. If it needs more than reads, or fails, then `go_on`
+        gets the rest of it, to run or to drop.
         """
         try:
             step = operation.throw(reply) if isinstance(reply, BaseException) else operation.send(reply)
@@ -253,8 +255,8 @@ class AsyncLink(_BaseLink):
         try:
             return await send()
         except redis.TimeoutError:
-            # A time-out that fires late was held up by a blocked event loop, and so was the
-            # reply. That says nothing about Redis.
+            # A time-out that fires late means that our own event loop was blocked, and could not read the
+            # reply. Redis may be fine, so try once more.
             if time.monotonic() - began < 1.2 * self._clients.timeout:
                 raise
         return await send()
@@ -273,7 +275,10 @@ class AsyncLink(_BaseLink):
 
 
 def _start_of(read: Read) -> Command:
-    """Sent only on our own connections: redis-py's pipelines cost more than they would save."""
+    """The command for the start of a read's large value.
+
+    Only `Direct` sends it. With other clients it would take a pipeline, which costs more than it saves.
+    """
     return "GETRANGE", read.large, "0", str(read.enough - 1)
 
 
@@ -282,7 +287,7 @@ def _cut(read: Read, whole: bytes | None) -> bytes | None:
 
 
 def _resumed(operation: Operation[T], step: Step) -> Operation[T]:
-    """An operation that has yielded this step, as one that has yet to."""
+    """Wraps an operation that has already yielded `step`, so that it yields that step again and goes on."""
     try:
         while True:
             try:

@@ -1,4 +1,4 @@
-"""An asynchronous link belongs to one event loop, and a reader may meet many."""
+"""Keeps one asynchronous link for each event loop, since a reader may be called on several."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -25,13 +25,13 @@ class LoopLinks:
         return self._links[loop][0]
 
     async def close(self) -> None:
-        """For a reader that ends before its loop does."""
+        """Closes this loop's link, for a reader that ends before the loop does."""
         if found := self._links.pop(asyncio.get_running_loop(), None):
             await found[1].aclose()
 
 
 async def _close_with_the_loop(link: AsyncLink) -> AsyncGenerator[None, None]:
-    """A loop closes its unfinished generators as it ends, which is the only notice that it gives."""
+    """Closes the link when its loop ends. A loop has no hook for that, but it does close its generators."""
     try:
         yield
     finally:

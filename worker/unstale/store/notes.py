@@ -8,7 +8,7 @@ from unstale.store.scripts import script
 
 
 def read(name: str) -> Operation[str]:
-    """Empty if there is none."""
+    """The note's text, or "" if there is no such note."""
     shard = yield from _shard_of(name)
     found = yield Call(("GET", shard.key(name)))
     return found.decode() if found else ""

@@ -20,9 +20,10 @@ class Call(NamedTuple):
 
 
 class Read(NamedTuple):
-    """Answered with the values of some keys, and then that of a large one. Visitors may share a read.
+    """A read of some small keys and one large one, answered in that order. Visitors may share a read.
 
-    With `enough`, the large value is cut to that many bytes, and may be read just after the others.
+    With `enough`, only that many bytes of the large value are returned. They may then be read just after the
+    small keys, and not at the same moment.
     """
 
     shard: str

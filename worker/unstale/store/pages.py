@@ -27,21 +27,22 @@ from unstale.store.scripts import (
 )
 from unstale.tags import TAG_LENGTH, Tag
 
-# How long waiters stay behind a renderer that has died. A living one renews.
+# A lease's lock ends after this long unless its renderer renews it, so a dead renderer frees its waiters.
 LOCK_SECONDS = 2.0
-LOOK_SECONDS = 1.0  # a worker that has not looked at the replicas for this long is not waited for
+LOOK_SECONDS = 1.0  # a store gives up if the worker's last check of the replicas is older than this
 _TOKENS = Struct(f"{TOKEN_LENGTH}s{TOKEN_LENGTH}s4s")
 _REGAINING = "Redis is back, but the worker has not confirmed the cache since"
 
 
 class Stored(NamedTuple):
-    request: bytes  # what the address leaves out of the request that renders it again
+    request: bytes  # the encoded variant: with the address, all that it takes to render the page again
     content: memoryview
     id: bytes  # no other page has it, not even the next one at this address
     life: float  # in seconds, as given to `store`
-    ends: float  # likewise, the time at which that ends. 0 after `end_lives`
+    ends: float  # when its life ends, as given to `store`. 0 after `end_lives`
     stale_if_error: int  # seconds, as given to `store`
-    # From `look_up`: a small read, and what it gives until the page, its tokens or its history change.
+    # Set by `look_up`, for `is_unchanged`: a small read, and the values that it returns for as long as the
+    # page, its tokens and its history stay the same.
     proof: tuple[Read, Values] | None = None
 
     @property
@@ -50,7 +51,7 @@ class Stored(NamedTuple):
         return self.ends == 0
 
     def may_be_replaced_by(self, replacing: bytes, now: float) -> bool:
-        """Whether a refresh that was queued to replace that page has anything to do here."""
+        """Whether a refresh may replace this page: it is the page that the job names, or its life is over."""
         return self.id[:FIELD_LENGTH] == replacing or now >= self.ends
 
 
@@ -58,7 +59,8 @@ class Refresh(NamedTuple):
     """How a page is to be refreshed."""
 
     after_drop: bool
-    unread: int  # refreshes, its own render included, since a visitor last read it. They stop at MAX_UNREAD
+    # Refreshes since a visitor last read the page, this render included. They stop at MAX_UNREAD.
+    unread: int
     render_seconds: float
     due: float | None  # seconds from its lease until it is to be refreshed, if ever
     sample_after: float | None  # likewise, until it may be sampled
@@ -83,8 +85,8 @@ class Lease:
     plan: RoutePlan
     holder: str
     tokens: bytes  # the shard's, the route's, and how often the route's lives had been ended
-    stamp: bytes  # that of the last invalidation whose change the render is sure to see
-    replicas: bool  # whether the render may read one
+    stamp: bytes  # of the last invalidation whose change the render is sure to see
+    replicas: bool  # whether the render may read a replica
     granted: int = 0  # by Redis's clock
 
 
@@ -113,7 +115,7 @@ class Denial(NamedTuple):
 
 
 def look_up(address: Address) -> Operation[Found]:
-    """For a visitor. One command, and it counts as a use when something has to be evicted."""
+    """Fetches a visitor's page and the URL's history in one command. Eviction counts this as a use."""
     shard = address.shard((yield SHARDS))
     if shard.lost is not None:
         yield from _regain(shard)
@@ -132,9 +134,10 @@ def look_up(address: Address) -> Operation[Found]:
 
 
 def is_unchanged(address: Address, page: Stored) -> Operation[bool]:
-    """Whether `look_up` would find again just what it found with this page, whose body is not read.
+    """Whether `look_up` would return the same page and history again. The page's body is not read.
 
-    The page is read last. It was there before and is there still, so it was there when the tokens were.
+    The tokens are read first and the page's header last. If the page is still the one that we hold, it
+    existed while those tokens were valid.
     """
     assert page.proof
     shard, (read, values) = address.shard((yield SHARDS)), page.proof
@@ -147,38 +150,44 @@ def is_unchanged(address: Address, page: Stored) -> Operation[bool]:
 
 
 def get(address: Address) -> Operation[Stored | None]:
-    """For inspection: it does not count as a use."""
+    """The page that readers would serve, if any. Eviction does not count this as a use."""
     return _served(*(yield Call(("MGET", *_keys(address.shard((yield SHARDS)), address)))))
 
 
 def remove(address: Address, page: Stored) -> Operation[None]:
-    """Only that very page, and not one that has replaced it."""
+    """Deletes this very page. A newer page at the same address stays."""
     yield script("remove", address.shard((yield SHARDS)), page.id, Cause("check").encode())
 
 
 def end_lives(route: Route) -> Operation[None]:
-    """Those of the route's present pages and of its renders under way, but for any whose life has no end."""
+    """Ends the lives of the route's stored pages, and of those that are being rendered.
+
+    A page whose life has no end is not affected.
+    """
     id = plan_id(route.id)
     for shard in (yield SHARDS):
         yield script("recall", shard, id, keys=(shard.route_key(id),))
 
 
 def spared(lease: Lease) -> Operation[Lease]:
-    """The same lease, but its page's life is not ended by any `end_lives` so far."""
+    """The same lease, but no earlier call of `end_lives` will end the life of its page."""
     recalls = yield Call(("HGET", lease.shard.state, f"recalls:{plan_id(lease.address.route.id)}"))
     token, route_token, _ = _TOKENS.unpack(lease.tokens)
     return replace(lease, tokens=_TOKENS.pack(token, route_token, int(recalls or 0).to_bytes(4)))
 
 
 def report_uses() -> Operation[None]:
-    """Those that `look_up` has counted in this process, and no lease has carried to Redis."""
+    """Sends Redis the reads that this process has counted, and has not yet sent along with another call."""
     for shard in (yield SHARDS):
         if uses := shard.take_uses():
             yield script("used", shard, *uses)
 
 
 def note_failure(lease: Lease, page: Stored) -> Operation[None]:
-    """The site has failed to render the page again. Leases for it are denied while another tries."""
+    """Notes that the site failed to render this page again.
+
+    For a while, such pages are retried one at a time, and other leases are denied as "failing".
+    """
     shard, address = lease.shard, lease.address
     yield script("fail", shard, page.id, keys=(shard.pages + address.name, _lock(shard, address)))
 
@@ -186,10 +195,13 @@ def note_failure(lease: Lease, page: Stored) -> Operation[None]:
 def lease(
     address: Address, *, exclusive: bool = True, replacing: Stored | None = None, asked: int = 0
 ) -> Operation[Lease | Denial | Stored | UnconfirmedPage]:
-    """Call it before the render's first query. A lease that is not exclusive ignores other renderers.
+    """Asks for the right to render a page and store it. Call it before the render's first query.
 
-    It is denied while there is a page, unless that is the one given as `replacing`. `asked` is the time of
-    the caller's first denial: a render that began later, and was overtaken, is then returned as if stored.
+    The lease is denied while there is a page, unless that page is `replacing`. A lease that is not
+    `exclusive` ignores other renderers.
+
+    `asked` is the time of the caller's first denial. If another reader's render began after that and was
+    overtaken, its page is returned: it is as new as the caller's own render would have been.
     """
     shard = address.shard((yield SHARDS))
     id, holder = plan_id(address.route.id), token_hex(8) if exclusive else ""
@@ -238,7 +250,8 @@ def store(
     stale_if_error: int = 0,
     refresh: Refresh | None = None,
 ) -> Operation[bytes | None]:
-    """Ends the lease, and returns the page's id. None if something that it depends on has changed since.
+    """Stores the page, ends the lease, and returns the page's id. None if something that it depends on has
+    changed since.
 
     `ttl` counts from the store, and `within` from the lease, so that no delay can lengthen it. `shapes` are
     the ids of the recorded plans that made some of the tags. If the URL has all the variants
@@ -310,7 +323,10 @@ def _page(value: bytes, route_recalls: bytes | None) -> Stored:
 
 
 def _regain(shard: Shard) -> Operation[None]:
-    """The worker probably lost Redis too, and has yet to apply what was committed meanwhile."""
+    """After an outage of Redis, raises `Unavailable` until the worker has confirmed the cache again.
+
+    The worker probably lost Redis too, and has yet to apply what was committed meanwhile.
+    """
     if not shard.lost:
         shard.lost = yield from clock(shard)
         yield from post(Hurry())
@@ -321,7 +337,11 @@ def _regain(shard: Shard) -> Operation[None]:
 
 
 def _await_look(shard: Shard) -> Operation[bool]:
-    """A replica can restart at an earlier point. Only a look after the render shows that none has."""
+    """Waits until the worker has checked the replicas again. False if it has stopped checking.
+
+    A replica that restarts may go back to older rows. Only a check that follows the render can show that none
+    did so.
+    """
     rendered = now = yield from clock(shard)
     while (looked := int((yield Call(("HGET", shard.state, "looked"))) or 0)) < rendered:
         if now - looked > LOOK_SECONDS * 1e6:
@@ -341,12 +361,14 @@ def _lock(shard: Shard, address: Address) -> str:
 
 
 def _crowd_keys(shard: Shard, address: Address) -> tuple[str, str]:
-    """One exists while someone waits for the page's render. The other holds an overtaken render for them."""
+    """Two keys: one exists while someone waits for this page, and one holds an overtaken render for them."""
     return shard.key(f"waiting:{address.name}"), shard.key(f"shared:{address.name}")
 
 
 def _group(address: Address) -> tuple[bytes, str]:
-    """How the ids and the names of the URL's copies in this release start. Each release may have all
-    the variants that are allowed, or the pages of past ones would use them up."""
+    """The prefix of the ids, and the prefix of the names, of this URL's copies in this release.
+
+    MAX_VARIANTS applies to each release by itself, or the pages of past releases would use it up.
+    """
     start = f"{address.host}{address.target}#{address.variant[: address.variant.find(';') + 1]}"
     return crc32(start.encode()).to_bytes(4)[:GROUP_LENGTH], start

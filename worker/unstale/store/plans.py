@@ -16,12 +16,15 @@ from unstale.tags import Recipe, Tag
 class Database(msgspec.Struct, frozen=True):
     database: str
     search_path: str
-    started: str  # when the server did, which tells it from a copy
+    started: str  # when the server started, which tells it from a copy of itself
 
 
 class _Tagged(msgspec.Struct, frozen=True, omit_defaults=True, tag=True):
-    """`wide` are the wide tags that find a plan's pages, which go when the plan does. `basis` is a digest
-    of the catalog that it was compiled from, so that a migration makes it another plan."""
+    """What all plans have in common.
+
+    `wide` holds the wide tags that find the plan's pages, which are dropped when the plan changes or goes.
+    `basis` is a digest of the catalog that it was compiled from, so that a migration changes the plan.
+    """
 
     wide: tuple[Tag, ...] = ()
     basis: str = ""
@@ -33,8 +36,8 @@ class RoutePlan(_Tagged, frozen=True):
     recipes: tuple[Recipe, ...] = ()
     # The columns that its queries cover, by table. None is all of them.
     reads: dict[str, tuple[str, ...] | None] = {}
-    database: Database | None = None  # where the worker looks, and so where the site must
-    rules: dict[str, tuple[str, ...]] = {}  # their ids by query, to say which query dropped a page
+    database: Database | None = None  # the database that the worker watches. The site must read the same
+    rules: dict[str, tuple[str, ...]] = {}  # the rules' ids by query, to say which query dropped a page
 
 
 class StatementPlan(_Tagged, frozen=True):
@@ -49,7 +52,7 @@ class ShapePlan(StatementPlan, frozen=True, kw_only=True):
     shape: Shape
     recipes: tuple[Recipe, ...]
     views_use_now: bool = False  # a view or a policy that it reads through calls now()
-    ages: bool = False  # it uses the site's present in a way that no rule follows
+    ages: bool = False  # it uses the current time, as sent by the site, in a way that no rule follows
     is_shuffled: bool = False  # it sorts by random()
 
 
@@ -67,7 +70,7 @@ class RefusedPlan(StatementPlan, frozen=True, kw_only=True):
     refusal: str
     shape: Shape | None = None
     tables: tuple[str, ...] = ()  # some that the statement reads
-    passing: bool = False  # it is likely to end by itself in a moment
+    passing: bool = False  # the refusal is likely to end in a moment, as when a table is locked
 
 
 Plan = RoutePlan | ShapePlan | ReadsPlan | RefusedPlan
@@ -84,7 +87,7 @@ def all_plans(shard: Shard) -> Operation[dict[str, Plan]]:
 
 
 def state_fields(shard: Shard, prefix: str) -> Operation[dict[str, bytes]]:
-    """The fields whose names start so, by the rest of their names."""
+    """The fields of the shard's state whose names start with `prefix`, keyed by the rest of the name."""
     fields, cursor = dict[str, bytes](), None
     while cursor != 0:
         cursor, found = yield Call(("HSCAN", shard.state, cursor or 0, "MATCH", f"{prefix}*", "COUNT", 200))
@@ -93,13 +96,13 @@ def state_fields(shard: Shard, prefix: str) -> Operation[dict[str, bytes]]:
 
 
 def followed_replicas(shard: Shard) -> Operation[list[str]]:
-    """When each of the map's replicas started, which tells it from one that the map does not name."""
+    """The start time of each replica in the map. A reader tells them from other replicas by that."""
     runs = yield Call(("HGET", shard.state, "runs"))
     return [run.partition("/")[0] for run in (runs or b"").decode().split()]
 
 
 def leave_doubt(address: Address, doubt: Bypass, seconds: float) -> Operation[None]:
-    """Notes, for `explain`, what a render read that we cannot track, so that its page is kept briefly."""
+    """Notes for `explain` why a page has the short life: its render read something that we cannot track."""
     shard = address.shard((yield SHARDS))
     yield script("note", shard, doubt.encode(), int(seconds * 1000), keys=(_doubt_key(shard, address),))
 
@@ -113,7 +116,8 @@ def _read_plan(encoded: bytes) -> Plan:
     try:
         return decode_plan(encoded)
     except msgspec.DecodeError:
-        # Of another format, so its pages went with the flush. It is only here to be removed.
+        # The plan is of another format, so the flush has taken its pages. An empty plan stands in for it, so
+        # that the worker removes it.
         return RoutePlan()
 
 

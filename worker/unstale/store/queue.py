@@ -15,9 +15,9 @@ class Job:
     cause: str  # one of REFRESH_CAUSES
     name: str  # the address's
     request: bytes  # as given to `store`
-    replacing: bytes  # the start of the id of the page that it is to replace. Any other page there stays
+    replacing: bytes  # the start of the old page's id. A different page there is kept while it lives
     unread: int  # refreshes of the page since a visitor last read it
-    usual_seconds: float  # that its last render took
+    usual_seconds: float  # how long the page's last render took
     queued: int  # when, in seconds by Redis's clock
     heat: float  # the more its page is read, the higher
     shard: Shard
@@ -49,7 +49,8 @@ class Job:
 class Backlog(NamedTuple):
     length: int
     first: Job | None
-    is_whole: bool = True  # otherwise more drops, or more ends of lives, are yet to be made into jobs
+    # False if some drops or ending lives have not been made into jobs yet.
+    is_whole: bool = True
 
     @property
     def age(self) -> float:
@@ -58,13 +59,15 @@ class Backlog(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """What readers have reported, and what has come of it. The counts only grow, until Redis loses them."""
+    """Counts of requests and refreshes, and the site's release. The counts only grow, unless Redis loses
+    them.
+    """
 
     hits: int
     trips: int  # requests that went to the site
     refreshes: int
     release: str | None = None  # the site's, as a reader last reported it
-    to_warm: str | None = None  # one that has been deployed, until `note_warmed`
+    to_warm: str | None = None  # a newly deployed release, until `note_warmed` is called for it
 
 
 def gather() -> Operation[Backlog]:
@@ -79,7 +82,7 @@ def gather() -> Operation[Backlog]:
 
 
 def backlog() -> Operation[Backlog]:
-    """As it is, with nothing gathered."""
+    """The queue as it stands. Unlike `gather`, this makes no new jobs."""
     length, firsts = 0, []
     for shard in (yield SHARDS):
         length += yield Call(("ZCARD", shard.queue))
@@ -89,7 +92,7 @@ def backlog() -> Operation[Backlog]:
 
 
 def take(shard: Shard) -> Operation[Job | None]:
-    """A worker that dies loses the jobs that it has taken. Visitors then make those renders."""
+    """Removes and returns the most read job. If the worker then dies, a visitor renders that page."""
     first = yield script("take", shard)
     return Job.decode(shard, *first) if first else None
 
@@ -125,12 +128,12 @@ def note_warmed(release: str) -> Operation[None]:
 
 
 def note_trouble(text: str) -> Operation[None]:
-    """For `status`: why refreshes keep failing, or "" once one has not."""
+    """Tells `status` why refreshes keep failing. "" says that one has succeeded."""
     yield script("progress", (yield SHARDS)[0], "HSET", "trouble", f"{time.time():.0f} {text}")
 
 
 def trouble(seconds: float = 600) -> Operation[str]:
-    """What was last given to `note_trouble`, unless that is older."""
+    """What was last given to `note_trouble`, or "" if that was more than `seconds` ago."""
     found = yield Call(("HGET", (yield SHARDS)[0].state, "trouble"))
     moment, _, text = (_text(found) or "").partition(" ")
     return text if moment and time.time() - float(moment) < seconds else ""

@@ -10,10 +10,10 @@ from unstale.store.operation import Argument, Call
 from unstale.tags import ID_LENGTH, TAG_LENGTH
 
 TOKEN_LENGTH = 8
-# A page's id is random, but for its start: that is the same for a URL's copies in one release, which
-# the index so keeps side by side.
+# A page's id is random, except for its first GROUP_LENGTH bytes. All copies of a URL in one release share
+# those, so the index keeps them side by side.
 PAGE_ID_LENGTH, GROUP_LENGTH = 8, 2
-FIELD_LENGTH = 6  # as much of a page's id as names its record
+FIELD_LENGTH = 6  # this many bytes of a page's id are the name of its record
 PAGES_PER_CALL = 200  # keeps every script near a millisecond
 MAX_UNREAD = 5  # refreshes in a row of a page that no one reads
 SAMPLE_HITS = 100
@@ -37,9 +37,9 @@ _CONSTANTS = {
     "OWN_KEYS": len(Shard("", 0).keys) + 1,  # the first of a script's keys that is not the shard's
     "HEADER": f"'>c{TOKEN_LENGTH}c{TOKEN_LENGTH}c4c{PAGE_ID_LENGTH}ddI4I4H'",
     "HEADER_LENGTH": HEADER.size,
-    "HEADER_END": f"'{HEADER.size - 1}'",  # as text: formatting a number is the dearest part of a call
+    "HEADER_END": f"'{HEADER.size - 1}'",  # as text, since Lua is slow to format a number
     "FAILED_OFFSET": HEADER.size - 10,
-    "FAILED_SECONDS": 60,  # for which a page's failed render counts
+    "FAILED_SECONDS": 60,  # how long a page's failed render is remembered
     "REFRESH": "'>BBBI4H'",
     "JOB": f"'>BI4BBHc{FIELD_LENGTH}'",
     "NO_FIELD": f"'{'-' * FIELD_LENGTH}'",
@@ -48,7 +48,7 @@ _CONSTANTS = {
     "CAUSE_LIFE": REFRESH_CAUSES.index("life"),
     "CAUSE_SAMPLE": REFRESH_CAUSES.index("sample"),
     "SAMPLE_HITS": SAMPLE_HITS,
-    "SAMPLED": 255,  # in place of a page's hits, once it has been queued for them
+    "SAMPLED": 255,  # stands in for a page's hits once it has been queued as a sample
     "PAGE_RECORD": f"'>I4I4HI3c{ID_LENGTH}'",  # see records.lua
     "PAGE_RECORD_LENGTH": 13 + ID_LENGTH,
     "ID_LENGTH": ID_LENGTH,
@@ -61,9 +61,9 @@ _CONSTANTS = {
     "MAX_UNREAD": MAX_UNREAD,
     "MAX_VARIANTS": MAX_VARIANTS,
     "MAX_LEASE": 120_000_000,  # microseconds for which an invalidation is remembered, at the least
-    "MAX_REMEMBERED": 200_000,  # in each of two generations
+    "MAX_REMEMBERED": 200_000,  # invalidations, in each of two generations
     "MAX_INBOX": 1000,
-    "SHARED_MILLISECONDS": 2000,  # for which an overtaken render is left for those who waited
+    "SHARED_MILLISECONDS": 2000,  # how long an overtaken render is kept for those who waited
     "DEFAULT_MEMORY": DEFAULT_MEMORY,
     "MIN_ROOM": 256 * 1024,  # with less than this left for a shard, Redis counts as full
     # The parts of the limit that remembered invalidations, the journal of drops, readers' counts and the

@@ -18,7 +18,9 @@ from unstale.tags import ID_LENGTH, TAG_LENGTH, Tag
 
 # The session and counter that Postgres keeps between batches.
 Position = tuple[str, int]
-BULK_TAGS = 2500  # remembering this many would slow a drain, and make the shard forget all the others sooner
+# With this many tags of one rule, the shard remembers only the rule's wide tag. To remember each would slow
+# the batch, and push other rules' tags out sooner.
+BULK_TAGS = 2500
 _DIGEST_LENGTH = TAG_LENGTH - ID_LENGTH
 
 
@@ -30,7 +32,7 @@ class Dropped(NamedTuple):
     """The pages that one call to Redis deleted."""
 
     joined_names: bytes = b""
-    counts: Sequence[tuple[bytes, int]] = ()  # each of some pages of one route, with the route's wide tag
+    counts: Sequence[tuple[bytes, int]] = ()  # pairs of a route's tag and a number of its pages
 
     @property
     def names(self) -> list[str]:
@@ -42,7 +44,7 @@ class Outdated(NamedTuple):
 
     cause: bytes
     rule: str
-    digests: str  # the rest of each tag, in order. With none, it is the rule's wide tag
+    digests: str  # the tags without the rule's id, sorted and joined. "" stands for the rule's wide tag
     bulk: int  # 1 to refuse all of the rule's renders that are under way, rather than remember each tag
 
     @classmethod
@@ -129,8 +131,12 @@ class Session:
         yield script("replayed", self.shard, self._id, looked, stamp, runs)
 
     def _tags_to_find(self, ids: Sequence[str]) -> list[Tag]:
-        """Any one of a plan's wide tags finds all its pages, so take the one that other plans share least.
-        When `articles` is altered, a join of it to `pages` is found by its rule on `articles`."""
+        """For each of these plans, one wide tag that finds all its pages.
+
+        Any of a plan's wide tags would do, so take the one that the fewest other plans share. When `articles`
+        is altered, a join of it to `pages` is found by its rule on `articles`, and other readers of `pages`
+        stay.
+        """
         others = (self.plans[id] for id in self.plans.keys() - ids)
         recipes = (plan.recipes for plan in others if isinstance(plan, RoutePlan | ShapePlan))
         shared = Counter(recipe.rule for some in recipes for recipe in some)

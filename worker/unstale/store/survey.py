@@ -27,7 +27,7 @@ class Memory(NamedTuple):
 
 
 def freshness() -> Operation[Freshness]:
-    """That of the worst shard."""
+    """Whether every shard is serving, and the age of the oldest confirmation."""
     serving, ages = True, []
     for shard in (yield SHARDS):
         serving &= bool((yield Call(("EXISTS", shard.live))))
@@ -73,7 +73,7 @@ def memory() -> Operation[Memory]:
 
 
 def count_pages(routes: Iterable[Route]) -> Operation[dict[Route, int]]:
-    """Pages that have expired still count until the sweeper passes."""
+    """How many pages each route has. Expired pages count until the sweeper has passed them."""
     counts = dict.fromkeys(routes, 0)
     for shard in (yield SHARDS) if counts else ():
         found = yield Call(("HMGET", shard.state, *(f"pages:{route.tag}" for route in counts)))
@@ -107,7 +107,7 @@ def served_copies(address: Address) -> Operation[list[tuple[Address, Stored]]]:
 
 
 def tags_of(address: Address, page: Stored) -> Operation[set[Tag]]:
-    """It reads the shard's whole index, a little at a time, so it is not for readers."""
+    """The page's tags. This reads the shard's whole index, so it is too slow for a visitor's request."""
     shard, tags, cursor = address.shard((yield SHARDS)), set[Tag](), b""
     while True:
         found, cursor = yield script("tags", shard, page.id[:FIELD_LENGTH], cursor)
@@ -117,7 +117,7 @@ def tags_of(address: Address, page: Stored) -> Operation[set[Tag]]:
 
 
 def plans_beside(address: Address) -> Operation[list[Plan]]:
-    """All that the address's shard has."""
+    """All the plans in the address's shard."""
     return list((yield from all_plans(address.shard((yield SHARDS)))).values())
 
 
@@ -127,7 +127,7 @@ def seconds_left(address: Address) -> Operation[float]:
 
 
 def secret() -> Operation[bytes | None]:
-    """Proves to a reader that a request comes from someone who can write to the cache anyway."""
+    """The secret that signs orders. Whoever can read it has access to the cache anyway."""
     found: bytes | None = yield Call(("HGET", (yield SHARDS)[0].state, "secret"))
     return found
 

@@ -24,7 +24,7 @@ from unstale.store.scripts import script
 from unstale.tags import digest
 
 PERIOD_SECONDS = 900
-PERIODS = 4  # that are kept, the present one included
+PERIODS = 4  # how many periods are kept, the present one included
 MAX_NAME = 64
 MAX_DETAIL = 240
 
@@ -33,7 +33,10 @@ ReaderKind = Literal["middleware", "agent", "bare-proxy"]
 
 
 class Series(NamedTuple):
-    """Requests that fared alike. Those with a name are also counted in the series without it."""
+    """Requests with the same route, result and reason.
+
+    Those with a name also count in the series with none.
+    """
 
     route: str  # its tag, or "" for none
     result: str  # hit, miss or bypass
@@ -49,8 +52,8 @@ class Met(NamedTuple):
     time: float
 
 
-# By a URL's target, and whether it is about one visitor: those are kept apart, or an editor's visit would
-# hide what is wrong with the page. None says that the last one no longer holds.
+# The key is a URL's target, and whether the bypass was about one visitor. Those are kept apart, or an
+# editor's visit would hide what is wrong with the page. A value of None deletes the last bypass.
 Bypasses = Mapping[tuple[str, bool], Met | None]
 
 
@@ -83,17 +86,17 @@ def report(
 
 
 def recent_counts() -> Operation[Counter[Series]]:
-    """Those of about the last hour."""
+    """The counts of about the last hour."""
     return _read_counts([_period() - back for back in range(PERIODS)], take=False)
 
 
 def take_new_counts() -> Operation[Counter[Series]]:
-    """Each request is given to one caller only, so the metrics of all workers add up."""
+    """Takes the counts since the last call. Only one worker gets each, so the workers' metrics add up."""
     return _read_counts(["new"], take=True)
 
 
 def last_bypasses(target: str) -> Operation[list[Met]]:
-    """That about the page, and then that about a visitor, where there are such."""
+    """The URL's last bypass about the page, and then its last about one visitor. Either may be missing."""
     key, found = (yield SHARDS)[0].key("bypasses"), []
     for encoded in (yield Call(("HMGET", key, _field(target, False), _field(target, True)))):
         with suppress(ValueError):  # none, or a reason that only a later release knows
@@ -103,7 +106,7 @@ def last_bypasses(target: str) -> Operation[list[Met]]:
 
 
 def site_names() -> Operation[set[str]]:
-    """Of cookies that the site has set or looked up, and of headers that it has looked up or varied on."""
+    """The cookies that the site sets or looks up, and the headers that it looks up or varies on."""
     names = yield Call(("ZRANGE", (yield SHARDS)[0].key("site-names"), 0, -1))
     return {name.decode(errors="replace") for name in names}
 

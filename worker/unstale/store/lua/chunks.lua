@@ -1,12 +1,15 @@
--- A member of a sorted set costs eight times as much as one of our entries, so each member is a chunk of entries.
+-- A member of a sorted set costs eight times as much memory as one of our entries. So we pack many entries into each
+-- member, and call that a chunk.
 --
--- A chunk is a heading that all its entries share, a bound, and the entries. It holds, in any order, those that sort
--- after the bound of the chunk before it, up to its own. Under each heading, the last chunk's bound sorts after
--- everything. A `shelf` is such a set: its key, the length of a heading, the width of an entry, and the field of the
--- state that counts its bytes.
+-- A chunk has three parts: a heading that all its entries share, a bound, and the entries in any order. It holds the
+-- entries that sort after the previous chunk's bound, up to its own. Under each heading, the last chunk's bound sorts
+-- after everything.
+--
+-- A `shelf` describes such a set: its key, the length of a heading, the width of an entry, and the field of the state
+-- that counts its bytes.
 local FULL_CHUNK, THIN_CHUNK = 640, 200 -- bytes
 
--- Call it after changing chunks.
+-- `grown` is how many bytes the chunks have gained. Call `count_growth` after changing chunks, to add it to the state.
 local grown = 0
 local function count_growth(shelf)
   if grown ~= 0 then redis.call('HINCRBY', state, shelf.bytes, grown) end
@@ -26,7 +29,7 @@ local function head_of(shelf, chunk)
   return chunk:sub(1, shelf.heading + shelf.width)
 end
 
--- Sorts after this chunk, whatever it comes to hold, and before the next: an entry starts with ASCII.
+-- A string that sorts after this chunk and before the next. That holds for any entries, since each starts with ASCII.
 local function after(shelf, chunk)
   return head_of(shelf, chunk) .. END
 end
@@ -48,7 +51,7 @@ local function find(shelf, chunk, prefix, last)
   end
 end
 
--- Lua's own `<` follows the server's locale, and the sorted set does not.
+-- Compares by bytes, as the sorted set does. Lua's own `<` follows the server's locale.
 local function precedes(a, b)
   for i = 1, #a do
     local x, y = a:byte(i), b:byte(i)
@@ -73,7 +76,8 @@ local function remove_chunk(shelf, chunk)
   grown = grown - member_size(chunk) * redis.call('ZREM', shelf.key, chunk)
 end
 
--- Scripts do not roll back, so the old chunk goes last. One that has become thin joins the next.
+-- Adds the new chunk before it removes the old one, since a script that fails midway is not rolled back. A chunk that
+-- has become thin is merged into the next.
 local function replace_chunk(shelf, old, new)
   if new == old then return end
   local heading, head = new:sub(1, shelf.heading), shelf.heading + shelf.width

@@ -1,2 +1,2 @@
--- A script, since a Cluster client cannot route TIME by key.
+-- Returns the shard's time. It is a script because a Cluster client cannot send a plain TIME to the node of a key.
 return now()

@@ -11,7 +11,7 @@ end
 redis.call('HSET', state, 'confirmed', noted)
 if not redis.call('SET', KEYS[OWN_KEYS], '!', 'GET') then redis.call('HSET', state, 'reader:1', now()) end
 
--- Asking first keeps a denial out of the ACL log.
+-- Runs a command if it is allowed, and otherwise returns ''. Checking first keeps a denial out of the ACL log.
 local function ask(...)
   local known, allowed = pcall(redis.acl_check_cmd, ...)
   local text = known and allowed and redis.pcall(...)
@@ -25,8 +25,8 @@ if maxmemory and maxmemory > 0 then
   local nodes = shards ~= '1' and tonumber(ask('CLUSTER', 'INFO'):match('cluster_size:(%d+)')) or 1
   local here = math.ceil(shards / math.max(nodes, 1))
   if max_memory == '' then limit = maxmemory / 4 / here end
-  -- We give way before Redis would evict or refuse the site's keys. But a Redis that evicts may
-  -- be meant to be always full, so there a max_memory in the map stands.
+  -- Lower our limit before Redis would evict or refuse the site's own keys. The exception is a max_memory in the map,
+  -- on a Redis that evicts: such a Redis may be meant to be always full.
   if max_memory == '' or memory:find('maxmemory_policy:noeviction') then
     local free = 0.9 * maxmemory - fact('used_memory') + (fact('mem_not_counted_for_evict') or 0)
     local room = usage() + free / here

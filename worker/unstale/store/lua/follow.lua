@@ -1,5 +1,5 @@
--- Reads the journal past a count of drops, which is of the session that is given. Returns the present session and
--- count, and then the cause and the names of each newer entry. It returns no entries if they are lost, or too many.
+-- Reads the journal from a cursor, which is a session and a count of drops. Returns the present session and count, and
+-- then the cause and the names of each newer entry. The entries are left out if they are lost or too many.
 local followed_session, followed, most_bytes = ARGV[1], tonumber(ARGV[2]), tonumber(ARGV[3])
 local session, drops = redis.call('HGET', state, 'session') or '', number('drops')
 local behind, entries, bytes = drops - followed, {}, 0

@@ -10,7 +10,7 @@ end
 
 local function follow_drops()
   local behind = math.min(number('drops') - number('followed'), redis.call('LLEN', journal))
-  -- Dropping pages comes first, while there are many to drop.
+  -- Wait while the worker is dropping many pages, so as not to slow it down.
   if math.abs(time - number('draining')) < 100000 then return false end
   while behind > 0 and budget > 0 do
     local entry, waiting = take_waiting(redis.call('LINDEX', journal, behind - 1))

@@ -61,8 +61,8 @@ end
 -- Appends to `fields` those of the entries whose heading is `rule`, or any if that is '', and that start with
 -- `prefix`. It stops once there are `most` or a few more, and then returns a cursor if there may be others.
 --
--- It also returns the chunk where it ended. Give that back as `near` for a later prefix under the same rule: no
--- chunk before it has such an entry, so if this one has, that saves a call.
+-- It also returns the chunk where it ended. Pass that as `near` when searching for a later prefix under the same rule.
+-- No earlier chunk can hold that prefix, so finding it in `near` saves a call.
 local function search(rule, prefix, cursor, near, fields, most)
   local chunk, at = near, near and find(INDEX, near, prefix, BEFORE_BOUND)
   if not at then
@@ -70,7 +70,7 @@ local function search(rule, prefix, cursor, near, fields, most)
     if chunk == END or chunk:sub(1, #rule) ~= rule then return nil end
     at = find(INDEX, chunk, prefix, BEFORE_BOUND)
   end
-  local goes_on = at == BEFORE_BOUND + ENTRY -- the bound itself starts so
+  local goes_on = at == BEFORE_BOUND + ENTRY -- the bound has the prefix too, so the next chunk may hold more
   if goes_on then at = find(INDEX, chunk, prefix, at) end
   while at do
     fields[#fields + 1] = chunk:sub(at + DIGEST_LENGTH, at + ENTRY - 1)

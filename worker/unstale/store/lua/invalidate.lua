@@ -1,8 +1,9 @@
--- Deletes the pages under some tags, until its budget is spent. With `only`, just those whose names start so.
+-- Deletes the pages under some tags, until its budget is spent. With `only`, just those whose names start with that.
 --
 -- The tags come in groups of four arguments: a cause, a rule's id, the rest of each tag, in order and with nothing
--- between them, and whether to remember only the rule's wide tag. A group with no such digests is that tag. Returns the
--- counter, how many tags it finished, the cursor within the next one, the pages' names, and their number by route.
+-- between them, and whether to remember only the rule's wide tag. A group with no digests stands for the wide tag.
+-- Returns the counter, how many tags it finished, the cursor within the next one, the pages' names, and their number by
+-- route.
 local session, counter, only, cursor = ARGV[1], ARGV[2], ARGV[3], ARGV[4] ~= '' and ARGV[4]
 local FIRST = 5
 
@@ -52,6 +53,7 @@ for group = FIRST, #ARGV, 4 do
 end
 redis.call('HSET', seen, unpack(remembered))
 if seen_is_full() then age_seen() end
--- The sweeper waits for a drain. Dead entries do not count, since it is the sweeper that removes them.
+-- Tell the sweeper and gather.lua to wait while many pages are being dropped. Dead entries do not count here, since
+-- only the sweeper could make them fewer.
 if deleted >= PAGES_PER_CALL / 2 then redis.call('HSET', state, 'draining', stamp) end
 return {tonumber(counter), finished, cursor or '', table.concat(dropped, ' '), by_route}

@@ -21,7 +21,7 @@ local function write_refresh(page)
     .. page.request
 end
 
--- Past its share of the limit, the queue loses its least read jobs: `most` of them at a time. Returns how many.
+-- Removes up to `most` of the least read jobs, while the queue is over its share of the limit. Returns how many.
 local function trim_queue(most)
   local bytes, room, removed = number('queue_bytes'), share(QUEUE_SHARE), 0
   while bytes > room and removed < most do

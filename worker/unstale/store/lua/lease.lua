@@ -22,11 +22,12 @@ count_uses(6)
 if not route_token then return {'untracked', plan} end
 if limit == '0' then return {'full'} end
 
--- Hits read this copy. Writing it here also brings it back after an eviction.
+-- Hits read the route's token from this key, and not from the state. Writing it here also restores it after an
+-- eviction.
 redis.call('SET', route, route_token .. recalls(id))
 
--- A render that was overtaken is still as new as one's own, if it began after one asked. It is left
--- after two numbers: when it began, and how many plans had been suspended by its end.
+-- Another reader's overtaken render may be shared, if it began after this caller first asked: it is as new as the
+-- caller's own would have been. Its value starts with when it began, and how many plans had been suspended by its end.
 local function shared_render()
   local head = redis.call('GETRANGE', shared, 0, 16 + 2 * TOKEN_LENGTH - 1)
   if head == '' then return nil end
@@ -44,8 +45,8 @@ local function is_busy_or_failed(key)
   return held and (held:sub(1, 1) ~= '!' or held:sub(1, 6) == '!error')
 end
 
--- Of all the pages that the site has lately failed to render, one at a time is tried again. `retrying` names the lock
--- of the last, and any page that is stored removes it.
+-- Pages that the site has lately failed to render are retried one at a time. `retrying` names the lock of the latest
+-- attempt. Storing any page removes that field, since the site then works again.
 local has_failed = is_present and now() / 1e6 - stored.failed < FAILED_SECONDS
 local function failing()
   if not has_failed then return nil end

@@ -35,7 +35,7 @@ if cause then
   redis.call('HINCRBY', state, 'flushes', 1)
   redis.call('UNLINK', live, seen, seen_before, index)
   redis.call('SET', KEYS[OWN_KEYS], '!')
-  -- Each starts with a member that stays.
+  -- Each key gets a member that is never removed, so that a missing key always means a loss.
   redis.call('ZADD', index, 0, END)
   redis.call('HSET', seen, END, '')
   redis.call('HSET', seen_before, END, '')

@@ -4,8 +4,9 @@ local function share(part)
   return (tonumber(redis.call('HGET', state, 'limit')) or DEFAULT_MEMORY) * part
 end
 
--- `seen` holds the stamps of recent invalidations by tag, and `seen_before` the generation before. Each also has a field
--- that stays. This forgets the older generation: `floor` is then its last stamp, and a lease from before that cannot store.
+-- `seen` holds the stamps of recent invalidations by tag, and `seen_before` holds the generation before. This function
+-- forgets the older generation, and raises `floor` to its last stamp. A lease from before the floor cannot store, since
+-- we no longer know whether its tags changed.
 local function age_seen()
   local floor = math.max(number('floor'), number('seen_before_until'))
   redis.call('HSET', state, 'floor', floor, 'seen_before_until', number('stamp'), 'seen_since', now())
@@ -18,10 +19,11 @@ local function seen_is_full()
   return redis.call('HLEN', seen) > math.min(share(SEEN_SHARE) / SEEN_SIZE / 2, MAX_REMEMBERED)
 end
 
--- A drop leaves the rest of its work for later, so that it is as quick with refreshes as without. The records of the
--- pages to be refreshed wait at the end of its entry. They count as pages do, and not against the journal's share.
+-- A drop does not queue refreshes itself, so that it stays quick. It appends the records of the pages to its entry in
+-- the journal, and gather.lua makes jobs of them later. Their bytes count with the pages', and not as the journal's.
 --
--- This takes them off an entry, and their pages off the schedule. Returns the bare entry, and the records.
+-- This function takes those records off an entry, and their pages off the schedule. Returns the bare entry, and the
+-- records.
 local function take_waiting(entry)
   local _, cause_length, names_length, at = struct.unpack(DROP, entry)
   local length = at - 1 + cause_length + names_length

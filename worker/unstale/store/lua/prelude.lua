@@ -8,7 +8,7 @@ local function now()
   return time[1] * 1000000 + time[2]
 end
 
--- That of the worker that opened the shard last, or nil.
+-- The FORMAT of the worker that opened the shard last, or nil.
 local function shard_format()
   return tonumber((redis.call('HGET', state, 'identity') or ''):match('^%d+') or '')
 end
@@ -56,7 +56,7 @@ local function header(page)
   }
 end
 
--- How often the lives of the route's pages were ended. That of a page with another count has ended.
+-- How often `end_lives` was called for the route. A page that carries another count has had its life ended.
 local function recalls(plan_id)
   return struct.pack('>I4', number('recalls:' .. plan_id))
 end

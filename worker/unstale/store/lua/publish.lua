@@ -1,4 +1,4 @@
--- Replaces a plan, or with no plan removes it. With no token, its pages stay refused.
+-- Replaces a plan, or removes it if none is given. A plan with no token is a refusal: no page is stored under it.
 local counter, id, plan, token = advance(), unpack(ARGV, 3)
 if not counter then return nil end
 

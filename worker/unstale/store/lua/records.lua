@@ -1,9 +1,9 @@
 -- All that we keep about a URL has a record of its size and its use, so that we can stay within max_memory.
 --
--- A page's record is a field of `records`, named by the start of the page's id. It adds the count of flushes, the
--- number of its tags, its route's tag, its name and what jobs.lua needs: the page itself may expire or be
--- evicted before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL
--- has a history, so the records of those are packed in chunks, under the heading '@'.
+-- A page's record is a field of `records`, named by the start of the page's id. It also holds the count of flushes, the
+-- number of its tags, its route's tag, its name and what jobs.lua needs: the page itself may expire or be evicted
+-- before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL has a
+-- history, so the records of those are packed in chunks, under the heading '@'.
 local USE, USE_LENGTH = '>I4I4', 8
 local HISTORIES = {key = histories, heading = 1, width = HISTORY_LENGTH - 1 + USE_LENGTH, bytes = 'histories_bytes'}
 
@@ -29,7 +29,7 @@ local function is_history(field)
   return #field == HISTORY_LENGTH and field:sub(1, 1) == '@'
 end
 
--- Gives a record the value that `change` makes of its present one. No record is nil, for both.
+-- Replaces a record's value with `change(value)`. In the argument and in the result, nil means that there is no record.
 local function amend(field, change)
   if not is_history(field) then
     local old = redis.call('HGET', records, field) or nil

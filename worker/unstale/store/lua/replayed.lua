@@ -1,5 +1,5 @@
--- Records a look at the read replicas: when it began, up to which stamp they have the changes behind all
--- invalidations, and which run of each server it met. `runs` is empty if one could not be reached.
+-- Records the worker's check of the read replicas. `looked` is when it began. The replicas have replayed every change
+-- whose invalidation has a stamp up to `stamp`. `runs` changes when one restarts, and is '' if one cannot be reached.
 local session, looked, stamp, runs = unpack(ARGV)
 local held = redis.call('HMGET', state, 'session', 'runs')
 if held[1] ~= session then return end

@@ -1,7 +1,8 @@
 -- Staying within max_memory.
 local SAMPLE, MAX_SAMPLES = 64, 200
 
--- The bytes in use and the limit, both without the shares that are set aside for what is bounded apart.
+-- The bytes in use and the limit. Both leave out remembered invalidations, the journal and readers' counts, which have
+-- shares of their own.
 local function usage()
   local held = redis.call('HMGET', state, 'limit', 'bytes', 'index_bytes', 'histories_bytes', 'queue_bytes', 'waiting_bytes')
   local limit, used = tonumber(held[1]) or math.huge, 0
@@ -34,7 +35,7 @@ local function make_room(size, spared, samples)
       end
       if #coldest == 0 and number('dead') == 0 then break end
       delete(coldest, cmsgpack.pack({'room'}))
-      -- A few cold crumbs must not keep a large page out.
+      -- If few records were that cold, take warmer ones next time. Or a few small ones would keep a large page out.
       if #coldest < SAMPLE / 8 then margin = margin + 0.05 * DOUBLING end
       cleared = cleared + #coldest
     end
@@ -43,7 +44,8 @@ local function make_room(size, spared, samples)
   return false, cleared
 end
 
--- Of a key that expires and has its record in `records`. A history does neither: its chunk is counted apart.
+-- The bytes that a key takes, with its expiry and its record. A history has no expiry, and its record is counted with
+-- its chunk.
 local function size_of(key, value, field, record_length)
   local size = KEY_OVERHEAD + allocated(#key) + allocated(#value)
   return is_history(field) and size or size + 2 * ENTRY_OVERHEAD + allocated(#field) + allocated(record_length)

@@ -17,7 +17,7 @@ end
 if not intact() then return 0 end
 local token, floor, replayed = unpack(redis.call('HMGET', state, 'token', 'floor', 'replayed'))
 if token ~= page_token then return 0 end
--- A replica has gone out of the worker's sight since the lease.
+-- The worker has lost touch with a replica since the lease, so the render may have read old rows.
 if replayed and tonumber(replayed) < stamp then return 0 end
 for i = FIRST_PLAN, #ARGV do
   local since, active = unpack(redis.call('HMGET', state, 'since:' .. ARGV[i], 'token:' .. ARGV[i]))
@@ -47,7 +47,8 @@ if overtaken then
   return 0
 end
 
--- The name's last page may have expired, and its tags must not find this one.
+-- Delete the record of any earlier page of this name, even one that has expired, or its tags would drop the new page.
+-- Count the URL's other variants on the way.
 local others, least_used, heat = 0, nil, heat_now()
 for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
   if copy.name == name then
@@ -60,7 +61,7 @@ for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGT
 end
 if others >= MAX_VARIANTS then delete({least_used}, cmsgpack.pack({'room'})) end
 
--- A URL that was popular before a change still is. Its copies share what its history has earned.
+-- The new page inherits a share of the heat of the URL's history, since a popular URL stays popular after a change.
 local count, history_field = #tags / TAG_LENGTH, history:sub(#shard + 1)
 local past = record_of(history_field)
 heat = math.max(heat, past and past.heat - heat_of(1 + others) or 0)
@@ -72,7 +73,7 @@ local expires = now() + milliseconds * 1000
 for i = FIRST_PLAN, #ARGV do
   if number('needed:' .. ARGV[i]) < expires then redis.call('HSET', state, 'needed:' .. ARGV[i], expires) end
 end
--- Scripts do not roll back, so the page comes last.
+-- Write the page last. A script that fails midway is not rolled back, and must not leave a page that has no tags.
 local route = tags:sub(1, ID_LENGTH) -- its first tag is its address's
 redis.call('HSET', records, field, struct.pack(PAGE_RECORD, heat, size, flush_count(), count, route) .. name .. refresh)
 redis.call('HINCRBY', state, 'bytes', size)

@@ -1,7 +1,7 @@
 -- One step of housekeeping. Returns where to go on, and how much it cleared away.
 local cursor = ARGV[1] == '' and '0' or ARGV[1]
 if not intact() then return {'', 0} end
--- Dropping pages comes first, while there are many to drop.
+-- Wait while the worker is dropping many pages, so as not to slow it down.
 if math.abs(now() - number('draining')) < 100000 then return {cursor, 0} end
 
 if math.abs(now() - number('seen_since')) > MAX_LEASE then age_seen() end
@@ -14,7 +14,7 @@ if cleared >= PAGES_PER_CALL / 2 then return {ARGV[1], cleared} end
 local _, evicted = make_room(0, nil, 4)
 if evicted > 0 then return {ARGV[1], PAGES_PER_CALL} end
 
--- After the records were lost, only a walk through all of Redis's keys finds what they told of.
+-- If the records were lost, their pages and histories are strays. Only a scan of all Redis's keys finds those.
 local strays = redis.call('HGET', state, 'strays')
 if strays then
   local step = redis.pcall('SCAN', strays, 'MATCH', shard .. '[:@]*', 'COUNT', 500, 'TYPE', 'string')

@@ -7,7 +7,8 @@ if redis.call('EXISTS', state) == 0 then return end -- no worker has been here
 redis.call('HINCRBY', state, 'hits', report.hits)
 redis.call('HINCRBY', state, 'trips', report.trips)
 
--- Two releases side by side report by turns. So one counts as deployed only if it has not been heard of lately.
+-- During a rolling deploy, two releases report by turns. So a release counts as newly deployed only if no reader has
+-- reported it lately.
 if release ~= '' then
   local was_heard = redis.call('SET', release_heard, '', 'EX', 600, 'GET')
   local last = redis.call('HGET', state, 'release')

@@ -1,5 +1,5 @@
--- Returns the milliseconds for which readers would go on serving that very page, if the worker stopped now.
--- The page and the confirmation are read at one moment. A later confirmation may rest on the page's drop.
+-- Returns the milliseconds for which readers would go on serving that very page, if the worker stopped now. The page
+-- and the confirmation are read in one script: read apart, the confirmation might follow the page's drop.
 local page, route = unpack(KEYS, OWN_KEYS)
 local found, route_token = header(page), redis.call('GET', route) or ''
 if found.id ~= ARGV[1] or found.token ~= redis.call('GET', live) then return 0 end
