@@ -131,7 +131,7 @@ class _RuleBuilder:
         return rule, Recipe(rule.id, parts, top.depth if top else (), rule.steps)
 
     def _choose(self, column: str, *forms: Form) -> Form | None:
-        """The first of these forms in which the trigger logs the column."""
+        """Picks the first of these forms in which the trigger logs the column. With none, the rule widens."""
         for form in forms:
             if self.logged is None or form.field(column) in self.logged:
                 self.forms[column] = max(form, self.forms.get(column, form), key=list(Form).index)
@@ -164,7 +164,7 @@ class _RuleBuilder:
         return RuleInput(form.field(column.name), cast if form is Form.VALUE else "")
 
     def _lookup_parts(self, outputs: Sequence[Expr]) -> tuple[list[str], str]:
-        """The outputs as SQL, and the clauses that lead from the changed rows up the path."""
+        """The outputs as SQL, and the FROM and WHERE that join the changed rows to the tables on the path."""
         # Not now(): a page may have been rendered between the start of our transaction and its snapshot.
         emitter = Emitter([step.source for step in self.joined], now="statement_timestamp()")
         conditions = [term for step in self.joined for term in step.filters if term not in self.tests]

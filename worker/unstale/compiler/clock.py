@@ -48,7 +48,7 @@ def clock_term(expr: Expr) -> ClockTerm | None:
 
 
 def inner_comparisons(expr: Op) -> list[Expr]:
-    """A comparison of a subquery's column with the present, restated for all that the column can be."""
+    """Restates a comparison of a subquery's column with the present, for each expression behind it."""
     if expr.name not in COMPARISONS:
         return []
     column, present = sorted(expr.args, key=_is_present)
@@ -65,7 +65,10 @@ def has_clock(expr: Expr) -> bool:
 
 
 def at_any_time(term: Expr) -> Expr | None:
-    """A term that is true of a row if this one has ever been. None if there is no useful one."""
+    """Loosens a term that uses the clock, so that it holds for every row that has ever met the original.
+
+    Returns None if no useful term does.
+    """
     if not has_clock(term):
         return term
     if isinstance(term, Op) and term.name in ("and", "or"):
@@ -97,7 +100,10 @@ def turn_shift(time: Expr, present: Expr) -> int:
 
 
 def due_sql(source: Source, captured: Sequence[str]) -> str:
-    """Selects, as capture would log them, the rows for which a comparison has flipped since the last tick."""
+    """SQL for the rows whose comparison with the clock has flipped since the last tick.
+
+    It selects the same fields that a trigger would log, so that those rows can be treated as changes.
+    """
     turned = {f"({_turned(source, time, present)})" for time, present in source.clocks}
     logged = (field_sql(field, "t0") for field in captured)
     values = ", ".join(f"case when {sql} is not null then format('%s', {sql}) end" for sql in logged)
@@ -107,7 +113,10 @@ def due_sql(source: Source, captured: Sequence[str]) -> str:
 
 
 def _turned(source: Source, time: Expr, present: Expr) -> str:
-    """SQL for "it has flipped since the last tick", in any zone: all are whole quarter hours from UTC."""
+    """SQL for "the comparison has flipped since the last tick", in whichever zone the site uses.
+
+    Every zone is a whole number of quarter hours from UTC, so only those offsets are allowed for.
+    """
 
     def present_at(moment: str) -> str:
         return Emitter(now=moment).in_utc(present)
@@ -147,7 +156,10 @@ def _is_present(expr: Expr) -> bool:
 
 
 def _never_steps_back(present: Expr) -> bool:
-    """Local time and calendar arithmetic can. `zone_shift` finds the casts that make a time local."""
+    """Whether this form of the present only moves forward. Local time and calendar arithmetic may not.
+
+    Casts to local time pass here, since the caller finds those with `zone_shift`.
+    """
     match present:
         case Op("cast", (inner,), "timestamp" | "timestamptz"):
             return _never_steps_back(inner)
@@ -161,7 +173,11 @@ def _never_steps_back(present: Expr) -> bool:
 
 
 def _is_time(expr: Expr) -> bool:
-    """Whether it is NULL in an outer join's row of NULLs, which no search of the table could find."""
+    """Whether it is a time from a row's columns, which is NULL or infinite when they are all NULL.
+
+    An outer join's row of NULLs is in no table, so the search for due rows could not find it. Its comparison
+    must therefore never flip.
+    """
     match expr:
         case Ref():
             return True

@@ -114,7 +114,7 @@ def compile_map(
 
 
 def placed_queries(config: Map, route: Route) -> dict[str, str]:
-    """The SQL that a route reads, by the words that lead a message about it."""
+    """A route's queries, each under the words that name its place in the map in an error message."""
     return {
         f'{config.source}: route "{route.pattern}", {kind} {number}': sql
         for kind, reads in (("shared query", config.reads), ("query", route.reads))

@@ -1,4 +1,4 @@
-"""Writes SQL from our tree. Nothing else of a query's text is ever run."""
+"""Writes SQL from our tree. Only what is written here is run, never a query's own text."""
 
 from collections.abc import Mapping, Sequence
 
@@ -27,7 +27,7 @@ _INFIX = {*COMPARISONS, "and", "or", "is", "is distinct from", "~~", "~~*", "||"
 
 
 class Unwritable(Exception):
-    """Its message completes "the query has …"."""
+    """The expression cannot be written as SQL for a rule. Its message completes "the query has …"."""
 
 
 def is_writable(expr: Expr, *sources: Source, zoned: bool = False) -> bool:
@@ -57,7 +57,7 @@ class Emitter:
         return sql
 
     def in_utc(self, expr: Expr) -> str:
-        """For a caller that allows for the site's zone being another."""
+        """The SQL, even if it depends on the time zone. The caller must allow for the site's zone."""
         if expr in self.given:
             return self.given[expr]
         match expr:

@@ -12,7 +12,7 @@ _MARK = "\0"  # no column's name can hold it
 
 
 class Form(Enum):
-    """Each tells more than the one before. All are NULL when the column is."""
+    """The forms in which a column can be logged, from least to most exact. All are NULL when it is."""
 
     NULLNESS = f"{_MARK}nullness"
     DIGEST = f"{_MARK}digest"

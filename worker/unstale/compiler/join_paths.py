@@ -1,7 +1,7 @@
 """Chooses for each table the one joined table, its parent, that it queries to find its pages.
 
 To find an author's pages we query `posts`. If the post was deleted too, that finds nothing, but the post's
-own log entry still holds its slug. That holds only if no two tables query each other, so the parents form
+own log entry still holds its slug. This works only if no two tables query each other, so the parents form
 trees.
 """
 
@@ -46,7 +46,8 @@ def choose_parents(sources: Sequence[Source], limited: Collection[Source]) -> li
         return step.is_unique, indexed, bool(step.keys), step.source in limited, bool(step.filters)
 
     def root_rank(step: JoinStep) -> tuple[bool, ...]:
-        # An outer join's nullable side, or a subquery, can look up its outer table but not be looked up.
+        # Some links go one way: an outer join's nullable side, or a subquery, can look up its outer table,
+        # but not the reverse. Such a table makes a poor root while the outer one has no place yet.
         partners = [steps[link.theirs.source] for link in step.links if link.theirs.source in steps]
         one_way = any(
             partner in waiting and all(link.theirs.source is not step.source for link in partner.links)

@@ -30,7 +30,7 @@ class KeyColumn:
 
     @property
     def picks_one_list(self) -> bool:
-        """Whether `value = <a changed row's value>` finds only rows that are in that row's list."""
+        """Whether `value = <a changed row's value>` selects only rows of the same list as the changed row."""
         # Against text, citext is compared as text: `tag = lower(:tag)` tells capitals apart.
         as_text = self.value is self.ref and self.ref.column.base == "citext"
         exact = self.part.kind != "prefix" and not self.part.secret
@@ -108,7 +108,7 @@ def column_uses(expr: Expr) -> Iterator[tuple[str, bool]]:
 
 
 def as_test(term: Expr, negated: bool = False) -> ValueTest | None:
-    """The same filter as a look at captured text, where that is exact. It saves a round trip."""
+    """The filter as a test of the logged text, if that is exact. The worker then needs no query for it."""
     values: set[str | None]
     match term:
         case Op("not", (inner,)):
@@ -179,7 +179,10 @@ def _key(value: Expr, given: Expr, like: bool = False) -> KeyColumn | None:
 
 
 def _ranges(source: Source) -> Iterator[KeyColumn]:
-    """Where text sorts by bytes, all that lies between two strings starts as they both do."""
+    """Makes a prefix key of `low <= column <= high`.
+
+    If text sorts by bytes, every value between two strings starts with the prefix that they share.
+    """
     lows: dict[str, KeyColumn] = {}
     highs: dict[str, KeyColumn] = {}
     for condition in source.conditions:
@@ -198,7 +201,7 @@ def _keeps(cast: str, kind: Kind, ref: Ref) -> bool:
 
 
 def _kind(value: Expr) -> Kind | None:
-    """How to spell both the column's captured text and the parameter, so that they meet."""
+    """How to normalize the column's logged text and the parameter, so that equal values make one tag."""
     match value:
         case Ref(_, column):
             return kind_of(column)

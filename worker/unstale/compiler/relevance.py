@@ -36,8 +36,8 @@ class Relevance:
     def __init__(self, query: Subquery, references: References, unused: Set[int]) -> None:
         self.references = references
         self.sources: list[Source] = []
-        # Each query with ORDER BY and LIMIT, under a dummy condition. That is passed down like a real one, so
-        # it marks the sources that are not on the nullable side of an outer join.
+        # Each query with ORDER BY and LIMIT, keyed by a dummy condition. The dummy is passed down like a real
+        # condition, so it ends up on just those sources that are not on an outer join's nullable side.
         self.limited: dict[Expr, Select] = {}
         self.params: set[str] = set()  # those that choose rows, as against those in LIMIT and OFFSET
         self._used: set[Expr] = set()

@@ -50,7 +50,7 @@ class Rule:
     steps: tuple[int, ...] = ()  # the depths that pages of a list are tagged by
     due: str | None = None  # selects `captured` from the rows whose time has come
     materialized: bool = False  # a materialized view: no trigger, and only its fingerprint tells of a change
-    skips_inserts: bool = False  # another rule of the same source has them: see side_tables.py
+    skips_inserts: bool = False  # another rule of the same source handles inserts: see side_tables.py
     notes: Notes = field(default=Notes(), compare=False)
 
     @cached_property

@@ -1,9 +1,12 @@
-"""A row whose state is kept in a side table, as a page's is in `versions (page_id, state)`.
+"""Narrows the rule of a table whose rows keep their state elsewhere, as in `versions (page_id, state)`.
 
-The side table looks the row up, so the row may not look it up in turn: both may have been deleted. But
-that takes a row which has gone, or has left its place in the join. One that stays is still there for the
-side table's own rule to find. So its source gets two rules. One asks the side table, and so passes over a
-draft. The other does not ask, and is only for rows that are deleted or that move.
+An edit to a draft page should drop nothing, but only `versions` knows that it is a draft. `versions` already
+looks up `pages`, and two tables must not look each other up, since both rows may have been deleted. That
+danger arises only when a page's row is deleted, or moves in the join. A row that stays in place can still be
+found by the side table's own rule.
+
+So `pages` gets two rules. One asks the side table, and so skips drafts. The other does not ask, and applies
+only to rows that are deleted or that move.
 """
 
 from collections.abc import Collection, Sequence
@@ -23,7 +26,7 @@ class SideTable(NamedTuple):
 def find_side_table(
     start: JoinStep, steps: Sequence[JoinStep], limited: Collection[Source]
 ) -> SideTable | None:
-    """One that points at the source's rows, narrows them, and has a unique index that finds its own."""
+    """A table that refers to the source's rows, narrows which of them matter, and has a unique key."""
     # With a LIMIT, a row may also move by its sort key, or by another row's.
     if start.is_unique or limited:
         return None
@@ -42,7 +45,7 @@ def find_side_table(
 
 
 def placing_columns(start: JoinStep, steps: Sequence[JoinStep]) -> frozenset[str]:
-    """A row moves if one of these changes: they are all that other tables' lookups read of it."""
+    """The columns that place a row in the join: all that other tables' lookups read of it."""
     ends = [end for step in steps for link in step.links for end in (link.mine, link.theirs)]
     linked = {end.column.name for end in ends if end.source is start.source}
     filtered = {name for term in start.filters for name in predicates.columns(term)}

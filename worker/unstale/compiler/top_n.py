@@ -1,8 +1,7 @@
 """ORDER BY with LIMIT N: a changed row matters only if fewer than N rows of the list now sort before it.
 
-It is safe to count after the change: if no changed row ranks in today's first N, then those N rows are as
-they were, and filled the list before too. The same goes for a row that a lookup reaches through the sorted
-table.
+It is safe to count after the change. If no changed row ranks in the first N now, those N rows are unchanged,
+and filled the list before too. The same holds for a row that a lookup reaches through the sorted table.
 """
 
 import dataclasses
@@ -34,7 +33,7 @@ class TopN:
 
 
 def find_top_n(relevance: Relevance) -> tuple[dict[Source, TopN], dict[Source, str]]:
-    """The usable LIMITs, by the source that is sorted; and for sources under any other, why it is not."""
+    """The usable LIMITs, by the sorted source; and for each source under an unusable one, the reason."""
     tops: dict[Source, TopN] = {}
     reasons: dict[Source, str] = {}
     for marker, select in relevance.limited.items():

@@ -1,4 +1,4 @@
-"""How far an expression rests on the session's time zone. The site's may be any; rules run in UTC."""
+"""How much an expression depends on the session's time zone. The site may use any; rules run in UTC."""
 
 import re
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from unstale.query.tree import Const, Expr, Op, Out, Ref, Select, Sub
 # All in hours.
 _OFFSET = 14  # the furthest that a zone is from UTC
 _SUMMER = 2  # by how much a day can differ from 24 hours
-_MONTH_END = 4 * 24  # a month after February 28th, or after March 1st
+_MONTH_END = 4 * 24  # how far apart "a month later" can be for February 28th and March 1st
 _UNBOUNDED = 1_000_000
 _UNITS = {"second": 1, "minute": 1, "hour": 1, "day": 24, "week": 7 * 24, "month": 31 * 24, "year": 366 * 24}
 
@@ -98,7 +98,7 @@ def _is_time(value: _Value) -> bool:
 
 
 def _meet(values: list[_Value]) -> _Value:
-    """Values that Postgres brings to one type."""
+    """The result of values that Postgres converts to one common type, as in a comparison."""
     types = {value.type for value in values}
     common = next((name for name in ("timestamptz", *_LOCAL, "interval") if name in types), "")
     return _Value(common, sum((_cast(value, common) if common else value).zone_shift for value in values))

@@ -1,6 +1,7 @@
-"""From sqlglot's expressions to ours. Only those that `emit` is sure to write back unchanged get a name.
+"""Turns sqlglot's expressions into ours.
 
-All else becomes a nameless `Op`, of which nothing is known but what it reads.
+An operator or a function keeps its name only if `emit` is sure to write it back unchanged. Any other becomes
+a nameless `Op`, of which we know only what it reads.
 """
 
 import re
@@ -72,7 +73,8 @@ class Expressions:
                 columns = [column for names in scope.levels() for column in names.columns]
                 return Op("", tuple(column for name, column in columns if name == name_of(node)))
             case exp.Literal() if CLOCK_READING.fullmatch(node.name):
-                return Op("")  # as a filter, a pasted present would hide every later row
+                # A time pasted from a log is not used as a filter, since it would hide every later row.
+                return Op("")
             case exp.Literal() if node.is_string:
                 return Const("string", node.name)
             case exp.Literal() if re.fullmatch(_NUMBER, node.name):

@@ -16,14 +16,14 @@ class Ignore:
     tables: frozenset[str] = frozenset()  # qualified and quoted
     columns: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by table
     unmatched: tuple[str, ...] = ()  # the entries that name nothing. They are harmless, but may be typos
-    unshown: frozenset[str] = frozenset()  # those of `tables` that no page rests on, by the map's word
+    unshown: frozenset[str] = frozenset()  # those of `tables` that `[record] unshown` says no page depends on
 
     def columns_of(self, table: str) -> frozenset[str]:
         return self.columns.get(table, frozenset())
 
 
 def resolve_record(conn: psycopg.Connection[Any] | Catalog, record: Record) -> Ignore:
-    """All that the map leaves out."""
+    """The tables and columns in `[record] ignore` and `[record] unshown` together."""
     catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
     ignore = resolve_ignore(catalog, record.ignore + record.unshown)
     return replace(ignore, unshown=resolve_ignore(catalog, record.unshown).tables)

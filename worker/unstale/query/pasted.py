@@ -49,7 +49,7 @@ def refuse_placeholders(tokens: Sequence[Token]) -> None:
 
 
 def frozen_times(tokens: Sequence[Token], now: datetime) -> Iterator[str]:
-    """A message for each time that was the present when the query was logged, by the look of it."""
+    """A message for each time that looks as if it was the present when the query was logged."""
     for before, token, _ in neighbours(tokens):
         # No ORM writes `timestamptz '…'`, so that form says that the time is meant.
         if token.kind != "string" or before.word in ("date", "timestamp", "timestamptz", "zone"):

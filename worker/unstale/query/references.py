@@ -16,8 +16,9 @@ CLOCK_WORDS = frozenset({"current_timestamp", "current_date", "localtimestamp"})
 # Postgres reads these strings as the present when it wants a date or a time.
 NOW_WORD = re.compile(r"[\s\d:.,{\[(+-]*\b(now|today|tomorrow|yesterday)\b[\s\d:.,}\])+-]*", re.IGNORECASE)
 USES_TIME = "depends on the time, and only a comparison of a column with now() or current_date can be tracked"
-ANYTHING = "\0"  # in `accept`, when all that is wanted is what a query reads
-SHUFFLING = "\0random"  # in `accept`, to allow random() in ORDER BY alone. `is_shuffled` then tells of it
+# In `accept`, it allows every function. It is for callers that only want to know what a query reads.
+ANYTHING = "\0"
+SHUFFLING = "\0random"  # in `accept`, it allows random() in ORDER BY only, which then sets `is_shuffled`
 
 _USES_SESSION = "depends on the session or on the server's state, which no trigger sees"
 _KEYWORDS = {
@@ -109,7 +110,10 @@ class References:
     def track_all_named(
         self, tokens: Sequence[Token], why: str, inside: Sequence[str] = (), anywhere: bool = False
     ) -> None:
-        """For SQL whose structure is unknown. With `anywhere`, so is its search path."""
+        """Tracks whole every table that the tokens name. It is for SQL whose structure is unknown.
+
+        With `anywhere`, its search path is unknown too, so tables of that name in every schema count.
+        """
         self.check_calls(tokens, inside, anywhere)
         for at, (before, token, after) in enumerate(neighbours(tokens)):
             if token.word in CLOCK_WORDS or (token.name in CLOCK_CALLS and after.text == "("):
@@ -129,7 +133,10 @@ class References:
                 self.track_all_named(tokenize(text), why, inside)
 
     def _only_shuffles(self, tokens: Sequence[Token]) -> bool:
-        """Rows in another order are as good as any. A random value in the result may be one visitor's own."""
+        """Whether random() is allowed in ORDER BY, and is called only there.
+
+        Any order of the rows suits any visitor, but a random value in the result may be meant for one alone.
+        """
         is_allowed = SHUFFLING in self.accept and "random" not in self.accept
         return is_allowed and _clauses_that_call("random", tokens) == {"order"}
 
@@ -171,7 +178,7 @@ def _texts(relation: Relation) -> list[str]:
 
 
 def _clauses_that_call(function: str, tokens: Sequence[Token]) -> set[str]:
-    """By their first words."""
+    """The clauses in which the function is called, each named by its first word, such as "order"."""
     found, clauses = set(), [""]  # the present clause, for each bracket that is open
     for before, token, after in neighbours(tokens):
         if token.text == "(":

@@ -74,7 +74,7 @@ def _plain_intervals(tokens: Sequence[Token]) -> list[Token]:
 
 
 def expect(node: exp.Expr, *known: str) -> None:
-    """Refuse to guess what an unfamiliar clause does."""
+    """Raises Unreadable if the node has any other clause than these, rather than guess what it does."""
     for key, value in node.args.items():
         if value and key not in known:
             raise Unreadable(f"{key.strip('_').upper()} in a {node.key}")
