@@ -14,8 +14,8 @@ from unstale.store.inbox import printable
 MAX_LINES = 4  # of each side
 MAX_WIDTH = 160
 
-# A tag, a run of text or a JSON field: small enough that a nonce hides little, and large enough that
-# the minutes of a timestamp go with its seconds.
+# Splits a page into tags, runs of text and JSON fields. Pieces are small, so one that differs in every render
+# hides little. But a timestamp stays in one piece, so its minutes are not taken for a change of content.
 _BOUNDARY = re.compile(r'(?<=[>\n])|(?=<)|(?<=,)(?= ?")')
 
 
@@ -23,7 +23,7 @@ Ignored = Sequence[re.Pattern[str]]  # a route's `ignore_text`
 
 
 def is_same(old: Page, new: Page, ignored: Ignored = ()) -> bool:
-    """Ignored text does not count. Nor does the order of a stream's parts, which come as each is ready.
+    """Whether two renders are the same page, apart from ignored text and the order of a stream's parts.
 
     That forgives some real changes too, which is safe: the answer decides only how long the new page lives.
     """
@@ -37,7 +37,7 @@ def is_same(old: Page, new: Page, ignored: Ignored = ()) -> bool:
 
 
 def pieces(page: Page, ignored: Ignored = ()) -> list[str]:
-    """The page as `staleness` takes it."""
+    """The page's status, compared headers and body, split into the pieces that `staleness` compares."""
     return [*_head(page, ignored), *filter(None, _BOUNDARY.split(_text(page.body, ignored)))]
 
 
@@ -49,7 +49,8 @@ def staleness(cached: list[str], renders: Sequence[list[str]]) -> list[str]:
     steady = reduce(and_, counts)
     gone, new = had - reduce(or_, counts), steady - had
     if any(render != renders[0] for render in renders):
-        # The cached page has its own share of what varies. Only more than that is missing content.
+        # Some pieces differ in every render, and the cached page has its own version of those. It is stale
+        # only if it lacks a piece that all renders have, or has more pieces of its own than a render does.
         varying = max((count - steady).total() for count in counts)
         return _lines(list(gone), list(new)) if new or gone.total() > varying else []
     if gone or new:
@@ -74,7 +75,7 @@ def _head(page: Page, ignored: Ignored) -> list[str]:
 
 
 def _is_in_parts(page: Page) -> bool:
-    """A prerendered page is sent whole, but was made as a stream."""
+    """Whether the page was made as a stream. That includes a prerendered one, which is then sent whole."""
     if page.streamed:
         return True
     return frameworks.timeless_pieces(field(page.headers, "content-type"), page.body) is not None
@@ -89,7 +90,8 @@ def _unordered(page: Page, ignored: Ignored) -> list[str]:
 
 
 def _lines(gone: list[str], new: list[str]) -> list[str]:
-    # A long paragraph may differ only near its end.
+    # Start the excerpts shortly before the first difference, since a long paragraph may differ only at its
+    # end.
     pair = zip(gone[0], new[0], strict=False) if gone and new else ()
     start = max(0, next((at for at, (a, b) in enumerate(pair) if a != b), 0) - MAX_WIDTH // 2)
     return [

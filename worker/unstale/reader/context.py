@@ -31,7 +31,10 @@ class Context:
 
     @property
     def why_no_log(self) -> Bypass | None:
-        """A middleware watches each render itself. The proxy needs an agent in the site for that."""
+        """Why renders have no log, or None if they have one.
+
+        Only a proxy whose site has no agent lacks it.
+        """
         return self.agent if self.proxied and isinstance(self.agent, Bypass) else None
 
     def reader_kind(self) -> ReaderKind:
@@ -55,7 +58,10 @@ class Context:
         return None
 
     def remind(self, route: Route, reason: Reason, details: Sequence[str]) -> Operation[None]:
-        """Tells the worker of something that every request may meet, for its log and for `status`."""
+        """Sends the worker a notice for its log and `status`.
+
+        At most once a minute for a route and a reason.
+        """
         if time.monotonic() >= self._next_reminder.get((route, reason), 0):
             self._next_reminder[route, reason] = time.monotonic() + REPEAT_SECONDS
             yield from inbox.post(inbox.Notice(route.id, reason, list(details)))

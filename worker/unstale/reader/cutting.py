@@ -26,7 +26,10 @@ _PUNCTUATION = bytes(set(range(256)) - set((ascii_letters + digits).encode()))
 def cut_slots(
     body: bytes, headers: Headers, log: RenderLog | None, fill_cookies: Sequence[str] = ()
 ) -> Cut | Bypass:
-    """`body` is not encoded. `fill_cookies` are the values of the Set-Cookie headers that a fill replaces."""
+    """Takes CSRF tokens and nonces out of a response, or says why it cannot be shared.
+
+    `body` is not compressed. `fill_cookies` are the values of the Set-Cookie headers that a fill replaces.
+    """
     issued: dict[Slot, Collection[bytes]] = {}
 
     found = frameworks.find_tokens(body, headers, log) if log else (set(), headers)
@@ -63,7 +66,7 @@ def cut_slots(
 
 
 def find_nonces(headers: Headers, body: bytes = b"") -> list[bytes]:
-    """Those that the response's Content-Security-Policy names, in a header or in a meta tag."""
+    """The nonces that the response's Content-Security-Policy names, in a header or in a meta tag."""
     policies = [
         value.encode(errors="replace")
         for name, value in headers
@@ -75,7 +78,10 @@ def find_nonces(headers: Headers, body: bytes = b"") -> list[bytes]:
 
 
 def _was_drawn(nonce: bytes, log: RenderLog) -> bool:
-    """A site may drop the padding of base64, or cut the text short."""
+    """Whether the nonce was made from random bytes that this render drew.
+
+    A prefix is enough, since a site may drop the padding of base64, or cut the text short.
+    """
     text = nonce.rstrip(b"=")
     spellings = (spelling for drawn in log.random for spelling in _spellings(drawn))
     return len(text) >= MIN_NONCE_LENGTH and any(spelling.startswith(text) for spelling in spellings)

@@ -62,7 +62,7 @@ class Delivery:
         return render.deadline - time.monotonic() if has_fallback and not has_answered else None
 
     def take(self, part: bytes, more: bool, not_stored: Bypass | None) -> Reply | Part | None:
-        """Takes a part of the site's body, and returns what the visitor is to be sent now."""
+        """Takes a part of the site's body, and returns what to send the visitor now."""
         if self._is_whole or self.needs_no_more:
             return None
         self._held_back += part
@@ -103,7 +103,7 @@ class Delivery:
         return send_page(page, self.visitor.request, label, lambda: self._count_miss(outage))
 
     def fill(self) -> Fill | None:
-        """If the page that has just been rendered needs one. It is counted as a miss already."""
+        """A fill, if the visitor needs one for the page just rendered. Their miss is already counted."""
         state, request = self.state, self.visitor.request
         if isinstance(state, Serve) and state.page.needs_fill_for(request):
             return Fill(state.page, request, self._label(state.not_stored), count=lambda: None)
@@ -117,7 +117,7 @@ class Delivery:
 
     def _may_send(self, more: bool) -> bool:
         if isinstance(self.state, RunForVisitor):
-            # Once it is decided, Cache-Status can say what became of it.
+            # Hold back a response that ends soon, so that Cache-Status can say whether it could be stored.
             return bool(self.sent) or self._render.is_decided or not self._ends_soon(more)
         return not self.needs_no_more and isinstance(self.state, Serve | Relay | Resume)
 
@@ -142,7 +142,7 @@ class Delivery:
         is_a_page_for_all = not (
             render.why_no_page or forbids_sharing(headers) or why.reason.about is About.VISITOR
         )
-        if is_a_page_for_all:  # a browser that kept it for as long as the site says would not see it dropped
+        if is_a_page_for_all:  # remove its lifetime, or a browser would keep it after we drop it
             headers = without_lifetimes(headers, private=bool(field(headers, "set-cookie")))
         self._count_when_known(why)
         return Reply(
@@ -162,7 +162,7 @@ class Delivery:
         return Reply(render.status, headers, body, more)
 
     def _ends_soon(self, more: bool) -> bool:
-        """A body of known length is worth waiting for: whole, it can be stored, labelled and compressed."""
+        """Whether to wait for the rest of a body of known length, to label and compress it as a whole."""
         fits = len(self._held_back) <= self._render.length <= MAX_BODY
         return more and fits and time.monotonic() < self._render.deadline
 

@@ -1,7 +1,7 @@
 """Lets an edge keep a hit, for as long as no purge is needed to stay within `max_staleness`.
 
-A page suits the edge if the edge can tell who may have it. Whoever the page might differ for must either be
-passed on by the edge's rules, or get a copy of their own by `Vary`.
+A page suits the edge if the edge can tell who may have it. So each visitor who might get a different page
+must either be passed on to a reader by the edge's rules, or get a copy of their own by `Vary`.
 """
 
 import re
@@ -97,7 +97,8 @@ def reply_for_edge(context: Context, visitor: Visitor, hit: Serve) -> Operation[
 
     headers = [header for header in page.headers if header[0] not in _REPLACED]
     headers.append(("vary", _vary(config, key, page)))
-    # An edge keeps its old headers after a 304. So this ETag covers them all, and no other reply has it.
+    # An edge keeps its old headers after a 304. So this reply's ETag is a digest of the headers too, and
+    # differs from that of an ordinary hit.
     for_edge = replace(page, headers=headers, digest=digest(repr((page.digest, headers)), len(page.digest)))
     reply = reply_with(for_edge, visitor.request, "unstale; hit")
     assert reply
@@ -107,7 +108,10 @@ def reply_for_edge(context: Context, visitor: Visitor, hit: Serve) -> Operation[
 
 
 def _has_our_rules(rules_id: str, headers: dict[str, str]) -> bool:
-    """A request that has come through no edge is answered as the edge would be, so that anyone can look."""
+    """Whether the edge that sent the request runs this map's rules.
+
+    A request that came through no edge counts too, so that an operator can see what the edge would be sent.
+    """
     if RULES_HEADER in headers:
         return headers[RULES_HEADER] == rules_id
     return _ADDED_BY_EDGES.isdisjoint(headers)
@@ -131,7 +135,10 @@ def _instructions(config: Map, key: Key, seconds: int) -> Headers:
 
 
 def _vary(config: Map, key: Key, page: Page) -> str:
-    """Every header that the page's key would hold. Never Cookie: those that count are passed on."""
+    """The Vary header for the edge: every request header that the page's key would hold.
+
+    It never names Cookie, since the edge passes on each request with a cookie that matters.
+    """
     route, lookups = key.target.route, page.lookups
     named = _header_names({*lookups.headers, *lookups.vary, *route.vary})
     candidates = (*edge_rules(config).keyed_headers, *named)
@@ -143,5 +150,5 @@ def _vary(config: Map, key: Key, page: Page) -> str:
 
 
 def _header_names(lookups: Iterable[str]) -> list[str]:
-    """Without those that stand for something else, such as all headers."""
+    """The real header names among the lookups, without markers such as ALL and UNUSUAL."""
     return sorted(filter(_HEADER_NAME.fullmatch, lookups))

@@ -59,7 +59,7 @@ class EdgeRules:
 
     @property
     def plain_headers(self) -> list[str]:
-        """Those with which a request is not passed on, as far as they have no wildcard."""
+        """The headers that do not make the edge pass a request on, without those that have a wildcard."""
         return [name for name in (*self.keyed_headers, *self.harmless_headers) if "*" not in name]
 
 
@@ -68,10 +68,11 @@ def edge_rules(config: Map) -> EdgeRules:
     edge = config.edge
     assert edge
     keyed = [*_FROM_BROWSERS, "x-forwarded-port"]
-    # A CDN adds the country, and a load balancer may add more, after the CDN has looked for a copy.
+    # Only Varnish can key on a country or on a route's `vary`. A CDN looks for its copy first: it adds the
+    # country afterwards, and a load balancer may add more.
     if edge.kind == "varnish":
         keyed += [*COUNTRIES, *(name for route in config.routes for name in route.vary)]
-    # These say the scheme and the encoding once more.
+    # Each CDN adds headers of its own, which repeat the scheme or the encoding.
     if edge.kind == "fastly":
         keyed += ["fastly-client", "fastly-ssl", "fastly-orig-accept-encoding"]
     if edge.kind == "cloudflare":
@@ -104,10 +105,10 @@ def _is_plain(name: str) -> bool:
 
 
 def site_key(config: Map) -> str:
-    """Every copy at the edge has it, so one purge ends them all."""
+    """The purge key that every copy at the edge has, so that one purge removes them all."""
     return config.name
 
 
 def page_key(name: str) -> str:
-    """Shared by all of a URL's variants, given the name of any. Cloudflare's keys know no upper case."""
+    """The purge key of all of a URL's variants, given the name of any. It is hex: Cloudflare ignores case."""
     return blake2b(name.partition("#")[0].encode(), digest_size=8).hexdigest()

@@ -38,7 +38,10 @@ class Fill:
         return self._counted(reply_with(self.page, self.request, self.cache_status, answer))
 
     def reply_in_outage(self) -> Reply | None:
-        """With empty tokens: no form can be posted now anyway. Only for a visitor who cannot be a member."""
+        """The page with empty tokens, while the site is down and no form could be posted anyway.
+
+        Only for a visitor with no session, since the agent cannot say whether the others are signed in.
+        """
         assert not self.has_session
         blank = Filling([b""] * len(self.page.slots), [])
         label = f"unstale; hit; detail={Reason.OUTAGE}"

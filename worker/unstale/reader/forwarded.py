@@ -1,4 +1,4 @@
-"""Which scheme and host a request is for, and whose word is taken for it."""
+"""Which scheme and host a request is for, and when its forwarded headers are believed."""
 
 import re
 from functools import lru_cache
@@ -22,7 +22,8 @@ def locate(config: Map, request: Request) -> tuple[str, str] | Bypass:
     claimed = _claimed_site(request.scheme, host[:300], *(claim and claim[:1000] for claim in claims))
     if claimed == _own_site(request.scheme, host[:300]) or is_trusted(config, request.client):
         return claimed
-    # The site may believe these headers. Rendering without them could store a redirect loop.
+    # We do not trust this client's forwarded headers, but the site may. So the request bypasses the cache: a
+    # render without those headers could store a redirect loop.
     return Bypass(Reason.UNTRUSTED_PROXY, request.client)
 
 

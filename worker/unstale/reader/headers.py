@@ -12,7 +12,8 @@ from unstale.recording.log import ADDRESS_HEADER, ALL
 
 UNUSUAL = "(unusual)"  # among a render's lookups: every header that is neither PERSONAL nor ROUTINE
 
-# These belong to one connection or one visitor, so a page that varies on them is no one else's.
+# These belong to one connection or one visitor. No key holds them, and a page that varies on one is not
+# stored.
 NEVER_KEYED = HOP_BY_HOP | {
     *("forwarded", "x-forwarded-for", "x-real-ip", "content-length", "unstale-order", "unstale-refresh"),
     *("if-none-match", "if-modified-since", "unstale-edge"),
@@ -55,7 +56,7 @@ CREDENTIAL = re.compile(
 )
 
 
-# Both functions take only the headers' names, which visitors with the same browser share.
+# These two functions take only the headers' names. Those repeat between visitors, so the results are cached.
 @lru_cache(maxsize=512)
 def bypass_for_headers(config: Map, route: Route, names: tuple[str, ...]) -> Bypass | None:
     for name in names:
@@ -93,6 +94,6 @@ def keyed_headers(
 
 
 def is_ignored(config: Map, name: str) -> bool:
-    """Sec-CH-UA and its kin repeat what User-Agent says, so a map that ignores that ignores them too."""
+    """Whether the map ignores a header. Ignoring User-Agent also ignores Sec-CH-UA*, which repeat it."""
     ignored = wildcards(config.ignore_headers)
     return bool(ignored.fullmatch(name) or (name.startswith("sec-ch-ua") and ignored.fullmatch("user-agent")))

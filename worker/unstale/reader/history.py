@@ -24,7 +24,7 @@ _ATTEMPTS = 20
 class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     lookups: Lookups = NO_LOOKUPS  # all that the URL's renders have looked up, from which keys are made
     known: tuple[str, ...] = ()  # digests of the known variants, with the latest last
-    releases: tuple[str, ...] = ()  # digests of the last few that rendered it, likewise
+    releases: tuple[str, ...] = ()  # digests of the last few releases that rendered it, the latest last
     earned_life: float = 0  # in seconds: see life.py
 
     def knows(self, key: Key) -> bool:
@@ -36,7 +36,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         return replace(self, known=known[-MAX_KNOWN:])
 
     def forgetting(self, key: Key) -> Self:
-        """The key's next request will be its visitor's own again."""
+        """Makes the key unknown again, so that its next request goes to the site as the visitor sent it."""
         forgotten = self._digest(key)
         return replace(self, known=tuple(other for other in self.known if other != forgotten))
 
@@ -47,7 +47,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     def after_render(self, release: str, lookups: Lookups) -> Self:
         """A new release may read less of a request, so its first render replaces the lookups.
 
-        Only its first does, since two releases may run side by side.
+        Later renders only add to them, since two releases may run side by side.
         """
         ours = digest(release)
         history = self.adding(lookups) if ours in self.releases else replace(self, lookups=lookups)
@@ -55,9 +55,11 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
 
     def _digest(self, key: Key) -> str:
-        """A key is known in every release, so that a deploy does not make all URLs new.
+        """Stands for a key in `known`. It leaves out the release, so that a deploy does not make all URLs
+        new.
 
-        Nor does another language, or another crawler, where only the framework reads that of the request.
+        It also leaves out a header that only a framework's reduction reads. So another language, or another
+        crawler, does not make the key new.
         """
         reduced = {REDUCTIONS[name].header for name in self.lookups.headers & REDUCTIONS.keys()}
         read_exactly = reduced if ALL in self.lookups.headers else self.lookups.headers | self.lookups.vary

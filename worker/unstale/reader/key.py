@@ -13,12 +13,12 @@ from unstale.reader.target import Target, parse_target
 from unstale.store.keys import Address, split_name
 from unstale.tags import digest
 
-# The client's address in a render from a key.
-# Reserved for documentation, so on no one's allow-list. The better-known ranges will not do: sites
-# test for their own network with `ipaddress`, which calls those private.
+# The client's address in a render from a key. It is reserved for documentation, so it is on no one's
+# allow-list. The better-known reserved ranges will not do: Python's `ipaddress` calls them private, so a site
+# would take the render for a request from its own network.
 CLIENT = "233.252.0.1"
 MAX_HEADERS = 32
-MAX_HEADER_BYTES = 2048  # of them all
+MAX_HEADER_BYTES = 2048  # of all the headers in one key
 FRAGMENT_HOST = "(fragment)"  # no request can name it
 
 # A page may vary on these at no cost: the key holds them in its own way, or the site never sees them.
@@ -28,7 +28,7 @@ ALWAYS_KEYED = frozenset({"accept-encoding", "cookie", "host", "x-forwarded-host
 class Variant(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
     """What it takes, beside the host and the target, to render one copy of a page."""
 
-    proxied: bool = False  # the proxy stored it, so no middleware is there to store it again
+    proxied: bool = False  # the proxy stored it, so the worker refreshes it with a proxy of its own
     scheme: str = "http"
     release: str = ""
     headers: tuple[tuple[str, str], ...] = ()
@@ -67,7 +67,7 @@ class Key:
 
     @property
     def headers(self) -> Headers:
-        """Those of the request that renders it."""
+        """The headers of the request that renders this key."""
         host = self.address.host
         return [
             ("host", host),

@@ -22,12 +22,12 @@ class LeaseKeeper:
         self._thread: threading.Thread | None = None
 
     def keep(self, lease: Lease, seconds: float) -> None:
-        """For that long. Then the lock is given up, and those who wait go on."""
+        """Renews the lease's lock for `seconds`. Then the lock is released, and those who wait go on."""
         if not lease.holder:
             return
         with self._lock:
             self._held[lease.holder] = lease, time.monotonic() + seconds
-            if not (self._thread and self._thread.is_alive()):  # a fork leaves it behind
+            if not (self._thread and self._thread.is_alive()):  # a fork does not copy the thread
                 self._thread = threading.Thread(target=self._renew, name="unstale-leases", daemon=True)
                 self._thread.start()
 

@@ -50,24 +50,24 @@ class Life(NamedTuple):
 
 
 class Limits(NamedTuple):
-    """In seconds. No page lives past either."""
+    """Two limits on a page's life, in seconds."""
 
     allowed: float  # by the response's own max-age or the like, if it has one
-    ttl: float  # for which Redis keeps it. That is more than is allowed only by its stale-if-error
+    ttl: float  # how long Redis keeps the page. Only its stale-if-error makes this exceed `allowed`
 
 
 def next_life(config: Map, key: Key, page: Page, before: Copy | None, limits: Limits) -> Operation[Life]:
-    """`before` is the page that this one replaces."""
+    """The life of a new page, by the table above. `before` is the page that it replaces."""
     route, short, longest = key.target.route, config.short_life, min(limits)
     if "unseen" in route.accept:
         return Life(limits.allowed, is_growing=not before)
-    # With a limit so short, the page is known to read something that changes, and has nothing to earn.
+    # The limit is no longer than the short life, so no comparison could lengthen this page's life.
     if longest <= short:
         return Life(longest)
     if not before:
         return Life(short, is_growing=True)
     if is_same(before.page, page, route.ignore_text):
-        if before.stored.is_in_doubt:  # it may be only a moment old, which proves nothing
+        if before.stored.is_in_doubt:  # the old page may be only a moment old, so being equal proves nothing
             return Life(before.stored.life, is_growing=True)
         earned = (yield from read_history(key)).earned_life
         longer = min(max(GROWTH * before.stored.life, earned), longest)
@@ -90,20 +90,25 @@ def plan_refresh(
         return None
     lasts, took = min(life.seconds, ttl), render.seconds
     early = min(lasts * EARLY_SHARE + 2 * took, lasts / 2)
-    # If its life is not growing, the next would come just as soon. So one unread refresh is enough.
+    # A page whose life is not growing would need refreshes at this rate for ever. So it gets only one that no
+    # visitor reads.
     is_last_until_read = unread > 0 and not life.is_growing
     return Refresh(
         after_drop=route.on_change == "render",
         unread=MAX_UNREAD if is_last_until_read else unread,
         render_seconds=took,
-        # A render before that moment would end at it as well. So that page is refreshed once it has expired.
+        # A page that ends at `within` gets no early refresh, since the new page would end at the same moment.
+        # It is refreshed once it has expired.
         due=lasts - early if lasts <= within else None,
         sample_after=None if "unseen" in route.accept else config.short_life,
     )
 
 
 def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -> Operation[bool]:
-    """A page has changed. If it is still in Redis once the worker has caught up, no commit explains that."""
+    """For a page that has changed: tells the worker, and returns True, if no commit explains the change.
+
+    A commit would drop the old page. So wait for the worker to catch up, and see whether that is still there.
+    """
     if not (yield from inbox.wait_until_fresh(SYNC_SECONDS)):
         return False
     current = yield from pages.get(key.address)
@@ -117,8 +122,9 @@ def report_if_unexplained(config: Map, key: Key, before: Copy, now: list[str]) -
 
 
 def doubt_route(config: Map, route: Route, stale: Stored) -> Operation[None]:
-    """If a page that had earned a long life was stale, the others of its route may be. Their lives end."""
-    # One that was already in doubt is no news. It would only end the lives of those replaced before it.
+    """Ends the lives of a route's pages if one with a long life proved stale, since the others may be too."""
+    # Skip a page that was already in doubt. Ending the lives again would hit the pages that were just
+    # replaced.
     if stale.life > config.short_life and not stale.is_in_doubt:
         yield from pages.end_lives(route)
 

@@ -10,8 +10,8 @@ from unstale.reader.messages import Headers, field, members
 from unstale.recording.log import ALL, RenderLog
 
 CONSENT = "(consent)"  # among the cookies: those of consent banners, though ignore_cookies lists them
-# Among the parameters: no one watched them, so all count until the map sets ignore_query. A URL's history
-# outlasts a change of the map, so it must keep this apart from a render that did read them all.
+# Among the parameters: the render had no log of them, so all count as read unless the map sets ignore_query.
+# This is not ALL, because a URL's history outlasts a change of the map.
 UNWATCHED = "(unwatched)"
 MAX_LENGTH = 4000  # characters, of all the names together
 
@@ -19,7 +19,7 @@ Names = frozenset[str]
 
 
 class Lookups(NamedTuple):
-    """Names, whether or not the request had them. ALL among them means that they were read as a whole."""
+    """The names that a render looked up, whether or not the request had them. ALL means that it read all."""
 
     headers: Names = frozenset()  # may hold UNUSUAL, and the names of frameworks' reductions
     vary: Names = frozenset()  # those in the response's Vary, which count even if the map ignores them
@@ -45,8 +45,8 @@ def presumed_lookups(config: Map) -> Lookups:
 
 
 def read_lookups(config: Map, log: RenderLog | None, status: int, response: Headers) -> Lookups:
-    """From a render's log so far, and from the head of its response."""
-    log = log or RenderLog(began=0)  # which has watched nothing
+    """What a render has looked up, from its log so far and from the head of its response."""
+    log = log or RenderLog(began=0)  # an empty log, in which nothing was watched
     presumed = presumed_lookups(config)
     vary = set(members(field(response, "vary")))
 

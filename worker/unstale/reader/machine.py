@@ -65,7 +65,7 @@ class Coalescing(NamedTuple):
 
     turns: int = 0
     renderers: frozenset[str] = frozenset()
-    since: int = 0  # when it first found one at work, in microseconds by Redis's clock
+    since: int = 0  # when it first met another renderer, in microseconds by Redis's clock
     is_over: bool = False  # it has waited long enough
 
 
@@ -90,7 +90,7 @@ class TakeLease:
     before: Copy | None  # the key's page, if it has one whose life has ended
     fallback: Page | None  # that page, if it may stand in for an error
     is_known: bool
-    exclusive: bool  # otherwise it goes ahead beside whoever else is rendering
+    exclusive: bool  # if False, it takes no lock and does not wait for other renderers
 
 
 @dataclass(slots=True)
@@ -190,7 +190,7 @@ class Progress(NamedTuple):
     """A run of the site, as far as it has come."""
 
     lookups: Lookups
-    suits_no_one: Bypass | None = None  # it used something that each visitor has their own of
+    suits_no_one: Bypass | None = None  # the render used something personal, such as the client's address
     worth_waiting: bool = False  # for the rest of a body of known length, or for an agent's log
     page: Page | None = None  # once it is whole, if its response may be shared
     not_stored: Bypass | None = None  # as soon as that is certain
@@ -270,7 +270,7 @@ def _after_miss(visitor: Visitor, fetch: Fetch, found: Found) -> State:
 
 
 def _outlasts_errors(copy: Copy) -> bool:
-    """Not if there is reason to think it wrong."""
+    """Whether the page may be a fallback. It may not if it, or its route, has changed with no commit."""
     return not (copy.page.is_unsteady or copy.stored.is_in_doubt)
 
 
@@ -297,8 +297,11 @@ def _after_unconfirmed(visitor: Visitor, key: Key, unconfirmed: Unconfirmed) -> 
 
 
 def _after_denial(state: TakeLease, denial: Denial) -> State:
-    """Redis says "busy" while another reader renders, "stored" if one just has, and "failing" if the site has
-    just failed to render this page. Other denials, such as a hit-for-pass, are nothing to wait for."""
+    """Decides between waiting, falling back and bypassing, when Redis has denied the lease.
+
+    "busy" means that another reader is rendering, and "stored" that one just has: both are worth a wait.
+    "failing" means that the site has just failed to render this page. Any other denial is a bypass.
+    """
     if denial.reason == "failing" and state.fallback:
         return FallBack(state.fallback)
     fetch, so_far = state.fetch, state.fetch.coalescing
@@ -345,5 +348,5 @@ def _misfit(visitor: Visitor, key: Key, lookups: Lookups) -> Bypass | None:
     """Why a render from the key, with these lookups, does not suit the visitor. None if it does."""
     if bypass := visitor.bypass_for(lookups):
         return bypass
-    # The key lacks a header of theirs, so their own key is a new one. Users see that as `new-url`.
+    # If the render looked up a header of the visitor's that this key lacks, their own key is a new one.
     return None if visitor.agrees_with(key, lookups) else Bypass(Reason.NEW_URL)

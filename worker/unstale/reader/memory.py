@@ -21,7 +21,7 @@ class Memory:
         self._hot = Recent[tuple[History, Copy]](MAX_HOT_BYTES)
 
     def guess(self, target: Target) -> Lookups | None:
-        """What the URL's last key was made from. Only the headers matter to a key."""
+        """The lookups that the URL's last key was made from. None if they named no header."""
         return self._guesses.get(target.text)
 
     def remember(self, target: Target, lookups: Lookups) -> None:
@@ -33,7 +33,10 @@ class Memory:
         self._guesses[target.text] = lookups
 
     def fetch(self, key: Key) -> Operation[tuple[History, Copy | None]]:
-        """A page that was fetched lately is hot. Redis is asked only whether that is still the same."""
+        """The URL's history and the key's page.
+
+        For a page in memory, Redis is asked only if it is unchanged.
+        """
         name = key.address.name
         hot = self._hot.get(name)
         if hot and (yield from pages.is_unchanged(key.address, hot[1].stored)):

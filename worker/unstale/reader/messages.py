@@ -11,7 +11,7 @@ HOP_BY_HOP = frozenset(
     {"connection", "keep-alive", "proxy-connection", "te", "trailer", "transfer-encoding", "upgrade"}
     | {"proxy-authenticate", "proxy-authentication-info", "proxy-authorization"}
 )
-# A response with one of these is no longer true to it once a single byte of its body is changed.
+# These headers hold a hash or a signature of the body, so they become false if one byte of it changes.
 DIGEST_HEADERS = frozenset({"content-digest", "repr-digest", "digest", "content-md5", "signature"})
 
 
@@ -54,7 +54,7 @@ def field(headers: Headers, name: str) -> str:
 
 
 def members(value: str) -> list[str]:
-    """Those of a comma-separated list, in lower case."""
+    """The members of a comma-separated list, in lower case."""
     return [member for part in value.lower().split(",") if (member := part.strip())]
 
 

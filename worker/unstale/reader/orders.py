@@ -24,15 +24,16 @@ class Order(msgspec.Struct, frozen=True, array_like=True):
     request: bytes  # the encoded variant
     cause: str = "audit"  # for the site, in REFRESH_HEADER
     store: bool = False  # otherwise the page is only reported, and the cache is left as it is
-    replacing: bytes = b""  # as a job in the queue has these two
+    replacing: bytes = b""  # this and `unread` are as in `store.queue.Job`
     unread: int = 0
-    # For `doctor`: go on past all that would stop the page, and report the log too. Nothing is stored.
+    # For `doctor`: finish the render whatever would keep it from being stored, and report its log. Nothing is
+    # stored.
     examine: bool = False
-    recompute: tuple[str, ...] = ()  # that such a render misses, beside the map's
+    recompute: tuple[str, ...] = ()  # more key prefixes for `[record] recompute`, in such a render alone
 
 
 class Examined(msgspec.Struct, frozen=True):
-    """All that a render is judged by."""
+    """What `doctor` needs in order to tell whether a render could be stored."""
 
     status: int
     headers: Headers  # those that decide whether it is stored, and for how long

@@ -27,8 +27,8 @@ from unstale.store.operation import Operation, Unavailable
 
 SEND_SECONDS = 0.25  # a visitor who takes longer over one part no longer keeps others waiting
 
-# Taken out of a visitor's own request. A 304 would not show whether the page can be stored, and nor would a
-# header that Connection names, which never reaches the site.
+# These are taken out of a visitor's own request. With the first two the site might answer 304, which does not
+# show whether the page can be stored. Connection could keep other headers from reaching the site.
 _TAKEN_OUT = ("if-none-match", "if-modified-since", "connection", ORDER_HEADER, REFRESH_HEADER)
 
 
@@ -60,7 +60,7 @@ class Run:
         self.render = Render(context.config, state.key, recording, is_own_request=is_own_request, gzip=gzip)
         if isinstance(asker, Order) and asker.examine:
             self.render.examine(asker.recompute)
-        # If the site gets the visitor's own request, it is with these edits.
+        # What a driver changes in the visitor's own request, before it gives that to the site.
         self.edits: Edits = {**dict.fromkeys(_TAKEN_OUT), "accept-encoding": "gzip" if gzip else None}
         self._delivery: Delivery | None = None
         if isinstance(asker, Visitor):
@@ -69,7 +69,7 @@ class Run:
 
     @property
     def key_headers(self) -> Headers:
-        """If the site gets the key alone, it is with these headers."""
+        """The request headers for a render from the key."""
         mark = [(REFRESH_HEADER, self._asker.cause)] if isinstance(self._asker, Order) else []
         return self.render.key.headers + mark
 
@@ -85,7 +85,7 @@ class Run:
 
     @property
     def time_limit(self) -> float | None:
-        """Seconds after which a driver that can is to cut the site short. None is no limit."""
+        """Seconds after which a driver should cut the site short, if it can. None is no limit."""
         return self._delivery.time_limit if self._delivery else None
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> Operation[None]:
@@ -94,13 +94,17 @@ class Run:
         return self._conclude_if_decided()
 
     def feed(self, part: bytes, more: bool, *, may_yet_fail: bool = False) -> Operation[Reply | Part | None]:
-        """With `may_yet_fail`, a last part is sent as the last, but is no page until an empty one follows."""
+        """Takes a part of the body, and returns what to send the visitor now.
+
+        With `may_yet_fail`, a last part ends the visitor's response, but nothing is stored until the driver
+        feeds an empty part as well. That is for a site that may still raise an error.
+        """
         self.render.feed(part, more or may_yet_fail)
         yield from self._conclude_if_decided()
         return self._delivery.take(part, more, self._not_stored) if self._delivery else None
 
     def fail(self) -> bool:
-        """The site has raised an error. Returns whether that is the visitor's to meet."""
+        """The site has raised an error. True if the driver should raise it too, as the visitor's outcome."""
         self.render.break_off()
         if self._delivery:
             self._delivery.advance(more=False, not_stored=self._not_stored or self.render.why_no_page)
@@ -120,7 +124,7 @@ class Run:
             self.render.recording.stop()
 
     def after(self) -> Operation["Outcome"]:
-        """None if the visitor has all that they will get."""
+        """What the driver must do now that the site has stopped. None if there is nothing more to send."""
         key, delivery = self.render.key, self._delivery
         if isinstance(self._asker, Order):
             page = None if self._asker.store else self.render.page
@@ -141,7 +145,8 @@ class Run:
 
         # This render from the key did not suit the visitor, so the site must run a second time.
         if self._not_stored:
-            # It left no page either. Lest each request cost two runs, the next is its visitor's own.
+            # It stored no page either. Forget the key, so that the next request goes straight to the site,
+            # and does not cost two runs as well.
             with suppress(Unavailable):
                 yield from change_history(key, lambda history: history.forgetting(key))
         if isinstance(state, Resume):
@@ -152,7 +157,7 @@ class Run:
 
     @contextmanager
     def sending(self) -> Iterator[None]:
-        """Around the sending of a part to the visitor."""
+        """Wraps the sending of a part. A slow visitor loses the lock, so that others do not wait for them."""
         self._keep_lease(SEND_SECONDS)
         try:
             yield
@@ -202,7 +207,7 @@ class Run:
         return found if isinstance(found, Bypass) else None
 
     def _fallback_still_stands(self) -> Operation[bool]:
-        """A site that hangs leaves time for a commit to drop the page, or for the worker to stop."""
+        """Whether the fallback is still in Redis. While the site hung, a commit may have dropped it."""
         if not isinstance(self._purpose, RunForKey) or not self._purpose.before:
             return True  # there was no worker from the start, and the page's stale-if-error allows for that
         with suppress(Unavailable):
@@ -211,13 +216,13 @@ class Run:
         return False
 
     def _note_site_names(self) -> None:
-        """So that `status` advises no one to ignore a cookie or a header that the site uses."""
+        """Notes the cookies and headers that the site uses, so that `status` never advises ignoring them."""
         lookups = self.render.lookups
         headers = {REDUCTIONS[name].header if name in REDUCTIONS else name for name in lookups.headers}
         self._context.tally.note_site_names(self.render.headers, {*headers, *lookups.vary, *lookups.cookies})
 
     def _keep_lease(self, seconds: float | None = None) -> None:
-        """By default, until the render's deadline."""
+        """Has the lease's lock renewed for `seconds`, or by default until the render's deadline."""
         if self._lease and not self._is_concluded:
             left = self.render.deadline - time.monotonic()
             self._context.keeper.keep(self._lease, left if seconds is None else seconds)

@@ -41,7 +41,10 @@ class FillTerms(NamedTuple):
     everyone: bool
 
     def has_session(self, request: Request) -> bool:
-        """It errs towards yes, since servers differ on how they split the header."""
+        """Whether the session cookie's name is anywhere in the Cookie header.
+
+        This errs towards yes, since servers differ on how they split that header.
+        """
         return self.cookie in request.headers.get("cookie", "")
 
 
@@ -52,13 +55,13 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     time: int
     gzipped: bool
     content: bytes
-    lookups: Lookups = NO_LOOKUPS  # those of its render
-    streamed: bool = False  # so its parts may come in another order next time
+    lookups: Lookups = NO_LOOKUPS  # what its render looked up
+    streamed: bool = False  # if so, its parts may come in another order next time
     site_etag: str = ""
     is_unsteady: bool = False  # it differed from the page before it, and no commit explained that
     slots: tuple[Slot, ...] = ()  # what each visitor needs a value of their own for
     places: tuple[Place, ...] = ()  # where those go in the body
-    fill: FillTerms | None = None  # if the site's agent has a say in who gets it: see fills.py
+    fill: FillTerms | None = None  # set if the site's agent must approve visitors: see fills.py
     short_lived: Bypass | None = None  # why its life cannot grow, if it cannot
 
     def needs_fill_for(self, request: Request) -> bool:
@@ -74,7 +77,8 @@ class Page(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 decode_page = msgspec.msgpack.Decoder(Page).decode
 
-# By the page's digest. To unzip a body, or to zip one that has slots, costs more than the rest of a hit.
+# Bodies that are ready to send, by the page's digest. Unzipping a body, or zipping one that has slots, costs
+# more than all the rest of a hit.
 _plain_bodies = Recent[bytes](_MAX_DERIVED_BYTES)
 _slotted_bodies = Recent[SlottedBody](_MAX_DERIVED_BYTES)
 
@@ -125,7 +129,10 @@ def make_page(
 def reply_with(
     page: Page, request: Request, cache_status: str, answer: Filling | None = None
 ) -> Reply | None:
-    """None if its slots cannot be filled for this visitor, or if they need a fill and have no `answer`."""
+    """The page as this visitor gets it.
+
+    None if its slots cannot be filled for them, or if they need a fill and there is no `answer`.
+    """
     if answer is None and page.needs_fill_for(request):
         return None
     ours = [("age", str(max(int(time.time()) - page.time, 0))), ("cache-status", cache_status)]

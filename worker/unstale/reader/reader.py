@@ -56,7 +56,7 @@ class Reader:
         return self._answer_visitor(request)
 
     def visitor(self, request: Request) -> Visitor | Bypass:
-        """A bypass if the request alone shows that the cache is not for it."""
+        """The request as a visitor, or a bypass if the request alone shows that the cache is not for it."""
         if request.method not in ("GET", "HEAD"):
             return Bypass(Reason.METHOD)
         target = self.target(request.target)
@@ -76,7 +76,7 @@ class Reader:
         return visitor
 
     def target(self, raw: str) -> Target | Bypass:
-        # Click ids are long, and do not count towards the limit of what is left.
+        # Allow twice the limit here. Click ids are long, and MAX_TARGET applies only once they are removed.
         return self._parse(raw) if len(raw) <= 2 * MAX_TARGET else Bypass(Reason.URL_TOO_LONG)
 
     def obey(self, order: Order) -> Operation[Outcome]:
@@ -87,7 +87,7 @@ class Reader:
         why_no_log = self.context.why_no_log
         if why_no_log and key.target.route.record:
             return Report(order.name, why_no_log)
-        if not why_no_log:  # we know which release will answer, and it may not be the key's
+        if not why_no_log:  # use the release that will answer, which may not be the key's
             key = make_key(key.target, key.address.host, replace(key.variant, release=self.context.release))
         if order.examine:
             return Run(self.context, RunForKey(key, lease=None), order)
@@ -102,7 +102,7 @@ class Reader:
         return Run(self.context, RunForKey(key, found if isinstance(found, Lease) else None, before), order)
 
     def note_bypass(self, request: Request, bypass: Bypass) -> Edits:
-        """Counts a request that goes to the site, and says what of ours is to be taken out of it."""
+        """Counts a request that goes to the site. Returns the edits that remove our own headers and ETags."""
         target, site = self.target(request.target), locate(self.config, request)
         host = "" if isinstance(site, Bypass) else site[1]
         self.context.tally.count("bypass", target if isinstance(target, Target) else None, host, bypass)

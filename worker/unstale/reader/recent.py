@@ -1,4 +1,4 @@
-"""A memory of what was lately used, within a number of bytes."""
+"""A small in-process cache of the values used lately, limited in bytes."""
 
 from collections.abc import Hashable
 from typing import Generic, TypeVar
@@ -10,8 +10,8 @@ _ENTRY_BYTES = 500  # about what Python adds to a small value
 class Recent(Generic[V]):
     """When the newer half is full, the older half is dropped. What is used moves to the newer.
 
-    Threads may race, and lose an entry or bring back an old one. So users check what they get, or
-    name a value by its digest.
+    Threads may race, and lose an entry or bring back an old one. So a caller must check that a value is
+    current, or name it by its digest.
     """
 
     def __init__(self, max_bytes: int) -> None:

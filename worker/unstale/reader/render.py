@@ -24,7 +24,7 @@ MAX_STREAM_SECONDS = 5.0  # a body of unknown length that lasts longer is a stre
 
 
 class Render:
-    """It is decided once it has a `page`, or a `why_no_page`."""
+    """One response of the site's. It is "decided" once it has a `page` or a `why_no_page`."""
 
     def __init__(
         self,
@@ -37,9 +37,10 @@ class Render:
     ) -> None:
         """`gzip` says that the request accepts that encoding, as a visitor's own may."""
         self.key, self.recording = key, recording
-        self.is_own_request = is_own_request  # the visitor's. Otherwise the site is given the key alone
+        # True for the visitor's own request, False for the key alone.
+        self.is_own_request = is_own_request
         self.began, self._started = time.time(), time.monotonic()
-        self.seconds = 0.0  # that it took, once it has a page
+        self.seconds = 0.0  # how long it took, once it has a page
         self.deadline = time.monotonic() + MAX_RENDER_SECONDS
         self.status, self.length = 0, -1  # the length is -1 if the site did not give one
         self.headers: Headers = []
@@ -65,39 +66,44 @@ class Render:
 
     @property
     def lookups(self) -> Lookups:
-        """So far."""
+        """What the render has looked up so far."""
         lookups = read_lookups(self._config, self.log, self.status, self.headers)
         if self.has_failed and self.log and self.log.is_awaited:
-            # The request never reached the agent. To ask again for each browser would add to the outage.
+            # The request never reached the agent, so the error depends on no header. Presuming that it did
+            # would send the failing site a second request for each visitor.
             return lookups._replace(headers=frozenset())
         return lookups
 
     @property
     def suits_no_one(self) -> Bypass | None:
         """Why no visitor may be sent this response to the key, whatever their request holds."""
-        # We may have caused this 500. To see whether a copy of the headers is used for the address, we give
-        # the site a subclass of `str` there, on which msgspec and YAML fail.
+        # We may have caused this 500, so the visitor's own request is tried. When the site copies all the
+        # headers, we give it the address as a subclass of `str`, to see whether it is used. msgspec and YAML
+        # fail on that.
         if self.status == 500 and self.log and not self.log.by_agent and ALL in (self.log.headers or ()):
             return self.why_no_page
-        # Only a page has slots, where each visitor gets a token for the CSRF cookie that they hold.
+        # A response that is not a page has no slots, so its CSRF token would not match the visitor's cookie.
         cookies = (value for name, value in self.headers if name == "set-cookie")
         if not self.page and (self._tokens or any(map(frameworks.is_slot_cookie, cookies))):
             return Bypass(Reason.CSRF)
         if not self.page and self.log and self.log.needs_fill:  # likewise, only a page has a fill
             return Bypass(Reason.SESSION)
-        if self.has_failed:  # such as a rate limiter's 429, which `accept` does not make everyone's
+        # An error that read the address, such as a rate limiter's 429, is not shared even with `accept`.
+        if self.has_failed:
             return Bypass(Reason.ADDRESS) if self.log and self.log.address else None
         if bypass := self._unfit_framework() or self._address_bypass():
             return bypass
-        # We cannot see why the site kept this response private. It may have been for the key's address.
+        # The site forbids sharing this response, and it may have read any header. So it may have answered
+        # this way only because of the key's made-up address.
         if self._head_forbids_sharing and ALL in self.lookups.headers:
             return self.why_no_page
         return None
 
     def examine(self, recompute: tuple[str, ...]) -> None:
-        """Has it keep clues, and make a page whatever its headers say or it does with the address.
+        """Prepares a render for `doctor`, which keeps clues.
 
-        `doctor` judges those itself. The page must never be stored, or sent to a visitor.
+        It makes a page whatever its headers say or it does with the address, since `doctor` judges those
+        itself. So the page must never be stored, or sent to a visitor.
         """
         self._is_examined = True
         if self.log:
@@ -112,11 +118,15 @@ class Render:
         return Examined(self.status, self.binding_headers, self.lookups, self.log)
 
     def recorded(self) -> AbstractContextManager[object]:
-        """Around all of the site's code."""
+        """A driver runs all of the site's code inside this, so that the render log sees it."""
         return self.recording.active() if self.recording else nullcontext()
 
     def begin(self, status: int, headers: Headers, *, framed: bool = True) -> None:
-        """A body that is not framed ends when the connection does, so a crash looks like its end."""
+        """Takes the head of the response, and judges whether it may be shared.
+
+        A body that is not `framed` ends when the connection does. It is not stored, since a crash looks the
+        same.
+        """
         self.status, self.headers = status, headers
         if isinstance(self.recording, Recording):
             self.recording.charge_for_absences()
@@ -150,7 +160,7 @@ class Render:
             self.why_no_page, self._broke_off = Bypass(Reason.ERROR, "the response broke off"), True
 
     def withdraw(self, why: Bypass) -> None:
-        """Its page has turned out to have a head that may not be shared."""
+        """Discards the page, because a later check has found that its headers may not be shared."""
         self.page, self.why_no_page, self._head_forbids_sharing = None, why, True
 
     @property
@@ -158,7 +168,7 @@ class Render:
         return self.log.csrf_tokens if self.log else []
 
     def _obstacle(self) -> Bypass | None:
-        """What can turn up at any point of a response, and keeps it from being a page."""
+        """Why the response cannot be a page, among the reasons that can turn up at any point in it."""
         if self.recording and self.recording.fault:
             return self.recording.fault
         if self.log and self.log.personal:
@@ -170,25 +180,31 @@ class Render:
         return self._address_bypass()
 
     def _unfit_framework(self) -> Bypass | None:
-        """It comes before the reasons that follow from it, whose advice would be of no use."""
+        """The fault, if an integration does not fit. It is named before the reasons that follow from it."""
         fault = self.recording.fault if self.recording else None
         return fault if fault and fault.reason is Reason.UNFIT_LIBRARY else None
 
     def _address_bypass(self) -> Bypass | None:
-        """If it may depend on the client's address. If only its status says so, that is the detail."""
+        """A bypass if the response may depend on the client's address.
+
+        If only the status suggests that, the status is the bypass's detail.
+        """
         if "address" in self.key.target.route.accept or self._is_examined:
             return None
         if self._shows_address or (self.log and self.log.address):
             return Bypass(Reason.ADDRESS)
-        # "Not found" is how sites hide a page from all but some addresses. Only a log can rule that out,
-        # and one that is an agent's may come only at the end of the body.
+        # Sites answer "not found" to hide a page from all but some addresses. Only a log can rule that out,
+        # and an agent's log may not come until the end of the body.
         is_awaited = self.log is not None and self.log.is_awaited
         if self.status in (404, 410) and not is_awaited and ALL in self.lookups.headers:
             return Bypass(Reason.ADDRESS, str(self.status))
         return None
 
     def _is_binding(self, name: str, value: str) -> bool:
-        """False for a header that is not the site's word, or that tells of something that we undo."""
+        """Whether a header counts when we judge the response.
+
+        A framework's default does not. Nor does a cookie that each visitor gets afresh, or gzip that we undo.
+        """
         if isinstance(self.recording, AgentRecording):
             is_default = (name, value) == ("cache-control", self.recording.said.default_cache_control)
             if is_default or self._is_set_by_fill(name, value):

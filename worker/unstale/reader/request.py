@@ -18,12 +18,12 @@ from unstale.reader.target import Target, wildcards
 from unstale.reasons import Bypass, Reason
 from unstale.recording.log import ALL
 
-_MAX_REMEMBERED_NAMES = 1000  # characters: as a set, they take thirty times that
+_MAX_REMEMBERED_NAMES = 1000  # characters of cookie names. As a set, they take thirty times that in bytes
 _COOKIE_VALUE = re.compile(r"=[^;]*")
 
 
 class Cookies(NamedTuple):
-    """A visitor's cookies, but for those of vary_cookies, which their key holds."""
+    """The names of a visitor's cookies, without those of vary_cookies, which their key holds."""
 
     names: frozenset[str] = frozenset()
     unknown: str = ""  # one of them that is not in ignore_cookies
@@ -37,7 +37,8 @@ class Visitor:
     target: Target
     host: str
     variant: Variant  # with no headers
-    always_held: dict[str, str]  # by each of their keys: the cookies of vary_cookies, or a fragment's variant
+    # Headers that each of their keys holds: the cookies of vary_cookies, or a fragment's variant.
+    always_held: dict[str, str]
     cookies: Cookies
     presumed: Lookups = NO_LOOKUPS  # what every render counts as having read, if the site has no render log
 
@@ -53,13 +54,16 @@ class Visitor:
     def agrees_with(self, key: Key, lookups: Lookups) -> bool:
         """Whether a render from one of their keys found, in each header that it looked up, what they sent."""
         for name, value in self._headers_to_hold(lookups).items():
-            # Where a framework's reduction of a header would do, so does the header as it was sent.
+            # The key may hold the header in its reduced form, or exactly as the visitor sent it.
             if key.held.get(name) not in (value, self.request.headers.get(name, value)):
                 return False
         return True
 
     def bypass_for(self, lookups: Lookups) -> Bypass | None:
-        """No key holds other cookies, or ignored parameters. Whoever has one that counts goes to the site."""
+        """A bypass if the visitor has a cookie or an ignored parameter that the render looked up.
+
+        No key holds those, so a stored page was rendered without them.
+        """
         if cookie := self._cookie_among(lookups.cookies):
             return Bypass(Reason.COOKIE, cookie)
         if self.target.ignored and self._has_ignored_parameter(lookups.parameters):
@@ -110,7 +114,8 @@ def read_visitor(
             return varied
         if varied:
             always_held["cookie"] = varied
-    # Visitors differ in their cookies' values, and seldom in the names. So the sorting is remembered.
+    # Visitors differ in their cookies' values, but seldom in the names. So drop the values, and cache the
+    # result.
     names_only = _COOKIE_VALUE.sub("=", jar)
     sort = _other_cookies if len(names_only) <= _MAX_REMEMBERED_NAMES else _other_cookies.__wrapped__
     cookies = sort(config, target.route, names_only)

@@ -57,7 +57,7 @@ def cookie_name(set_cookie: str) -> str:
 
 
 def with_max_age(set_cookie: str) -> str:
-    """A stored date of expiry would come nearer with each hit. Max-Age counts from each visitor's own."""
+    """Turns a cookie's Expires into Max-Age. A stored date would leave later visitors a shorter cookie."""
     expires = _EXPIRES.search(set_cookie)
     seconds = _seconds_until(expires[1]) if expires else None
     if seconds is None:
@@ -67,7 +67,7 @@ def with_max_age(set_cookie: str) -> str:
 
 
 def forbids_sharing(headers: Headers) -> str:
-    """The header that does, if any."""
+    """The header that forbids shared caching, or makes the response stale at once. "" if there is none."""
     for name, value in headers:
         if _is_directive(name) and (found := _FORBIDDEN.search(value)):
             return f"{name}: {found[0]}"
@@ -87,7 +87,10 @@ def stale_if_error(headers: Headers) -> int:
 
 
 def without_lifetimes(headers: Headers, *, private: bool = False) -> Headers:
-    """Nothing can drop a copy in a browser or a CDN, so those are told to ask each time."""
+    """Replaces the site's lifetimes with `no-cache`, since a commit cannot drop a browser's copy.
+
+    A response that says `immutable` keeps its headers, unless it must be `private`.
+    """
     directives = members(field(headers, "cache-control"))
     if "immutable" in directives and not private:
         return headers
@@ -108,7 +111,7 @@ def _lifetimes(headers: Headers) -> dict[str, float]:
     if nginx := re.fullmatch(r"(@?)([0-9]{1,20})", field(headers, "x-accel-expires")):
         found[f"x-accel-expires: {nginx[0]}"] = float(nginx[2]) - (time.time() if nginx[1] else 0)
     if (expires := field(headers, "expires")) and not any(h.startswith("cache-control") for h in found):
-        found[f"expires: {expires[:100]}"] = _seconds_until(expires) or 0  # what is no date is in the past
+        found[f"expires: {expires[:100]}"] = _seconds_until(expires) or 0  # an invalid date counts as past
     return found
 
 

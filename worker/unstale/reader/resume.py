@@ -1,4 +1,4 @@
-"""Going on with a stream that a visitor has the start of, from a second response of the site's."""
+"""Finishes a stream from a second response of the site's, when the visitor already has its start."""
 
 import hashlib
 
@@ -8,7 +8,7 @@ class Diverged(Exception):
 
 
 class SentSoFar:
-    """Only a digest is kept, since a stream may be of any length."""
+    """What the visitor has been sent. Only its length and digest are kept, since a stream may be any size."""
 
     def __init__(self, status: int) -> None:
         self._status, self._to_skip = status, 0

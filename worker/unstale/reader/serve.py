@@ -60,7 +60,7 @@ def answer(context: Context, visitor: Visitor) -> Operation[Reply | Fill | Bypas
 def decide(context: Context, visitor: Visitor, *, may_wait: bool = True) -> Operation[State]:
     """Ends in Serve, FallBack, Bypass, RunForVisitor or RunForKey.
 
-    One that may not wait takes no lock either, so `explain` can ask what would happen.
+    Without `may_wait` it takes no lock either, so `explain` can ask what would happen.
     """
     state = start(visitor, context.memory.guess(visitor.target), may_wait=may_wait)
     while True:

@@ -1,8 +1,8 @@
 """A page may set a cookie of `vary_cookies`, such as the language, if every render sets the same value.
 
-The key holds that cookie, so its value may well follow from the key. But it may be an id, or a group that is
-drawn by lot. So a page is stored only once two renders of its key have agreed. A lot may agree by chance, so
-as soon as any two differ, no page of the route is stored with that cookie.
+The key holds that cookie, so its value may well follow from the key. But it may also be a visitor's id, or a
+random group of an A/B test. So a page is stored only once two renders of its key have agreed. Two random
+groups may agree by chance, so as soon as any two differ, no page of the route is stored with that cookie.
 """
 
 import re
@@ -20,7 +20,7 @@ from unstale.store.purge import purge_route
 from unstale.tags import digest
 
 _DIGEST_LENGTH = 22
-_LIFETIME = re.compile(r";\s*(expires|max-age)=[^;]*", re.IGNORECASE)  # which moves with the clock
+_LIFETIME = re.compile(r";\s*(expires|max-age)=[^;]*", re.IGNORECASE)  # not compared: it moves with the clock
 
 
 def compare_cookies(key: Key, page: Page) -> Operation[Bypass | None]:
@@ -47,7 +47,7 @@ def compare_cookies(key: Key, page: Page) -> Operation[Bypass | None]:
 
 
 def cookie_digests(headers: Headers) -> dict[str, str]:
-    """Of all that the headers say of each cookie, by its name."""
+    """For each cookie that the headers set, a digest of its value and attributes, without its lifetime."""
     texts: dict[str, list[str]] = {}
     for header, value in headers:
         if header == "set-cookie":

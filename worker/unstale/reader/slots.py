@@ -15,7 +15,8 @@ from typing import NamedTuple
 from unstale import frameworks
 from unstale.reader.messages import Headers, Request
 
-# The kinds. The site's agent makes the last, whose name is a position in the answer to a fill.
+# The kinds of slot. The site's agent makes the values for AGENT, and such a slot's name is a position in its
+# answer to a fill.
 CSRF, NONCE, AGENT = "csrf", "nonce", "agent"
 
 _GZIP_HEAD = b"\x1f\x8b\x08\0\0\0\0\0\0\xff"
@@ -46,14 +47,16 @@ class Cut(NamedTuple):
 
 
 class Filling(NamedTuple):
-    """For one visitor."""
+    """The values for one visitor's copy of a page."""
 
     values: list[bytes]  # one for each slot
     headers: Headers  # to be sent with them, such as the cookie that a token belongs to
 
 
 def cut(body: bytes, headers: Headers, issued: Mapping[Slot, Collection[bytes]]) -> Cut:
-    """`issued` has the values that the render got for each slot. A slot with none is still filled."""
+    """`issued` has the values that the render got for each slot. A slot with no value has no place in the
+    page, but is still filled, since the visitor may need its cookie.
+    """
     found: list[tuple[int, int, int]] = []
     for position, values in enumerate(issued.values()):
         for value in values:
@@ -99,7 +102,7 @@ def filled_headers(headers: Headers, values: Sequence[bytes]) -> Headers:
 
 
 class SlottedBody:
-    """Made ready to take any values without being compressed again."""
+    """A body that is compressed in pieces, so that values can go between them with no new compression."""
 
     def __init__(self, body: bytes, places: Sequence[Place]) -> None:
         self._slots = [place.slot for place in places]
@@ -137,7 +140,10 @@ def _new_token(_slot: Slot, request: Request) -> tuple[bytes, Headers] | None:
 
 
 def _new_nonce(slot: Slot, _request: Request) -> tuple[bytes, Headers]:
-    """Letters and digits need no escape. It is as long as the original, since a page may count bytes."""
+    """A new nonce, of letters and digits so that it needs no escaping.
+
+    It is as long as the original, since the page may state the length of the text around it.
+    """
     return b64encode(token_bytes(slot.length), altchars=b"Aa")[: slot.length], []
 
 

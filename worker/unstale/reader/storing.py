@@ -25,12 +25,13 @@ from unstale.store.pages import Lease
 
 
 def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -> Operation[Bypass]:
-    """After a visitor's own request. Nothing is stored, and the result says why."""
+    """Updates the URL's history after a visitor's own request. No page is stored, and the result says why."""
     key, lease, lookups = state.key, state.lease, render.lookups
     assert lease
     site_is_in_trouble = render.why_no_page is not None and render.why_no_page.reason.about is About.SITE
     if render.log and render.log.personal and not site_is_in_trouble:
-        # Other holders of the session's cookie may well be guests, so the history learns nothing.
+        # This visitor's session holds something, such as a sign-in. Others with the same cookie may be
+        # guests, so the history must not learn to send them all to the site.
         yield from pages.release(lease)
         return Bypass(Reason.SESSION)
     personal = visitor.bypass_for(lookups)
@@ -42,7 +43,8 @@ def learn_from_visitor(visitor: Visitor, state: RunForVisitor, render: Render) -
 
     yield from _note_cookies(visitor, key, render)
     found = yield from dependencies(render, lease)
-    # The worker is told of new statements now, so they will not keep the next render from being stored.
+    # LEARNING is no obstacle here. The worker has just been told of the new statements, so the next render
+    # can be stored.
     if isinstance(found, Bypass) and found.reason is not Reason.LEARNING:
         yield from _give_up(visitor.config, render, lease, state.before, found)
         return found
@@ -85,9 +87,10 @@ def store_page(
     if life.has_changed and state.before:
         page.is_unsteady, page.short_lived = True, Bypass(Reason.MISSED_INPUT)
         yield from pages.remove(key.address, state.before.stored)  # so that this too counts as a drop
-        lease = yield from pages.spared(lease)  # this page is the new one, which showed the old ones stale
+        # The route's lives were just ended, but this new page keeps its own.
+        lease = yield from pages.spared(lease)
     elif config.edge and state.before and not is_same(state.before.page, page):
-        yield from pages.remove(key.address, state.before.stored)  # an edge hears only of drops
+        yield from pages.remove(key.address, state.before.stored)  # the edge is purged only after a drop
     # The history comes first, so that whoever looks for the page makes the right key.
     yield from change_history(key, lambda history: _after_storing(history, key, page, life))
     stored = yield from pages.store(
@@ -130,7 +133,7 @@ def what_is_new(key: Key) -> str:
 
 
 def _note_cookies(visitor: Visitor, key: Key, render: Render) -> Operation[None]:
-    """Those that a visitor's own request was set, for the first render of their key to be compared with."""
+    """Notes the cookies that the visitor's own request was sent, to compare with their key's first render."""
     if not (render.page and field(render.page.headers, "set-cookie")):
         return
     history = (yield from read_history(key)).after_render(key.variant.release, render.lookups)
@@ -146,7 +149,10 @@ def _after_storing(history: History, key: Key, page: Page, life: Life) -> Histor
 
 
 def _lookups_behind(personal: Bypass, lookups: Lookups) -> Lookups:
-    """Only what sent this visitor to the site. A member's render reads more than a guest's does."""
+    """Only the lookups that sent this visitor to the site.
+
+    The rest are left out, since a signed-in visitor's render reads more than a guest's does.
+    """
     if personal.reason is Reason.COOKIE:
         return Lookups(cookies=frozenset({personal.detail[:100]}))
     return Lookups() if lookups.is_too_long else Lookups(parameters=lookups.parameters)

@@ -1,7 +1,7 @@
 """Each request is counted once, in the process. A timer passes the counts on, so that no request waits.
 
 They go to Redis, and to prometheus-client's default registry, which the site exposes as it likes. Only that
-can tell of a reader that has lost Redis. The worker paces its refreshes by the counts in Redis.
+registry can show a reader that has lost Redis. The worker paces its refreshes by the counts in Redis.
 """
 
 import re
@@ -25,10 +25,12 @@ from unstale.store.operation import Unavailable
 from unstale.store.traffic import Met, ReaderKind, Series
 
 REPORT_SECONDS = 1.0  # between two reports
-FIRST_REPORT_SECONDS = 0.1  # after a quiet spell, so that someone who tries a page can ask about it at once
+# After a quiet spell, the first report is this quick, so that `explain` knows of a page that someone has just
+# tried.
+FIRST_REPORT_SECONDS = 0.1
 MAX_PENDING = 200  # names in one report, and likewise URLs
 
-# Anything else is likely to be a piece of a value that held a semicolon.
+# A valid cookie name. Any other is probably part of a value that held a semicolon, so it is not reported.
 _COOKIE_NAME = re.compile(r"[\w!#$%&'*+.^`|~:@\[\]-]+", re.ASCII)
 
 Counts = Counter[tuple[Route | None, str, str]]  # by route, result and reason
@@ -41,7 +43,8 @@ class Tally:
         self.release = ""  # the site's, as of the latest visitor. A new one has the worker warm it
         self._reader_kind = reader_kind
         self._link, self._lock, self._next_report = link, threading.RLock(), 0.0
-        # It only grows, so that counting needs no lock. The two below say how much of it has been passed on.
+        # `_counts` is never reset, so counting needs no lock. `_reported` and `_exposed` say how much of it
+        # has gone to Redis and to Prometheus.
         self._counts = defaultdict[tuple[Route | None, str, str], int](int)
         self._reported, self._exposed = Counts(), Counts()
         self._named = Counter[Series]()
@@ -50,7 +53,7 @@ class Tally:
         _tallies.add(self)
 
     def hit(self, route: Route, flaw: Bypass | None = None) -> None:
-        """The flaw is why the page has the short life, or was served past its life."""
+        """Counts a hit. `flaw` is why the page has the short life, or was served past its life."""
         self._counts[route, "hit", flaw.reason if flaw else ""] += 1
         if flaw and flaw.detail:
             with self._lock:
@@ -59,7 +62,7 @@ class Tally:
             self._report_soon()
 
     def count(self, result: str, target: Target | None, host: str, bypass: Bypass | None) -> None:
-        """A "miss" or a "bypass". With no bypass, the page was stored."""
+        """Counts a "miss" or a "bypass". `bypass` says why the page was not stored, and is None if it was."""
         route = target.route if target else None
         self._counts[route, result, bypass.reason if bypass else ""] += 1
         if bypass and bypass.reason is Reason.COOKIE and not _COOKIE_NAME.fullmatch(bypass.detail):
@@ -77,7 +80,7 @@ class Tally:
             self._report_soon()
 
     def note_site_names(self, response: Headers, looked_up: Iterable[str] = ()) -> None:
-        """The cookies that a response sets, and the cookies and headers that its render looked up."""
+        """Notes the cookies that a response sets, and the cookies and headers that its render looked up."""
         names = {*looked_up, *(cookie_name(value) for name, value in response if name == "set-cookie")}
         with self._lock:
             if len(self._site_names) < MAX_PENDING:
@@ -99,7 +102,7 @@ class Tally:
             self._link.run(traffic.report(counts, bypasses, site_names, self._reader_kind(), self.release))
         except Unavailable:
             with self._lock:
-                self._reported.subtract(new)  # so that an outage shows once it is over
+                self._reported.subtract(new)  # send them again, so that the outage shows once it is over
 
     def expose(self) -> None:
         with self._lock:
@@ -118,12 +121,13 @@ class Tally:
         return new
 
     def _report_soon(self) -> None:
-        """By the clock, and with a new thread each time, since a fork would leave a lasting one behind."""
+        """Starts a timer for the next report. Each is a new thread, since a fork would lose a lasting one."""
         now = time.monotonic()
         self._next_report = max(now + FIRST_REPORT_SECONDS, self._next_report + REPORT_SECONDS)
         timer = threading.Timer(self._next_report - now, self.report)
         timer.name, timer.daemon = "unstale-tally", True
-        # It is no part of a render. If no thread can be started, the visitor still gets their page.
+        # Keep the timer out of any render log. If no thread can be started, the visitor still gets their
+        # page.
         with unrecorded(), suppress(RuntimeError):
             timer.start()
 

@@ -33,7 +33,7 @@ class Target:
     route: Route
     params: Mapping[str, str]
     text: str  # in normal form, without ignored parameters
-    ignored: str  # the name of one of those, or "" if the request had none
+    ignored: str  # the name of one ignored parameter, or "" if the request had none
 
 
 def parse_target(config: Map, raw: str, *, proxied: bool = False) -> Target | Bypass:
