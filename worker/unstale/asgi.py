@@ -36,7 +36,7 @@ _ANONYMOUS = frozenset(
     | {"headers", "client", "server", "state", "extensions", "app", "router", "route", "endpoint"}
     | {"path_params", "app_root_path", "starlette.exception_handlers", "fastapi_middleware_astack"}
 )
-_DISCARD_SECONDS = 1.0  # for a render that no one wants to notice, before it is cancelled
+_DISCARD_SECONDS = 1.0  # how long a render that no one wants may go on, before it is cancelled
 
 
 class CacheMiddleware:
@@ -105,7 +105,7 @@ class CacheMiddleware:
         return "a client certificate" if tls and tls.get("client_cert_chain") else ""
 
     async def _fill(self, fill: Fill, scope: Scope, receive: Receive, send: Send) -> None:
-        """Only the proxy has an agent to ask."""
+        """A middleware has no agent to ask for a fill, so the request bypasses. The proxy overrides this."""
         await self._bypass(fill.request, NO_TOKEN, scope, receive, send)
 
     async def _bypass(
@@ -132,7 +132,7 @@ class _AsgiRun:
 
     def __init__(self, run: Run, link: AsyncLink, receive: Receive, send: Send) -> None:
         self._run, self._link, self._receive, self._send = run, link, receive, send
-        self._visitor_settled = asyncio.Event()  # they are being sent this response, or never will be
+        self._visitor_settled = asyncio.Event()  # set once the visitor gets this response, or never will
         self._render_decided = asyncio.Event()
         self._limit = asyncio.timeout(None)
         self._asked = self._streamed = self._finished = False
@@ -145,7 +145,7 @@ class _AsgiRun:
             listen = self._listen if run.has_replied else self._listen_to_visitor
         else:
             scope, listen = _keyed_scope(scope, render.key, run.key_headers), self._listen
-        # With extensions, a body could go round `send`.
+        # Offer no ASGI extensions, since with some a site can send a body that `_collect` would not see.
         scope = {**scope, "state": dict(scope.get("state", {})), "extensions": {}}
         try:
             async with self._limit:
@@ -172,8 +172,8 @@ class _AsgiRun:
         if not self._asked:
             self._asked = True
             return {"type": "http.request", "body": b"", "more_body": False}
-        # A site that hears of a disconnect may cut the page short, so it hears only when it is too
-        # late to store it.
+        # Report a disconnect only once the render is decided. A site that hears of one may cut its page
+        # short.
         await self._visitor_settled.wait()
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_STREAM_SECONDS):
@@ -215,7 +215,7 @@ class _AsgiRun:
             self._limit_to(_DISCARD_SECONDS)
 
     def _limit_to(self, seconds: float | None) -> None:
-        """After that long, the site is cancelled."""
+        """Cancels the site after `seconds`. None removes the limit."""
         if not self._limit.expired():
             self._limit.reschedule(None if seconds is None else asyncio.get_running_loop().time() + seconds)
 
@@ -275,7 +275,7 @@ class AgentMiddleware:
                 return await send({**message, "body": body, "more_body": True})
             return await send({**message, "body": body + answer.ending()})
 
-        scope = {**scope, "extensions": {}}  # with extensions, a body could go round `send`
+        scope = {**scope, "extensions": {}}  # some extensions send a body that we would not see
         try:
             with answer.active():
                 if answer.watched_log:
@@ -296,7 +296,7 @@ def read_request(scope: Scope) -> Request:
             headers[name] = headers[name] + joint + value if name in headers else value
     target = (scope.get("raw_path") or b"").decode("latin-1").partition("?")[0]
     if "%" in target or target != scope["path"]:
-        # A path that is not UTF-8 keeps its spelling, which gets it refused.
+        # A path that is not UTF-8 keeps its raw spelling, so that `parse_target` refuses it.
         lossy = "\ufffd" in scope["path"] and target
         target = lossy or spell_path(scope["path"].encode(errors="surrogatepass"), target)
     if query := scope.get("query_string"):

@@ -80,8 +80,8 @@ class Fragments:
             reader.context.tally.count("bypass", None, FRAGMENT_HOST, target)
             return None
         if is_recording():
-            # The page around it could outlive a cached fragment that is about to be dropped, and
-            # recording would not see the fragment's SQL.
+            # Inside a recorded render, skip the cache. The page's log would miss a cached fragment's SQL, so
+            # no commit would drop the page for it.
             return None
         visitor = Visitor(
             reader.config,
@@ -102,7 +102,7 @@ class Fragments:
     def _collect(self, run: Run, text: str) -> Operation[None]:
         yield from run.begin(200, [])
         if not (yield from run.feed(text.encode(errors="surrogatepass"), False)):
-            # A run counts a miss as it replies. The caller gets their text even when it does not.
+            # A run counts a miss when it replies. This one gave no reply, so count it here.
             self._reader.context.tally.count(
                 "miss", run.render.key.target, FRAGMENT_HOST, run.render.why_no_page
             )

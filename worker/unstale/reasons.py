@@ -37,9 +37,10 @@ class _Properties:
     counted_by_name: bool = False  # its detail is a name, never a visitor's value, so metrics may hold it
     momentary: bool = False  # `explain` is not told of it, since it may be over by then
     logged_once: bool = False  # it can keep a whole site uncached, so the reader's log names it
-    # Recording lost track. That stops a recorded page, but one with `reads` only gets the short life.
+    # Recording lost track of what the render read. A recorded page is then not stored. One whose route has
+    # `reads` is stored, with the short life.
     reads_cover_it: bool = False
-    notice_seconds: float = 0  # for which `status` shows it, once a reader has told the worker
+    notice_seconds: float = 0  # how long `status` shows it, once a reader has told the worker
     notice_lists: bool = False  # its notices' details add up. Otherwise the latest example is kept
 
 

@@ -35,14 +35,14 @@ _TEMPLATES = {"templates", "jinja2"}  # every file in these counts, whatever its
 _DATA = {"media", "upload", "uploads", "log", "logs", "tmp", "cache", "var", "instance", "htmlcov"}
 _NEVER = {"__pycache__", "node_modules", "site-packages", "dist-packages"}
 _SYSTEM = re.compile("/(bin|boot|dev|etc|home|lib|mnt|opt|proc|root|run|sbin|sys|usr)")
-# What an installer writes for this host alone: scripts that name the interpreter, bytecode and its notes.
+# Lines of a package's RECORD that differ between hosts: scripts, bytecode and the installer's own notes.
 _LOCAL = re.compile(rb"\.\.|.*(\.pyc|\.pth|\.dist-info/[^,]*),|__editable__")
 
 log = logging.getLogger("unstale.reader")
 
 
 def named_release() -> str:
-    """What the environment says, or nothing. That is all that a proxy can know."""
+    """The release that the environment names, or "". A proxy with no agent has no other way to tell."""
     commits = (os.environ.get(name, "") for name in COMMIT_VARIABLES)
     # Some platforms put a word such as HEAD there when they do not know the commit.
     commit = next((commit[:12] for commit in commits if re.fullmatch("[0-9a-f]{7,64}", commit)), "")
@@ -50,7 +50,11 @@ def named_release() -> str:
 
 
 def find_release() -> str:
-    """For a reader inside the site. Call it at the start, while the files are those that were imported."""
+    """The named release, or else a digest of the site's code, templates and installed packages.
+
+    It is for a reader inside the site. Call it at the start, while the files are still those that were
+    imported.
+    """
     if named := named_release():
         return named
     path = {Path(os.path.realpath(entry)) for entry in sys.path}
@@ -72,20 +76,20 @@ def is_source(path: PurePath) -> bool:
 
 
 def _is_pythons(folder: Path) -> bool:
-    """The standard library, or the folder of the script that started the server."""
+    """Whether the folder is Python's own: the standard library, or the `bin` with the server's script."""
     homes = {Path(prefix).resolve() for prefix in (sys.prefix, sys.base_prefix)}
     return any(folder.is_relative_to(home / part) for home in homes for part in ("bin", "lib", "lib64"))
 
 
 def _editable_folders() -> set[Path]:
-    """After `pip install -e`, setuptools may find packages by a table of its own, and not on `sys.path`."""
+    """The folders of `pip install -e` packages, which setuptools may keep in a table outside `sys.path`."""
     finders = [module for name, module in sys.modules.copy().items() if name.startswith("__editable__")]
     tables = (getattr(finder, "MAPPING", {}) for finder in finders)
     return {Path(os.path.realpath(path)) for table in tables for path in table.values()}
 
 
 def _django_folders() -> tuple[set[Path], frozenset[Path]]:
-    """Those of templates and static files, which may lie anywhere, and that of uploads."""
+    """Django's folders of templates and static files, which may lie anywhere, and its folder of uploads."""
     settings = getattr(sys.modules.get("django.conf"), "settings", None)
     if settings is None or not settings.configured:
         return set(), frozenset()
@@ -113,7 +117,7 @@ def _is_skipped(root: Path, folder: Path) -> bool:
 
 @cache
 def _folder_digest(root: Path, media: frozenset[Path]) -> str:
-    """By content and relative path, so that it is equal wherever and whenever the files were put."""
+    """A digest of the files' contents and relative paths, so that it is equal on every host."""
     hashed = blake2b()
     empty = hashed.digest()
     for path in _sources(root, media):
@@ -123,7 +127,7 @@ def _folder_digest(root: Path, media: frozenset[Path]) -> str:
 
 
 def _sources(root: Path, media: frozenset[Path]) -> Iterator[Path]:
-    """Nearest the root first, so that a limit cuts off only what lies deepest."""
+    """The source files under the root. The shallowest come first, so a limit cuts off only the deepest."""
     folders, visited, entries, size = deque([root]), {*media} - {root}, 0, 0
     while folders:
         folder = folders.popleft()
@@ -150,7 +154,7 @@ def _sources(root: Path, media: frozenset[Path]) -> Iterator[Path]:
 
 @cache
 def _packages_digest(folder: Path) -> str:
-    """By the hashes that each package lists, since a site's own may never change its version."""
+    """A digest of the file hashes that each package lists. A site's own may never change its version."""
     lines = []
     for package in (*folder.glob("*.dist-info"), *folder.glob("*.egg-info")):
         lines.append(os.fsencode(package.name))

@@ -58,7 +58,7 @@ def digest(text: str, length: int = ID_LENGTH) -> str:
 
 
 def secret_digest(text: str) -> str:
-    """Stands for a value that must not be readable in the log. Triggers compute it with `fields.digest_sql`.
+    """Stands for a value that must not be readable in the log. `compiler.fields.digest_sql` is its SQL twin.
 
     A full hash of a PIN is undone by trying them all, and whoever reads the log could read a hashing key too.
     So this keeps one bit for each byte, and a great many values share a digest. Dashes, dots and spaces are
@@ -104,7 +104,10 @@ def make_tags(rule: str, rows: Iterable[Sequence[str]]) -> list[Tag]:
 
 
 def any_tag(rule: str) -> Tag:
-    """For pages whose values are not known. The worker adds it to every hit of the rule."""
+    """The tag of pages whose values are not known.
+
+    The worker drops it whenever it drops any of the rule's.
+    """
     return rule + "*" * (TAG_LENGTH - ID_LENGTH)
 
 
@@ -150,7 +153,7 @@ def canonical(kind: Kind, text: str) -> str | None:
 
 
 def _fold(text: str) -> str | None:
-    """Coarser than lower() and upper() are in any locale, Turkish and Lithuanian included."""
+    """Folds case and accents. Texts that lower() or upper() make equal, in any locale, fold alike."""
     if text.isascii():
         return text.lower()
     if any(unicodedata.category(letter) == "Cn" for letter in text):  # newer than this Python's tables
@@ -175,7 +178,7 @@ def _shortened(prefix: str) -> str:
 
 
 def _choices(part: Part, params: Mapping[str, object]) -> set[str]:
-    """Empty if any value is not known."""
+    """The spellings of a part's values. Empty if any of them is not known."""
     if part.between:
         low, high = (_spelling("text", params.get(name)) for name in part.params)
         if low is None or high is None:
@@ -203,5 +206,6 @@ def _step(recipe: Recipe, params: Mapping[str, object]) -> str:
                 return DEEP
             term *= int(number.rstrip("."))
         depth += term
-    # Sites tend to clamp a page number that makes no sense, and which page they show is then unknown.
+    # A depth of 0 or less counts as DEEP. Sites tend to clamp such a page number, so we cannot tell which
+    # page they show.
     return next((str(step) for step in recipe.steps if 0 < depth <= step), DEEP)

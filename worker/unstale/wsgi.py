@@ -23,8 +23,9 @@ from unstale.recording.python.request import watch_environ
 from unstale.release import find_release
 from unstale.store.link import Link
 
-# What servers put in an environ. The first kind is the same for all visitors, so a render keeps it.
-# What is of neither kind, and not a variable of the process, may say who the visitor is.
+# The variables that servers put in an environ. Those of _CONSTANT are the same for all visitors, so a render
+# from the key keeps them. Any variable that matches neither pattern, and is not in the process's environment,
+# may say who the visitor is.
 _CONSTANT = re.compile(
     r"(wsgi|uwsgi|mod_wsgi)\.(?!input|request_|connection_)\w+|GATEWAY_INTERFACE|SERVER_(SOFTWARE|ADMIN)"
     r"|(CONTEXT_)?DOCUMENT_ROOT|CONTEXT_PREFIX|SCRIPT_FILENAME"
@@ -102,7 +103,7 @@ class _WsgiRun:
         self._body.close()
 
     def _drive_and_resume(self) -> Generator[bytes, None, None]:
-        """Yields nothing if it does not reply. Otherwise an extra b"" says that it has."""
+        """Yields the visitor's body, and nothing if the run does not reply. A first b"" says that it has."""
         yield from self._drive(announce=True)
         if self._run.has_replied:
             rest = self._link.run(self._run.after())
@@ -150,7 +151,7 @@ class _WsgiRun:
             self._link.run(run.end())
             if close := getattr(result, "close", None):
                 close()
-        if announce and run.has_replied:  # through `write`, and the site was then cut short
+        if announce and run.has_replied:  # it replied through `write`, and the site was then cut short
             yield b""
 
     def _start(self, status: str, headers: Headers, exc_info: Any = None) -> Callable[[bytes], object]:
@@ -236,7 +237,7 @@ class AgentMiddleware:
 
 
 def _raw_target(environ: WSGIEnvironment) -> str:
-    """As the client spelled it. A server that does not say, such as runserver, gets the usual spelling."""
+    """The path and query as the client spelled them. Rebuilt for a server that does not say, as runserver."""
     if raw := environ.get("RAW_URI") or environ.get("REQUEST_URI"):
         return str(raw)
     path = environ.get("SCRIPT_NAME", "") + environ.get("PATH_INFO", "")

@@ -53,7 +53,10 @@ class Greeter:
         return self._found
 
     def known_release(self) -> str | Bypass | None:
-        """A busy proxy asks in the background. One that was idle must wait: it may have missed a deploy."""
+        """The last answer, or None if the caller must wait for a new one. Starts a greeting if one is due.
+
+        A busy proxy greets in the background. One that was idle must wait, since it may have missed a deploy.
+        """
         age = time.monotonic() - self._greeted
         if age > GREET_SECONDS and not self._greeting:
             self._greeting, self._is_urgent = asyncio.create_task(self._greet()), age > 2 * GREET_SECONDS
@@ -84,7 +87,7 @@ class Greeter:
 class LogCutter:
     """Passes a response on as the site made it. Reports and the log go to the recording, or nowhere.
 
-    It cuts at any acknowledgement, asked for or not: a cache behind us may repeat one.
+    It removes a log even if we did not ask for one: a cache behind us may repeat an earlier response.
     """
 
     def __init__(self, send: Send, recording: AgentRecording | None, nonce: str) -> None:
@@ -115,10 +118,10 @@ class LogCutter:
             self._recording.acknowledge(said)
         headers = [header for header in headers if header[0] not in (AGENT_HEADER, "content-length")]
         headers += [] if said.length is None else [("content-length", str(said.length))]
-        return {**message, "headers": encode_headers(headers), "framed": True}  # the log shows the end
+        return {**message, "headers": encode_headers(headers), "framed": True}  # the log marks the body's end
 
     def _cut(self, part: bytes, more: bool) -> bytes:
-        """Returns the site's own bytes. The recording hears of a report before they are passed on."""
+        """Returns the site's own bytes. A report reaches the recording before those bytes are passed on."""
         body = b""
         while True:
             if self._after_marker is None:
@@ -138,7 +141,7 @@ class LogCutter:
         self._held = b""
         if found:
             self._after_marker = bytearray()
-        elif more:  # the marker may have begun
+        elif more:  # hold back the end of this part if it may be the start of a marker
             start = body.rfind(b"\0", -len(self._marker))
             if start >= 0 and self._marker.startswith(body[start:]):
                 body, self._held = body[:start], body[start:]

@@ -1,4 +1,4 @@
-"""The ASGI reader, with what it must check when visitors reach it directly."""
+"""The proxy's ASGI app: the ASGI reader, plus the checks that it needs with no server in front of it."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -49,8 +49,9 @@ class Proxy(CacheMiddleware):
                 self._answer(scope, receive, send, begun) if begun else super().__call__(scope, receive, send)
             )
         except SITE_ERRORS as error:
-            # The reader may have held the response back. If not, the server refuses a second one, and
-            # breaks the connection, which is how the visitor learns that the first is not whole.
+            # Send an error page, in case the reader was still holding the response back. If that has begun,
+            # the server refuses a second one and breaks the connection, which tells the visitor that the
+            # first is not whole.
             with suppress(RuntimeError):
                 await refuse_for_site(error, scope, send)
 
@@ -61,7 +62,7 @@ class Proxy(CacheMiddleware):
         finish: Callable[[Outcome], None],
         go_on: Callable[[Operation[Outcome]], None],
     ) -> bool:
-        """Looks up a plain GET with no task, as `AsyncLink.begin` does. False if it is left to ASGI."""
+        """Looks up a plain GET without starting a task. False if the request must go through ASGI instead."""
         request = read_plain(data, client, is_trusted(self._config, client))
         if not (request and self._link) or request.headers.get("via") == self._forwarder.via:
             return False

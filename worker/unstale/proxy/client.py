@@ -17,10 +17,13 @@ def pooled_session(single_use: aiohttp.ClientSession) -> aiohttp.ClientSession:
     async def repeat_afresh(
         request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """A site closes its idle connections together, and aiohttp would only try another of those."""
+        """Repeats a request on a new connection if the site had closed the pooled one.
+
+        aiohttp would only try another pooled connection, and a site closes its idle ones together.
+        """
         try:
             return await send(request)
-        except aiohttp.ClientConnectorError:  # this one was new
+        except aiohttp.ClientConnectorError:  # a new connection failed, so another would too
             raise
         except _DROPPED:
             return await single_use.request(
@@ -54,7 +57,7 @@ def _session(
 async def _never_repeat(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """After these errors aiohttp would send a PUT or DELETE again, without the body that it has used up."""
+    """Keeps aiohttp from retrying. It would send a PUT or DELETE again, without the body that it used up."""
     try:
         return await send(request)
     except _DROPPED as error:
@@ -67,7 +70,7 @@ def header_text(value: str) -> str:
 
 
 def _serialize_any_bytes(line: str, headers: CIMultiDict[str]) -> bytes:
-    """aiohttp writes only UTF-8, and has no setting for that. A cookie may hold other bytes."""
+    """Writes headers with any bytes, as a cookie may hold. aiohttp itself can write only UTF-8."""
 
     def latin(text: str) -> str:
         return text.encode(errors="surrogateescape").decode("latin-1")

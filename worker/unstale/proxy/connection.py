@@ -1,7 +1,8 @@
 """A visitor's connection: uvicorn's, which has no limits or time-outs of its own, with ours added.
 
-Granian and aiohttp's server time only a request's head. Hypercorn times its body too, at five times the
-cost of each request. None of them ends a visitor who has stopped reading.
+Other servers would not spare us this. Granian and aiohttp's server time only a request's head. Hypercorn
+times its body too, at five times the cost of each request. None of them ends a visitor who has stopped
+reading.
 """
 
 import asyncio
@@ -19,7 +20,9 @@ from unstale.proxy.http10 import Unchunked
 from unstale.proxy.interim import recipient
 from unstale.proxy.limits import MAX_HEAD_BYTES, MAX_HEADERS, MAX_PIPELINED, MIN_UPLOAD_BYTES, Timeouts
 
-_TICKS = 10  # in the shortest time-out: one timer for the connection costs less than one for each request
+# Each connection has one timer, which fires this often within the shortest time-out. That costs less than a
+# timer for each request.
+_TICKS = 10
 _LINGER_SECONDS = 5
 _NOT_ASCII = re.compile(rb"[\x80-\xff]")
 _OTHER_UPGRADE = re.compile(rb"\r\n(?i:upgrade:(?![ \t]*websocket))[^\r]*")
@@ -39,12 +42,15 @@ class VisitorConnection(HttpToolsProtocol):
         super().__init__(**uvicorns)
         self._timeouts, self._tick = timeouts, min(timeouts.visitor, timeouts.idle) / _TICKS
         self._state = _Input.BETWEEN_REQUESTS
-        self._head = b""  # the start of one, until the rest comes
-        self._is_used = False  # for a request
-        self._framing = 0  # bytes since the last of the body: the parser keeps trailers, however long
+        self._head = b""  # the start of a request's head, until the rest comes
+        self._is_used = False  # whether a request has come on this connection
+        # Bytes since the last part of a body. They are limited, since the parser keeps trailers of any
+        # length.
+        self._framing = 0
         self._uploaded = self._unsent = 0
         self._waited_to_read = self._waited_to_write = 0.0
-        self._ahead: list[RequestResponseCycle] = []  # of the last request, when they are pipelined
+        # Pipelined requests that came before the last one, and are not answered yet.
+        self._ahead: list[RequestResponseCycle] = []
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -52,7 +58,7 @@ class VisitorConnection(HttpToolsProtocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._timer.cancel()
-        for cycle in self._ahead:  # uvicorn tells only the last
+        for cycle in self._ahead:  # uvicorn tells only the last request of the loss
             _disconnect(cycle)
         super().connection_lost(exc)
 
@@ -112,7 +118,8 @@ class VisitorConnection(HttpToolsProtocol):
     def on_headers_complete(self) -> None:
         # Space after a header's value is no part of it, but older versions of uvicorn keep it.
         headers = [(name, value.rstrip(b" \t")) for name, value in self.headers]
-        # uvicorn answers 400 to what is raised here. The list is changed in place, since the scope has it.
+        # If `settle_host` raises, uvicorn answers 400. The list is changed in place, since the scope shares
+        # it.
         self.url, self.headers[:] = settle_host(self.url, headers, self.parser.get_http_version())
         previous, self._is_used = self.cycle, True
         super().on_headers_complete()
@@ -144,7 +151,7 @@ class VisitorConnection(HttpToolsProtocol):
 
         async def answer(scope: Scope, receive: Receive, send: Send) -> None:
             if scope["http_version"] == "1.0":
-                # It would take an interim response, ours or the site's, for the final one.
+                # An HTTP/1.0 client would take an interim response, ours or the site's, for the final one.
                 cycle.waiting_for_100_continue = False
                 recipient.set(None)
                 send = Unchunked(cycle, send)
@@ -158,7 +165,7 @@ class VisitorConnection(HttpToolsProtocol):
 
     def _watch(self) -> None:
         unsent = self.transport.get_write_buffer_size()
-        if self.transport.is_closing() and not unsent:  # as a WebSocket, it has not told us
+        if self.transport.is_closing() and not unsent:  # a WebSocket's end never reaches `connection_lost`
             return
         self._timer = self.loop.call_later(self._tick, self._watch)
         self._waited_to_write = self._waited_to_write + self._tick if unsent >= self._unsent > 0 else 0
@@ -188,7 +195,7 @@ class VisitorConnection(HttpToolsProtocol):
     def on_response_complete(self) -> None:
         if self.pipeline:
             super().on_response_complete()
-        else:  # without starting uvicorn's idle timer, which any stray byte would cancel for good
+        else:  # `_watch` times idleness. Any stray byte would cancel uvicorn's own timer for good
             self.flow.resume_reading()
 
     # Refusals
@@ -208,7 +215,8 @@ class VisitorConnection(HttpToolsProtocol):
         text = f"{status.value} {status.phrase}"
         fields = f"content-type: text/plain\r\ncontent-length: {len(text) + 1}\r\nconnection: close"
         self.transport.write(f"HTTP/1.1 {text}\r\n{fields}\r\n\r\n{text}\n".encode())
-        # Closing on a visitor who is still sending would reset the connection, and lose them this answer.
+        # Close only after a while. Closing while the visitor is still sending would reset the connection, and
+        # they would lose this answer.
         self.transport.write_eof()
         self.flow.resume_reading()
         self.loop.call_later(_LINGER_SECONDS, self.transport.close)

@@ -34,7 +34,7 @@ class FillRequest:
         self._limit = asyncio.timeout(None if fill.has_session else OUTAGE_SECONDS)
         self._nonce = ""
         self._is_relaying = False
-        self._cookies: Headers | None = None  # those of the agent's answer, if that is what is coming
+        self._cookies: Headers | None = None  # the answer's Set-Cookie headers, once the agent has answered
         self._answer = bytearray()
 
     def headers(self, secret: str, target: str) -> Headers:

@@ -26,7 +26,7 @@ _NOT_PASSED = ("expect", ORDER_HEADER, AGENT_HEADER, REPORTS_HEADER, OFF_HEADER,
 
 
 class Forwarder:
-    """An ASGI site that asks `origin`, and no one else."""
+    """An ASGI app that passes each request to the map's `origin`, and never to another host."""
 
     def __init__(self, config: Map, seconds: float = Timeouts().origin) -> None:
         if not config.origin:

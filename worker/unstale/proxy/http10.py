@@ -1,4 +1,4 @@
-"""Responses for HTTP/1.0, which nginx speaks by default. uvicorn would send it chunks, which it lacks."""
+"""Responses for HTTP/1.0, which nginx speaks by default. It has no chunks, but uvicorn would send them."""
 
 import socket
 import struct

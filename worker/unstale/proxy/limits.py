@@ -17,4 +17,4 @@ class Timeouts:
 
     visitor: float = 30
     origin: float = 60
-    idle: float = 75  # longer than a load balancer's, so that it is not us who close
+    idle: float = 75  # longer than a load balancer's, so that it closes idle connections first

@@ -26,7 +26,7 @@ _UNUSUAL = "", ""
 
 
 def read_plain(data: bytes, client: str, trusted: bool) -> Request | None:
-    """If the data is one whole request with no body, after which the connection stays open."""
+    """The request, if the data is one whole GET with no body that keeps the connection open. Else None."""
     if len(data) > _MAX_PLAIN_BYTES or not data.endswith(b"\r\n\r\n"):
         return None
     lines = data[:-4].decode("latin-1").split("\r\n")
@@ -40,7 +40,7 @@ def read_plain(data: bytes, client: str, trusted: bool) -> Request | None:
 
 @lru_cache(maxsize=1024)
 def response_head(status: int, *headers: tuple[str, str]) -> bytes | None:
-    """Without the empty line at its end. None if a header cannot be sent."""
+    """The status line and the headers, without the final empty line. None if a header is not valid."""
     lines = [f"{name}: {value}" for name, value in headers]
     if not all(map(_FIELD.fullmatch, lines)):
         return None
@@ -58,5 +58,5 @@ def _read_field(trusted: bool, line: str) -> tuple[str, str]:
     return (name, value) if trusted or not FORWARDING.fullmatch(name) else _UNUSUAL
 
 
-# Most lines of a head are the same for all who have that browser.
+# One cached reader for untrusted clients, and one for trusted. Most header lines repeat between visitors.
 _FIELD_READERS = [lru_cache(maxsize=512)(partial(_read_field, trusted)) for trusted in (False, True)]

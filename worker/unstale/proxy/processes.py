@@ -21,7 +21,7 @@ _SUMMED_GAUGES = ("process_resident_memory_bytes", "process_open_fds")
 
 
 class Processes:
-    """They live and end together: what started the proxy knows best whether to start it again."""
+    """If one process ends, all are stopped. Whatever started the proxy decides whether to restart it."""
 
     def __init__(self, count: int, serve: Callable[[], None]) -> None:
         self._count, self._serve = count, serve
@@ -30,7 +30,7 @@ class Processes:
         self._scraping, self._scrapes = threading.Lock(), 0
 
     def __enter__(self) -> Self:
-        """Call it before any thread is started."""
+        """Forks the processes. Call it before any thread is started."""
         for _ in range(self._count):
             ours, theirs = multiprocessing.Pipe()
             self._pipes.append(ours)
@@ -51,7 +51,7 @@ class Processes:
             child.kill()
 
     def watch(self, when_ready: Callable[[], None]) -> None:
-        """Until SIGINT or SIGTERM."""
+        """Returns on SIGINT or SIGTERM. Raises Problem if one of the processes ends."""
         with suppress(KeyboardInterrupt):
             for stop in (signal.SIGINT, signal.SIGTERM):
                 signal.signal(stop, signal.default_int_handler)
@@ -64,7 +64,10 @@ class Processes:
             raise Problem(f"the proxy's process {child.pid} {how}, so the others were stopped")
 
     def collect(self) -> Iterator[Metric]:
-        """Their metrics, added up. With one missing it fails, since a lower sum would read as a restart."""
+        """The processes' metrics, added up.
+
+        It fails if one is missing: a lower sum would read as a restart.
+        """
         families: dict[str, Metric] = {}
         sums: defaultdict[tuple[str, str, tuple[tuple[str, str], ...]], float] = defaultdict(float)
         for family in self._ask_all():
@@ -87,7 +90,7 @@ class Processes:
     def _answer_from(self, pipe: Connection) -> list[Metric]:
         while pipe.poll(_ANSWER_SECONDS):
             scrape, families = pipe.recv()
-            if scrape == self._scrapes:  # and not one that gave up waiting
+            if scrape == self._scrapes:  # skip a late answer to an earlier scrape
                 return list(families)
         raise TimeoutError("one of the proxy's processes did not give its metrics")
 

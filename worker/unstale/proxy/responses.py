@@ -10,15 +10,15 @@ from unstale.reader.reader import log
 
 
 def site_headers(response: aiohttp.ClientResponse) -> Headers:
-    """Those that are for the visitor. Our server adds its own date."""
+    """The site's headers that are passed to the visitor. Date is left out, since our server adds its own."""
     return [header for header in end_to_end(decode_headers(response.raw_headers)) if header[0] != "date"]
 
 
 async def relay(response: aiohttp.ClientResponse, seconds: float, send: Send) -> None:
-    """Raises TimeoutError if the site is silent for so many seconds, but for an event stream."""
+    """Passes the response on. Raises TimeoutError after `seconds` of silence, except in an event stream."""
     headers = site_headers(response)
     chunked = "chunked" in field(decode_headers(response.raw_headers), "transfer-encoding").lower()
-    if chunked or response.status in (204, 304):  # our server holds us to any length that we name
+    if chunked or response.status in (204, 304):  # uvicorn would enforce the length
         headers = [header for header in headers if header[0] != "content-length"]
     framed = chunked or response.content_length is not None
     start = {"type": "http.response.start", "status": response.status, "headers": encode_headers(headers)}

@@ -56,7 +56,7 @@ class RoundTrip:
 
     async def _listen(self, uploading: bool) -> None:
         while (message := await self._receive())["type"] == "http.request":
-            self._allow(self._seconds)  # to take this part, and after the last one to answer
+            self._allow(self._seconds)  # for the site to take this part or, after the last, to answer
             if uploading:
                 await self._parts.put(message.get("body", b""))
             if message.get("more_body"):
@@ -67,10 +67,10 @@ class RoundTrip:
         self._end_at(0)
 
     def _allow(self, seconds: float | None) -> None:
-        """How much longer the site has for its response's head."""
+        """Sets how much longer the site has to send its response's head. None is no limit."""
         if not (self._answered or self._gone):
             self._end_at(seconds and asyncio.get_running_loop().time() + seconds)
 
     def _end_at(self, when: float | None) -> None:
-        with suppress(RuntimeError):  # it has ended
+        with suppress(RuntimeError):  # the round trip has ended
             self._limit.reschedule(when)

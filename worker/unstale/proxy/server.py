@@ -19,7 +19,8 @@ from unstale.proxy.shortcut import ShortcutConnection
 # Accepted sockets inherit these, where the system has them.
 _TCP_OPTIONS = {
     "TCP_NODELAY": 1,  # or a body waits for the head to be acknowledged
-    # Or the kernel takes megabytes of a response, and a slow reader looks like one who has stopped.
+    # Without this the kernel buffers megabytes of a response, and a slow visitor looks like one who has
+    # stopped reading.
     "TCP_NOTSENT_LOWAT": 65536,
     # Finds in a minute that a visitor has lost their network, even on a stream that is silent.
     "TCP_KEEPIDLE": 30,
@@ -38,8 +39,9 @@ def listen_on(host: str, port: int) -> socket.socket:
 
 
 def serve(proxy: Proxy, forwarder: Forwarder, listener: socket.socket, timeouts: Timeouts) -> None:
-    """Until SIGINT or SIGTERM."""
-    # At the usual 1,024 files, that many silent visitors would keep out all the others.
+    """Serves visitors until SIGINT or SIGTERM."""
+    # Raise the limit on open files. At the usual 1,024, that many silent visitors would keep out all the
+    # others.
     _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     with suppress(ValueError):  # macOS names a limit that it does not allow
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))

@@ -15,7 +15,8 @@ from unstale.store.operation import Operation
 class ShortcutConnection(VisitorConnection):
     """Keeps a plain GET from the parser while its page is looked up.
 
-    The parser gets it after all if it is no hit, or if more data, its end or a shutdown comes first.
+    The parser gets the request after all if it is not a hit. So it does if more data arrives, the visitor
+    closes their half, or the server shuts down before Redis has answered.
     """
 
     def __init__(self, proxy: Proxy, timeouts: Timeouts, **uvicorns: Any) -> None:

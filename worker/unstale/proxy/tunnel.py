@@ -25,7 +25,7 @@ async def tunnel(
     async def handshake(
         request: aiohttp.ClientRequest, ask: aiohttp.ClientHandlerType
     ) -> aiohttp.ClientResponse:
-        """aiohttp itself would follow a redirect, and keep the response from us."""
+        """Relays any answer but a 101. Left alone, aiohttp would follow a redirect and hide the response."""
         async with asyncio.timeout(seconds):
             response = await ask(request)
         if response.status == 101:
@@ -84,10 +84,10 @@ async def _pump(site: aiohttp.ClientWebSocketResponse, seconds: float, receive: 
 
 
 def _not_of_handshake(headers: Headers) -> Headers:
-    """Each half of the tunnel has a handshake of its own, with no body."""
+    """The headers without those of the handshake, since each half of the tunnel makes its own."""
     return [header for header in headers if not header[0].startswith(("sec-websocket-", "content-length"))]
 
 
 def _sendable(code: int | None) -> int:
-    """1005 and 1006 describe a close, and cannot be sent in one."""
+    """A close code that may be sent. 1005 and 1006 only describe a close, so they are replaced."""
     return {None: 1000, 1005: 1000, 1006: 1011}.get(code, code or 1000)

@@ -8,7 +8,7 @@ _PAIR = re.compile(r'(\w+)="?([^";\s]*)')
 
 
 def with_x_forwarded(headers: Headers, peer: str, scheme: str) -> Headers:
-    """Adds those that are missing. Any that are here came from a trusted proxy: `Proxy` removes others'.
+    """Adds the missing X-Forwarded-* headers. Any that are present are trusted: `Proxy` removed the rest.
 
     The peer's address is never appended to X-Forwarded-For. A site finds the visitor by counting proxies
     from the end of that list, and with one more entry it would take the load balancer for every visitor.
