@@ -1,4 +1,4 @@
-"""Compares cached pages with fresh renders: the proof that the map forgot nothing."""
+"""Compares cached pages with fresh renders, to find a page that reads something which the map leaves out."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -19,7 +19,7 @@ from unstale.store.purge import purge_address
 
 Outcome = Literal["fresh", "stale", "unstable", "changed", "error"]
 
-# Together over a second, so that a clock on the page shows itself.
+# Seconds between renders. They add up to over a second, so that a clock on the page differs between them.
 PAUSES = (0.1, 1.0)
 SYNC_SECONDS = 5
 

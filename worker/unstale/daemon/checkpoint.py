@@ -25,7 +25,7 @@ class Checkpoint(msgspec.Struct):
 
 
 def read_checkpoint(conn: Connection, schema: str) -> Checkpoint:
-    """One that is missing, doubled or damaged reads as empty. With no positions, the cache is flushed."""
+    """A missing, doubled or damaged checkpoint reads as empty. It has no positions, which causes a flush."""
     rows = read(conn, render("worker/checkpoint.sql", schema))
     with suppress(msgspec.DecodeError):
         if len(rows) == 1:
@@ -39,7 +39,7 @@ def read_checkpoint(conn: Connection, schema: str) -> Checkpoint:
 def commit_checkpoint(
     conn: Connection, schema: str, positions: dict[str, Position], tick: bool, report: bytes | None
 ) -> None:
-    """With no report, the last one stays."""
+    """Saves the checkpoint and commits the batch. With no `report`, the saved report is kept."""
     values = literal(msgspec.json.encode(positions).decode()), literal(report and report.decode()), str(tick)
     raw_row(conn, f"{prepared(conn, _commit_sql(schema), *values)}; commit")
 

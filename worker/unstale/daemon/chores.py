@@ -45,8 +45,8 @@ def check_postgres(url: str, schema: str, metrics: Metrics, health: Health, stop
                 backlog = capture.backlog(conn, schema)
                 metrics.backlog_rows.set(backlog.rows)
                 metrics.backlog_age.set(backlog.age)
-                # After one trial the catalog will do. Each leaves a row to vacuum, and a vacuum that shrinks
-                # the log cancels a pg_dump on a standby.
+                # Write a trial row once, and after that only if the catalog shows damage. Each trial leaves a
+                # row to vacuum, and a vacuum that shrinks the log cancels a pg_dump on a standby.
                 if not tried or damage(conn, schema):
                     capture.try_logging(conn, schema)
                     tried = True

@@ -57,7 +57,7 @@ FLUSH_CAUSES = {
 
 
 class Cycle:
-    """Lasts as long as one connection and one lead."""
+    """Runs batches. The worker makes a new one each time that it reconnects or takes the lead."""
 
     def __init__(
         self,
@@ -86,7 +86,8 @@ class Cycle:
             self._identity = capture.identity(conn, config.name)
             state = read_checkpoint(conn, config.name)
         self._clock, self.report = state.clock, state.report
-        # A new map may have followed the advice. That a page was stale stays true.
+        # Forget the saved notices, since a new map may have mended their causes. Only those of stale pages
+        # are kept.
         self.report.notices = [entry for entry in self.report.notices if entry.reason is Reason.MISSED_INPUT]
         self.sessions: list[Session] = []
         for shard in link.perform(SHARDS):
@@ -104,7 +105,8 @@ class Cycle:
                     max_memory=config.max_memory,
                 )
             )
-        # With no positions every shard looks as if it were behind, but it is Postgres that has lost them.
+        # If Postgres has lost the positions, every shard reports "behind". Name the database as the cause
+        # then.
         causes = (
             s.flushed if state.positions or s.flushed != "behind" else "database" for s in self.sessions
         )
@@ -114,7 +116,7 @@ class Cycle:
                 metrics.flushes.labels(cause).inc(count)
 
     def run(self, tick: bool) -> int:
-        """Returns how many changes it applied.
+        """Runs one batch, and returns how many changes it applied.
 
         A tick also checks the catalog and the clock, and then confirms the cache. The first run is one.
         """
@@ -165,7 +167,7 @@ class Cycle:
         conn, schema = self._conn, self._config.name
         with capture.deadline(conn, QUICK_SECONDS):
             capture.require_schema(conn, schema)
-            # A pooler keeps our connection open across a restart.
+            # Check the identity on every tick, since a pooler keeps our connection open across a restart.
             if capture.identity(conn, schema) != self._identity:
                 raise Problem(FLUSH_CAUSES["database"])
         planner, first = self._planner, self._drift is None

@@ -23,12 +23,12 @@ class Guard:
         self._conn: Connection | None = None
 
     def watch(self, batch: Connection) -> None:
-        """Until the open transaction of `batch` ends."""
+        """Has the second connection watch `batch`, until its open transaction ends."""
         conn = self._conn = self._conn or connect(self._url)
         self._finish_last_watch(conn)
         key = randbits(63)
         [(pid, _)] = read(batch, f"select pg_backend_pid(), pg_advisory_xact_lock({key})")
-        # Sent from this thread, so it is with the server before the batch can ask for anything large.
+        # Send it from this thread, so that the server has it before the batch can ask for anything large.
         sql = render("worker/guard.sql", settings=local_settings(conn), key=key, pid=pid, term=TERM)
         conn.pgconn.send_query(sql.encode())
 

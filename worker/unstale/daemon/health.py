@@ -9,7 +9,7 @@ from unstale.daemon.tasks import describe
 
 class Health:
     def __init__(self, *checks: str) -> None:
-        """The first check gives the state of a worker that is ready."""
+        """Takes the checks' names. While all pass, /readyz shows the state of the first."""
         self._checks = dict.fromkeys(checks, ("starting", 0.0))  # what it found, and until when that holds
 
     def passed(self, check: str, until: float, state: str = "") -> None:

@@ -1,4 +1,7 @@
-"""The worker's metrics. Labels hold routes, tables and fixed words, and at most MAX_NAMES from visitors."""
+"""The worker's metrics.
+
+Labels are routes, tables, fixed words and up to MAX_NAMES names that visitors sent.
+"""
 
 import time
 from collections.abc import Iterable, Mapping
@@ -97,7 +100,7 @@ class Metrics:
         return self._patterns.get(route_tag, "(removed)")
 
     def _count_name(self, labels: tuple[str, str, str], count: int) -> None:
-        """A new name must outdo the rarest, or made-up ones would fill Prometheus with short series."""
+        """At MAX_NAMES, a new name must outnumber the rarest, or made-up names would flood Prometheus."""
         names = self._names
         if labels not in names and len(names) >= MAX_NAMES:
             rarest = min(names, key=names.__getitem__)

@@ -43,7 +43,10 @@ class Origin:
         return await self._carry_out(key, Order(key.address.name, key.variant.encode()))
 
     async def examine(self, key: Key, recompute: tuple[str, ...] = ()) -> Report:
-        """Likewise, but it goes on past every obstacle. The report has `examined` if the site was asked."""
+        """Like `fresh`, but finishes the render whatever would keep it from being stored. For `doctor`.
+
+        The report has `examined` if the site was asked.
+        """
         order = Order(key.address.name, key.variant.encode(), "doctor", examine=True, recompute=recompute)
         return await self._carry_out(key, order)
 
@@ -54,7 +57,8 @@ class Origin:
     async def _carry_out(self, key: Key, order: Order) -> Report:
         try:
             async with asyncio.timeout(MAX_RENDER_SECONDS):
-                # Only a middleware can record, so what one stored is for one to store again.
+                # A page is refreshed by the kind of reader that stored it. Our own proxy renders a proxy's
+                # page, and the site's middleware is sent an order for the others.
                 return await (self._proxy.carry_out(order) if key.variant.proxied else self._send(key, order))
         except (aiohttp.ClientError, msgspec.DecodeError) as error:
             return Report(order.name, Bypass(Reason.NO_ANSWER, str(error)))

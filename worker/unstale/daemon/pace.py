@@ -17,7 +17,7 @@ WINDOW_SECONDS = 1.0  # readers report this often
 SHARE_OF_HITS = 0.75  # less than all, since the counts lag a second behind
 FIRST_PAUSE_SECONDS = 1.0
 MAX_PAUSE_SECONDS = 10.0
-SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.02  # against the page's last render
+SLOW_FACTOR, SLOW_MARGIN_SECONDS = 2, 0.02  # an answer is slow by these, against the page's last render
 
 
 class _Report(NamedTuple):
@@ -46,7 +46,10 @@ class Pace:
             self._reports.popleft()
 
     def seconds_to_wait(self, now: float) -> float:
-        """Until another refresh may start, by what was last observed. Infinite if waiting is not enough."""
+        """Seconds until another refresh may start.
+
+        Infinite if that takes more hits, or the end of a refresh.
+        """
         if not self._demand or self._demand.refreshes + self._running >= self._demand.hits:
             return math.inf
         hits = sum(report.hits for report in self._reports)
@@ -64,7 +67,7 @@ class Pace:
         self._last_start = now
 
     def skipped(self, *, asked_site: bool) -> None:
-        """It cost no render after all. If the site was not even asked, another may start in its place."""
+        """A refresh needed no render after all. If the site was not even asked, another may start at once."""
         self._running -= 1
         if not asked_site:
             self._last_start = -math.inf
@@ -89,7 +92,9 @@ class Pace:
         self._paused_until, self.failures = 0.0, 0
 
     def _count(self) -> None:
-        """Redis has the count too, but the next `observe` may come after the next refresh is due."""
+        """Counts a finished refresh here too, since the next may be due before `observe` brings Redis's
+        count.
+        """
         self._running -= 1
         if self._demand:
             self._demand = self._demand._replace(refreshes=self._demand.refreshes + 1)

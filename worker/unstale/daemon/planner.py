@@ -49,7 +49,8 @@ class Planner:
         before, now = self.snapshot, take_snapshot(conn, self._config, self.snapshot)
         kept = still_valid(self.routes, before, now)
         if time.monotonic() >= self._retry_at:
-            # A route that did not compile names no tables to watch for a repair, so it is just tried again.
+            # Retry the routes that did not compile. We do not know their tables, so we cannot watch for a
+            # repair.
             kept = {r: p for r, p in kept.items() if p.queries or not isinstance(p.plan, RefusedPlan)}
         outdated = tuple(route for route in self._config.routes if route not in kept)
         if now == before and not outdated and not self.shapes.waiting:
@@ -65,7 +66,7 @@ class Planner:
         if unseen := {name for query in queries for name in query.relations} - seen:
             wider = replace(now, installed=capture.inspect(conn, self._config.name, seen | unseen))
 
-        # Nothing has been kept until here, so a refresh that fails is done again whole.
+        # No result is kept before this line, so a refresh that fails earlier is done again from its start.
         self.snapshot = wider
         if outdated:
             self._retry_at = time.monotonic() + RETRY_SECONDS
@@ -82,7 +83,7 @@ class Planner:
             query for plan, found in planned if isinstance(plan, RoutePlan | ShapePlan) for query in found
         ]
         rules = {rule for query in active for rule in query.rules}
-        if rules != set(self.rules.rules):  # a rule set remembers which of its lookups are slow
+        if rules != set(self.rules.rules):  # a new RuleSet would forget which lookups are slow
             self.rules = RuleSet(rules)
 
     def _compile(

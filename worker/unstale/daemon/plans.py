@@ -24,7 +24,7 @@ class Planned(NamedTuple):
 
 
 class AgeingQuery(CompiledQuery):
-    """A shape's result moves with the time that the site sent, and its rules do not say when."""
+    """A statement whose result depends on the time that the site sent, in a way that no rule follows."""
 
 
 def plan_route(route: Route, queries: tuple[CompiledQuery, ...] | MapError, snapshot: Snapshot) -> Planned:
@@ -61,7 +61,8 @@ def plan_shape(
     if drift := _drift(watches(queries).values(), snapshot):
         return Planned(RefusedPlan(shape=shape, refusal=drift), queries)
     recipes = tuple(dict.fromkeys(query.recipes))
-    # When a view or a function changes, no rule singles out the pages that used it. A tag of its own does.
+    # Give the statement a tag of its own if no rule would find just its pages when a view or a function
+    # changes.
     if not recipes or query.definitions or query.relations - {rule.table for rule in query.rules}:
         recipes += (Recipe(digest(shape.id)),)
     wide = tuple(sorted({recipe.rule for recipe in recipes}))
@@ -80,7 +81,7 @@ def plan_shape(
 
 
 def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -> dict[K, Planned]:
-    """Those that the change from one snapshot to the other leaves alone. Any change may end a refusal."""
+    """The plans that are still valid in the new snapshot. No refusal is, since any change may end it."""
     if before == now:
         return dict(planned)
     redefined = {name for name, _ in before.code ^ now.code}
@@ -95,7 +96,7 @@ def still_valid(planned: Mapping[K, Planned], before: Snapshot, now: Snapshot) -
 
 
 def recorded_drift(shapes: Iterable[Planned], snapshot: Snapshot) -> str | None:
-    """A recorded page may read any watched table, so a broken trigger counts before a page has met it."""
+    """Why recorded pages may not be cached, if so. Any broken trigger counts: they may read any table."""
     installed = snapshot.installed
     bare = [
         Watch(table, frozenset(), frozenset()) for table in installed.watches if installed.seen[table].kind

@@ -15,7 +15,7 @@ from unstale.tags import ID_LENGTH, Tag
 def recorded_queries(
     config: Map, database_url: str, plans: Collection[Plan], tags: Collection[Tag]
 ) -> list[CompiledQuery]:
-    """Those of the plans whose rules are all among a page's tags.
+    """The statements of those plans whose rules are all among a page's tags.
 
     A plan holds only the ids of its rules, so its statement is compiled again, as the worker did it.
     """

@@ -76,7 +76,7 @@ class Refresher:
             self._metrics.show_refresh_queue(queue.Backlog(0, None))
 
     async def _next_job(self) -> Job | None:
-        """None, after a short wait, if there is none or it may not start yet."""
+        """The next job. None, after a short wait, if there is none or the pace does not allow it yet."""
         backlog, demand = await self._run(queue.gather()), await self._run(queue.demand())
         self._metrics.show_refresh_queue(backlog)
         now = time.monotonic()
@@ -93,7 +93,7 @@ class Refresher:
         return None
 
     async def _refresh(self, job: Job) -> None:
-        # A page of the last release is worth having only in the present one.
+        # Move a job for a page of an earlier release to the present one, since only that is served now.
         if self._demand.release and job.cause != "release":
             job = self._in_release(job, self._demand.release) or job
         key, began = stored_key(self._config, job.name, job.request), time.monotonic()
@@ -155,8 +155,11 @@ class Refresher:
                 warmed = release
 
     async def _queue_for_release(self, release: str) -> None:
-        """Each page of another release is queued as the same key in this one. That is a few at a time, so
-        our memory stays flat. A key that the release has by its turn costs nothing."""
+        """Queues each page of another release as the same key in this one.
+
+        Pages are read a few at a time, so our memory stays flat. A job whose page is stored by then is
+        skipped.
+        """
         for shard in await self._origin.link.perform(SHARDS):
             cursor = None
             while cursor != "0":
@@ -165,7 +168,7 @@ class Refresher:
                 await self._run(queue.put(shard, filter(None, moved)))
 
     def _in_release(self, job: Job, release: str) -> Job | None:
-        """The job for the same key in that release. None if it is in that one already, or names none."""
+        """The job for the same key in `release`. None if its key is in that release already, or in none."""
         key = stored_key(self._config, job.name, job.request)
         if not key or key.variant.release in ("", release):
             return None
@@ -176,7 +179,7 @@ class Refresher:
         while not _is_cancelled():
             await asyncio.sleep(seconds)
             first = (await self._run(queue.backlog())).first
-            if first and first.cause == "audit":  # the last one has not had its turn
+            if first and first.cause == "audit":  # the last audit is still in the queue
                 continue
             by_route = await self._audit_candidates()
             # Each route gets an equal share, since a missed input is a route's and not one page's.
@@ -185,7 +188,10 @@ class Refresher:
                     break
 
     async def _audit_other_routes_if_changed(self, audited: Key) -> None:
-        """What has changed one page with no commit, such as a setting, may have changed every route."""
+        """Audits a page of every other route, unless the audited page has kept its long life.
+
+        Whatever changed that page with no commit, such as a setting, may have changed the others too.
+        """
         now = await self._run(pages.get(audited.address))
         if now and now.life > self._config.short_life:
             return
@@ -206,7 +212,9 @@ class Refresher:
         return by_route
 
     async def _queue_audit(self, candidates: list[tuple[Job, Key]], heat: float) -> bool:
-        """Only of a page with a long life. One on the short life is about to be checked anyway."""
+        """Queues an audit of one candidate that has a long life. One on the short life is soon checked
+        anyway.
+        """
         for job, key in random.sample(candidates, min(len(candidates), AUDIT_CANDIDATES)):
             stored = await self._run(pages.get(key.address))
             if stored and stored.life > self._config.short_life and stored.ends > time.time():
@@ -221,7 +229,7 @@ def _is_cancelled() -> bool:
 
 
 def _is_worth_repeating(job: Job, report: Report) -> bool:
-    if job.cause == "release" and report.name != job.name:  # the last release answered, beside the new one
+    if job.cause == "release" and report.name != job.name:  # the old release answered, in a rolling deploy
         return True
     if not report.bypass or report.bypass.reason is Reason.BUSY:
         return False

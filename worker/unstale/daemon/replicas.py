@@ -26,13 +26,13 @@ NOTHING = b"0"  # a stamp from before every invalidation, with which no page can
 
 class Look(NamedTuple):
     standby: bool
-    mark: int  # of its history
+    mark: int  # the leader's random number, which shows that the replica follows this primary
     position: int
     run: str  # changes when the server restarts
 
 
 def require_wal_positions(primary: Connection) -> None:
-    """Some managed services refuse the functions that give them."""
+    """Raises Problem if the server refuses the WAL position functions, as some managed services do."""
     try:
         read(primary, "select pg_current_wal_insert_lsn(), pg_last_wal_replay_lsn()")
     except psycopg.Error as error:
@@ -78,7 +78,8 @@ def follow_replicas(
                 raise Problem("a read replica has been promoted")
             if not position or all(look.mark == mark and look.position >= position for look in looks):
                 reached, since = awaited, time.monotonic()
-                # Stamps first: every change that they stand for is then before the position read next.
+                # Read the stamps before the WAL position, so that the position covers every change behind
+                # them.
                 awaited = [link.run(session.stamp()) for session in sessions]
                 mark, position = _look_at_primary(primary, schema, mark)
             elif any(look.mark != mark for look in looks):
@@ -89,7 +90,7 @@ def follow_replicas(
 
 
 def _connect(name: str, url: str, query: str) -> Connection:
-    """A pooler accepts a connection even for a server that is down, so this asks something too."""
+    """Connects and runs a query, since a pooler accepts a connection even for a server that is down."""
     with ExitStack() as stack:
         replica = stack.enter_context(capture.connect(url))
         if not _look(replica, query).standby:
@@ -105,7 +106,7 @@ def _look(replica: Connection, query: str) -> Look:
 
 
 def _look_at_primary(primary: Connection, schema: str, mark: int) -> tuple[int, int]:
-    """The mark of its history, and its WAL position."""
+    """The primary's mark, which replicas must show too, and its WAL position."""
     sequence = literal(identifier(schema, "history"))
     query = render("worker/primary.sql", schema, sequence=sequence, mark=mark, new_mark=1 + randbits(62))
     with capture.deadline(primary, ANSWER_SECONDS):

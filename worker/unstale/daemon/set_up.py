@@ -15,12 +15,12 @@ from unstale.store.link import Link
 from unstale.store.operation import Unavailable
 from unstale.store.probe import probe
 
-# Only libpq's words tell a refused login from a server that is down.
+# libpq gives a refused login the same error class as a server that is down. Only the message differs.
 LOGIN_FAULT = re.compile("authentication failed|no password supplied|does not exist|pg_hba.conf")
 
 
 def check_set_up(config: Map, database_url: str, link: Link) -> None:
-    """Raises Fatal for what no wait can mend."""
+    """Raises Fatal for a wrong set-up. An outage raises its own error, so that the caller tries again."""
     try:
         with capture.connect(database_url) as conn:
             with capture.deadline(conn, QUICK_SECONDS):

@@ -50,7 +50,7 @@ class ShapeRegistry:
         self._age_at = 0.0
 
     def ask(self, shapes: Iterable[Shape]) -> None:
-        """Passes over those that no reader with our map would send."""
+        """Queues shapes to be compiled. It skips any that a reader with our map would not send."""
         for shape in shapes:
             ours = not shape.accept if shape.check else shape.accept in self._accepts
             room = len(self.planned) + len(self.waiting) < MAX_SHAPES
@@ -72,7 +72,8 @@ class ShapeRegistry:
         by_life: dict[int, list[str]] = {}
         for id, (plan, queries) in self.planned.items():
             life = IDLE_SECONDS if count < MAX_SHAPES else BRIEF_IDLE_SECONDS
-            # One that only lacks a trigger stays, to be reported. Any change to the triggers ends it.
+            # A shape that did not compile is forgotten soon. One that only lacks a trigger stays, so that
+            # `status` can report it, and is planned again when the triggers change.
             if isinstance(plan, RefusedPlan) and not queries:
                 life = RETRY_SECONDS if plan.passing else BRIEF_IDLE_SECONDS
             by_life.setdefault(life, []).append(id)
@@ -85,7 +86,7 @@ class ShapeRegistry:
     def compile(
         self, catalog: Catalog, snapshot: Snapshot, captured: Captured, seconds: float
     ) -> dict[Shape, CompiledQuery | RefusedPlan]:
-        """As many as there is time for, and at least one. Raises only if the connection is lost."""
+        """Compiles waiting shapes for `seconds`, and at least one. Raises only if the connection is lost."""
         deadline = time.monotonic() + seconds
         compiled: dict[Shape, CompiledQuery | RefusedPlan] = {}
         while self.waiting and (not compiled or time.monotonic() < deadline):
@@ -123,7 +124,7 @@ class ShapeRegistry:
         try:
             return query(shape.sql, shape.unused)
         except QueryError as error:
-            if shape.clock:  # the now() is ours, and so no reason to refuse the site's statement
+            if shape.clock:  # we put that now() in, so it is no reason to refuse the site's statement
                 with suppress(QueryError):
                     return AgeingQuery(**vars(query(shape.sql, shape.unused, ["now"])))
             # The names after FROM and JOIN are still enough to find a table that a route leaves out.

@@ -15,11 +15,11 @@ from unstale.store.plans import Database
 class Snapshot:
     installed: Installed = field(default_factory=lambda: Installed({}))
     code: frozenset[tuple[str, str]] = frozenset()  # the names of functions, each with its version
-    database: Database | None = None  # where we look, and so where the site must
+    database: Database | None = None  # the database that we watch. The site must read the same
 
 
 def take_snapshot(conn: Connection, config: Map, last: Snapshot) -> Snapshot:
-    """Of the relations that have our triggers, and of those that `last` covered."""
+    """A snapshot of the relations that have our triggers, and of those that `last` covered."""
     return Snapshot(
         capture.inspect(conn, config.name, last.installed.seen),
         code_fingerprint(conn),

@@ -74,7 +74,8 @@ def beside(tasks: Mapping[str, Task], metrics: Metrics) -> Iterator[None]:
         yield
     finally:
         stop.set()
-        # One that waits for a dead server ends by its own time-out, and must not hold up a reconnect.
+        # Wait a second at most. A task that is stuck on a dead server ends by its own time-out, and must not
+        # hold up a reconnect.
         patience = time.monotonic() + 1
         for thread in threads:
             thread.join(max(0, patience - time.monotonic()))

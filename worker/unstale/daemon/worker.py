@@ -154,11 +154,12 @@ class Worker:
         )
 
     def _shared_tasks(self) -> dict[str, Task]:
-        """Those of every worker, leading or not."""
+        """The tasks that every worker runs, leading or not."""
         postgres = partial(chores.check_postgres, self._database_url, self._config.name)
         checks = {"backlog": postgres, "memory": partial(chores.check_redis, self._link)}
         tasks: dict[str, Task] = {name: partial(self._check, check) for name, check in checks.items()}
-        # A leader that starts over waits for its own tasks to end, and it must not wait for an edge.
+        # The purger runs here, and not among the leader's tasks. A leader that starts over waits for those to
+        # end, and it must not wait for a slow edge.
         if self._purger:
             tasks["edge"] = self._purger.run
         return tasks
@@ -180,7 +181,7 @@ class Worker:
         return tasks
 
     def _check(self, check: Callable[[Metrics, Health, Event], None], stop: Event) -> None:
-        # A fault in the set-up is the cycle's to report.
+        # Wait until the set-up has been checked, so that only the cycle reports a fault in it.
         while not self._set_up.wait(0.1):
             if stop.is_set():
                 return
@@ -193,5 +194,5 @@ class Worker:
                 self._wake()
 
     def _wake(self) -> None:
-        with suppress(OSError):  # full, so it is awake already; or closed
+        with suppress(OSError):  # the socket is full, so the loop will wake anyway, or it is closed
             self._waker.send(b"!")

@@ -1,4 +1,4 @@
-"""A service's rate limit, as a bucket that fills at a steady pace."""
+"""An edge's rate limit on purges, as a token bucket."""
 
 import math
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from unstale.store.edge import Cursor
 from unstale.store.keys import Shard
 
-MAX_KEYS = 2000  # in each of the two stages. Past that, the site's key takes their place
+MAX_KEYS = 2000  # due now, and likewise due again. Past that, the whole site is purged instead
 
 Cursors = Mapping[Shard, Cursor]
 
@@ -30,7 +30,7 @@ class Backlog:
         self._repeated_keys = 0
         self.due: set[str] = set()
         self.due_since = 0.0
-        self.reaches: Cursors = {}  # once `due` is purged, so is all that was dropped up to here
+        self.reaches: Cursors = {}  # purging `due` finishes all drops up to these cursors
 
     @property
     def is_everything(self) -> bool:
@@ -41,7 +41,7 @@ class Backlog:
         return self._repeats[0].due if self._repeats else math.inf
 
     def add(self, keys: Set[str], cursors: Cursors, now: float) -> None:
-        """Those of the pages that were dropped since the last call, up to the cursors."""
+        """Adds the keys of the pages that were dropped since the last call, up to the cursors."""
         self._make_due(keys, now)
         if keys and self._repeated_keys + len(keys) > MAX_KEYS:
             keys = self._everything

@@ -31,7 +31,7 @@ def configuration(config: Map, reader: tuple[str, int]) -> str:
 
 
 def _passed_cookies(rules: EdgeRules) -> list[str]:
-    if rules.harmless_cookies is not None:  # to tell those from the others would take a regular expression
+    if rules.harmless_cookies is not None:  # pass on all cookies: telling them apart takes a regex
         return ['http.cookie ne ""']
     patterns = (f"*{name.strip('*')}*".replace("**", "*") for name in rules.passed_cookies)
     return [f'http.cookie wildcard "{pattern}"' for pattern in patterns]

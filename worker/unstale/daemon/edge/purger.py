@@ -1,7 +1,8 @@
 """Follows the journal of drops, and purges their pages at the edge.
 
 It has a thread of its own and only reads the journal, so no edge can hold up an invalidation. Each new
-session starts with a purge of everything, which would have ended within `max_staleness` anyway.
+session starts with a purge of everything. That costs little, since no copy at the edge lasts longer than
+`max_staleness`.
 """
 
 import logging
@@ -22,7 +23,7 @@ from unstale.store.keys import Shard
 from unstale.store.link import Link
 from unstale.store.operation import SHARDS
 
-LONGEST_PAUSE_SECONDS = 0.2  # before it looks at its allowance again
+LONGEST_PAUSE_SECONDS = 0.2  # between two looks at the rate limit
 FIRST_RETRY_SECONDS, LONGEST_RETRY_SECONDS = 0.1, 5.0
 
 log = logging.getLogger("unstale")
@@ -44,7 +45,10 @@ class Purger:
         self._retry_at, self._retry_seconds = 0.0, FIRST_RETRY_SECONDS
 
     def wake(self) -> None:
-        """The worker leads, and pages may have been dropped. It says so at each tick, for readers' drops."""
+        """Has the purger read the journals.
+
+        The leader calls it at each tick too, since readers drop pages.
+        """
         self._woken.set()
 
     def run(self, stop: Event) -> None:
@@ -84,7 +88,8 @@ class Purger:
         backlog, now, most_keys = self._backlog, time.monotonic(), self._service.most_keys
         if not backlog.due or now < self._retry_at:
             return
-        # The site's key is charged as a full request, or a lasting excess would keep the edge empty.
+        # With more keys due than the rate limit allows, purge the whole site instead. That is charged as a
+        # full request, or a lasting flood of drops would purge the site so often that the edge stayed empty.
         if backlog.is_everything or not self._allowance.covers(len(backlog.due), now):
             if not self._allowance.covers(most_keys, now):
                 return

@@ -36,11 +36,11 @@ class Service:
     purges_per_minute: int
     burst: int  # purges that may be sent at once
     counts_keys: bool  # each key is one purge. Otherwise each request is
-    fill_seconds: float  # within which a page that a reader has sent is in its cache, or never will be
+    fill_seconds: float  # a page that a reader has sent is in the edge's cache by then, or never
 
 
 class PurgeFailed(Problem):
-    """Its text holds nothing that the edge sent, which might repeat the token."""
+    """Its message quotes nothing that the edge sent, since that might repeat the token."""
 
     def __init__(self, text: str, retry_seconds: float = 0) -> None:
         super().__init__(text)
@@ -83,7 +83,7 @@ def send(method: str, url: str, headers: dict[str, str], json: object = None) ->
 
 
 def fill_in(file: str, **values: object) -> str:
-    """One of the texts beside this module."""
+    """Fills in one of the configuration templates beside this module."""
     return Template((files(__package__) / file).read_text("utf-8")).substitute(values)
 
 
@@ -94,7 +94,7 @@ def any_of(patterns: Iterable[str], wildcard: str) -> str:
 
 
 def passed_cookie_regex(rules: EdgeRules) -> str:
-    """Finds a cookie that is to be passed on in a Cookie header. In doubt, it finds one."""
+    """A regular expression that matches a Cookie header which the edge must pass on. In doubt, it matches."""
     found = []
     if rules.passed_cookies:
         found.append(rf"(?<![\w-]){any_of(rules.passed_cookies, '[^;=]*')}(?![\w-])")

@@ -33,7 +33,7 @@ def configuration(config: Map, reader: tuple[str, int]) -> str:
 
 
 def _known_header_regex(rules: EdgeRules) -> str:
-    """Matches the start of a header's line, up to its colon. A wildcard takes in no credential."""
+    """Matches a known header's name and colon. A wildcard never matches a name that may be a credential."""
     wild = any_of((name for name in rules.harmless_headers if "*" in name), "[^:]*")
     credential = f"[^:]*?(?:{CREDENTIAL.pattern.replace('$', ':')})|{any_of(BYPASSING, '')}:"
     return f"{any_of(rules.plain_headers, '')}:|(?!{credential}){wild}:"
