@@ -17,7 +17,7 @@ from unstale.postgres.connection import Connection, connect, deadline, read
 from unstale.postgres.quoting import identifier
 
 POLL = 0.025  # seconds between looks at the log when nothing will ring
-PAUSE = 0.003  # the same under steady writes, which gather into batches meanwhile
+PAUSE = 0.003  # seconds between looks under steady writes, which gather into batches meanwhile
 BUSY_RINGS, BUSY_SECONDS = 20, 0.1  # this many rings within this time are steady writes
 BUSY_CHANGES = 3  # after a batch of this many, the next pause is all but sure to bring more
 HEARTBEAT = 1.0
@@ -61,8 +61,8 @@ class Doorbell:
     def why_nothing_rings(self) -> str | None:
         if read(self.conn, "show max_prepared_transactions") != [("0",)]:
             return "max_prepared_transactions is above 0"
-        # Behind a pooler only our own notifications arrive, so another connection sends the probe. The
-        # pooler also leaves a server connection listening, so the channel is never used again.
+        # Send the test notification from another connection, since behind a pooler only our own would arrive.
+        # A pooler also leaves a server connection listening, so each test has a new channel.
         channel = f"unstale_probe_{secrets.token_hex(8)}"
         self.conn.execute(f"listen {channel}")
         with connect(self.url) as other, deadline(other, ANSWER_TIMEOUT):
@@ -104,7 +104,9 @@ class Doorbell:
         self.rung = False
 
     def look(self, pause: float, end: float, interrupts: list[socket.socket]) -> bool:
-        """Whether to return. With nothing in the log, it tries to take the lock."""
+        """True if `wait` should return. If the log is empty, this tries to take the lock, so that writers
+        ring.
+        """
         if not self.locked:
             if select.select(interrupts, [], [], max(0, min(pause, end - time.monotonic())))[0]:
                 return True
@@ -115,12 +117,15 @@ class Doorbell:
                 if not got:
                     return got is None
                 self.locked = True
-        # With a new snapshot: a writer may have committed between the last one and the lock.
+        # Look at the log again: a writer may have committed between our last look and our taking the lock.
         self.rung = False
         return bool(self.ask(f"select {self.has_work}"))
 
     def sleep(self, until: float, interrupts: list[socket.socket]) -> bool:
-        """Whether to return. After a ring we keep the lock: letting go would delay the batch by a query."""
+        """Sleeps until a ring, an interrupt or `until`. True if `wait` should return.
+
+        We keep the lock after a ring, since releasing it would delay the batch by one query.
+        """
         if self.heard():
             return True
         sources: list[Connection | socket.socket] = [self.conn, *interrupts]

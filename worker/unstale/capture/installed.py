@@ -25,7 +25,7 @@ class Seen:
     kind: str | None  # pg_class.relkind, or None if it does not exist
     columns: Columns
     trigger: Trigger | None
-    fault: str | None  # of the row trigger, on the table or on one of its partitions or children
+    fault: str | None  # what is wrong with the row trigger, on the table or on a partition or child
 
     @cached_property
     def unflagged(self) -> frozenset[str]:
@@ -46,7 +46,7 @@ class Installed:
 
     @cached_property
     def fingerprints(self) -> Mapping[str, str]:
-        """One changes when its relation may have changed in a way that fires no trigger."""
+        """By relation. A fingerprint moves when its relation may have changed without firing a trigger."""
         return {name: seen.fingerprint for name, seen in self.seen.items()}
 
     def differs(self, other: "Installed", relations: Iterable[str]) -> bool:

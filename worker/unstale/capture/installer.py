@@ -87,7 +87,7 @@ class Steps:
                 raise Problem(f"table {table} does not exist")
             if re.fullmatch(r"unstale(_\w+)?\.log", table):
                 raise Problem(f"{table} is a change log: a trigger on it would fire itself without end")
-            if relations[table].kind == "m":  # it takes no trigger; its fingerprint shows each refresh
+            if relations[table].kind == "m":  # a materialized view: its fingerprint shows each refresh
                 continue
             if relations[table].kind not in ("r", "p"):
                 raise Problem(f"{table} is not an ordinary table, so no trigger can see its changes")
@@ -113,7 +113,7 @@ class Steps:
         return self.unwatch("", f"proname <> all ({array(functions)})")
 
     def unwatch_each_other(self, conn: Connection, kept: Iterable[str]) -> Iterator[Step]:
-        """The same a table at a time, so that a failure can name it."""
+        """Like `unwatch_others`, but with a step for each table, so that a failure can name it."""
         functions = {function_name(self.schema, table) for table in kept}
         for function, table in read(conn, render("install/functions.sql", self.schema)):
             if function not in functions:

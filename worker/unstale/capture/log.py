@@ -28,8 +28,9 @@ KEPT_BYTES = 1 << 20  # a log up to this size keeps its space, to use it again
 # A row that was inserted by hand may have any time, or none.
 OLDEST = "extract(epoch from greatest(least(min(at), clock_timestamp()), 'epoch'))::float8"
 
-# The first tells the log's own trigger that this is the worker, and not someone deleting by hand. Without the
-# second, a plan that was made for an empty log would read all of a long one for each chunk.
+# `unstale.draining` tells the log's own trigger that the worker is deleting, and not someone by hand.
+# Sequential scans are off, or a plan that was made for an empty log would read all of a long one for each
+# chunk.
 BEFORE_TAKE = "set local unstale.draining = on; set local enable_seqscan = off;"
 
 Text = str | None
@@ -109,7 +110,7 @@ def by_table(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
 def changes_of(entries: dict[str, list[Entry]], installed: Installed) -> Changes:
     changes: dict[str, list[Change] | None] = dict.fromkeys(entries)
     for table, found in entries.items():
-        with suppress(ValueError, msgspec.DecodeError):  # not as a trigger wrote it, so it may mean anything
+        with suppress(ValueError, msgspec.DecodeError):  # a malformed entry: any row may have changed
             changes[table] = read_entries(found, installed.seen.get(table))
     return changes
 
@@ -131,7 +132,7 @@ def read_entries(entries: list[Entry], seen: Seen | None) -> list[Change] | None
                 return None
             letters = (flags or "")[1:-1:2]
             flagged = {name for name, flag in zip(trigger.compared, letters, strict=True) if flag == "t"}
-            # With no flag set, it was a column that the trigger has no name for.
+            # If no flag is set, the change was to a column that the trigger does not name, so it may be any.
             changed[flags] = seen.unflagged | flagged if flagged else None
         old = None if before is None else read_row(fields, before)
         new = old if after == before else None if after is None else read_row(fields, after)

@@ -60,13 +60,16 @@ def require_schema(conn: Connection, schema: str) -> None:
 
 
 def damage(conn: Connection, schema: str, *, minor: bool = False) -> str | None:
-    """The first thing wrong with our schema. Unless `minor`, one that stops the worker or loses changes."""
+    """The first fault in our schema. Without `minor`, only one that stops the worker or loses changes."""
     found = read(conn, prepared(conn, render("worker/damage.sql", schema)))
     return next((problem for stops, problem, _ in found if stops or minor), None)
 
 
 def unlogged_write(conn: Connection, schema: str) -> str | None:
-    """Damage outlasts its repair, until the last transaction that it kept from logging has ended."""
+    """Names an open transaction that wrote while the log was damaged, if there is one.
+
+    Its changes were not logged, so the damage counts until it ends, even after a repair.
+    """
     for (writer,) in read(conn, prepared(conn, render("worker/unlogged.sql", schema))):
         return f"{writer} wrote while {schema}.log was out of order, and must first commit or be ended"
     return None
@@ -90,7 +93,7 @@ def try_logging(conn: Connection, schema: str) -> None:
 
 
 def identity(conn: Connection, schema: str) -> str:
-    """Changes whenever the log may have missed something, or data may have gone backwards.
+    """A text that changes whenever the log may have missed something, or data may have gone backwards.
 
     That is after a crash, a failover, a restore of any kind, or tampering with the log. A clean restart
     changes it too, since it cannot be told from starting a cold copy of the data.

@@ -110,7 +110,7 @@ def capture(schema: str, trigger: Trigger, *, chunk_ids: bool) -> str:
 
 
 def longer(text: str, limit: int) -> str:
-    """convert_to also refuses bytes that the worker could not read."""
+    """SQL for whether the text is over `limit` bytes. It also fails on bytes that are not valid in UTF-8."""
     return f"(pg_catalog.octet_length(pg_catalog.convert_to({text}, 'UTF8')) operator(pg_catalog.>) {limit})"
 
 
@@ -123,7 +123,7 @@ def need_row_type(trigger: Trigger) -> str:
 
 
 def compare(trigger: Trigger, *, chunk_ids: bool) -> str:
-    """Statements that set `changed`. Most rows have no long value, and one test of that is the cheaper."""
+    """Statements that set `changed`. Most rows have no long value, so one test for that comes first."""
     long = [name for name, way in trigger.compared.items() if way != "value" and chunk_ids]
     if not long:
         return f"changed := {flags(trigger)};"
@@ -134,7 +134,7 @@ def compare(trigger: Trigger, *, chunk_ids: bool) -> str:
 
 
 def leave(trigger: Trigger) -> str:
-    """Statements for an update with no flag set. They return if it is of no interest."""
+    """Statements for an update that sets no flag. They end the trigger if no watched column has changed."""
     if trigger.ignored is None:
         return "return nothing;"
     return render(
@@ -147,7 +147,10 @@ def leave(trigger: Trigger) -> str:
 
 
 def replanned(trigger: Trigger) -> str:
-    """The inner selects have bare names: with that column gone, `old.title` would call title(old)."""
+    """The flags and values as dynamic SQL, which is planned anew each time.
+
+    The inner selects use bare column names. If a column is dropped, `old.title` alone would call title(old).
+    """
     columns = ", ".join(map(identifier, trigger.compared))
     return (
         f"select case when $3 {EQUALS} 'UPDATE' then {flags(trigger)} end,"
@@ -159,7 +162,7 @@ def replanned(trigger: Trigger) -> str:
 
 
 def flags(trigger: Trigger, long: frozenset[str] = frozenset()) -> str:
-    """The value of a column in `long` is not read if it is still stored in the same place."""
+    """SQL for the array of changed flags. A column in `long` is not read if its value has not moved."""
     tests = []
     for name, way in trigger.compared.items():
         old, new = f"old.{identifier(name)}", f"new.{identifier(name)}"
@@ -171,5 +174,8 @@ def flags(trigger: Trigger, long: frozenset[str] = frozenset()) -> str:
 
 
 def values(trigger: Trigger, record: str) -> str:
-    """A row's text calls the types' output functions. Casting a field could run a user's function as us."""
+    """SQL for the logged values, as one row cast to text.
+
+    That calls only the types' output functions. Casting each field could run a user's cast with our rights.
+    """
     return f"row({', '.join(field_sql(field, record) for field in trigger.fields)})::pg_catalog.text"

@@ -58,7 +58,7 @@ def left_out(conn: Connection, config: Map) -> list[str]:
 
 
 def record_watches(conn: Connection, record: Record) -> dict[str, Watch]:
-    """Recorded SQL is not known in advance, so watch every column and capture those it may search by."""
+    """Recorded SQL is not known in advance, so watch every column, and capture those it may search by."""
     ignore = resolve_record(conn, record)
     tables = {
         name: short for name, short in recorded_tables(conn, record).items() if name not in ignore.tables
@@ -78,7 +78,7 @@ def _field(column: Column, table: str) -> str | None:
 
 
 def recorded_tables(conn: Connection, record: Record) -> dict[str, str]:
-    """Qualified names, with the bare ones. Wildcards pass over partitions and extensions' tables."""
+    """From each table's qualified name to its bare one. Wildcards skip partitions and extensions' tables."""
     candidates = read(conn, template("install/recordable.sql"))
     tables: dict[str, str] = {}
     for entry in record.tables:

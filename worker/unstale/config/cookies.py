@@ -1,7 +1,8 @@
 """The default `ignore_cookies`: those that a script or a gateway sets, and reads, without the site.
 
 Left out on purpose are consent cookies that a server's own package reads, such as `cookie_consent`, and
-opt-outs, such as `usprivacy`: the page for no cookie is the very one that their holders have refused.
+opt-outs, such as `usprivacy`: the page for a visitor with no cookie may do just what their holders have
+refused.
 """
 
 _ANALYTICS = """

@@ -29,9 +29,10 @@ class EdgeKeys(msgspec.Struct):
 class Edge:
     kind: EdgeKind
     url: str  # of its purge API
-    cookies: tuple[str, ...]  # whose holders it passes on to a reader. `*` is a wildcard
-    passes_unknown_cookies: bool  # and so it does with any cookie that is not in ignore_cookies
-    purges_per_minute: int | None  # None leaves it at what the service allows everyone
+    cookies: tuple[str, ...]  # a request with one of these is passed on to a reader. `*` is a wildcard
+    passes_unknown_cookies: bool  # if so, any cookie that is not in ignore_cookies is passed on too
+    # None takes the default for this kind of edge
+    purges_per_minute: int | None
 
 
 def read_edge(keys: EdgeKeys) -> Edge:

@@ -21,7 +21,7 @@ _SAMPLE = "".join(map(chr, range(256))) + "א٣\u2003€"
 
 class _Limits(NamedTuple):
     repeats: int  # `*` and `+` stop after this many
-    ways: int  # in which the engine may try to match at one place
+    ways: int  # how many ways the engine may try to match at one place
     width: float  # of a match
 
 
@@ -116,7 +116,7 @@ class _Analysis:
         return _Cost(ways, most * inner.width, inner.first if least else first | follows)
 
     def _characters(self, item: Any) -> frozenset[str]:
-        """Those that the item may match, whatever flags the pattern sets around it."""
+        """The characters that the item may match, whatever flags the pattern sets around it."""
         if repr(item) not in self._matched:
             self._matched[repr(item)] = self._try_sample(item)
         return self._matched[repr(item)]

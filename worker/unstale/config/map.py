@@ -58,7 +58,7 @@ class Map:
     origin: str | None
     max_staleness: float | None  # None is "off"
     audit_every: float | None  # likewise
-    background_renders: int  # at once. 0 if there are none, or there is no `origin` to ask
+    background_renders: int  # how many refreshes may run at once. 0 if there is no `origin`
     max_memory: int | None  # bytes. None leaves it to Redis's maxmemory
     reads: tuple[str, ...]  # what every page reads
     routes: tuple[Route, ...]
@@ -66,8 +66,8 @@ class Map:
     edge: Edge | None
     ignore_cookies: tuple[str, ...]  # `*` is a wildcard
     ignore_query: tuple[str, ...]  # likewise
-    sets_ignore_query: bool  # so the map vouches for them, and does not just take our list
-    ignore_headers: tuple[str, ...]  # likewise, in lower case
+    sets_ignore_query: bool  # the map lists ignore_query itself, and so vouches that no page reads them
+    ignore_headers: tuple[str, ...]  # in lower case. `*` is a wildcard
     trusted_proxies: tuple[IPv4Network | IPv6Network, ...]
     replicas: tuple[str, ...]  # names of environment variables that hold their URLs
 
@@ -78,7 +78,7 @@ class Map:
 
     @property
     def short_life(self) -> float:
-        """For how long a page is served on trust, while it may rest on something that we cannot see."""
+        """Seconds for which a page is served while it may depend on something that we cannot see."""
         return self.max_staleness or 30.0
 
     def match(self, path: str) -> tuple[Route, dict[str, str]] | None:

@@ -9,7 +9,8 @@ from urllib.parse import unquote
 T = TypeVar("T")
 
 _SEGMENT = re.compile(r"(?P<before>[^{}]*)\{(?P<name>[A-Za-z_]\w*)(?::(?P<kind>\w*))?\}(?P<after>[^{}]*)")
-# By specificity. One parameter a segment, and one `path` a pattern, keep matching linear.
+# The most specific kind comes first. Matching stays linear because a segment has at most one parameter, and a
+# pattern at most one `path`.
 _KINDS = {"int": "[0-9]+", "str": "[^/]+", "path": ".*"}
 _END = (len(_KINDS) + 1, 0)
 

@@ -18,12 +18,12 @@ __all__ = [
     "timeless_pieces",
 ]
 
-# By the name that stands for each among a render's lookups.
+# The key is the name that stands for the reduction among a render's lookups, such as "(crawler)".
 REDUCTIONS = django.REDUCTIONS | nextjs.REDUCTIONS | rails.REDUCTIONS
 
 
 def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[set[str], set[str]]:
-    """The headers that a render looked up, and those in its Vary, once the framework's own are allowed for.
+    """The headers that a render looked up, and those in its Vary, corrected for the framework's habits.
 
     `framework` is what the site's agent calls the one that rendered the page, or "".
     """
@@ -32,5 +32,5 @@ def reduced_lookups(framework: str, headers: set[str], vary: set[str]) -> tuple[
 
 
 def is_default_header(framework: str, name: str, value: str) -> bool:
-    """Whether the framework sends this response header with every page, so that it is not the site's word."""
+    """Whether the framework sends this response header by default, so that it says nothing of the page."""
     return any(each.is_default_header(framework, name, value) for each in (nextjs, sveltekit))

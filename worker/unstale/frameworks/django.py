@@ -12,7 +12,7 @@ _MAX_REMEMBERED = 200  # characters
 
 
 def needless_vary(looked_up: set[str]) -> set[str]:
-    """LocaleMiddleware names the whole header in Vary, though it uses only the language that it chose."""
+    """What to ignore in Vary. LocaleMiddleware names Accept-Language, but uses only the chosen language."""
     return {"accept-language"} if LANGUAGE in looked_up and "accept-language" not in looked_up else set()
 
 
@@ -30,7 +30,10 @@ def _plainest(accepted: str) -> str:
 
 
 def _choose(accepted: str) -> str:
-    """As `get_language_from_request` does, without its default: a site may set that for each request."""
+    """The language that `get_language_from_request` would choose, or "" in place of its default.
+
+    The default is left out because a site may set it for each request.
+    """
     django = import_module(CHOOSER)  # this waits, if another thread is still importing it
     for language, _ in django.parse_accept_lang_header(accepted):
         if language == "*":

@@ -29,8 +29,8 @@ _WELL_FORMED = re.compile(r"(?:[a-zA-Z0-9]{32}){1,2}")
 # From a character to its place in the alphabet, and from any byte back to a character.
 _PLACES, _CHARACTERS = bytes.maketrans(_ALPHABET, bytes(range(len(_ALPHABET)))), (_ALPHABET * 5)[:256]
 _UNEVEN = bytes(range(4 * len(_ALPHABET), 256))  # these would make the first characters likelier
-# A token that stands alone, in text in lower case. Its opening quote may be escaped for a script or a URL.
-# A digest in hex is none, and nor is a stretch of base64.
+# A token that stands alone, in text in lower case. Its opening quote may be escaped for a script or a URL. A
+# digest in hex does not match, and nor does a stretch of base64.
 _TOKEN = rb"(?:(?<![\w+/-])|(?<=\\u002[27])|(?<=%2[27]|%3d))(?![0-9a-f]{64})[a-z0-9]{64}(?![\w+/-])"
 _ANY_TOKEN, _NAMED_TOKEN = re.compile(_TOKEN), re.compile(rb"[cx]srf.{0,80}?" + _TOKEN, re.DOTALL)
 # Through these, text that another render made can come into a page.
@@ -42,9 +42,10 @@ def is_csrf_cookie(set_cookie: str) -> bool:
 
 
 def find_tokens(body: bytes, headers: Headers, log: RenderLog) -> tuple[set[bytes], Headers] | Bypass:
-    """The log's tokens that the page shows, and the headers without the CSRF cookie. `body` is not encoded.
+    """The log's tokens that the page shows, and the headers without the CSRF cookie. `body` is not
+    compressed.
 
-    If the log has any tokens, a visitor needs `issue`, even if the page shows none.
+    If the log has any tokens, each visitor needs the cookie from `issue`, even if the page shows none.
     """
     if _MODULE not in sys.modules:
         return set(), headers
@@ -91,7 +92,7 @@ def issue(cookie_header: str) -> tuple[bytes, Headers] | None:
     elif len(secret) > _LENGTH:  # before Django 4.1, the cookie was masked too
         secret = sys.modules[_MODULE]._unmask_cipher_token(secret)
     mask = _random_text()
-    # Adds them place by place: no sum is large enough to carry into the next byte.
+    # Add the mask to the secret, one character to a byte. No sum is large enough to carry into the next byte.
     sums = int.from_bytes(mask.translate(_PLACES)) + int.from_bytes(secret.encode().translate(_PLACES))
     return mask + sums.to_bytes(_LENGTH).translate(_CHARACTERS), [
         ("set-cookie", f"{name}={secret};{attributes}")
@@ -100,7 +101,10 @@ def issue(cookie_header: str) -> tuple[bytes, Headers] | None:
 
 @lru_cache(maxsize=1)
 def _usual_attributes(name: str, *_time_and_settings: object) -> str:
-    """The cookie's, from Django itself. Its date of expiry moves each second."""
+    """The CSRF cookie's attributes, from Django itself. The other arguments only key the cache.
+
+    The time is among them, since the cookie's date of expiry moves each second.
+    """
     csrf, http = sys.modules[_MODULE], sys.modules["django.http"]
     view = csrf.CsrfViewMiddleware(
         lambda request: http.HttpResponse(csrf.get_token(request).encode(), content_type="text/plain")
@@ -133,7 +137,7 @@ def _attributes(set_cookie: str) -> list[str]:
 
 
 def _traces(text: bytes) -> Iterator[bytes]:
-    """What is left of a token or a secret after the usual changes, in lower case."""
+    """Parts of a token or a secret as they would look cut, reversed, in hex or in base64. In lower case."""
     for part in (text[:16], text[-16:]):
         encoded = (b64encode(part[shift : shift + 12]) for shift in range(3))
         yield from (form.lower() for form in (part, part[::-1], part.hex().encode(), *encoded))

@@ -44,8 +44,8 @@ def is_default_header(framework: str, name: str, value: str) -> bool:
 def timeless_pieces(content_type: str, body: bytes) -> list[bytes] | None:
     """Pieces of a streamed page that are the same however its render was timed. None for other pages.
 
-    Only React's data counts. The HTML is made from that, in a form that rests on timing: a part that is
-    ready early stands in its place, and a late one comes at the end, with a script.
+    Only React's data is compared. The HTML is made from that data, but its form depends on timing: a part
+    that is ready early stands in its place, and a late one comes at the end, with a script.
     """
     with suppress(ValueError):
         if content_type.startswith(FLIGHT_TYPE):
@@ -77,7 +77,7 @@ def _rows(flight: bytes, nesting: int = 0) -> list[bytes]:
 
 
 def _stream_pieces(stream: bytes, nesting: int) -> list[bytes]:
-    """A page with Cache Components holds a second render of itself, for the browser's cache."""
+    """The rows of a nested stream. With Cache Components, a page holds a second render for the browser."""
     if nesting <= _MAX_NESTING:
         with suppress(ValueError):
             return _rows(stream, nesting)

@@ -10,7 +10,7 @@ _BROWSER_LIKE = re.compile(r",\s*\*/\*|\*/\*\s*,", re.ASCII)
 
 
 def needless_vary(looked_up: set[str]) -> set[str]:
-    """Rails names the header in Vary whenever it heeds it, and the key then holds its exact value anyway."""
+    """What to ignore in Vary. Rails names Accept only when it heeds it, and then the key holds it anyway."""
     return {"accept"} if FORMAT in looked_up and "accept" not in looked_up else set()
 
 

@@ -1,4 +1,4 @@
-"""A reduction is the little that a framework makes of a header with very many values."""
+"""A reduction maps a header's many values to the few that a framework tells apart."""
 
 from collections.abc import Callable
 from typing import NamedTuple

@@ -4,7 +4,7 @@ import re
 
 NAME = "sveltekit"  # as the Node agent reports it, for data whose Cache-Control the site has left alone
 
-# A text's quotes are escaped, and the site's own objects are flattened. So only SvelteKit writes these.
+# Only SvelteKit itself can write these: quotes in the site's text are escaped, and its objects are flattened.
 _FAILURE = re.compile(rb'\{"type":(?:"error"|"redirect"|"chunk","id":\d+,"error")')
 
 
@@ -13,5 +13,5 @@ def is_default_header(framework: str, name: str, value: str) -> bool:
 
 
 def hides_a_status(framework: str, body: bytes) -> bool:
-    """Data is sent with a 200 even where its page is an error or a redirect."""
+    """Whether the data stands for an error or a redirect. SvelteKit sends those with status 200 too."""
     return framework == NAME and _FAILURE.search(body) is not None

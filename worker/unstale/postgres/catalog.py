@@ -39,14 +39,14 @@ class Catalog:
         self._functions: dict[str, list[Function]] = {}
 
     def relations(self, name: str, schema: str | None = None) -> list[Relation]:
-        """Those of that name, in one schema or in all."""
+        """The relations of that name, in one schema or in all."""
         if name not in self._relations:
             values = {"name": literal(name), "columns": template("catalog/columns.sql")}
             self._relations[name] = self._read("relations", Relation, **values) if name in self._names else []
         return [found for found in self._relations[name] if schema in (None, found.schema)]
 
     def relation(self, name: str, schema: str | None = None) -> Relation | None:
-        """The one that a query would mean."""
+        """The relation that a query would mean by that name."""
         return next((found for found in self.relations(name, schema) if schema or found.visible), None)
 
     def functions(self, names: Iterable[str]) -> list[Function]:
@@ -73,7 +73,10 @@ class Catalog:
 
     @cached_property
     def word_versions(self) -> list[tuple[str, str]]:
-        """Such as "to_tsvector", with a version of the text search configurations, or a collation's name."""
+        """Words whose meaning depends on the catalog, each with a version that changes with that meaning.
+
+        Examples are "to_tsvector", which depends on the text search configurations, and a collation's name.
+        """
         with self._savepoint():
             return read(self.conn, template("catalog/word_versions.sql"))
 

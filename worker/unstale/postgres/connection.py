@@ -32,8 +32,8 @@ DEFAULTS: dict[str, str | int | None] = {
 SPILLED_PASSWORD = re.compile(r"\w+://(?:[^@/]*@)?+(?:[^?]*@|[^/?]*:[^/?\]]*[^\d/?\],][^/?\]:]*/.*@)")
 
 
-# What a database or a role may set otherwise, and we rely on. DateStyle keeps its order of day and month,
-# since the site's SQL may rest on that.
+# Settings that we rely on, and that a database or a role may have changed. DateStyle keeps its order of day
+# and month, since the site's SQL may depend on that.
 SETTINGS = {
     "statement_timeout": "0",
     "lock_timeout": "0",
@@ -52,7 +52,7 @@ SETUP_SECONDS = 5
 
 
 class OwnConnection(Connection):
-    answered = 0.0  # when Postgres last did, so that long work can be told from silence
+    answered = 0.0  # when Postgres last answered, so that the watchdog can tell long work from silence
     local_settings = ""
 
     def wait(self, *args: Any, **kwargs: Any) -> Any:
@@ -81,11 +81,11 @@ def connect(url: str) -> Connection:
 
 
 def _override_defaults(conn: OwnConnection) -> None:
-    """For the session if it is ours alone, and for each transaction if a pooler shares it with the site."""
+    """Applies SETTINGS to the session, or to each transaction if a pooler shares the session."""
     settings = SETTINGS | ({"transaction_timeout": "0"} if conn.info.server_version >= 17_00_00 else {})
     conn.local_settings = _set("local", settings)
     [(process, read_only, path)] = read(conn, template("catalog/session.sql"))
-    scope = "session" if process == conn.info.backend_pid else "local"  # a pooler makes up its own number
+    scope = "session" if process == conn.info.backend_pid else "local"  # a pooler reports a made-up pid
     if scope == "session":
         settings["idle_session_timeout"] = "0"
     if read_only:

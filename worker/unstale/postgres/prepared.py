@@ -21,7 +21,7 @@ _numbers = count()
 def prepared(conn: Connection, sql: str, *arguments: str) -> str:
     """The SQL that runs one statement. `arguments` are quoted already, and stand for $1, $2 and so on.
 
-    A plan is kept from its second use on, and never through a pooler. It outlasts a rollback.
+    The statement is prepared at its second use, and never through a pooler. A rollback does not undo that.
     """
     if isinstance(conn, OwnConnection) and not conn.local_settings:
         names = _names.setdefault(conn, {})

@@ -47,7 +47,7 @@ class Lookups:
         self._seconds_left = BUDGET
 
     def in_turn(self, rules: Iterable[Rule]) -> list[Rule]:
-        """Those that work come first, then the longest paused, so each gets its turn within the budget."""
+        """Orders rules so that each gets a turn: those that work first, then those whose pause ends first."""
         return sorted(rules, key=lambda rule: self._failing[rule].until if rule in self._failing else -1)
 
     def run(
@@ -90,7 +90,7 @@ class Lookups:
             outcomes = {rule: self._fail(rule, error, alone=len(group) == 1) for rule in group}
         self._seconds_left -= monotonic() - start
         for rule, outcome in outcomes.items():
-            if isinstance(outcome, str) and len(group) > 1:  # the fault may be another's, or the sharing's
+            if isinstance(outcome, str) and len(group) > 1:  # another rule may be at fault, so try it alone
                 yield from self._run_group(conn, {rule: group[rule]})
             else:
                 yield rule, outcome
@@ -117,8 +117,8 @@ class Lookups:
 
 
 def _select(conn: psycopg.Connection[Any], statements: Sequence[str], seconds: float) -> list[Outcome]:
-    """Leaves no lock or setting behind."""
-    # Sent apart, since Postgres runs no part of a message that has a syntax error anywhere.
+    """Runs the statements as one query, inside a savepoint, so that no lock or setting is left behind."""
+    # The savepoint is sent by itself, since Postgres runs no part of a message that has a syntax error.
     conn.execute(f"savepoint lookup; {_SETTINGS.format(int(seconds * 1000))}", prepare=False)
     share = MAX_BYTES // len(statements)
     # Of the rows past a rule's share, Postgres sends only the first, and that as NULL.

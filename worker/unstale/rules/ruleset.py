@@ -20,7 +20,7 @@ from unstale.tags import DEEP, PREFIX_LENGTHS, Tag, any_tag, canonical, make_tag
 
 MAX_TAGS = 100_000  # from one batch. Once they are used up, a rule widens...
 FEW_TAGS = 50  # ...unless it has no more than this
-MAX_EDITS = 6  # that one rule tells apart in one batch. Each repeats its lookup
+MAX_EDITS = 6  # kinds of edit that one rule tells apart in a batch. Each repeats its lookup
 
 
 class Edit(NamedTuple):
@@ -43,7 +43,7 @@ class Hit:
 
 
 class _Index:
-    """One table's rules. Those that ask for certain values are found by them, however many they are."""
+    """One table's rules. A rule that tests for certain values is indexed by them, so most are never tried."""
 
     def __init__(self) -> None:
         self._others: list[Rule] = []
@@ -57,7 +57,7 @@ class _Index:
             self._others.append(rule)
 
     def find(self, edits: Edits | None) -> Iterator[Rule]:
-        """At least those that the edits matter to."""
+        """The rules that the edits may matter to. It can include some that they do not."""
         yield from self._others
         for field, by_value in self._by_field.items():
             values: Iterable[str | None] = by_value
@@ -128,7 +128,10 @@ class RuleSet:
             return None
 
         def statements() -> Iterator[tuple[Rule, str]]:
-            """Deals with the rules that need no lookup on the way."""
+            """Yields the SQL of each rule that needs a lookup.
+
+            The other rules get their hits here at once.
+            """
             for rule, edits in work:
                 if edits is None:
                     widen(rule, (), "bulk")
@@ -170,7 +173,7 @@ def _edits(changes: Sequence[Change]) -> Edits:
 
 
 def _relevant(rule: Rule, edits: Edits) -> Edits:
-    """Those that touch what the rule reads, each with only the columns that it reads."""
+    """The edits that touch what the rule reads, each with only the columns that it reads."""
     found: Edits = {}
     for edit, rows in edits.items():
         if edit.kind == "insert" and rule.skips_inserts:
@@ -189,7 +192,7 @@ def _relevant(rule: Rule, edits: Edits) -> Edits:
 
 
 def _merged(edits: Collection[Edit]) -> Edit:
-    """It names no column, rather than one that may have dropped nothing."""
+    """One edit for several. It names no column, since any one of them may have dropped nothing."""
     return next(iter(edits)) if len(edits) == 1 else Edit("change")
 
 
