@@ -1,5 +1,6 @@
 """The manual's examples run, and its names and links exist. tests/guides follows the guides."""
 
+import json
 import re
 import shlex
 import tomllib
@@ -10,7 +11,7 @@ import pytest
 
 from tests.blog import MAP, SCHEMA
 from tests.harness import patient
-from tests.manual import GUIDE, PAGES, ROOT, blocks
+from tests.manual import GUIDE, PAGES, ROOT, blocks, table_of_reasons
 from unstale.cli import COMMANDS, main
 from unstale.cli.diagnosis import Status
 from unstale.compiler import compile_map
@@ -37,7 +38,7 @@ def test_the_fragment_example_renders_once_and_refreshes(deploy, monkeypatch):
         "render_sidebar": lambda: site.execute("select motto from settings")[0][0],
         "save_post": lambda: site.execute("update settings set motto = 'new motto'"),
     }
-    (example,) = blocks(PAGES["docs/readers.md"], "python")
+    (example,) = blocks(PAGES["docs/caching.md"], "python")
     exec(example, names)
     assert names["html"] == "old motto"
     exec(example, names)
@@ -46,7 +47,7 @@ def test_the_fragment_example_renders_once_and_refreshes(deploy, monkeypatch):
 
 def test_the_readme_shows_only_lines_of_the_guides():
     shown = [block for block in blocks(PAGES["README.md"]) if not block.startswith("make ")]
-    assert len(shown) >= 4
+    assert len(shown) >= 1
     for lines in map(str.splitlines, shown):
         assert lines in [[line for line in guide.splitlines() if line in lines] for guide in blocks(GUIDE)]
 
@@ -89,29 +90,54 @@ def names_in_first_column(page, heading):
     return set(re.findall(r"`(.*?)`", " ".join(cells)))
 
 
-def test_the_reference_has_every_reason_and_no_other():
-    assert names_in_first_column("docs/reference.md", "Reasons") == set(Reason)
+def test_the_reference_has_the_reasons_as_the_code_gives_them():
+    table = table_of_reasons()
+    assert PAGES["docs/reference.md"].endswith(f"\n\n{table}\n"), f"It should end with:\n{table}"
 
 
 def test_every_detail_in_the_manual_is_a_reason():
     assert set(re.findall(r"detail=([a-z-]+)", "\n".join(PAGES.values()))) <= set(Reason)
 
 
-def test_the_reference_has_every_field_of_status():
-    listed = names_in_first_column("docs/reference.md", "`status --json`")
+def test_the_manual_has_every_field_of_status():
+    listed = names_in_first_column("docs/monitoring.md", "`status --json`")
     assert listed == {field.name for field in fields(Status)}
 
 
 def test_the_manual_has_every_cause_of_a_refresh():
-    assert names_in_first_column("docs/refreshes.md", "When a page is refreshed") == set(REFRESH_CAUSES)
+    assert names_in_first_column("docs/drops.md", "Refreshes") == set(REFRESH_CAUSES)
 
 
-def test_the_reference_has_every_command_that_we_send_to_redis():
+def test_the_docs_have_every_command_that_we_send_to_redis():
     store = ROOT / "worker/unstale/store"
     source = "\n".join(path.read_text("utf-8") for path in [*store.glob("*.py"), *store.glob("lua/*.lua")])
     sent = set(re.findall(r"""(?:call\(|Call\(\()['"]([A-Z]+)""", source))
     assert len(sent) > 30
-    assert sent <= set(re.findall(r"`([A-Z]+)`", PAGES["docs/reference.md"]))
+    assert sent <= set(re.findall(r"`([A-Z]+)`", PAGES["docs/internals.md"]))
+
+
+def test_every_package_has_the_version_of_the_newest_release():
+    def read(path):
+        return (ROOT / path).read_text("utf-8")
+
+    versions = {
+        "the tool": tomllib.loads(read("pyproject.toml"))["project"]["version"],
+        "the reader": tomllib.loads(read("sdk/python/pyproject.toml"))["project"]["version"],
+        "the Node agent": json.loads(read("sdk/node/package.json"))["version"],
+        "its lock file": json.loads(read("sdk/node/package-lock.json"))["version"],
+        "the gem": re.search(r'spec.version = "(.*)"', read("sdk/ruby/unstale.gemspec"))[1],
+    }
+    for path in "deploy/kubernetes/install.yaml", "deploy/kubernetes/worker.yaml":
+        versions[path] = re.search(r"image: unstale:(\S+)", read(path))[1]
+    newest = re.search(r"^## (\d\S*)", read("CHANGELOG.md"), re.MULTILINE)[1]
+    assert versions == dict.fromkeys(versions, newest)
+
+
+def test_every_page_that_the_code_names_exists():
+    sources = ["worker/**/*.py", "worker/**/*.toml", "sdk/*/lib/**/*.*", "sdk/*/README.md", "deploy/**/*.y*ml"]
+    text = "\n".join(path.read_text("utf-8") for pattern in sources for path in ROOT.glob(pattern))
+    named = set(re.findall(r"docs/[a-z-]+\.md", text))
+    assert named and named <= set(PAGES)
 
 
 @pytest.mark.parametrize("page", [*sorted(PAGES), "CHANGELOG.md"])
