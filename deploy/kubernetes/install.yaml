@@ -15,7 +15,7 @@ spec:
         seccompProfile: { type: RuntimeDefault }
       containers:
         - name: install
-          image: unstale:0.1.0 # build the Dockerfile, and push it to your registry
+          image: unstale:0.2.0 # build the Dockerfile, and push it to your registry
           args: [install]
           envFrom:
             - secretRef: { name: unstale-installer } # DATABASE_URL, as the tables' owner

@@ -24,7 +24,7 @@ spec:
             matchLabels: { app.kubernetes.io/name: unstale }
       containers:
         - name: worker
-          image: unstale:0.1.0 # build the Dockerfile, and push it to your registry
+          image: unstale:0.2.0 # build the Dockerfile, and push it to your registry
           args: [run, --listen, "0.0.0.0:9410", --log-format, json]
           envFrom:
             - secretRef: { name: unstale } # DATABASE_URL and REDIS_URL

@@ -2,7 +2,7 @@
 
 Gem::Specification.new do |spec|
   spec.name = "unstale"
-  spec.version = "0.1.0"
+  spec.version = "0.2.0"
   spec.summary = "Tells unstale, a page cache for Postgres-backed sites, what each render of a Rails site read"
   spec.authors = ["the unstale authors"]
   spec.license = "MIT"
