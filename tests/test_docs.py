@@ -134,7 +134,13 @@ def test_every_package_has_the_version_of_the_newest_release():
 
 
 def test_every_page_that_the_code_names_exists():
-    sources = ["worker/**/*.py", "worker/**/*.toml", "sdk/*/lib/**/*.*", "sdk/*/README.md", "deploy/**/*.y*ml"]
+    sources = [
+        "worker/**/*.py",
+        "worker/**/*.toml",
+        "sdk/*/lib/**/*.*",
+        "sdk/*/README.md",
+        "deploy/**/*.y*ml",
+    ]
     text = "\n".join(path.read_text("utf-8") for pattern in sources for path in ROOT.glob(pattern))
     named = set(re.findall(r"docs/[a-z-]+\.md", text))
     assert named and named <= set(PAGES)

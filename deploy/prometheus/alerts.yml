@@ -1,4 +1,4 @@
-# docs/operations.md has a remedy for each alert. Scrape each site's workers as a job of their own.
+# docs/monitoring.md has a remedy for each alert. Scrape each site's workers as a job of their own.
 groups:
   - name: unstale
     rules:

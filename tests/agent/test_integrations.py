@@ -89,4 +89,4 @@ def test_the_manual_has_the_versions_that_the_code_declares():
         fits = "{name} {oldest} to {newest}".format(**each["library"]) if "library" in each else "Any Node"
         rows.append(f"| `{each['name']}` | {fits} | {each['patches']} | {each['without']['says']} |")
     table = "\n".join(rows)
-    assert f"\n\n{table}\n\n" in (PACKAGE.parents[1] / "docs/node.md").read_text(), table
+    assert f"\n\n{table}\n\n" in (PACKAGE.parents[1] / "docs/integrations.md").read_text(), table

@@ -30,7 +30,7 @@ from unstale.cli import main
 from unstale.errors import Problem
 
 EVENTS = watch("public.events", ["name"])
-DOCS = (Path(__file__).parents[2] / "docs" / "install.md").read_text()
+DOCS = (Path(__file__).parents[2] / "docs" / "production.md").read_text()
 
 
 def example(language, containing):

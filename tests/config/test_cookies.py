@@ -10,7 +10,7 @@ IGNORED = parse_map('routes."/".reads = []').ignore_cookies
 
 
 def test_the_manual_lists_the_cookies_that_are_ignored_by_default():
-    page = (Path(__file__).parents[2] / "docs/visitors.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference.md").read_text("utf-8")
     table = page.partition("| Kind | Names |")[2].partition("\n\n")[0]
     assert tuple(re.findall("`(.+?)`", table)) == IGNORED
 

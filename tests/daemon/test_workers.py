@@ -167,7 +167,7 @@ def test_a_reader_with_another_map_than_the_workers_stores_only_what_they_agree_
 def test_a_worker_with_the_documented_privileges_does_its_whole_job(deploy):
     byline = "select a.name from posts p join authors a on a.id = p.author_id where p.slug = :slug"
     site = deploy(SCHEMA, f'routes."/by/{{slug}}".reads = ["{byline}"]', worker=False)
-    manual = (Path(__file__).parents[2] / "docs/install.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
     grants = re.findall(r"^grant .* to unstale_worker;$", manual, re.MULTILINE)
     site.execute("create role unstale_worker login;" + "".join(grants))
     site.start_worker(site.database_url.replace("postgres@", "unstale_worker@"))

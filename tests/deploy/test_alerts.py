@@ -83,6 +83,6 @@ def test_a_fault_fires_its_alert_and_no_other(tmp_path, alert, series, values):
 
 def test_every_alert_is_seen_to_fire_and_has_a_remedy():
     alerts = {rule["alert"] for rule in yaml.safe_load(RULES.read_text())["groups"][0]["rules"]}
-    manual = (RULES.parents[2] / "docs/operations.md").read_text()
+    manual = (RULES.parents[2] / "docs/monitoring.md").read_text()
     assert alerts == {fault[0] for fault in FAULTS}
     assert {alert for alert in alerts if f"| `{alert}` |" not in manual} == set()

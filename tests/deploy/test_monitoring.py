@@ -155,7 +155,7 @@ def test_expressions_name_only_metrics_and_labels_that_exist():
 
 def test_the_manual_lists_every_metric_with_its_labels():
     rows = re.findall(
-        r"^\| `(unstale_\w+)` \|(.*?)\|", (ROOT / "docs/operations.md").read_text(), re.MULTILINE
+        r"^\| `(unstale_\w+)` \|(.*?)\|", (ROOT / "docs/monitoring.md").read_text(), re.MULTILINE
     )
     assert {re.sub("_total$", "", name): set(re.findall(r"\w+", labels)) for name, labels in rows} == {
         family.name: LABELS[family.name]

@@ -52,7 +52,7 @@ NODE_INTEGRATIONS = (
     "signatures",
     "random",
 )
-# docs/rails.md says what each does.
+# docs/integrations.md says what each does.
 RUBY_INTEGRATIONS = ("pg", "rails-cache", "rails-columns", "files", "signatures", "random")
 _RETIRED = ("oscar",)  # a map that names one is still accepted
 

@@ -1,5 +1,5 @@
 "use strict";
-// Every integration. The table in docs/node.md is made from this list.
+// Every integration. The table in docs/integrations.md is made from this list.
 
 const INTEGRATIONS = [
   require("./pg").integration,
