@@ -13,14 +13,14 @@ const MAX_CLUES = 500;
 const MAX_PROMISES = 20_000;
 const MAX_FRAMES = 60;
 const AGENT = __dirname + path.sep;
-// These only do what they are asked, so it is their caller who can be changed.
+// These only do what their caller asks. A clue skips them and names the caller, which the user can change.
 const PLUMBING = new RegExp(
   "/node_modules/(?:pg[^/]*|postgres|knex|kysely|drizzle-orm|[@.]prisma|sequelize|typeorm|tarn|express|next" +
     "|@?react[^/]*|undici|axios|follow-redirects|on-headers|compression|cookie|forwarded|proxy-addr|parseurl|qs)/",
 );
 // A place in a bundle, for which its source map has no line, would help no one.
 const BUNDLE = /\/\.next\//;
-// What called a router has only passed the request on.
+// The search stops at a router, since the code above one has only passed the request on.
 const ROUTER = /\/node_modules\/(?:router|express\/lib\/router)\//;
 
 /** @type {Map<string, SourceMap | undefined>} by the file that each is of */
@@ -31,10 +31,10 @@ class Clues {
   #found = new Map();
   /** @type {WeakMap<object, string>} the place that led to each promise */
   madeAt = new WeakMap();
-  #running = ""; // that of the promise whose callback is running
+  #running = ""; // the place that led to the promise whose callback is running
 
   /**
-   * The first place counts for each kind and name.
+   * Notes where the site's code is now, unless this kind and name have a place already.
    * @param {string} kind
    * @param {unknown} name
    * @param {string} [where] if it is not the caller's
@@ -54,7 +54,8 @@ class Clues {
   }
 
   /**
-   * An ORM runs a statement some promises after the site's call, when that is no longer on the stack.
+   * Remembers which of the site's lines led to each promise. An ORM runs a statement several promises after
+   * the site's call, when that call is no longer on the stack.
    * @param {() => boolean} isOurs whether the caller is part of this render
    * @returns {Function} that stops it
    */
@@ -79,7 +80,7 @@ class Clues {
 }
 
 /**
- * It wraps the methods of these two objects alone, so that no other render pays for it.
+ * Makes the render keep clues. Only this log and this response are wrapped, so other renders pay nothing.
  * @param {import("./log").RenderLog} log
  * @param {import("node:http").ServerResponse} response
  */

@@ -1,6 +1,7 @@
 "use strict";
-// The request as the Fetch API shows it. A site can copy a Request or its Headers in ways that we cannot
-// see, so we hook their classes, and know any copy by the Via header that the proxy sent.
+// Watches the request as the Fetch API shows it. A site can copy a Request or its Headers in ways that we
+// cannot see. So we hook the classes themselves, and recognize any copy by the Via header that the proxy
+// sent.
 
 const { charged, currentOwner, guarded, isRecording } = require("./renders");
 const { caller, findDescriptor } = require("./watching");
@@ -9,7 +10,7 @@ const { caller, findDescriptor } = require("./watching");
 /** @typedef {{Headers: typeof Headers, Request: typeof Request}} Realm */
 
 const LOOPS = ["entries", "forEach", "keys", "values", Symbol.iterator];
-// It loops over headers only to fill other Headers, which we watch as well, or to send them.
+// undici's loops over headers do not count: they only fill other Headers, which we also watch, or send them.
 const UNDICI = /^node:internal\/deps\/undici\/|\/next\/dist\/compiled\/edge-runtime\//;
 // Next.js sets this in the loop that passes middleware's headers on to the page, where we watch them.
 const PASSED_ON = "x-middleware-request-via";
@@ -49,7 +50,8 @@ function isCopy(log, headers) {
 }
 
 /**
- * For a request that a framework makes to itself, with a part of the visitor's. It gains their Via.
+ * Makes lookups in these headers count for the render, by giving them the visitor's Via. It is for a request
+ * that a framework makes to itself, with some of the visitor's headers.
  * @param {RenderLog} log
  * @param {Headers} headers
  */
@@ -63,7 +65,7 @@ function followAsCopy(log, headers) {
 const stopFollowing = (log) => vias.delete(log);
 
 /**
- * Runs a framework's own code, which reads the headers on no one's behalf.
+ * Runs a framework's own code, whose reads of the headers do not count as lookups.
  * @template T
  * @param {RenderLog} log
  * @param {() => T} work
@@ -136,7 +138,7 @@ function hookClasses(realm) {
   }
   for (const method of ["set", "append", "delete"]) {
     beforeUse(prototype, method, (headers, [name, value]) => {
-      // With another Via, this copy is out of our sight.
+      // Once its Via has changed we cannot recognize this copy, so all the headers count as read.
       if (isVia(name)) for (const lookups of lookupsOf(headers)) lookups.addAllHeaders();
       if (name === PASSED_ON) for (const lookups of lookupsWith(value)) lookups.takeBackAllHeaders();
     });

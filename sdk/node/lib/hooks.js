@@ -1,5 +1,5 @@
 "use strict";
-// Ways into other people's code.
+// Helpers that wrap other code's functions, and that find out who called them.
 
 const Module = require("node:module");
 
@@ -31,7 +31,7 @@ function wrap(owner, name, around) {
 }
 
 /**
- * Whatever `install` wraps goes straight to the original once `isWanted` says no.
+ * Runs `install`. Each hook that it adds is skipped from the moment that `isWanted` returns false.
  * @param {() => boolean} isWanted
  * @param {() => void} install
  */

@@ -21,7 +21,8 @@ const { chargeForGood, charged } = require("./renders");
  */
 
 /**
- * The part of a framework that makes a Request of Node's own. It is often bundled, so we know it by name.
+ * The part of a framework that turns Node's request into a Request of the Fetch API. It is often bundled, so
+ * we recognize it by its functions' names.
  * @typedef {object} Adapter
  * @property {RegExp} copiesHeadersIn the function that does so and its caller, as in "inner < outer"
  * @property {(log: RenderLog) => void} [onRequest] is called while it does
@@ -51,7 +52,7 @@ class Copy {
     for (const log of logs) this.integration.without.charge(log, this.absence);
   }
 
-  /** For when we cannot tell which renders use it. */
+  /** Makes every render pay for its absence. It is for when we cannot tell which renders use it. */
   chargeEveryRender() {
     chargeForGood((log) => this.chargeIfAbsent([log]));
   }
@@ -123,7 +124,7 @@ function copyOf(integration, { name, oldest, newest }, found) {
 }
 
 /**
- * For a library that is no package of node_modules. We know neither its version nor its files.
+ * The copy of a library that is not in node_modules. Its version is unknown, so its integration is absent.
  * @param {Integration} integration
  */
 function unknownCopy(integration) {
@@ -157,7 +158,8 @@ function adapterOf([inner, outer]) {
 }
 
 /**
- * A framework shows that it serves a render by reading the request's URL.
+ * Charges the render for each absent integration whose library is reading the request's URL. That read is how
+ * we learn which framework serves the render.
  * @param {RenderLog} log
  * @param {Function} getter of the URL
  */
@@ -167,7 +169,8 @@ function chargeAbsentReaders(log, getter) {
 }
 
 /**
- * It lasts until the process ends: hooks that have missed something cannot be trusted again.
+ * Turns these integrations off until the process ends. Hooks that have missed something cannot be trusted
+ * again.
  * @param {string[]} names
  */
 function turnOff(names) {

@@ -43,7 +43,8 @@ class RenderLog {
   }
 
   /**
-   * The render may have looked up anything, so not even a route with `reads` can store its page.
+   * Refuses a render whose framework is not watched. It may have looked up anything, so not even a route with
+   * `reads` can store its page.
    * @param {string} why
    */
   refuseFramework(why) {
@@ -81,7 +82,7 @@ class RenderLog {
   }
 
   /**
-   * For a statement that has turned out to be another render's.
+   * Removes a statement that has turned out to be another render's.
    * @param {Query} query
    * @param {number} bytes as they were given to `add`
    */

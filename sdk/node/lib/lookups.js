@@ -8,7 +8,10 @@ const PLAIN_NAME = /^[ !#-[\]-~]{1,200}$/; // JSON spells these as they are
 const ADDRESS =
   /^(?:remote-addr|(.*-)?(forwarded(-for)?|(real|client|connecting|socket|user)-?ip|(viewer|external)-address))$/;
 
-/** Names that were looked up. They are counted, since a read can turn out to be part of a copy. */
+/**
+ * Names that were looked up. Each has a count, so that a read which was only part of a copy can be taken
+ * back.
+ */
 class Names {
   /** @type {Map<string, number>} */
   #counts = new Map();
@@ -86,7 +89,7 @@ class Lookups {
     this.parameters.addAll();
   }
 
-  /** The site's code had the request where we could not see even a lookup of the address. */
+  /** The site's code used the request out of our sight, so everything counts, even the client's address. */
   addUnwatched() {
     this.addEverything();
     this.#addressReads++;
@@ -97,7 +100,9 @@ class Lookups {
     return { headers, cookies, parameters, address: this.#addressReads > 0 };
   }
 
-  /** For a proxy that takes no reports. It may not know "*", but `null` is safe with any. */
+  /**
+   * The lookups with null in place of "*". It is for a proxy that takes no reports, which may not know "*".
+   */
   withNulls() {
     const list = (/** @type {Names} */ names) => (names.has(ALL) ? null : names);
     const { headers, cookies, parameters, address } = this.toJSON();

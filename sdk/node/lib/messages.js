@@ -29,7 +29,7 @@ class Fields {
     return this.data.toString("utf8", start, this.at - 1);
   }
 
-  /** Of an error: whether it ends the connection, and not only a statement. */
+  /** Whether this error ends the connection, and not only a statement. */
   isFatal() {
     this.text(); // the severity, in the server's language. Then it comes in English
     return this.text() !== "VERROR";
@@ -40,7 +40,7 @@ class Fields {
   }
 
   /**
-   * Those of a row, or of a statement's parameters. Null stands for any that is not wanted.
+   * Reads the values of a row, or a statement's parameters. Null stands for any that is not wanted.
    * @param {(position: number, start: number, length: number) => boolean} wanted
    */
   values(wanted = () => true) {

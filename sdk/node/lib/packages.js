@@ -38,8 +38,8 @@ function findBundled(file, name) {
 }
 
 /**
- * A bundle has no version. So it is that of the nearest installed copy, or else the least that the site
- * asks for, since a deploy often leaves out what has been bundled.
+ * Finds the version of a bundled package, which the bundle does not state. It is that of the nearest
+ * installed copy. A deploy often leaves that out, and then it is the least that package.json asks for.
  * @param {string} folder
  * @param {string} name
  * @returns {Package}

@@ -60,7 +60,8 @@ class PostgresTap {
   /** @type {import("./log").Query[]} those of the open transaction */
   #writes = [];
   #transactionBegan = Infinity;
-  #isPostgres = true; // others speak its protocol, and the probe would abort a transaction there
+  // False for other servers that speak its protocol, where the probe would abort a transaction.
+  #isPostgres = true;
   #isHeard = false; // we have seen an answer, so we will be able to take out the probe's
   #isLost = false;
   /** @type {Buffer[]} the start of a message whose end has not arrived */
@@ -223,7 +224,7 @@ class PostgresTap {
   }
 
   /**
-   * Has the batch's renders learn what the connection sees.
+   * Gives the batch's renders a probe of this connection, and sends a new one if the last is too old.
    * @param {Batch} batch
    * @param {Statement} statement
    * @param {number[]} probesAt
@@ -327,7 +328,7 @@ class PostgresTap {
     const times = fields.values((_, start, length) => mayHoldTimes(fields.data, start, length));
     for (const time of times) {
       for (const moment of time === null ? [] : moments(time)) {
-        // Or the result of `select now()` could seem to lie ahead.
+        // Allow for the server's clock, or the result of `select now()` could seem to lie ahead.
         if (!(moment / 1000 > now() + Math.max(this.#probe?.skew ?? 0, 0) + 0.001)) continue;
         for (const log of batch.renders) log.expires = Math.min(log.expires, moment / 1000);
       }
@@ -335,7 +336,8 @@ class PostgresTap {
   }
 
   /**
-   * A write that is rolled back fires no trigger, yet the page may show it.
+   * Ends a batch, and marks the writes that it has committed. The others stay uncommitted: a write that is
+   * rolled back fires no trigger, yet the page may show it.
    * @param {Batch} batch
    * @param {boolean} isIdle the connection is now outside a transaction
    */

@@ -40,7 +40,8 @@ class Probe {
   }
 
   /**
-   * Nothing if it is unanswered. The statement behind it is too, so the render has not used that.
+   * What the connection saw, for a render's log. Undefined if the probe has no answer yet: the statement
+   * behind it has none either, so the render has not used it.
    * @param {{began: number}} render
    */
   viewFor({ began }) {

@@ -20,12 +20,12 @@ const {
 
 // Express routes by the path alone.
 const ROUTER = /\/node_modules\/(?:express\/lib\/)?router\/index\.js$/;
-// It leaves its result on the request, where we watch the parts that hold the query.
+// parseurl leaves its result on the request, where we watch the parts that hold the query.
 const PARSEURL = /\/node_modules\/parseurl\/index\.js$/;
 const WITH_QUERY = ["href", "path", "search", "query"];
 const EXPRESS_4_QUERY = /\/node_modules\/express\/lib\/middleware\/query\.js$/;
 const EXPRESS_REQUEST = /\/node_modules\/express\/lib\/request\.js$/;
-// Once it has the request, the site sees the URL only through Next.js, where we watch it more cheaply.
+// Once Next's router has the request, the site sees the URL only through Next.js, where we watch it cheaply.
 const NEXT_ROUTER = /\/next\/dist\/server\/lib\/router-/;
 
 /** @type {WeakMap<object, RenderLog>} by request */
@@ -68,7 +68,7 @@ function watchQuery(request, log) {
     }
   };
 
-  // No sooner than this, since a site with no router must not find these properties on its request.
+  // This waits until a router reads the URL, since a site with none must not find these properties.
   const watchRoutersCopies = () => {
     isRouted = true;
     watchProperty(request, "originalUrl", note);

@@ -41,7 +41,7 @@ function findRelease() {
 }
 
 /**
- * Two builds of the same code may name their scripts differently.
+ * Adds a build's id to the release, since two builds of the same code may name their scripts differently.
  * @template T
  * @param {T} id
  */
@@ -98,7 +98,7 @@ function digestFiles() {
 }
 
 /**
- * What cannot be read is no part of the site.
+ * The result of `read`, or undefined if it throws. What cannot be read is no part of the site.
  * @template T
  * @param {() => T} read
  */

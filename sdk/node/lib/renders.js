@@ -37,7 +37,7 @@ function endRender(log) {
 }
 
 /**
- * For something that we cannot follow, which any render from now on may use.
+ * Calls `report` for every render, now and from now on. It is for something that we cannot follow.
  * @param {(log: RenderLog) => void} report
  */
 function chargeForGood(report) {
@@ -45,7 +45,7 @@ function chargeForGood(report) {
   for (const log of inFlight.keys()) report(log);
 }
 
-/** Any render may have been waiting for it inside the driver, with a statement that was never sent. */
+/** Refuses every render in flight. Any may have had a statement waiting in the driver that was never sent. */
 function connectionFailed() {
   for (const log of inFlight.keys()) log.refuse("error", "a connection to Postgres failed");
 }
@@ -60,8 +60,8 @@ function currentRender() {
 }
 
 /**
- * The renders that may use what is done for this owner. One that has ended is no owner: its context
- * lingers in the timers and connections that it opened, which go on to work for others.
+ * The renders that may use what is done for this owner. If the owner is unknown or has ended, that is all of
+ * them: an ended request's context lingers in its timers and connections, which go on to work for others.
  * @param {Owner} owner
  * @returns {RenderLog[]}
  */

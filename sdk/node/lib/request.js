@@ -26,7 +26,7 @@ const SENTINEL = "via";
 // With these, a site can find that any header is absent, and we would not learn which.
 const REVEALING = [SENTINEL, "rawHeaders", "hasOwnProperty"];
 const COOKIE_PARSER = /\/node_modules\/cookie-parser\//;
-// Nuxt's server, h3, looks every header up in a plain copy that one of these makes. Even the address.
+// Nuxt's server, h3, makes a plain copy with one of these, and looks up every header there, even the address.
 const H3_COPIERS = ["getRequestHeaders", "_normalizeNodeHeaders"];
 
 /**
@@ -58,7 +58,9 @@ function watchHeaders(request, log) {
       log.lookups.addHeader(name);
     }
     if (present.includes(name)) readSinceCopy.add(name);
-    // A copy reads each header once, and makes no use of any, such as the address or a request's id.
+    // If Via and every other header have each been read, the site was copying them, and that is already
+    // counted as a read of them all. Take back the single reads, or the address and a request's id would
+    // count as used.
     const isRead = (/** @type {string} */ each) => readSinceCopy.has(each) || !Object.hasOwn(headers, each);
     if (readSinceCopy.has(SENTINEL) && present.every(isRead)) {
       for (const copied of readSinceCopy) log.lookups.takeBackHeader(copied);
@@ -85,13 +87,13 @@ function watchHeaders(request, log) {
       return name in target;
     },
   };
-  // It stands in for the prototype, since libraries take no object with a longer chain for a plain one.
+  // The Proxy replaces the prototype and adds no link, since libraries judge a plain object by its chain.
   Object.setPrototypeOf(headers, new Proxy(Object.getPrototypeOf(headers) ?? Object.create(null), absent));
 }
 
 /**
- * The headers are being copied. A framework's adapter puts them nowhere but in a Request, where we see each
- * lookup, so its copy costs nothing.
+ * Called while the headers are being copied. If a framework's adapter is doing that, the copy does not count:
+ * it goes only into a Request, where we see each lookup.
  * @param {RenderLog} log
  * @param {Function} getter of a header
  * @param {boolean} isFollowed whether we would know such a Request

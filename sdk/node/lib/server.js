@@ -87,7 +87,7 @@ async function answerGreeting(response, nonce, query) {
 }
 
 /**
- * A cache in front of an API must not give the log to a stranger.
+ * Keeps any cache in front of an API from storing the response, and so from giving the log to a stranger.
  * @param {ServerResponse} response
  */
 function forbidCaching(response) {
@@ -98,7 +98,7 @@ function forbidCaching(response) {
 }
 
 /**
- * The map's `off`. It counts only after the nonce of a signed request.
+ * Turns off the integrations in the map's `off`. The header must start with a signed request's nonce.
  * @param {IncomingMessage} request
  * @param {string | undefined} nonce
  */
@@ -114,8 +114,8 @@ function acknowledgement(fields) {
 }
 
 /**
- * These hooks are in place before any of the site's, so the log follows whatever those make of the body,
- * such as its compressed form.
+ * Hooks the response, so that the log follows its body. These hooks are in place before any of the site's, so
+ * they see the body in its final form, compressed or not.
  * @param {ServerResponse} response
  * @param {import("./log").RenderLog} log
  * @param {import("./protocol").Asking} asking
@@ -130,7 +130,7 @@ function appendLog(response, log, { kind, nonce }, takesReports) {
   let reported = ""; // the lookups that the proxy has heard of, as JSON
   response.once("close", () => endRender(log));
 
-  /** It goes ahead of each part of the body, since that part may show what was looked up. */
+  /** Reports any new lookups. Call it before each part of the body, which may show their values. */
   const reportLookups = () => {
     if (!reported || response.writableEnded) return;
     const latest = JSON.stringify(log.lookups);

@@ -30,7 +30,8 @@ function called(name) {
  */
 function tryToFollow(request, findOrigin, follow) {
   const log = currentRender();
-  if (!log || !followedOrigins().size || request.method === "HEAD") return; // that has no room for a log
+  // A response to HEAD has no room for a log.
+  if (!log || !followedOrigins().size || request.method === "HEAD") return;
   guarded(() => {
     const origin = new URL(findOrigin()).origin;
     if (followedOrigins().has(origin) && follow(log, origin, request)) accountedFor.add(request);

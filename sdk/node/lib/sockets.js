@@ -82,7 +82,7 @@ function tapPostgres(socket, startup) {
  * @param {(chunk: Buffer, deliver: (data: Buffer) => void) => void} filter
  */
 function onData(socket, filter) {
-  // With no owner, or else a driver's callbacks would run for whoever opened the connection.
+  // Data is delivered with no owner, or a driver's callbacks would run for whoever opened the connection.
   const { push } = socket;
   socket.push = (chunk, encoding) =>
     runFor(undefined, () => {

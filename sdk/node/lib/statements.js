@@ -15,7 +15,7 @@ const DRIVERS_OWN = new RegExp(
     .map(({ source }) => source)
     .join("|"),
 );
-// Prisma merges the lookups of several requests into one statement. It is known by its way of writing.
+// Prisma merges several requests' lookups into one statement. We recognize its statements by their style.
 const PRISMA = /^SELECT .* FROM "[^"]+"\."/s;
 const ARRAY_PARAMETER = /\b(?:any|all) ?\( ?\$(\d+)(?:::[\w ]+\[\])? ?\)/gi;
 const SIMPLE_ARRAY = /^\{(?:"[^"\\]*"|[\w.-]+)(?:,(?:"[^"\\]*"|[\w.-]+))*\}$/;
@@ -30,7 +30,9 @@ class Statement {
     this.writes = WRITE.test(sql);
     /** It leaves the connection's settings and its transaction as they were. */
     this.isPlain = !this.writes && ONLY_SELECT.test(sql) && !/set_config/i.test(sql);
-    /** Postgres takes an isolation level only before any query, such as our probe. */
+    /**
+     * It may set the isolation level, which Postgres allows only before any query, so no probe can go first.
+     */
     this.mustComeFirst = !this.isPlain && PREPARES_TRANSACTION.test(sql);
     this.isShared = PRISMA.test(sql);
   }

@@ -20,7 +20,7 @@ function mayHoldTimes(data, start, length) {
 }
 
 /**
- * When a comparison of this value's times with the present may turn, in milliseconds since 1970.
+ * The moments at which this value's times stop being in the future, in milliseconds since 1970.
  * @param {string} value
  * @returns {Generator<number>}
  */

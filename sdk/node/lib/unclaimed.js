@@ -21,7 +21,7 @@ class Unclaimed {
   }
 
   /**
-   * A plain read waits for its answer, since a render that ends before then cannot have used it.
+   * Adds a statement. A plain read is charged only when it is answered, since no render can use it sooner.
    * @param {Entry} entry
    * @param {boolean} isPlainRead
    */

@@ -15,7 +15,7 @@ const BYSTANDER =
 const NEXT = /\/next\/dist\/(?!.*\/i18n\/)/;
 
 /**
- * Renders whose request the site's code cannot reach for now. Finding out who reads it is slow.
+ * The renders whose request the site's code cannot reach for now. We skip the slow search for who reads it.
  * @type {WeakSet<import("./log").RenderLog>}
  */
 const outOfReach = new WeakSet();

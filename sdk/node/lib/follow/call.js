@@ -98,7 +98,10 @@ class Call {
     return data.subarray(0, data.length - this.#undecided.length);
   }
 
-  /** Throws if the response was cut short, which nothing else may show now that it has no length. */
+  /**
+   * Takes the log, at the end of the response. Throws if the response was cut short: with its length removed,
+   * the site might not notice that otherwise.
+   */
   takeEnd() {
     if (this.#promise && !this.#afterMarker) {
       throw new Error(`unstale: the response of ${this.#entry.origin} broke off`);
@@ -117,7 +120,7 @@ class Call {
   }
 
   /**
-   * Tells the site of a part of the response now, or else once we stop holding it.
+   * Passes a part of the response to the site: now, or when we stop holding the response back.
    * @param {() => unknown} tell
    * @returns {unknown} what that gave, which is false if the site wants no more for now
    */

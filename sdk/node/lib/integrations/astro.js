@@ -11,8 +11,8 @@ const COOKIES = Symbol.for("astro.cookies");
 const hooked = new WeakSet();
 
 /**
- * The class of `Astro.cookies` is inside the site's bundle. But Astro leaves an instance on each response,
- * so we have it after the first. Until then, a lookup of a cookie is one of the whole header.
+ * Hooks the class of `Astro.cookies`. It is inside the site's bundle, but Astro leaves an instance on each
+ * response, so we get it from the first one. Until then, a lookup of one cookie counts as one of them all.
  */
 function findCookies() {
   if (COOKIES in Response.prototype) return;

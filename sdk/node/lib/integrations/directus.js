@@ -10,11 +10,11 @@ const { chargeForGood, currentRender, guarded } = require("../renders");
 /** @typedef {import("../log").RenderLog} RenderLog */
 
 const SERVER = /\/@directus\/api\/dist\/server\.js$/;
-// Directus builds its model of the database, and its flows, from these tables, and keeps them in memory.
-// That takes far too long to repeat for each render, so each depends on the whole tables.
+// Directus builds its model of the database, and its flows, from these tables, and keeps them in memory. That
+// is far too slow to repeat for each render, so every render is made to depend on all of their rows.
 const REMEMBERED = ["collections", "fields", "relations", "flows", "operations"];
 
-/** Its modules are ES modules, whose loading we do not see. So we look at who starts a server. */
+/** Hooks Directus when it starts its server. Its modules are ES modules, whose loading we do not see. */
 function awaitDirectus() {
   wrap(Server.prototype, "listen", function hook(listen, args) {
     guarded(() => {
@@ -84,7 +84,7 @@ function passBy(cache) {
 }
 
 /**
- * Directus may change what it takes from a cache, or has put there.
+ * A copy of a value, since Directus may change what it takes from a cache, or has put there.
  * @param {unknown} value
  */
 const copyOf = (value) => (Buffer.isBuffer(value) ? value : structuredClone(value));

@@ -80,7 +80,7 @@ function fullPath(given) {
   return path.resolve(String(name)).replaceAll("\\", "/");
 }
 
-/** The function that has asked for the read. Nothing if a library is reading to format a stack trace. */
+/** The function that asked for the read. Undefined if the read is part of formatting a stack trace. */
 function findReader() {
   const found = callingFunctions(findReader, 20);
   if (found.length === 0) return undefined;

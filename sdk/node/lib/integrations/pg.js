@@ -1,6 +1,7 @@
 "use strict";
-// Whose statement pg is sending. Its pool and its clients have queues, and whatever waits in one is
-// started by whoever was ahead of it, or fails there without reaching the socket.
+// Finds out which request each of pg's statements belongs to. Its pool and its clients have queues. A
+// statement that waits in one is sent in the context of the request ahead of it, or fails without reaching
+// the socket.
 
 const { wrap } = require("../hooks");
 const { bind, connectionFailed, currentOwner, currentRender, guarded, isRecording } = require("../renders");
@@ -28,7 +29,7 @@ function hookPg({ Client, Pool }) {
 }
 
 /**
- * By the time that a statement is sent, the site's code is no longer on the stack.
+ * Notes a statement's clue as it is queued. When it is sent, the site's code is no longer on the stack.
  * @this {unknown}
  * @param {Function} query
  * @param {any[]} args
@@ -39,7 +40,7 @@ function noteClue(query, args) {
 }
 
 /**
- * Around a method that answers through a callback or a promise.
+ * Wraps a method that answers through a callback or a promise, to see whether its connection fails.
  * @this {unknown}
  * @param {Function} method
  * @param {unknown[]} args
@@ -88,7 +89,8 @@ function bindCallbacks(args) {
 function query(original, args) {
   const queue = this._queryQueue ?? this.queryQueue;
   if (!Array.isArray(queue)) return original.apply(this, args);
-  // With others waiting, this call may send theirs. Those that we have claimed then name their own owners.
+  // If statements are waiting, this call may send one of those instead of ours, so name no owner. Each that
+  // waits has its `submit` wrapped below, which names the right one.
   const owner = currentOwner();
   const result = sendFor(queue.length ? undefined : owner, () => original.apply(this, bindCallbacks(args)));
   const waiting = queue.at(-1);

@@ -1,8 +1,9 @@
 "use strict";
-// Whose statement postgres.js has sent. It writes several requests' statements at once, from a timer, so the
-// sending shows nothing. The answer does: while the driver reads one, it resolves that statement's Query.
+// Finds out which request each of postgres.js's statements belongs to. It writes several requests' statements
+// at once, from a timer, so the sending tells nothing. But while it reads an answer, it resolves that
+// statement's Query, and we know who ran each Query.
 //
-// We also rely on how it batches its statements, and know its own by their text.
+// We also rely on how it batches its statements, and recognize its own by their text.
 
 const { promiseHooks } = require("node:v8");
 const { wrap } = require("../hooks");
@@ -30,8 +31,8 @@ function isPostgresJs(startup, drivers) {
 }
 
 /**
- * The driver does not export Query, and is often bundled. But a Query is a promise, and Node tells of
- * each promise that is settled.
+ * Finds and hooks the class Query, which the driver does not export. A Query is a promise, so we watch which
+ * promises are settled while the driver reads an answer.
  * @param {() => void} read has the driver read the answer to a statement
  */
 function hookQueriesSettledBy(read) {

@@ -1,5 +1,5 @@
 "use strict";
-// The random bytes that a render draws. The proxy cuts a page at a CSP nonce only if it was made of them.
+// Notes the random bytes that a render draws. A CSP nonce becomes a slot only if it was made of them.
 
 const crypto = require("node:crypto");
 const { wrap } = require("../hooks");

@@ -52,8 +52,8 @@ function noteSigned(log, text) {
   if (exp === undefined && nbf === undefined) return;
   log.doubt("signature", "a JWT");
   const present = now();
-  // A token is checked by signing it again, so any may be one that the page shows.
-  // Whoever gets the page last still has half of the token's life to use it in.
+  // Checking a token signs it again, so we cannot tell a check from a new token that the page shows. End the
+  // page's life halfway through the token's, so that the last visitor still has time to use it.
   if (exp > present) log.expires = Math.min(log.expires, present + (exp - present) / 2);
   if (nbf > present) log.expires = Math.min(log.expires, nbf);
 }

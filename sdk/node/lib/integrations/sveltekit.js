@@ -1,7 +1,7 @@
 "use strict";
 // SvelteKit, through adapter-node. It reads the Cookie header of every request to make `event.cookies`, and
-// `event.fetch` passes all cookies on. Each such read counts as one of all cookies, until we watch the event
-// that the cookies have gone to. So if that event never comes, nothing is missed.
+// `event.fetch` passes all cookies on. Each such read first counts as a read of all cookies. We take that
+// back once we watch the event that got them, so nothing is missed if that event never comes.
 
 const { AsyncLocalStorage } = require("node:async_hooks");
 const { WHOLE_REQUEST, beforeUse, followAsCopy, isCopy, unfollowed } = require("../fetch-api");
@@ -58,7 +58,8 @@ function getHeader(get, args) {
  */
 function noteCookieRead(headers, reader) {
   if (reader === "get_cookies") awaited.add(headers);
-  // In the visitor's own request, fetch-api.js counts it. Any other may be about to get their cookies.
+  // fetch-api.js counts a read in the visitor's own request. Any other request may be about to get the
+  // visitor's cookies, so count it here.
   for (const log of servedRenders().filter((each) => !isCopy(each, headers))) {
     log.lookups.cookies.addAll();
     if (log === currentRender()) cookieReads.set(headers, (cookieReads.get(headers) ?? 0) + 1);
@@ -68,7 +69,7 @@ function noteCookieRead(headers, reader) {
 /** @param {string} name */
 function noteHeaderSet(name) {
   if (name.toLowerCase() !== "cache-control") return;
-  for (const log of servedRenders()) log.framework = ""; // whatever it now says is the site's own word
+  for (const log of servedRenders()) log.framework = ""; // the site chose this one, so it is no default
 }
 
 /** @param {any} store of any AsyncLocalStorage */

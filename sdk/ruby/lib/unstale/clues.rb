@@ -15,7 +15,7 @@ module Unstale
       @places[[kind, name]] ||= place if @places.size < MAX
     end
 
-    # Its text is read only at the end, since the log may spell it in another way.
+    # Keeps the query itself and not its text, since Columns may still rewrite that.
     def add_query(query)
       @queries << [query, place] if @queries.size < MAX
     end

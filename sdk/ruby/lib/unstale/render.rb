@@ -31,7 +31,7 @@ module Unstale
       @doubts = {}
     end
 
-    # Error reporters show all of the env, which holds this, and a log has values and tokens.
+    # Hides the log's values and tokens, since error reporters show all of the env, which holds this object.
     def inspect = "#<Unstale::Render>"
     def off?(integration) = @off.include?(integration)
     def reads = @queries.size + @calls.size

@@ -55,7 +55,7 @@ module Unstale
 
       def aside(&) = as(ASIDE, &)
 
-      # A block of the site's, which is to run for the present owner though it is called from `aside`.
+      # Wraps a block of the site's, so that it runs for the present owner even when it is called inside `aside`.
       def bind(block)
         present = owner
         block && proc { |*args| as(present) { block.call(*args) } }

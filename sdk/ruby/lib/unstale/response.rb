@@ -65,7 +65,8 @@ module Unstale
       parts if parts.is_a?(Array)
     end
 
-    # Rails says one of these when the site has said nothing: the first of a page, and "no-cache" of a 404 or a 301.
+    # The Cache-Control, if it is Rails's default and not the site's choice: DEFAULT_CACHE_CONTROL for a page, or
+    # "no-cache" for a 404 or a 301.
     def default_cache_control
       said = header("cache-control")
       return said if said == DEFAULT_CACHE_CONTROL

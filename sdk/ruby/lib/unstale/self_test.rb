@@ -1,8 +1,8 @@
 # frozen_string_literal: true
 
 module Unstale
-  # Tries the hooks that tell visitors apart, as the application starts. If one had missed its mark,
-  # a member could get a guest's page.
+  # Tests the hooks that tell visitors apart, as the application starts. If one did not work, a signed-in visitor could
+  # get a guest's page.
   module SelfTest
     # What a site may do with its request, and what the render must then have noted.
     CHECKS = {

@@ -34,7 +34,7 @@ const isNew = (thing) => !hooked.has(thing) && Boolean(hooked.add(thing));
 function hookIncrementalCaches(owner) {
   wrap(owner, "getIncrementalCache", async function (getCache, args) {
     const cache = await getCache.apply(this, args);
-    // Whoever it is for: the Pages Router uses the cache of the latest request.
+    // Hook it for every request, recorded or not: the Pages Router uses the cache of the latest one.
     if (cache?.cacheHandler && isNew(cache.cacheHandler)) hookIncrementalHandler(cache.cacheHandler);
     return cache;
   });
@@ -67,8 +67,9 @@ function claim(log, key) {
 }
 
 /**
- * A call of "use cache" joins another request's call that has the same key, before any handler is asked.
- * A key holds the deployment's id, so each recorded render gets an id of its own, and joins no one.
+ * Keeps a recorded render from sharing a "use cache" call with another request. Next.js joins calls that have
+ * the same key before it asks any handler. A key holds the deployment's id, so the render gets an id of its
+ * own.
  * @param {any} work the render's work store
  */
 function isolateUseCache(work) {
@@ -110,7 +111,8 @@ function hookUseCacheHandler(handler) {
 }
 
 /**
- * Other requests resume from the shell that a recorded render leaves, and must find its results.
+ * Stores a recorded render's "use cache" results under their shared keys. Other requests resume from the
+ * shell that it leaves, and must find them.
  * @param {any} store of a request or of a prerender
  */
 function shareResumeCache(store) {

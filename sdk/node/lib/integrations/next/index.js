@@ -18,7 +18,7 @@ const { watchPrefetchStore, watchRequestStore } = require("./store");
 
 const PRERENDERED = ["x-nextjs-cache", "x-nextjs-prerender", "x-nextjs-postponed"];
 const PREVIEW_COOKIES = ["__prerender_bypass", "__next_preview_data"];
-// The proxy has the same words. It gives one page to all whose User-Agent holds none of them.
+// The proxy has the same list. All visitors whose User-Agent holds none of these words share one page.
 const CRAWLER =
   /bot|spider|slurp|google|lighthouse|yandex|sogou|tumblr|vkshare|preview|archiver|facebook|whatsapp|yeti/i;
 const PLAIN_NAME = /^(?:[\w -]|\[\\w-\]\+?)+$/; // text, or the `[\w-]` of Next's own list
@@ -106,7 +106,7 @@ function hookServer(exports) {
 }
 
 /**
- * Whether all that the pattern matches holds one of CRAWLER's words. `^(?!.*bot)`, for one, does not.
+ * Whether every User-Agent that the pattern matches holds one of CRAWLER's words. False for `^(?!.*bot)`.
  * @param {string} pattern
  */
 function namesOnlyCrawlers(pattern) {
@@ -159,7 +159,7 @@ function noteNextResponse(log, response) {
   if (header && !prerendered.has(log)) log.refuse("prerendered", `${header}: ${response.getHeader(header)}`);
   log.prerendered = response.getHeader("x-nextjs-cache") === "REVALIDATED"; // whole, and just now
   if (prerendered.has(log)) pages.add(log);
-  // As for an API route of the Pages Router, or a rewrite to another server.
+  // The request went where we have no hooks, such as an API route of the Pages Router or another server.
   if (!pages.has(log) && !watched.has(log)) log.lookups.addEverything();
   return pages.has(log);
 }

@@ -40,8 +40,8 @@ function hookPrerenders(prototype) {
 }
 
 /**
- * Next.js has all the requests for a path wait for one prerender, whose statements only one log would hold.
- * This copy of its response cache has no one to wait for.
+ * A copy of the response cache that shares no pending work. Next.js makes all the requests for a path wait
+ * for one prerender, and only one log would then hold its statements.
  * @param {any} shared
  * @param {Asking} asking
  */
@@ -111,8 +111,8 @@ async function prerender({ log, response }, generate, ask) {
 }
 
 /**
- * Next.js writes the request's URL and its CSP nonce into a prerender, which then goes to everyone.
- * So while one is made, the request holds nothing of the visitor's.
+ * Runs a prerender with the visitor's query and headers taken out of the request. Next.js writes the
+ * request's URL and its CSP nonce into a prerender, which then goes to everyone.
  * @param {Asking} asking
  * @param {() => Promise<unknown>} generate
  */
@@ -131,7 +131,7 @@ async function asInTheBuild({ request, prepared }, generate) {
 }
 
 /**
- * A page that the build made keeps its own path, whatever was rewritten to it.
+ * The path to prerender under. A page that the build made keeps its own, whatever was rewritten to it.
  * @param {string} url
  * @param {any} prepared
  */

@@ -1,5 +1,6 @@
 "use strict";
-// The query, as Next.js shows it to pages. What goes on to the browser may be read there, so it counts whole.
+// Watches the query, as Next.js shows it to pages. Where the query is passed on to the browser, all of it
+// counts as read, since we cannot see what a script does with it.
 
 const { watchSearchParams } = require("../../fetch-api");
 const { wrap } = require("../../hooks");

@@ -37,7 +37,7 @@ function watchPrefetchStore(log, store) {
 }
 
 /**
- * Has a getter give a stand-in for its result. What it reads to make that result is not the site's lookup.
+ * Makes a getter return a watched stand-in for its result. What the getter itself reads is not a lookup.
  * @param {RenderLog} log
  * @param {object} owner
  * @param {string} property

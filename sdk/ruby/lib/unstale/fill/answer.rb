@@ -14,7 +14,8 @@ module Unstale
       }.freeze
 
       class << self
-        # Nil if the site is to render. If anything here fails, the site meets the same error in its own way.
+        # The answer, or nil if the site is to render the page. After an error here the site renders too, and deals with
+        # that error in its own way.
         def to(asked, env)
           note = Note.open(asked.note) or return
           request = ActionDispatch::Request.new(env)

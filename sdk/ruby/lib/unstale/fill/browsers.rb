@@ -2,8 +2,8 @@
 
 module Unstale
   module Fill
-    # `allow_browser`, which every new application has. It reads User-Agent, and a copy of each page for each value
-    # would seldom be hit. So a fill makes the same check instead.
+    # Rails's `allow_browser`, which every new application has. It reads User-Agent, and a copy of each page for each
+    # value would seldom be hit. So the read does not count, and a fill makes the same check for each visitor.
     module Browsers
       MAX_REMEMBERED = 1000
       MAX_REMEMBERED_BYTES = 500

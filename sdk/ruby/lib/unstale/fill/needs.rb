@@ -43,12 +43,12 @@ module Unstale
         @personal = true if is_blocked
       end
 
-      # A session shows this when it is inspected, and it has tokens.
+      # Hides the tokens, since inspecting a session would show this object.
       def inspect = "#<Unstale::Fill::Needs>"
       def personal? = @personal
       def report = { needs_fill: needed?, personal: @personal }
 
-      # Their Set-Cookie is no obstacle to storing the page.
+      # The names of the cookies that a fill sets again, whose Set-Cookie therefore does not keep the page out.
       def cookies_that_a_fill_sets
         [@cookie, *@tokens.filter_map(&:cookie)] if needed? && !@opaque
       end

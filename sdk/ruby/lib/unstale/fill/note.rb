@@ -4,7 +4,8 @@ require "zlib"
 
 module Unstale
   module Fill
-    # What the agent tells its later self about a page. The proxy keeps it with the page, so it is encrypted and signed.
+    # What a fill needs to know about a page. The proxy keeps it with the page and sends it back, so it is encrypted and
+    # signed.
     module Note
       CIPHER = "aes-256-gcm"
       IV_BYTES = 12
@@ -18,7 +19,7 @@ module Unstale
           [iv + cipher.auth_tag + sealed].pack("m0")
         end
 
-        # Nil unless this release sealed it. Another may have other controllers, and read other keys.
+        # The contents, or nil unless this release sealed them. Another may have other controllers, or read other keys.
         def open(note)
           iv, tag, sealed = note.unpack1("m0").unpack("a#{IV_BYTES}a#{TAG_BYTES}a*")
           return if sealed.empty?

@@ -7,7 +7,7 @@ module Unstale
   module Fill
     # Watches which keys of the session a render reads, and answers fills.
     #
-    # Should this hook miss, the store's own look at its cookie is seen instead, and its holders go to the site.
+    # If this hook fails to run, we see the store read its cookie instead, so whoever has one bypasses the cache.
     module Session
       BY_KEY = %i[[] dig fetch key? has_key? include? delete].freeze
       WRITES = %i[[]= store].freeze
@@ -40,8 +40,8 @@ module Unstale
 
         private
 
-        # The class is that of the live session, whatever Rails calls it. Any method of its that we do not know
-        # counts as reading the whole.
+        # Hooks the class of the live session, so that we need not know its name. Any method that we do not know
+        # counts as reading the whole session.
         def hook(session_class)
           names = (session_class.public_instance_methods - Object.public_instance_methods - READ_NOTHING) | [:inspect]
           session_class.prepend(Module.new { names.each { |name| Session.wrap(self, name) } })

@@ -11,7 +11,8 @@ module Unstale
         ActionDispatch::Cookies::CookieJar.prepend(InCookie)
       end
 
-      # By the controller's own code, so its settings hold. Rails asks that controller to save the secret.
+      # Makes a token with the controller's own code, so that its settings apply. The controller is put on the request,
+      # since Rails asks it to save the secret.
       def self.make(request, controller_name, form, cookie)
         controller = request.controller_instance
         controller_class = controller_name.constantize

@@ -70,7 +70,7 @@ module Unstale
           end.to_s
         end
 
-        # A copy, since the site may send its own again, or to wherever a redirect leads.
+        # A signed copy of the request. The site may send the original again, or to wherever a redirect leads.
         def signed(request, asking)
           copy = request.dup
           copy.instance_variable_set(:@header, request.to_hash)

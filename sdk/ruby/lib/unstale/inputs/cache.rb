@@ -15,22 +15,23 @@ module Unstale
         ActiveSupport.on_load(:action_controller_base) { prepend Fragments }
       end
 
-      # Not for a member's render, which will not be stored.
+      # Whether the current render skips Rails's caches. A signed-in visitor's does not, since it will not be stored.
       def self.passed_by?
         render = Renders.current
         render && !render.needs&.personal? && !render.off?("rails-cache")
       end
 
-      # The store's own SQL or socket, as with Solid Cache or Redis, is covered by the doubt.
+      # Runs a call of the real cache, and gives the page the short life. That also covers the store's own SQL or
+      # socket, as with Solid Cache or Redis, so those are not recorded.
       def self.use(method, &)
         renders = Renders.charged
         renders.each { |render| render.doubt("framework-cache", "Rails.cache.#{method}") }
         renders.empty? ? yield : Renders.aside(&)
       end
 
-      # Runs the block of `fetch`. If that reads no rows, the cache hides none, and may hold something else that
-      # the site relies on: a one-time code, or what a job has written. So the real `fetch`, which is yielded to,
-      # has the last word.
+      # Runs the block of `fetch`, and returns its value if it read rows. If it read none, the cache hides no SQL, and
+      # may hold something that the site relies on, such as a one-time code. Then the real `fetch`, which is yielded to,
+      # gives the value. If that differs from the block's, the page gets the short life.
       def self.work_out(name, options, block)
         render = Renders.current
         reads_before = render.reads

@@ -18,8 +18,8 @@ module Unstale
 
       def self.rendering? = RENDERERS.match?(Callers.library(Callers.through(HELPERS)))
 
-      # react_on_rails gives each component a random id, so no two renders of a page would be the same.
-      # These are as unlikely to meet another page's, and are the same each time.
+      # react_on_rails gives each component a random id, so no two renders of a page would be the same. We derive the id
+      # from the URL and a counter instead. It is the same in each render, and differs from other pages'.
       module Ids
         private
 

@@ -21,7 +21,8 @@ module Unstale
 
       def self.called(name) = Renders.charged.each { |render| render.doubt("service", name) }
 
-      # If its renderer fails, Inertia leaves the page for the browser to render. That page is not to last.
+      # Runs the call to React's renderer, which raises a doubt only if it fails. Inertia then leaves the page for the
+      # browser to render, and that page must not be kept for long.
       def self.rendering_react(address, &)
         response = Renders.aside(&)
       ensure

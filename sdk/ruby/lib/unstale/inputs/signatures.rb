@@ -39,8 +39,8 @@ module Unstale
         present = Unstale.now
         times_in(text).each do |kind, time|
           render.doubt("signature", "a token that expires")
-          # A token is checked by signing it again, so any may be one that the page shows.
-          # Whoever gets the page last still has half of the token's life to use it in.
+          # Checking a token signs it again, so we cannot tell a check from a new token that the page shows. End the
+          # page's life halfway through the token's, so that the last visitor still has time to use it.
           render.expire_at(kind == "exp" ? (present + time) / 2 : time) if time > present
         end
       end

@@ -27,7 +27,7 @@ module Unstale
 
       # Hears of the start and the end of each statement.
       class Subscriber
-        # Of the statements under way in this fiber. One may have to connect, which takes others.
+        # The names of the statements under way in this fiber. They nest, since connecting runs statements of its own.
         def self.names
           Thread.current[:unstale_statements] || Renders::NONE
         end

@@ -10,7 +10,7 @@ module Unstale
     # A record decodes each value when it is first asked for, and keeps it. So at the render's end, its records show
     # what was used. A statement whose rows may have gone anywhere else keeps all its columns.
     class Columns
-      MAX_RECORDS = 5000 # we keep them from being freed
+      MAX_RECORDS = 5000 # more are not watched, since watching keeps them from being freed
       LOADS_RECORDS = /(?<!Eager) Load\z/ # Active Record's name for a statement whose rows each become one record
       ONLY_STAR = /\ASELECT ((?:"[^"]+"\.){1,2})\* (?=FROM )/
 
@@ -146,7 +146,7 @@ module Unstale
         end
       end
 
-      # For those sets. We would not see what is read of a copy, so making one reads all of the original.
+      # For sets of attributes. We cannot see what is read of a copy, so making one counts as reading all the columns.
       module Copies
         def initialize_copy(original)
           original.keys unless Renders.charged.empty?

@@ -20,7 +20,7 @@ module Unstale
 
       @remembered = {}
 
-      # Most renders send the same few texts, and the tests on one take longer than all the rest of its recording.
+      # Reuses the Statement of a text. Most renders send the same few, and examining one costs more than recording it.
       def self.for(sql)
         return new(sql) if sql.bytesize > MAX_REMEMBERED_BYTES
 
@@ -38,7 +38,7 @@ module Unstale
       # It leaves the connection's settings and its transaction as they were.
       def plain? = traits[:plain]
 
-      # Postgres takes an isolation level only before any query, such as our probe.
+      # Whether it may set the isolation level, which Postgres allows only before any query, such as our probe.
       def first? = !plain? && PREPARES_TRANSACTION.match?(sql)
 
       # Its values as the log has them. Nil is one that is not known.

@@ -58,7 +58,7 @@ module Unstale
 
       private
 
-      # Has the renders learn what the connection sees.
+      # Gives the renders a probe of this connection, and sends a new one if the last is too old.
       def check(renders, statement, is_unnamed)
         return refuse(renders, "other-database", "it is another kind of server") unless postgres?
         return refuse(renders, "untracked-sql", "a read in one string with SET, BEGIN or LOCK") if statement.first?
@@ -96,7 +96,8 @@ module Unstale
         Renders.current&.columns&.received(@read, result) if @read
       end
 
-      # A write that is rolled back fires no trigger, yet the page may show it.
+      # Marks the transaction's writes as committed once it has committed. The others stay uncommitted: a write that is
+      # rolled back fires no trigger, yet the page may show it.
       def settle_writes(result)
         if result.cmd_status == "ROLLBACK"
           @writes.clear
@@ -105,14 +106,14 @@ module Unstale
         end
       end
 
-      # The site may put an apology in a 200.
+      # Keeps the page out of the cache, since the site may put an apology in a 200.
       def failed
         @writes.clear
         @probe = nil
         refuse(Renders.charged, "error", "a statement failed")
       end
 
-      # Others speak its protocol, and the probe would abort a transaction there.
+      # False for other servers that speak its protocol, where the probe would abort a transaction.
       def postgres?
         @connection.server_version >= 100_000 && !@connection.parameter_status("crdb_version")
       end

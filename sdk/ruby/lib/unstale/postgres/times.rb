@@ -17,7 +17,8 @@ module Unstale
           @as_text ||= PG::TypeMapAllStrings.new
         end
 
-        # In seconds since 1970, or nil. `skew` keeps the result of `select now()` from seeming to lie ahead.
+        # The result's first time in the future, in seconds since 1970, or nil. `skew` allows for the server's clock, or
+        # the result of `select now()` could seem to lie ahead.
         def first_ahead(result, skew)
           columns = result.ntuples.zero? ? [] : result.nfields.times.select { |column| KINDS[result.ftype(column)] }
           return if columns.empty?
@@ -47,7 +48,7 @@ module Unstale
           result.type_map = sites_types
         end
 
-        # When a comparison of this value's times with the present may turn.
+        # The moments at which this value's times stop being in the future.
         def moments(text)
           text.b.scan(TIME).flat_map do |*fields, zone|
             as_utc = Time.utc(*fields.first(5).map(&:to_i)).to_f + fields.last.to_f

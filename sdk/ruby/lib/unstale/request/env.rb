@@ -8,7 +8,7 @@ module Unstale
     # finer hooks in rails.rb misses, the render counts as having read all cookies or all parameters.
     class Env
       RENDER = "unstale.render"
-      # Among the headers: Rails chose a format by Accept, and it treats those of all browsers alike.
+      # Stands in the log for Accept, when Rails read that only to choose a format, which is the same for all browsers.
       FORMAT = "(format)"
 
       # The proxy deals with these itself, or always keeps them in the key.
@@ -92,7 +92,7 @@ module Unstale
         name = key.delete_prefix("HTTP_").downcase.tr("_", "-")
         return add_kind(:address) if Lookups::ADDRESS.match?(name)
 
-        # The format is worked out once and kept, so it counts whoever asks for it first.
+        # Rails works the format out once and keeps it, so this read counts even if a logger made it.
         frames = Callers.through(HELPERS)
         if choosing_format?(frames)
           @lookups.headers.add(name == "accept" && !@may_be_xhr ? FORMAT : name)

@@ -44,7 +44,8 @@ module Unstale
           define_method(name) { Rails.parse(self, :parameters) { super() } }
         end
 
-        # The request keeps these results. Once the logger has asked, the site would get them with no look at the env.
+        # The request caches these results, so report each call. Otherwise, once the logger had read one, the site's own
+        # read would go unseen.
         %i[fullpath original_fullpath filtered_path filtered_parameters].each do |name|
           define_method(name) do
             render = get_header(Env::RENDER)
@@ -71,8 +72,9 @@ module Unstale
         def params = @_params || Rails.parse(request, :parameters, :@parameters) { super }
       end
 
-      # For `params.permit(:page)` and `params.expect(:id)`. They pass over all names, but only to find the parts of
-      # a date, such as `page(1i)`. No click id is called that, so the key holds any.
+      # For `params.permit(:page)` and `params.expect(:id)`, which count as a lookup of that name alone. Rails also
+      # loops over all names, but only to find the parts of a date, such as `page(1i)`. That is safe to skip: such a
+      # name is no click id, so it is in the key anyway.
       module Permit
         private
 

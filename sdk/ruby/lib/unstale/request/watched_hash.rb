@@ -52,7 +52,7 @@ module Unstale
       attr_reader :unstale_watcher
     end
 
-    # For parameters. A site may save those as YAML, which would take in an instance variable, so these have none.
+    # For parameters. It keeps no watcher in an instance variable, which would show if the site saved them as YAML.
     module WatchedParameters
       include WatchedHash
 
