@@ -104,9 +104,7 @@ class Doorbell:
         self.rung = False
 
     def look(self, pause: float, end: float, interrupts: list[socket.socket]) -> bool:
-        """True if `wait` should return. If the log is empty, this tries to take the lock, so that writers
-        ring.
-        """
+        """True if `wait` should return. With an empty log, it tries to take the lock so that writers ring."""
         if not self.locked:
             if select.select(interrupts, [], [], max(0, min(pause, end - time.monotonic())))[0]:
                 return True

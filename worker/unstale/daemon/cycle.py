@@ -86,8 +86,7 @@ class Cycle:
             self._identity = capture.identity(conn, config.name)
             state = read_checkpoint(conn, config.name)
         self._clock, self.report = state.clock, state.report
-        # Forget the saved notices, since a new map may have mended their causes. Only those of stale pages
-        # are kept.
+        # Keep only the notices of stale pages. A new map may have mended what the others were about.
         self.report.notices = [entry for entry in self.report.notices if entry.reason is Reason.MISSED_INPUT]
         self.sessions: list[Session] = []
         for shard in link.perform(SHARDS):
@@ -105,8 +104,7 @@ class Cycle:
                     max_memory=config.max_memory,
                 )
             )
-        # If Postgres has lost the positions, every shard reports "behind". Name the database as the cause
-        # then.
+        # If Postgres has lost the positions, every shard reports "behind", but the cause is the database.
         causes = (
             s.flushed if state.positions or s.flushed != "behind" else "database" for s in self.sessions
         )

@@ -92,9 +92,7 @@ class Pace:
         self._paused_until, self.failures = 0.0, 0
 
     def _count(self) -> None:
-        """Counts a finished refresh here too, since the next may be due before `observe` brings Redis's
-        count.
-        """
+        """Counts a finished refresh at once, since `observe` may bring Redis's count too late."""
         self._running -= 1
         if self._demand:
             self._demand = self._demand._replace(refreshes=self._demand.refreshes + 1)

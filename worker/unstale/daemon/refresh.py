@@ -212,9 +212,7 @@ class Refresher:
         return by_route
 
     async def _queue_audit(self, candidates: list[tuple[Job, Key]], heat: float) -> bool:
-        """Queues an audit of one candidate that has a long life. One on the short life is soon checked
-        anyway.
-        """
+        """Queues an audit of one candidate with a long life. The others are soon checked anyway."""
         for job, key in random.sample(candidates, min(len(candidates), AUDIT_CANDIDATES)):
             stored = await self._run(pages.get(key.address))
             if stored and stored.life > self._config.short_life and stored.ends > time.time():

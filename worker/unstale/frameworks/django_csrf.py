@@ -42,10 +42,10 @@ def is_csrf_cookie(set_cookie: str) -> bool:
 
 
 def find_tokens(body: bytes, headers: Headers, log: RenderLog) -> tuple[set[bytes], Headers] | Bypass:
-    """The log's tokens that the page shows, and the headers without the CSRF cookie. `body` is not
-    compressed.
+    """The log's tokens that the page shows, and the headers without the CSRF cookie.
 
-    If the log has any tokens, each visitor needs the cookie from `issue`, even if the page shows none.
+    `body` is not compressed. If the log has any tokens, each visitor needs the cookie from `issue`, even if
+    the page shows none.
     """
     if _MODULE not in sys.modules:
         return set(), headers

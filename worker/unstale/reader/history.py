@@ -55,8 +55,7 @@ class History(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True):
         return replace(history, releases=(*others, ours)[-MAX_RELEASES:])
 
     def _digest(self, key: Key) -> str:
-        """Stands for a key in `known`. It leaves out the release, so that a deploy does not make all URLs
-        new.
+        """Stands for a key in `known`. It leaves out the release, or a deploy would make all URLs new.
 
         It also leaves out a header that only a framework's reduction reads. So another language, or another
         crawler, does not make the key new.

@@ -25,8 +25,7 @@ from unstale.store.operation import Unavailable
 from unstale.store.traffic import Met, ReaderKind, Series
 
 REPORT_SECONDS = 1.0  # between two reports
-# After a quiet spell, the first report is this quick, so that `explain` knows of a page that someone has just
-# tried.
+# The first report after a quiet spell is quick, so that `explain` knows of a page that was just tried.
 FIRST_REPORT_SECONDS = 0.1
 MAX_PENDING = 200  # names in one report, and likewise URLs
 

@@ -40,8 +40,8 @@ def dropped_since(shard: Shard, cursor: Cursor) -> Operation[tuple[Cursor, list[
     end = Cursor(session.decode(), drops)
     if not read:
         return end, None
-    # Two causes need no purge here. A copy at the edge never outlasts its page's ttl. And a flush starts a
-    # new session, which purges everything.
+    # Two causes are not purged here. "expiry", since a copy at the edge never outlasts its page's ttl. And
+    # "flush", since a flush starts a new session, which purges everything.
     listed = (names for cause, names in read[0] if _decode_cause(cause).kind not in ("expiry", "flush"))
     return end, b" ".join(listed).decode().split()
 

@@ -59,9 +59,7 @@ class Backlog(NamedTuple):
 
 
 class Demand(NamedTuple):
-    """Counts of requests and refreshes, and the site's release. The counts only grow, unless Redis loses
-    them.
-    """
+    """Counts of requests and refreshes, and the site's release. The counts grow until Redis loses them."""
 
     hits: int
     trips: int  # requests that went to the site
