@@ -5,7 +5,7 @@ import signal
 import time
 from pathlib import Path
 
-from benchmarks import chart, edge, hits, lag, memory, proxy, refresh_queue, scale, trigger, writes
+from benchmarks import chart, edge, hits, lag, memory, ordinary, proxy, refresh_queue, scale, trigger, writes
 from benchmarks.lab import Lab
 from benchmarks.shield import crowd, outage
 from benchmarks.sites import blog, magazine
@@ -15,6 +15,8 @@ MEASURES = {
     "next": blog.compare,
     "crowd": crowd.compare,
     "outage": outage.compare,
+    "tpc-b": ordinary.tpc_b,
+    "publish": ordinary.publish,
     "writes": writes.one_row,
     "unwatched": writes.unwatched,
     "bulk": writes.bulk,

@@ -29,11 +29,17 @@ CONTENDERS = {
 PUBLISH = {"action-publish": "action-publish"}
 
 
-def compare(lab):
+def create(lab):
+    """Fills the database that each contender copies. Returns the site's URLs and ids."""
     execute(lab.postgres.url(), "create database magazine")
     env = os.environ | {"DATABASE_URL": lab.postgres.url("magazine"), "FOLDER": str(lab.folder)}
     site = json.loads(subprocess.check_output([sys.executable, "-m", APP], env=env))
     execute(env["DATABASE_URL"], "analyze")
+    return site
+
+
+def compare(lab):
+    site = create(lab)
     contenders = [start(lab, name) for name in CONTENDERS]
     for contender in contenders:
         contender.wait_until_up()

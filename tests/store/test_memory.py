@@ -199,7 +199,8 @@ def test_we_give_way_as_the_sites_own_keys_grow(policy):
 def test_a_limit_in_the_map_stands_in_a_full_redis_only_if_that_evicts(policy, limit):
     with Redis(["--maxmemory-policy", policy]) as server:
         cache = Cache(server.url(), max_memory=8 * MB)
-        cache.redis.set("the site's", bytes(20 * MB))
+        # Sending that much would leave a buffer in Redis, whose later release makes room.
+        cache.redis.setrange("the site's", 20 * MB, "x")
         cache.redis.config_set("maxmemory", cache.redis.info()["used_memory"] + MB)
         cache.confirm()
         assert cache.run(survey.memory()).limit == limit
