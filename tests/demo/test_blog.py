@@ -1,8 +1,8 @@
+import json
 import os
 import re
 import signal
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from html import unescape
 
 import pytest
@@ -11,7 +11,13 @@ from tests.agent.running import chromium, install
 from tests.demo.running import ANY_PORT, launch
 from tests.waiting import eventually
 
-POST, OTHER, HEBREW, ELEVENTH = "/posts/stale-bread", "/posts/rye", "/posts/challah", "/posts/breadcrumbs"
+POST, OTHER, TOO_OLD = "/posts/stale-bread", "/posts/rye", "/posts/breadcrumbs"
+BAKER, MILLER = "/authors/night-baker", "/authors/miller"
+# Notes each page that the tab shows: whether it came from the back/forward cache, and its visible heading.
+NOTE_PAGES = """addEventListener("load", () => addEventListener("pageshow", (event) => {
+  const shown = [event.persisted, document.querySelector("h1").innerText];
+  sessionStorage.shown = JSON.stringify([...JSON.parse(sessionStorage.shown ?? "[]"), shown]);
+}))"""
 
 
 @pytest.fixture(scope="module")
@@ -29,266 +35,139 @@ def browser(demo):
         yield browser
 
 
-def fields(html):
-    """What a browser would send of the page's own form, untouched."""
-    main = html.partition("</main>")[0]
-    found = re.findall(r'<input [^>]*?name="(\w+)"[^>]*? value="([^"]*)"', main)
-    found += re.findall(r'<textarea name="(\w+)"[^>]*>([^<]*)', main)
-    return {name: unescape(value) for name, value in found}
+def listed(html, kind):
+    """What the panel says of each "kept" or "renewed" page, by its path."""
+    rows = re.findall(rf'<tr class="{kind}">.*?href="(.*?)".*?<td>(?:<b>.*?</b> )?(.*?)</tr>', html)
+    return {path: unescape(words) for path, words in rows}
 
 
-def panel(html):
-    """Each row of what the page depends on, as its table, rows and columns."""
-    return re.findall(r"<tr><th>(\w+)<td>([^<]*)<td>([^<]*)</tr>", html)
+def all_pages(demo):
+    return list(listed(demo.get("/").text, "(?:kept|renewed)"))
 
 
-def test_the_printed_update_changes_its_post_and_leaves_the_others_cached(demo):
-    demo.warm("/", POST, OTHER, HEBREW)
-    demo.paste(demo.psql_line)
-    assert demo.hit(OTHER)
-    assert demo.hit(HEBREW)
-    assert "<h1>Fresh at " in demo.get(POST).text
-    assert "Fresh at " in demo.get("/").text
-    told = r"posts: 1 row updated \(title\)\n +dropped /\n(.*dropped.*\n)* +dropped /posts/stale-bread\n"
-    eventually(lambda: re.search(told, demo.output()))
+def blog_part(demo, path):
+    return demo.get(path).text.partition("</main>")[0]
 
 
-@pytest.mark.parametrize(
-    "sql", ["begin; update posts set title = 'never'; rollback", "update posts set views = views + 1"]
-)
-def test_a_rollback_or_a_column_that_no_page_reads_drops_nothing(demo, sql):
-    demo.warm("/", POST)
-    demo.psql(sql)
-    assert demo.hit("/")
-    assert demo.hit(POST)
+def press(demo, label):
+    assert demo.request("POST", "/demo/edit", headers={"demo-edit": label}).status_code == 200
 
 
-def test_the_index_holds_ten_posts_and_stays_cached_when_the_eleventh_changes(demo):
-    demo.warm("/", ELEVENTH)
-    demo.psql("update posts set title = 'Retitled' where slug = 'breadcrumbs'")
-    assert demo.hit("/")
-    assert demo.get("/").text.count("<li ") == 10
-    assert "Retitled" in demo.get(ELEVENTH).text
+def after(demo, write):
+    """The front page, once its panel tells of the write."""
+    before = demo.get("/demo/report").text
+    write()
+    eventually(lambda: demo.get("/demo/report").text != before, 60)
+    return demo.get("/").text
 
 
-def test_renaming_an_author_drops_only_that_authors_posts(demo):
-    demo.warm(POST, OTHER)
-    demo.psql("update authors set name = 'The Old Miller' where slug = 'miller'")
-    assert demo.hit(POST)
-    assert "The Old Miller" in demo.get(OTHER).text
-
-
-def test_each_response_says_how_it_was_served_whatever_cookies_the_browser_has(demo):
-    demo.warm("/authors/miller")  # so the worker has planned the statements
-    browser = {"cookie": "sessionid=of-another-app", "accept-encoding": "gzip, br", "if-none-match": "*"}
-    new, first, second = (demo.get("/authors/friday-baker", headers=browser) for _ in range(3))
-    assert "ms, as the first request for its URL" in new.text
-    assert int(re.search(r"Rendered</b> in (\d+) ms, and stored", first.text)[1]) >= 400
-    assert re.search(r"From the cache</b> in [\d.]+ ms", second.text)
-    assert "Rendered" not in second.text
-
-
-def test_an_edit_shows_at_once_on_every_page_and_stays_text(demo):
-    demo.warm("/", "/posts/salt")
-    form = {"title": '<script>"x"</script> %s :slug', "body": "</textarea><!--stamp-->'; drop table posts"}
-    saved = demo.request("POST", "/posts/salt/edit", data=form, headers={"origin": demo.url})
-    assert (saved.status_code, saved.headers["location"]) == (303, "/posts/salt")
-    for path in ("/", "/posts/salt", "/posts/salt/edit", "/posts/salt/comments"):
-        html = demo.get(path).text
-        assert "&lt;script&gt;&quot;x&quot;&lt;/script&gt; %s :slug" in html
-        assert '<script>"x"' not in html
-        assert html.count('id="stamp"') == 1
-
-
-def test_a_comment_drops_nothing_until_it_is_approved(demo):
-    demo.warm(OTHER)
-    form = {"name": "<i>A visitor", "body": "<i>שלום"}
-    waiting = demo.request("POST", f"{OTHER}/comments", data=form, follow_redirects=True).text
-    assert demo.hit(OTHER)
-    form = {"id": re.search(r'name="id" value="(\d+)"', waiting)[1]}
-    html = demo.request("POST", f"{OTHER}/approve", data=form, follow_redirects=True).text
-    assert "&lt;i&gt;שלום" in html
-    assert "<i>" not in html + waiting
-
-
-def test_a_double_click_stores_one_comment_but_two_visitors_store_two(demo):
-    path = "/posts/starter"
-    demo.warm(path)
-    typed = {"name": "A visitor", "body": "Me too"}
-    first, second = (fields(demo.get(path).text) | typed for _ in range(2))
-
-    def waiting_after(*forms):
-        with ThreadPoolExecutor() as threads:
-            sent = threads.map(lambda form: demo.request("POST", f"{path}/comments", data=form), forms)
-        assert {response.status_code for response in sent} == {303}
-        return demo.get(f"{path}/comments").text.count("Me too")
-
-    assert waiting_after(first, first, first) == 1
-    assert waiting_after(second) == 2
-    assert waiting_after(first | {"body": "Me too, and another thing"}) == 3  # after Back
-
-
-def test_an_editor_opened_before_a_change_in_psql_neither_undoes_it_nor_loses_its_text(demo):
-    path = "/posts/millstones/edit"
-    form = fields(demo.get(path).text) | {"body": "Typed\r\nhere"}
-    demo.psql("update posts set title = 'Their title', body = 'Their text' where slug = 'millstones'")
-    refused = demo.request("POST", path, data=form)
-    assert refused.status_code == 409
-    assert "Someone changed “Title” and “Text”" in refused.text
-    assert "Their text" in refused.text
-    assert fields(demo.get(path).text)["body"] == "Their text"
-
-    form = fields(refused.text)
-    assert (form["title"], form["body"]) == ("Their title", "Typed\nhere")
-    for _ in range(2):  # a double click does not clash with itself
-        assert demo.request("POST", path, data=form).status_code == 303
-    saved = fields(demo.get(path).text)
-    assert (saved["title"], saved["body"]) == ("Their title", "Typed\nhere")
+def test_it_starts_with_every_page_cached_whatever_host_and_cookies_the_browser_sends(demo):
+    paths = all_pages(demo)
+    assert len(paths) == 12
+    headers = {"host": "localhost:1", "cookie": "sessionid=of-another-app", "if-none-match": "*"}
+    for path in paths:
+        response = demo.get(path, headers=headers)
+        assert (response.status_code, "; hit" in response.headers["cache-status"]) == (200, True)
+        assert "This one came from the cache" in response.text
 
 
 @pytest.mark.parametrize(
-    ("action", "form", "label"),
+    ("label", "paths", "why"),
     [
-        ("edit", {"title": "<Kept>", "body": ""}, "Text"),
-        ("edit", {"title": "", "body": "<Kept>"}, "Title"),
-        ("comments", {"name": "<Kept>", "body": ""}, "Comment"),
-        ("comments", {"name": "x" * 20_001, "body": "<Kept>"}, "Name"),
+        ("Edit a title", {"/", POST, BAKER}, "it shows that post’s title"),
+        ("Edit a body", {POST}, "it shows that post’s body"),
+        (
+            "Rename an author",
+            {"/", MILLER, OTHER, "/posts/scales", "/posts/opening-day"},
+            "it shows that author’s name",
+        ),
+        ("Add a comment", {POST}, "it shows the new comment"),
+        ("Count a view", set(), None),
     ],
 )
-def test_an_error_stays_on_its_form_with_what_was_typed_and_names_the_label(demo, action, form, label):
-    html = demo.request("POST", f"{OTHER}/{action}", data=form).text
-    assert f'role="alert"><b>“{label}” is ' in html
-    assert re.search(rf"<label>{label} <[^>]* aria-invalid", html)
-    assert f'<form method="post" action="{OTHER}/{action}">' in html
-    assert fields(html).items() >= form.items()
-    assert "<Kept>" not in html
+def test_a_button_renews_exactly_the_pages_that_it_changes_and_the_panel_says_why(demo, label, paths, why):
+    before = {path: blog_part(demo, path) for path in all_pages(demo)}
+    front = after(demo, lambda: press(demo, label))
+    assert listed(front, "renewed") == dict.fromkeys(paths, why)
+    assert listed(front, "kept").keys() == before.keys() - paths
+    assert f"renewed {len(paths) or 'none'} of the 12 pages" in front
+    assert all(demo.hit(path) for path in paths)
+    assert {path for path in before if blog_part(demo, path) != before[path]} == paths
 
 
-def test_the_index_leads_to_older_posts_and_to_authors(demo):
-    index = demo.get("/").text
-    older = demo.get(re.search(r'href="([^"]*)">Older posts', index)[1]).text
-    assert f'href="{ELEVENTH}"' in older
-    assert f'href="{POST}"' not in older
-    assert 'href="/">Newer posts' in older
-    assert ">Older posts</a>" not in older
-    assert f'href="{OTHER}"' in demo.get(re.search(r'href="(/authors/m[^"]*)"', index)[1]).text
+def test_a_second_write_to_pages_that_are_not_back_yet_is_not_said_to_renew_nothing(demo):
+    first = "update posts set title = 'A' where slug = 'breadcrumbs'"
+    second = "update posts set title = 'B', summary = 'B' where slug = 'breadcrumbs'"
+    write = f'{demo.psql_line.partition(" -c ")[0]} -c "{first}" -c "select pg_sleep(0.1)" -c "{second}"'
+    demo.paste(write)
+    eventually(lambda: "a post’s summary and title changed" in demo.get("/").text, 60)
+    assert listed(demo.get("/").text, "renewed").keys() == {TOO_OLD, BAKER}
 
 
-@pytest.mark.parametrize(("slug", "time"), [("draft", "null"), ("scheduled", "now() + interval '1 day'")])
-def test_an_unpublished_post_can_be_neither_read_nor_written_anywhere(demo, slug, time):
-    demo.psql(
-        f"insert into posts (slug, author_id, title, published_at) values ('{slug}', 1, 'Hush', {time})"
-    )
-    post, form = f"/posts/{slug}", {"title": "a", "name": "a", "body": "a", "id": "1", "column": "title"}
-    responses = [demo.get(post + action) for action in ("", "/edit", "/comments")]
-    for action in ("edit", "comments", "approve", "try"):
-        responses.append(demo.request("POST", f"{post}/{action}", data=form))
-    assert {response.status_code for response in responses} == {404}
-    for response in (*responses, demo.get("/"), demo.get("/authors/night-baker")):
-        assert "Hush" not in response.text
+def test_the_printed_update_shows_in_the_panel_and_a_button_keeps_it(demo):
+    front = after(demo, lambda: demo.paste(demo.psql_line))
+    assert "a post’s title changed" in front
+    assert listed(front, "renewed").keys() == {"/", POST, BAKER}
+    after(demo, lambda: press(demo, "Edit a title"))
+    assert re.search(r">Fresh at [\d:]+ \(edited\)</h1>", demo.get(POST).text)
 
 
-def test_a_page_shows_what_the_cache_holds_for_it_and_only_while_it_is_stored(demo):
-    path = "/posts/scales"
-    assert panel(demo.get(path).text) == []
-    demo.warm(path, "/")
-    rows = panel(demo.get(path).text)
-    assert {table for table, _, _ in rows} == {"authors", "comments", "posts", "settings"}
-    assert ("authors", "linked to posts with slug “scales”", "id, name, slug") in rows
-    ((posts, columns),) = [row[1:] for row in panel(demo.get("/").text) if row[0] == "posts"]
-    assert posts == "in the first 10, filtered on published_at"
-    assert {"title", "summary", "body", "views"} & set(columns.split(", ")) == {"title", "summary"}
+def test_a_new_post_stays_text_and_is_on_no_page_until_it_is_published(demo):
+    values = "'a<b', 3, '<i>Hush', '<i>', '<i>', null"
+    insert = f"insert into posts (slug, author_id, title, summary, body, published_at) values ({values})"
+    assert "Hush" not in after(demo, lambda: demo.psql(insert))
+    assert demo.get("/posts/a%3Cb").status_code == 404
 
-    # The same route, but this render stops before it reads the comments.
-    demo.warm("/posts/missing")
-    assert "comments" not in {table for table, _, _ in panel(demo.get("/posts/missing").text)}
+    publish = "update posts set published_at = now() - interval '1 hour' where slug = 'a<b'"
+    front = after(demo, lambda: demo.psql(publish))
+    assert listed(front, "renewed").keys() == {"/", "/posts/a%3Cb", "/authors/apprentice"}
+    for html in (front, demo.get("/posts/a%3Cb").text):
+        assert "&lt;i&gt;Hush" in html
+        assert "<i>" not in html
 
-
-@pytest.mark.parametrize("path", ["/page/2", "/posts/zaatar"])
-def test_of_the_two_writes_that_a_page_offers_one_drops_it_and_one_does_not(demo, path):
-    demo.warm(path)
-    html = demo.get(path).text
-    action = re.search(r'action="([^"]*/try)"', html)[1]
-    back = re.search(r'name="back" value="([^"]*)"', html)[1]
-
-    def after(column, back=back):
-        return demo.request("POST", action, data={"column": column, "back": back}, follow_redirects=True)
-
-    assert 'id="stamp" class="hit"' in after("views").text
-    eventually(lambda: re.search(r"\(views\)\n +dropped nothing", demo.output()))
-    changed = after("title")
-    assert changed.url.path == path
-    assert ", and stored" in changed.text
-    assert re.search("!(</a></h2>|</h1>)", changed.text)
-    assert after("views", f"//{demo.url.partition('//')[2]}/").url.path == action.removesuffix("/try")
+    front = after(demo, lambda: demo.psql("delete from posts where slug = 'a<b'"))
+    assert listed(front, "renewed") == dict.fromkeys(["/", "/authors/apprentice"], "it showed that post")
 
 
 @pytest.mark.timeout(600)  # it may have to install Playwright
-def test_a_hebrew_post_stays_right_to_left_when_it_starts_with_a_latin_word(demo, browser):
-    demo.psql("update posts set title = 'Sourdough בפיתה', body = 'Pita ' || body where slug = 'pita'")
-    browser("visitor")
+@pytest.mark.parametrize("step", [-1, 1], ids=["Back", "Forward"])
+@pytest.mark.parametrize("distance", [1, 8], ids=["in the back/forward cache", "pushed out of it"])
+def test_back_and_forward_show_no_old_title_and_repeat_no_write(demo, browser, step, distance):
+    def shown():
+        return json.loads(browser("evaluate", "sessionStorage.shown"))
 
-    def directions(path, selector):
+    def go(steps):
+        browser("evaluate", f"sessionStorage.shown = '[]'; history.go({steps})")
+        browser("waitForFunction", "sessionStorage.shown.includes('[false,')")
+
+    browser("visitor")
+    browser("addInitScript", NOTE_PAGES)
+    others = [f"{OTHER}?{number}" for number in range(distance)]  # Chromium keeps six pages
+    for path in [POST, *others] if step < 0 else [*others, POST]:
         browser("goto", path)
-        found = f"[...document.querySelectorAll(`{selector}`)].map(e => getComputedStyle(e).direction)"
-        return set(browser("evaluate", found))
+    if step > 0:
+        for _ in others:
+            go(-1)
 
-    assert directions("/posts/pita", "article, article h1, article p") == {"rtl"}
-    assert directions("/posts/pita/edit", "input[name=title], textarea") == {"rtl"}
-    assert directions("/", "h2 a[href='/posts/pita']") == {"rtl"}
-    assert directions(OTHER, "article, article h1, article p") == {"ltr"}
+    old = re.search(r"<h1.*?>(.*?)</h1>", demo.get(POST).text)[1]
+    before = demo.get("/demo/report").text
+    browser("click", "text=Edit a title")
+    browser("waitForSelector", f'#panel:not([data-report="{before}"]) table')  # with no help from us
+    browser("waitForLoadState")
+    assert browser("innerText", "#outcome").startswith("The last edit renewed 3 of")
 
-
-@pytest.mark.timeout(600)
-@pytest.mark.parametrize(("slug", "typed"), [("opening-day", ""), ("challah", "Half a comment")])
-def test_back_after_an_edit_never_shows_the_old_title_as_from_the_cache(demo, browser, slug, typed):
-    browser("visitor")
-    browser(
-        "addInitScript", "addEventListener('pageshow', e => e.persisted && (sessionStorage.restored = 1))"
-    )
-    eventually(
-        lambda: browser("goto", f"/posts/{slug}") and "From the cache" in browser("innerText", "#stamp")
-    )
-    if typed:
-        browser("fill", "textarea", typed)
-    browser("click", "text=Edit this post")
-    browser("fill", "[name=title]", "Edited")
-    browser("click", "button:text('Save')")
-    browser("waitForSelector", "h1:text('Edited')")
-    browser("evaluate", "history.go(-2)")
-    browser("waitForFunction", "sessionStorage.restored")  # so the page did come from the browser's cache
-    if typed:  # loading it again would lose that
-        assert browser("innerText", "#stamp").startswith("Kept by your browser")
-        assert browser("inputValue", "textarea") == typed
-    else:
-        browser("waitForSelector", "h1:text('Edited')")
+    go(step * distance)
+    restored_but_hidden = [[True, ""]] if distance == 1 else []
+    assert shown() == [*restored_but_hidden, [False, f"{old} (edited)"]]
+    browser("reload")
+    assert browser("innerText", "h1") == f"{old} (edited)"
+    assert browser("innerText", "#outcome").startswith("The last edit renewed 3 of")
 
 
-@pytest.mark.parametrize(
-    ("headers", "form", "status"),
-    [
-        ({"sec-fetch-site": "cross-site"}, {}, 403),
-        ({"sec-fetch-site": "same-site"}, {}, 403),
-        ({"origin": "http://127.0.0.1:1"}, {}, 403),
-        ({"origin": "null"}, {}, 403),
-        ({}, {"title": " "}, 400),
-        ({}, {"title": "a\0b"}, 400),
-        ({}, {"title": "x" * 1_000_001}, 413),
-    ],
-)
-def test_a_cross_site_or_bad_form_is_refused_and_writes_nothing(demo, headers, form, status):
-    form = {"title": "Refused", "body": "Refused"} | form
-    assert demo.request("POST", "/posts/crust/edit", data=form, headers=headers).status_code == status
-    assert "Refused" not in demo.get("/posts/crust/edit").text
-
-
-def test_a_missing_post_is_a_404_until_it_is_written(demo):
-    demo.warm("/posts/new")
-    assert demo.get("/posts/new").status_code == 404
-    demo.psql(
-        "insert into posts (slug, author_id, title, published_at) values ('new', 1, 'New', '2001-01-01')"
-    )
-    assert demo.get("/posts/new").status_code == 200
+def test_a_form_or_a_script_on_another_site_cannot_make_an_edit(demo):
+    assert demo.request("POST", "/demo/edit", data={"demo-edit": "Edit a title"}).status_code == 400
+    asking = {"origin": "http://other.test", "access-control-request-headers": "demo-edit"}
+    assert "access-control-allow-origin" not in demo.request("OPTIONS", "/demo/edit", headers=asking).headers
 
 
 def test_the_printed_settings_point_the_other_commands_at_the_demo(demo):
@@ -300,19 +179,20 @@ def test_its_database_lets_no_one_in_as_superuser(demo):
     assert "not permitted to log in" in done.stderr
 
 
-def test_with_postgres_down_a_page_says_what_to_do_keeps_a_form_and_is_not_stored():
+def test_a_button_says_so_if_its_row_or_postgres_is_gone():
     with launch(*ANY_PORT) as demo:
-        demo.wait_until_ready().warm(POST)
-        demo.get(OTHER)  # so that the next render is one to store
+
+        def edit():
+            return demo.request("POST", "/demo/edit", headers={"demo-edit": "Edit a title"})
+
+        demo.wait_until_ready()
+        demo.psql("delete from posts where id = 1")
+        assert edit().text == "That row is gone, so nothing was written."
+
         (pid_file,) = demo.folder.glob("*/data/postmaster.pid")
         os.kill(int(pid_file.read_text().split()[0]), signal.SIGINT)
         eventually(lambda: not pid_file.exists())
-        assert panel(demo.get(POST).text)
-        sent = demo.request("POST", f"{POST}/comments", data={"name": "A visitor", "body": "Kept"})
-        assert fields(sent.text)["body"] == "Kept"
-        for response in (sent, *(demo.get(path) for path in (OTHER, "/") * 3)):
+        for response in (edit(), demo.get(POST)):
             assert response.status_code == 503
             assert "cannot reach Postgres" in response.text
-            assert "Start Postgres" in response.text
-            assert not re.search("; (hit|stored)", response.headers.get("cache-status", ""))
         assert "Traceback" not in demo.output()

@@ -1,69 +1,68 @@
-"""What a stored page depends on, read back from the cache's index. A site of yours needs none of this."""
+"""The panel beside each page of the demo: edits to try, and what the last one renewed."""
 
+import time
 from html import escape
+from pathlib import Path
 
-import psycopg
+from unstale.demo.blog import SLOW_SECONDS
+from unstale.demo.visits import Response
+from unstale.demo.watcher import Report
 
-from unstale.compiler import CompiledQuery, Rule
-from unstale.config import Map
-from unstale.daemon.recorded import recorded_queries
-from unstale.errors import Problem
-from unstale.reader.target import Target, parse_target
-from unstale.store import survey
-from unstale.store.keys import Address
-from unstale.store.link import Link
-from unstale.tags import ID_LENGTH, tag
-
-
-class Panel:
-    def __init__(self, config: Map, database_url: str, redis_url: str) -> None:
-        self._config, self._database_url = config, database_url
-        self._run = Link(redis_url, config.name).run
-        self._queries: dict[frozenset[str], list[CompiledQuery]] = {}  # by the ids of a page's rules
-
-    def html(self, path: str) -> str:
-        target = parse_target(self._config, path)
-        if not isinstance(target, Target):
-            return "<p>Nothing: this page is never cached.</p>"
-        try:
-            return self._table(target) or '<p>It is not stored yet. <a href="">Load it again</a> to see.</p>'
-        except (Problem, psycopg.Error):
-            return "<p>That cannot be shown until Redis and Postgres answer.</p>"
-
-    def _table(self, target: Target) -> str:
-        if not (copies := self._run(survey.served_copies(Address(target.route, "", target.text)))):
-            return ""
-        address, page = copies[-1]
-        tags = self._run(survey.tags_of(address, page))
-        if (rules := frozenset(tag[:ID_LENGTH] for tag in tags)) not in self._queries:
-            plans = self._run(survey.plans_beside(address))
-            self._queries[rules] = recorded_queries(self._config, self._database_url, plans, tags)
-        queries = self._queries[rules]
-        # A tag holds only a digest of its value. But the URL's values can be tried against it.
-        rows = {
-            _row(rule, [value for value in target.params.values() if tag(rule.id, [value]) in tags])
-            for query in queries
-            for rule in query.rules
-        }
-        if not rows:
-            return ""
-        sql = "".join(sorted({f"<code>{escape(query.sql)}</code>" for query in queries}))
-        return f"""
-<p>unstale worked this out from the SQL that the render ran. Other writes leave the page cached.</p>
-<table><tr><th>Table<th>Rows<th>Columns</tr>{"".join(sorted(rows))}</table>
-<details><summary>The recorded SQL</summary>{sql}</details>"""
+# By the words on their buttons. Each only adds to what is there, so none can undo a change made in psql.
+EDITS = {
+    "Edit a title": "update posts set title = title || ' (edited)' where id = 1",
+    "Edit a body": "update posts set body = body || ' Really.' where id = 1",
+    "Rename an author": "update authors set name = name || ' Jr' where id = 2",
+    "Add a comment": "insert into comments (post_id, name, body) values (1, 'Me', 'Yum')",
+    "Count a view": "update posts set views = views + 1 where id = 1",
+}
+SCRIPT, _STYLE = (Path(__file__).with_name(name).read_text("utf-8") for name in ("panel.js", "panel.css"))
 
 
-def _row(rule: Rule, values: list[str]) -> str:
-    notes = rule.notes
-    phrases = (
-        notes.through and f"linked to {notes.through[-1]}",
-        notes.by and f"with {' and '.join(notes.by)} {f'“{values[0]}”' if values else 'as in the SQL'}",
-        notes.top and f"in the first {notes.top}",
-        rule.steps and "as far down the list as this page",
+def panel(report: Report, page: Response) -> str:
+    edits = "".join(
+        f'<div class="edit"><button value="{label}">{label}</button><code>{escape(sql)}</code></div>'
+        for label, sql in EDITS.items()
     )
-    rows = " ".join(phrase for phrase in phrases if isinstance(phrase, str)) or "all"
-    if notes.where:
-        rows += f", filtered on {' and '.join(notes.where)}"
-    columns = "all" if rule.columns is None else ", ".join(sorted(rule.columns))
-    return f"<tr><th>{escape(rule.table.removeprefix('public.'))}<td>{escape(rows)}<td>{escape(columns)}</tr>"
+    renewed_first = sorted(report.pages, key=lambda path: path not in report.renewed)
+    return f"""
+<style>{_STYLE}</style>
+<aside id="panel" data-report="{report.time}">
+  <h2>unstale: an edit renews exactly the pages that show it</h2>
+  <p id="served">Each page of this blog takes {SLOW_SECONDS * 1000:.0f} ms to render. {_served(page)}</p>
+  <h3>Make an edit</h3>
+  <p>A button runs its SQL and tells the cache nothing. Your own SQL in psql works too.</p>
+  {edits}
+  <h3 id="outcome" role="status">{_outcome(report)}</h3>
+  <p id="writes">{escape(_writes(report))}</p>
+  <table>{"".join(_row(report, path) for path in renewed_first)}</table>
+</aside>
+<script type="module">{SCRIPT}</script>
+"""
+
+
+def _served(page: Response) -> str:
+    if page.is_hit:
+        return f"This one came from the cache in {page.seconds * 1000:.1f} ms."
+    return "This one was not in the cache."
+
+
+def _outcome(report: Report) -> str:
+    if not report.writes:
+        return f"All {len(report.pages)} pages are in the cache"
+    return f"The last edit renewed {len(report.renewed) or 'none'} of the {len(report.pages)} pages"
+
+
+def _writes(report: Report) -> str:
+    if not report.writes:
+        return "After each edit the demo visits them all, and marks those that had to be rendered again."
+    when = time.strftime("%H:%M:%S", time.localtime(report.time))
+    ending = "" if report.renewed else " None of these pages shows that."
+    return f"At {when}, {', and '.join(report.writes)}.{ending}"
+
+
+def _row(report: Report, path: str) -> str:
+    link = f'<th scope="row"><a href="{path}"><bdi>{escape(report.pages[path])}</bdi></a>'
+    if path in report.renewed:
+        return f'<tr class="renewed">{link}<td><b>Renewed:</b> {escape(report.renewed[path])}</tr>'
+    return f'<tr class="kept">{link}<td>{"Stayed in the cache" if report.writes else "In the cache"}</tr>'

@@ -1,5 +1,6 @@
 """Starts all the parts of the demo, and stops them in the opposite order."""
 
+import asyncio
 import socket
 import time
 from collections.abc import Callable, Iterator
@@ -12,15 +13,18 @@ import psycopg
 import uvicorn
 
 from unstale import capture
+from unstale.asgi import CacheMiddleware
 from unstale.config import Map, load_map
-from unstale.daemon.cycle import Observer
 from unstale.daemon.worker import Worker
+from unstale.demo.blog import Blog
 from unstale.demo.programs import postgres_folder
 from unstale.demo.servers import Postgres, Redis
-from unstale.demo.site import MAP, make_site
+from unstale.demo.site import MAP, with_panel
+from unstale.demo.visits import Visitor
+from unstale.demo.watcher import Watcher
 from unstale.errors import Problem
 
-START_SECONDS = 30
+START_SECONDS = 60
 PATIENT = "socket_timeout=5&socket_connect_timeout=5"  # a busy laptop must not look like a dead Redis
 
 
@@ -32,17 +36,21 @@ class Demo:
 
 
 @contextmanager
-def run_demo(listener: socket.socket, observer: Observer) -> Iterator[Demo]:
+def run_demo(listener: socket.socket, host: str) -> Iterator[Demo]:
+    """Yields once every page is in the cache. `host` is the listener's, as a URL has it."""
     config = load_map(MAP)
     with ExitStack() as stack:
         redis_url = stack.enter_context(Redis()).url()
         postgres = stack.enter_context(Postgres())
         database_url = _create_blog(postgres, config)
 
-        worker = Worker(config, database_url, redis_url, observer)
+        patient_url = f"{redis_url}?{PATIENT}"
+        visitor = Visitor(CacheMiddleware(Blog(database_url), config=config, redis_url=patient_url), host)
+        watcher = Watcher(config, database_url, patient_url, visitor)
+        worker = Worker(config, database_url, redis_url, watcher.observe)
         site = uvicorn.Server(
             uvicorn.Config(
-                make_site(database_url, f"{redis_url}?{PATIENT}"),
+                with_panel(visitor, watcher, database_url),
                 log_config=None,
                 lifespan="off",
                 ws="none",
@@ -52,6 +60,8 @@ def run_demo(listener: socket.socket, observer: Observer) -> Iterator[Demo]:
         threads = stack.enter_context(ThreadPoolExecutor())
         stack.callback(worker.stop)
         _wait_for("the worker", threads.submit(worker.run), lambda: worker.readiness()[0])
+        stack.callback(watcher.stop)
+        _wait_for("the cache", threads.submit(asyncio.run, watcher.run()), lambda: watcher.is_warm)
         stack.callback(setattr, site, "should_exit", True)
         _wait_for("the blog", threads.submit(site.run, [listener]), lambda: site.started)
         yield Demo(database_url, redis_url, postgres_folder() / "psql")
