@@ -32,7 +32,8 @@ class Demo:
         return self
 
     def request(self, method, path, **options):
-        return httpx.request(method, self.url + path, trust_env=False, timeout=30, **options)
+        # This is plain HTTP. To verify, httpx would load every certificate for each request.
+        return httpx.request(method, self.url + path, trust_env=False, verify=False, timeout=30, **options)
 
     def get(self, path, **options):
         return self.request("GET", path, **options)
@@ -42,10 +43,7 @@ class Demo:
             eventually(lambda path=path: self.hit(path), 90)
 
     def hit(self, path):
-        status = self.get(path).headers["cache-status"]
-        if "fwd=stale" in status:  # it was there, and its life had ended
-            status = self.get(path).headers["cache-status"]
-        return status.startswith("unstale; hit")
+        return self.get(path).headers["cache-status"].startswith("unstale; hit")
 
     def shell(self, line):
         """Runs a line as if it were pasted after the printed `export`."""
@@ -57,8 +55,11 @@ class Demo:
         done = self.shell(f"{line} && {' '.join(self.process.args[: self.process.args.index('demo')])} sync")
         assert done.returncode == 0, done.stderr
 
-    def psql(self, sql):
-        self.paste(f'{self.psql_line.partition(" -c ")[0]} -c "{sql}"')
+    def psql(self, *statements):
+        """Each is a transaction of its own."""
+        options = " ".join(f'-c "{sql}"' for sql in statements)
+        done = self.shell(f"{self.psql_line.partition(' -c ')[0]} {options}")
+        assert done.returncode == 0, done.stderr
 
     def leftovers(self):
         """Its folders, and the processes that work in them."""

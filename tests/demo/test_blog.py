@@ -98,14 +98,13 @@ def test_a_button_renews_exactly_the_pages_that_it_changes_and_the_panel_says_wh
 def test_a_second_write_to_pages_that_are_not_back_yet_is_not_said_to_renew_nothing(demo):
     first = "update posts set title = 'A' where slug = 'breadcrumbs'"
     second = "update posts set title = 'B', summary = 'B' where slug = 'breadcrumbs'"
-    write = f'{demo.psql_line.partition(" -c ")[0]} -c "{first}" -c "select pg_sleep(0.1)" -c "{second}"'
-    demo.paste(write)
+    demo.psql(first, "select pg_sleep(0.1)", second)
     eventually(lambda: "a post’s summary and title changed" in demo.get("/").text, 60)
     assert listed(demo.get("/").text, "renewed").keys() == {TOO_OLD, BAKER}
 
 
 def test_the_printed_update_shows_in_the_panel_and_a_button_keeps_it(demo):
-    front = after(demo, lambda: demo.paste(demo.psql_line))
+    front = after(demo, lambda: demo.shell(demo.psql_line))
     assert "a post’s title changed" in front
     assert listed(front, "renewed").keys() == {"/", POST, BAKER}
     after(demo, lambda: press(demo, "Edit a title"))
@@ -130,38 +129,37 @@ def test_a_new_post_stays_text_and_is_on_no_page_until_it_is_published(demo):
 
 
 @pytest.mark.timeout(600)  # it may have to install Playwright
-@pytest.mark.parametrize("step", [-1, 1], ids=["Back", "Forward"])
-@pytest.mark.parametrize("distance", [1, 8], ids=["in the back/forward cache", "pushed out of it"])
-def test_back_and_forward_show_no_old_title_and_repeat_no_write(demo, browser, step, distance):
-    def shown():
-        return json.loads(browser("evaluate", "sessionStorage.shown"))
-
-    def go(steps):
-        browser("evaluate", f"sessionStorage.shown = '[]'; history.go({steps})")
-        browser("waitForFunction", "sessionStorage.shown.includes('[false,')")
-
+@pytest.mark.parametrize("evicted", [False, True], ids=["in the back/forward cache", "evicted from it"])
+def test_back_and_forward_show_no_old_title_and_repeat_no_write(demo, browser, evicted):
     browser("visitor")
     browser("addInitScript", NOTE_PAGES)
-    others = [f"{OTHER}?{number}" for number in range(distance)]  # Chromium keeps six pages
-    for path in [POST, *others] if step < 0 else [*others, POST]:
-        browser("goto", path)
-    if step > 0:
-        for _ in others:
-            go(-1)
+    if evicted:  # Chromium evicts a page that is sent a message
+        browser(
+            "addInitScript", "window.channel = new BroadcastChannel('evict'); channel.onmessage = () => {}"
+        )
+    browser("goto", POST)
+    browser("goto", f"{POST}?again")
+    title = browser("innerText", "h1")
 
-    old = re.search(r"<h1.*?>(.*?)</h1>", demo.get(POST).text)[1]
-    before = demo.get("/demo/report").text
-    browser("click", "text=Edit a title")
-    browser("waitForSelector", f'#panel:not([data-report="{before}"]) table')  # with no help from us
-    browser("waitForLoadState")
-    assert browser("innerText", "#outcome").startswith("The last edit renewed 3 of")
+    for step in ("back", "forward"):
+        before = demo.get("/demo/report").text
+        browser("click", "text=Edit a title")
+        browser("waitForSelector", f'#panel:not([data-report="{before}"]) table')  # it reloads by itself
+        browser("waitForLoadState")
+        title += " (edited)"
+        if evicted:
+            browser("evaluate", "channel.postMessage('')")
+        browser("evaluate", f"sessionStorage.shown = '[]'; history.{step}()")
+        browser("waitForFunction", "sessionStorage.shown.includes('[false,')")
+        restored_but_hidden = [] if evicted else [[True, ""]]
+        assert json.loads(browser("evaluate", "sessionStorage.shown")) == [
+            *restored_but_hidden,
+            [False, title],
+        ]
 
-    go(step * distance)
-    restored_but_hidden = [[True, ""]] if distance == 1 else []
-    assert shown() == [*restored_but_hidden, [False, f"{old} (edited)"]]
     browser("reload")
-    assert browser("innerText", "h1") == f"{old} (edited)"
-    assert browser("innerText", "#outcome").startswith("The last edit renewed 3 of")
+    assert browser("innerText", "h1") == title
+    assert browser("innerText", "#outcome") == "The last edit renewed 3 of the 12 pages"
 
 
 def test_a_form_or_a_script_on_another_site_cannot_make_an_edit(demo):
