@@ -1,4 +1,4 @@
-"""Which recorded statements a stored page depends on, for `explain` and the demo."""
+"""Which recorded statements a stored page depends on, for `explain`."""
 
 import math
 from collections.abc import Collection
