@@ -13,11 +13,27 @@ from tests.waiting import eventually
 
 POST, OTHER, TOO_OLD = "/posts/stale-bread", "/posts/rye", "/posts/breadcrumbs"
 BAKER, MILLER = "/authors/night-baker", "/authors/miller"
-# Notes each page that the tab shows: whether it came from the back/forward cache, and its visible heading.
-NOTE_PAGES = """addEventListener("load", () => addEventListener("pageshow", (event) => {
-  const shown = [event.persisted, document.querySelector("h1").innerText];
-  sessionStorage.shown = JSON.stringify([...JSON.parse(sessionStorage.shown ?? "[]"), shown]);
-}))"""
+# Gives each page Back and Forward buttons, since Playwright's own steps do not expect the back/forward cache.
+# After either, it notes each page that is shown: whether it came from that cache, and its visible heading.
+HISTORY = """addEventListener("load", () => {
+  for (const step of ["back", "forward"]) {
+    const button = Object.assign(document.createElement("button"), { id: step, textContent: step });
+    button.onclick = () => {
+      Object.assign(sessionStorage, { step, shown: "[]" });
+      history[step]();
+    };
+    document.querySelector("header").append(button);
+  }
+  addEventListener("pageshow", (event) => {
+    const shown = [event.persisted, document.querySelector("h1").innerText];
+    sessionStorage.shown = JSON.stringify([...JSON.parse(sessionStorage.shown ?? "[]"), shown]);
+    if (!event.persisted) document.body.dataset.loadedAfter = sessionStorage.step;
+  });
+})"""
+# Chromium evicts a page that is sent a message. With this, each page that loads evicts the others.
+EVICT = """window.channel = new BroadcastChannel("evict");
+channel.onmessage = () => {};
+channel.postMessage("");"""
 
 
 @pytest.fixture(scope="module")
@@ -132,11 +148,9 @@ def test_a_new_post_stays_text_and_is_on_no_page_until_it_is_published(demo):
 @pytest.mark.parametrize("evicted", [False, True], ids=["in the back/forward cache", "evicted from it"])
 def test_back_and_forward_show_no_old_title_and_repeat_no_write(demo, browser, evicted):
     browser("visitor")
-    browser("addInitScript", NOTE_PAGES)
-    if evicted:  # Chromium evicts a page that is sent a message
-        browser(
-            "addInitScript", "window.channel = new BroadcastChannel('evict'); channel.onmessage = () => {}"
-        )
+    browser("addInitScript", HISTORY)
+    if evicted:
+        browser("addInitScript", EVICT)
     browser("goto", POST)
     browser("goto", f"{POST}?again")
     title = browser("innerText", "h1")
@@ -147,15 +161,11 @@ def test_back_and_forward_show_no_old_title_and_repeat_no_write(demo, browser, e
         browser("waitForSelector", f'#panel:not([data-report="{before}"]) table')  # it reloads by itself
         browser("waitForLoadState")
         title += " (edited)"
-        if evicted:
-            browser("evaluate", "channel.postMessage('')")
-        browser("evaluate", f"sessionStorage.shown = '[]'; history.{step}()")
-        browser("waitForFunction", "sessionStorage.shown.includes('[false,')")
+        browser("click", f"#{step}", {"noWaitAfter": True})
+        browser("waitForSelector", f"body[data-loaded-after={step}]")
+        shown = json.loads(browser("evaluate", "sessionStorage.shown"))
         restored_but_hidden = [] if evicted else [[True, ""]]
-        assert json.loads(browser("evaluate", "sessionStorage.shown")) == [
-            *restored_but_hidden,
-            [False, title],
-        ]
+        assert shown == [*restored_but_hidden, [False, title]]
 
     browser("reload")
     assert browser("innerText", "h1") == title
