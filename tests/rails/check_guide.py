@@ -60,6 +60,8 @@ class Rails(StockSite):
 
     def deploy(self):
         self.terminal.replace(LAYOUT, "</body>", "Deployed</body>")
+        # The tests kill the server, and a new one would take it for alive until it has been reaped.
+        (self.terminal.folder / "tmp/pids/server.pid").unlink()
         return "Deployed"
 
     def sign_in(self, browser):
