@@ -36,6 +36,7 @@ from unstale.store.scripts import MAX_UNREAD
 
 POLL_SECONDS = 0.1
 IDLE_POLL_SECONDS, IDLE_AFTER_SECONDS = 0.5, 10  # some services charge for each command to Redis
+GATHER_PAUSE_SECONDS = 0.01  # between steps of queueing a wide drop, so that Redis is free for edits
 ATTEMPTS = 3
 TROUBLE_AFTER = 2  # failures in a row, before `status` speaks of them
 AUDIT_CANDIDATES = 10
@@ -88,7 +89,7 @@ class Refresher:
             return await self._run(queue.take(backlog.first.shard))
         pause = POLL_SECONDS if now - self._last_busy < IDLE_AFTER_SECONDS else IDLE_POLL_SECONDS
         with suppress(TimeoutError):
-            async with asyncio.timeout(min(pause, wait) if backlog.is_whole else 0.002):
+            async with asyncio.timeout(min(pause, wait) if backlog.is_whole else GATHER_PAUSE_SECONDS):
                 await self._has_room.wait()
         return None
 
