@@ -8,7 +8,7 @@ import psycopg
 import pytest
 
 from tests.agent.running import NEXT, RECORDED, ROWS, build, build_edge, chromium, node, recorded
-from tests.agent.test_next import all_hits, visit
+from tests.agent.test_next import SCHEMA, all_hits, visit
 from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
@@ -37,9 +37,18 @@ def rows_read(log):
     return {(query["sql"].split()[3], *query["arguments"]) for query in log["queries"]}
 
 
-def test_static_and_regenerated_pages_are_fresh_and_so_is_the_copy_that_next_keeps(behind_proxy):
+def test_static_and_regenerated_pages_are_fresh_and_so_is_the_copy_that_next_keeps(behind_proxy, tmp_path):
     build()
-    check_static_pages(behind_proxy(ROWS, RECORDED).start(NEXT))
+    post = tmp_path / "post.md"
+    site = behind_proxy(ROWS + SCHEMA, RECORDED).start(NEXT, DRIVER="prisma", POST=str(post))
+    check_static_pages(site)
+    check_what_only_the_build_had(site, post)
+
+    # Prisma's statements go in the log of every render in flight.
+    for page in ("/built/content/busy", "/static/content/busy"):
+        response, log = recorded(site.origin, page)
+        assert "from the build" in response.text
+        assert "another request's" in log["refusals"]["prerendered"]
 
 
 def check_static_pages(site):
@@ -69,6 +78,39 @@ def check_static_pages(site):
     for page in ("/built", "/built/feed", "/static/4"):
         response, log = recorded(site.origin, page)
         assert (response.status, "Edited" in response.text, "error" in log["refusals"]) == (200, True, True)
+
+
+def check_what_only_the_build_had(site, post):
+    """`post` is a file that the pages read. It does not exist yet."""
+    folders = ("/built/content", "/static/content")  # one in each router
+
+    def kept_by_next(page):
+        return fetch(site.origin, page).text
+
+    for folder in folders:
+        for page in (f"{folder}/file", f"{folder}/variable", f"{folder}/moved"):
+            hit = site.warm(page)
+            assert (hit.status, "from the build" in hit.text, "location" in hit.headers) == (200, True, False)
+            assert kept_by_next(page) == hit.text
+        # These run SQL, so Next's copy may lack a commit, and must not be stored.
+        for page, reason in ((f"{folder}/file-and-row", "prerendered"), (f"{folder}/apology", "error")):
+            copy = kept_by_next(page)
+            response, log = recorded(site.origin, page)
+            assert (response.status, response.text, list(log["refusals"])) == (200, copy, [reason]), page
+            assert kept_by_next(page) == copy
+
+    post.write_text("open")
+    pages = [f"{folder}/{kind}" for folder in folders for kind in ("file-and-row", "branch")]
+    site.warm(*pages)
+    site.write("update heads set text = %s where id in (5, 6)", [text := f"Edited for {site.port}"])
+    for page in pages:
+        assert text in site.warm(page).text and text in kept_by_next(page), page
+
+    # A copy that we made from rows does not outlive the branch that read them.
+    post.write_text("closed")
+    for folder in folders:
+        response, log = recorded(site.origin, f"{folder}/branch")
+        assert ("closed" in response.text, log["queries"], log["refusals"]) == (True, [], {})
 
 
 def test_cache_components_hit_in_chromium_and_a_member_sees_nothing_older_than_a_guest(behind_proxy):

@@ -35,6 +35,8 @@ class RenderLog {
   unfit = ""; // why the framework that serves it is not watched
   /** @type {import("./clues").Clues | undefined} kept only for `unstale doctor` */
   clues;
+  /** @type {import("./integrations/next/trials").Trial | undefined} while Next.js prerenders again for it */
+  trial;
   #bytes = 0;
 
   /** @param {string} reason */

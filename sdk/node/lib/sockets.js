@@ -6,7 +6,7 @@ const net = require("node:net");
 const { copiesCalling } = require("./integration");
 const { isPostgresJs } = require("./integrations/postgres-js");
 const { PostgresTap } = require("./postgres");
-const { charged, connectionFailed, guarded, isRecording, runFor } = require("./renders");
+const { charged, connectionFailed, currentRender, guarded, isRecording, runFor } = require("./renders");
 
 const KIND = Symbol("unstale.socket");
 const PROTOCOL_3 = 3;
@@ -26,6 +26,8 @@ function hookSockets() {
     } else if (kind !== "other") {
       data = kind.outgoing(data);
     }
+    const trial = kind instanceof PostgresTap && currentRender()?.trial;
+    if (trial) trial.wroteToPostgres = true;
     return write.call(this, data, ...rest);
   };
 }

@@ -51,8 +51,11 @@ def test_next_hides_no_statement_and_no_lookup(behind_proxy, name):
 
 
 @pytest.mark.parametrize("name", ["oldest", "next-16.3"])
-def test_static_and_regenerated_pages_are_fresh(behind_proxy, name):
-    test_prerenders.check_static_pages(behind_proxy(ROWS, RECORDED).start([*NEXT, "site"], cwd=built(name)))
+def test_static_and_regenerated_pages_are_fresh(behind_proxy, name, tmp_path):
+    post = tmp_path / "post.md"
+    site = behind_proxy(ROWS, RECORDED).start([*NEXT, "site"], cwd=built(name), POST=str(post))
+    test_prerenders.check_static_pages(site)
+    test_prerenders.check_what_only_the_build_had(site, post)
 
 
 def test_cache_components_share_no_work_on_next_16_3(db, database_url):

@@ -9,6 +9,8 @@ const { isInRelease } = require("../release");
 const { currentRender, guarded } = require("../renders");
 const { isSite } = require("../watching");
 
+const { existsSync } = fs; // without our hook
+
 const READS = ["readFile", "createReadStream", "open", "openAsBlob", "readdir", "opendir", "glob"];
 const TESTS = ["exists", "access", "stat", "lstat"];
 
@@ -38,7 +40,7 @@ function hookFiles() {
       for (const name of [action, `${action}Sync`].filter((each) => each in owner)) {
         wrap(owner, name, function (original, args) {
           const log = currentRender();
-          if (log && !log.doubts.file) guarded(() => noteFile(log, action, args));
+          if (log && (log.trial || !log.doubts.file)) guarded(() => noteFile(log, action, args));
           return original.apply(this, args);
         });
       }
@@ -61,7 +63,9 @@ function noteFile(log, action, [given, flags]) {
   // HTML may be content as well. A template is read by a library.
   const isContent = /\.html?$/.test(file) && !reader.includes("/node_modules/");
   // The file's name may hold a token from the request, so the detail names the code instead.
-  if (isContent || !isInRelease(file)) log.doubt("file", `fs.${action} in ${path.basename(reader)}`);
+  const detail = `fs.${action} in ${path.basename(reader)}`;
+  if (isContent || !isInRelease(file)) log.doubt("file", detail);
+  if (log.trial && !existsSync(file)) log.trial.missingFile ||= detail;
 }
 
 /** @param {unknown} flags */

@@ -5,15 +5,18 @@
 const { wrap } = require("../../hooks");
 const { currentRender, runFor } = require("../../renders");
 const { hookIncrementalCaches } = require("./caches");
+const { Trial, noteMadeHere } = require("./trials");
 
 /** @typedef {import("../../log").RenderLog} RenderLog */
 /**
  * @typedef {object} Asking
  * @property {RenderLog} log
  * @property {any} request
- * @property {{statusCode: number}} response
+ * @property {import("node:http").ServerResponse} response
  * @property {any} prepared what Next.js made of the request
  */
+/** @typedef {{isStale?: boolean | -1, revalidateAfter?: number | false}} Copy an entry of Next's cache */
+/** @typedef {{hasResolved: boolean, previousCacheEntry: Copy | null}} State */
 
 /** @type {WeakSet<RenderLog>} the renders that have made a prerender of their own */
 const prerendered = new WeakSet();
@@ -66,6 +69,7 @@ function ownResponseCache(shared, asking) {
     }
     return prerender(
       asking,
+      key,
       (state) => asInTheBuild(asking, () => generate(state)),
       (make, changes) => alone.get(key, make, { ...context, incrementalCache, ...changes }),
     );
@@ -74,40 +78,81 @@ function ownResponseCache(shared, asking) {
 }
 
 /**
+ * Answers with a new prerender, or else with the copy that Next.js has.
  * @param {Asking} asking
+ * @param {string} key
  * @param {(state: object) => Promise<any>} generate makes the page
  * @param {(generate: Function, changes?: object) => Promise<unknown>} ask the response cache for it
  */
-async function prerender({ log, response }, generate, ask) {
-  const { statusCode } = response;
+async function prerender(asking, key, generate, ask) {
+  const { log, response } = asking;
+  const restoreHead = rememberHead(response); // a prerender sets its status and some headers there
   let isOwn = false;
-  let hasFailed = false;
+  /** @type {Copy | undefined} */
+  let kept;
 
-  /** @param {{hasResolved: boolean, previousCacheEntry: unknown}} state */
+  /** @param {State} state */
   const generateOwn = async (state) => {
     isOwn = !state.hasResolved; // otherwise the old copy has been sent
-    if (!state.previousCacheEntry) return generate(state);
-    try {
-      const entry = await generate(state);
-      if (entry?.error) throw entry.error;
-      return entry;
-    } catch (error) {
-      console.error(error);
-      hasFailed = true;
-      return null;
-    }
+    const copy = state.previousCacheEntry;
+    const entry = copy ? await regenerate(asking, key, copy, () => generate(state)) : await generate(state);
+    if (entry) noteMadeHere(key);
+    else kept = copy ?? undefined;
+    return entry;
   };
 
   const entry = await ask(generateOwn);
-  if (hasFailed) {
-    // Next.js goes on serving its last good copy when a regeneration fails, and so it does here.
-    log.refuse("error", "the page could not be prerendered again");
-    response.statusCode = statusCode; // some versions have made it 500
-    return ask(generate, { isOnDemandRevalidate: false, isPrefetch: true }); // a prefetch starts no retry
-  }
   if (isOwn) prerendered.add(log);
   else log.refuse("prerendered", "Next.js answered with a copy that it had");
-  return entry;
+  if (!kept || !isOwn || response.headersSent) return entry;
+
+  restoreHead();
+  if (kept.revalidateAfter) log.expires = Math.min(log.expires, kept.revalidateAfter / 1000);
+  // Answer with this very copy: another request may since have left one that is made from rows.
+  const incrementalCache = { get: async () => ({ ...kept, isStale: false }) };
+  return ask(generate, { isOnDemandRevalidate: false, incrementalCache });
+}
+
+/**
+ * Prerenders a page of which Next.js has a copy.
+ * @param {Asking} asking
+ * @param {string} key
+ * @param {Copy} copy
+ * @param {() => Promise<any>} generate
+ * @returns {Promise<unknown>} null if the copy stays. Next.js then writes nothing
+ */
+async function regenerate({ log, prepared }, key, copy, generate) {
+  const isDue = copy.isStale || prepared.isOnDemandRevalidate; // Next.js would replace it without us too
+  log.trial = isDue ? undefined : new Trial(log);
+  try {
+    const entry = await generate();
+    if (entry?.error) throw entry.error;
+    return log.trial?.keepsCopy(key) ? null : entry;
+  } catch (error) {
+    // Next.js goes on serving its last good copy when a regeneration fails, and so it does here.
+    console.error(error);
+    log.refuse("error", "the page could not be prerendered again");
+    return null;
+  } finally {
+    log.trial = undefined;
+  }
+}
+
+/**
+ * @param {import("node:http").ServerResponse} response
+ * @returns {() => void} which gives it back the status and the headers that it has now
+ */
+function rememberHead(response) {
+  const { statusCode } = response;
+  const headers = structuredClone(response.getHeaders()); // Node appends to a header's list in place
+  return () => {
+    response.statusCode = statusCode;
+    for (const name of response.getHeaderNames()) {
+      const value = headers[name];
+      if (value === undefined) response.removeHeader(name);
+      else response.setHeader(name, value);
+    }
+  };
 }
 
 /**
