@@ -15,7 +15,7 @@ from unstale.proxy.agent import ask
 
 SERVER = ("adapters/server.js",)
 FRAMEWORKS = ["react-router", "sveltekit", "astro"]
-ALL_HEADERS = {"header:*", "cookie:*"}
+ALL_HEADERS = {"header:*", "cookie:*", "address"}
 ALL_COOKIES = {"cookie:*"}
 
 IN_ANY = {

@@ -24,6 +24,7 @@ from unstale.demo.servers import free_port
 from unstale.recording.log import ADDRESS_HEADER
 
 ALL_HEADERS = {"header:*", "cookie:*"}
+UNWATCHED = ALL_HEADERS | {"address"}  # the site has them all where no lookup can be seen
 WHOLE_QUERY = {"parameter:*"}
 PREVIEW = {"cookie:__prerender_bypass", "cookie:__next_preview_data"}  # Next.js reads these for every page
 NEXTS_OWN = PREVIEW | {"header:authorization"}  # and its `fetch` reads this, of headers that it is given
@@ -38,13 +39,14 @@ IN_EXPRESS = {
     "tracing": {"header:x-request-id"},
     "address": {"address"},
     "viewer": {"address"},
-    "copy": ALL_HEADERS,
-    "raw": ALL_HEADERS,
-    "around-copy": ALL_HEADERS | {"header:x-request-id", "header:dnt"},
+    "copy": UNWATCHED,
+    "raw": UNWATCHED,
+    "distinct": UNWATCHED,
+    "around-copy": UNWATCHED | {"header:x-request-id", "header:dnt"},
     "address-and-via": ALL_HEADERS | {"address"},
     "fetch-api": ALL_HEADERS | {"header:accept"},
     "fetch-api-address": ALL_HEADERS | {"address"},
-    "h3": ALL_HEADERS | WHOLE_QUERY | {"address"},
+    "fetch-api-loop": UNWATCHED,
     "parameter": {"parameter:utm_source"},
     "path": set(),
     **dict.fromkeys(("query", "url", "original-url", "parsed"), WHOLE_QUERY),
@@ -60,10 +62,10 @@ IN_HANDLERS = {
     **dict.fromkeys(("query", "search", "url", "url-clone", "clone-url"), WHOLE_QUERY),
     "clone-address": {"address"},
     "copy-referer": {"header:referer"},
-    "loop": ALL_HEADERS,
-    "sent": ALL_HEADERS | WHOLE_QUERY,
+    "loop": UNWATCHED,
+    "sent": UNWATCHED | WHOLE_QUERY,
 }
-IN_MIDDLEWARE = IN_HANDLERS | {"passed-on": set(), "loop-and-passed-on": ALL_HEADERS}
+IN_MIDDLEWARE = IN_HANDLERS | {"passed-on": set(), "loop-and-passed-on": UNWATCHED}
 
 
 @pytest.fixture
@@ -144,6 +146,8 @@ def test_the_pages_of_next_show_lookups_by_name(blog):
         "look/metadata": {"parameter:utm_campaign"},
         "look/viewer": {"address"},
         "look/copy-address": ALL_HEADERS | {"address"},
+        "look/copy": ALL_HEADERS,
+        "look/plain-copy": UNWATCHED,
         "greeting?header=Accept-Language": {"parameter:header", "header:accept-language"},
         "greeting?header=cookie": {"parameter:header", "cookie:*"},
         "old/post-1?header=referer": {"parameter:header", "cookie:session", "header:referer"},

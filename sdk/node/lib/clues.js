@@ -107,11 +107,15 @@ function keepClues(log, response) {
       if (!names.has(name)) clues.forget(kind, name);
     });
   }
-  wrap(log.lookups, "addHeader", function (addHeader, args) {
-    const had = log.lookups.toJSON().address;
-    addHeader.apply(this, args);
-    if (!had && log.lookups.toJSON().address) clues.note("address");
-  });
+  for (const method of ["addHeader", "addUnwatchedHeaders"]) {
+    wrap(log.lookups, method, function (add, args) {
+      const had = log.lookups.toJSON().address;
+      add.apply(this, args);
+      if (had || !log.lookups.toJSON().address) return;
+      clues.forget("address", ""); // any earlier read has been taken back
+      clues.note("address");
+    });
+  }
   const stop = clues.followPromises(() => currentRender() === log);
   response.once("close", () => stop());
   before(response, "setHeader", (name, value) => {

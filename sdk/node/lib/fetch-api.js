@@ -3,6 +3,7 @@
 // cannot see. So we hook the classes themselves, and recognize any copy by the Via header that the proxy
 // sent.
 
+const { callingFunctions } = require("./hooks");
 const { charged, currentOwner, guarded, isRecording } = require("./renders");
 const { caller, findDescriptor } = require("./watching");
 
@@ -17,8 +18,8 @@ const PASSED_ON = "x-middleware-request-via";
 
 /** What a render pays if its framework has copied the request, and has no integration. */
 const WHOLE_REQUEST = {
-  says: "A page that it serves may have read any header or cookie",
-  charge: (/** @type {RenderLog} */ log) => log.lookups.addEverything(),
+  says: "A page that it serves counts as reading all headers, and the client's address",
+  charge: (/** @type {RenderLog} */ log) => log.lookups.addUnwatched(),
 };
 
 /** @type {WeakMap<RenderLog, string>} the Via of each render whose copies are followed */
@@ -38,6 +39,20 @@ function followCopies(log, via, realm = globalThis) {
   if (hooked.has(realm.Headers)) return;
   hooked.add(realm.Headers);
   hookClasses(realm); // no sooner, since Node loads them on first use
+}
+
+/**
+ * Notes that the site is reading all the headers. In a Headers, we would see it look up the client's address.
+ * In any other copy we would not, so the address counts as read.
+ * @param {RenderLog} log
+ * @param {string | null | undefined} via
+ * @param {Function} getter that the site has called
+ */
+function noteCopy(log, via, getter) {
+  const [copier] = guarded(() => callingFunctions(getter, 2)) ?? [];
+  if (via && UNDICI.test(copier?.file ?? "")) log.lookups.addAllHeaders();
+  else log.lookups.addUnwatchedHeaders();
+  guarded(() => followCopies(log, via));
 }
 
 /**
@@ -86,7 +101,7 @@ function unfollowed(log, work) {
  */
 function noteSent(log, sent) {
   const via = vias.get(log);
-  if (via && String(sent).includes(via)) log.lookups.addEverything();
+  if (via && String(sent).includes(via)) log.lookups.addUnwatched();
 }
 
 /**
@@ -133,14 +148,14 @@ function hookClasses(realm) {
     beforeUse(prototype, method, (headers, _, hook) => {
       const found = lookupsOf(headers);
       if (!found.length || UNDICI.test(caller(hook))) return;
-      for (const lookups of found) lookups.addAllHeaders();
+      for (const lookups of found) lookups.addUnwatchedHeaders();
     });
   }
   for (const method of ["set", "append", "delete"]) {
     beforeUse(prototype, method, (headers, [name, value]) => {
       // Once its Via has changed we cannot recognize this copy, so all the headers count as read.
-      if (isVia(name)) for (const lookups of lookupsOf(headers)) lookups.addAllHeaders();
-      if (name === PASSED_ON) for (const lookups of lookupsWith(value)) lookups.takeBackAllHeaders();
+      if (isVia(name)) for (const lookups of lookupsOf(headers)) lookups.addUnwatchedHeaders();
+      if (name === PASSED_ON) for (const lookups of lookupsWith(value)) lookups.takeBackUnwatchedHeaders();
     });
   }
   // The Edge runtime's Request is a subclass, and clone() gives an instance of the base class.
@@ -174,6 +189,7 @@ module.exports = {
   followAsCopy,
   followCopies,
   isCopy,
+  noteCopy,
   noteSent,
   stopFollowing,
   unfollowed,

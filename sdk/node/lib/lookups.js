@@ -78,9 +78,17 @@ class Lookups {
     this.cookies.addAll();
   }
 
-  takeBackAllHeaders() {
+  /** The site has the headers in a form that we cannot watch, so it may use the client's address too. */
+  addUnwatchedHeaders() {
+    this.addAllHeaders();
+    this.#addressReads++;
+  }
+
+  takeBackUnwatchedHeaders() {
+    if (!this.headers.has(ALL)) return;
     this.headers.takeBack(ALL);
     this.cookies.takeBack(ALL);
+    this.#addressReads--;
   }
 
   /** The request was used as a whole. */
@@ -91,8 +99,8 @@ class Lookups {
 
   /** The site's code used the request out of our sight, so everything counts, even the client's address. */
   addUnwatched() {
-    this.addEverything();
-    this.#addressReads++;
+    this.addUnwatchedHeaders();
+    this.parameters.addAll();
   }
 
   toJSON() {

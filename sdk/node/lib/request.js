@@ -1,7 +1,7 @@
 "use strict";
 // Which headers and cookies a render looks up in Node's own request.
 
-const { followCopies } = require("./fetch-api");
+const { noteCopy } = require("./fetch-api");
 const { callingFunctions } = require("./hooks");
 const { adapterOf } = require("./integration");
 const { guarded } = require("./renders");
@@ -23,11 +23,9 @@ const UNWATCHED =
   /^(?:host|x-forwarded-(?:host|proto)|accept-encoding|connection|transfer-encoding|content-length|if-none-match|if-modified-since|rsc|(?:x-)?(?:next|nextjs|middleware)-.*)$/;
 // The proxy always sends this one, and no site has a use for it. Whoever reads it is copying them all.
 const SENTINEL = "via";
-// With these, a site can find that any header is absent, and we would not learn which.
-const REVEALING = [SENTINEL, "rawHeaders", "hasOwnProperty"];
+// With this, a site can find that any header is absent, and we would not learn which.
+const OWN_TEST = "hasOwnProperty";
 const COOKIE_PARSER = /\/node_modules\/cookie-parser\//;
-// Nuxt's server, h3, makes a plain copy with one of these, and looks up every header there, even the address.
-const H3_COPIERS = ["getRequestHeaders", "_normalizeNodeHeaders"];
 
 /**
  * @param {import("node:http").IncomingMessage} request
@@ -49,18 +47,21 @@ function watchHeaders(request, log) {
       return;
     }
     if (!isSite(file)) return;
-    if (REVEALING.includes(name)) {
-      log.lookups.addAllHeaders();
-      guarded(() => followCopies(log, via));
+    if (name === SENTINEL) {
       // If the site has replaced Via, we would not know the copy.
-      if (name === SENTINEL) guarded(() => noteCopier(log, getter, Boolean(via) && value === via));
+      const isFollowed = Boolean(via) && value === via;
+      noteCopy(log, isFollowed ? via : undefined, getter);
+      if (isFollowed) guarded(() => excuseAdapter(log, getter));
+    } else if (name === "rawHeaders") {
+      log.lookups.addUnwatchedHeaders();
+    } else if (name === OWN_TEST) {
+      log.lookups.addAllHeaders();
     } else {
       log.lookups.addHeader(name);
     }
     if (present.includes(name)) readSinceCopy.add(name);
     // If Via and every other header have each been read, the site was copying them, and that is already
-    // counted as a read of them all. Take back the single reads, or the address and a request's id would
-    // count as used.
+    // counted as a read of them all. Take back the single reads, or a request's id would count as used.
     const isRead = (/** @type {string} */ each) => readSinceCopy.has(each) || !Object.hasOwn(headers, each);
     if (readSinceCopy.has(SENTINEL) && present.every(isRead)) {
       for (const copied of readSinceCopy) log.lookups.takeBackHeader(copied);
@@ -75,7 +76,7 @@ function watchHeaders(request, log) {
   /** @type {(name: string | symbol) => name is string} */
   const isWatched = (name) =>
     typeof name === "string" &&
-    (REVEALING.includes(name) || (name === name.toLowerCase() && !(name in {}) && !UNWATCHED.test(name)));
+    (name === OWN_TEST || (name === name.toLowerCase() && !(name in {}) && !UNWATCHED.test(name)));
   /** @type {ProxyHandler<object>} */
   const absent = {
     get: function get(target, name, receiver) {
@@ -96,15 +97,12 @@ function watchHeaders(request, log) {
  * it goes only into a Request, where we see each lookup.
  * @param {RenderLog} log
  * @param {Function} getter of a header
- * @param {boolean} isFollowed whether we would know such a Request
  */
-function noteCopier(log, getter, isFollowed) {
-  const copiers = callingFunctions(getter, 3);
-  if (H3_COPIERS.includes(copiers[0]?.name)) log.lookups.addUnwatched();
-  const adapter = isFollowed && adapterOf(copiers);
+function excuseAdapter(log, getter) {
+  const adapter = adapterOf(callingFunctions(getter, 3));
   if (!adapter) return;
   adapter.onRequest?.(log);
-  log.lookups.takeBackAllHeaders();
+  log.lookups.takeBackUnwatchedHeaders();
 }
 
 /**

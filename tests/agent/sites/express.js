@@ -207,10 +207,7 @@ const looks = {
   // As the adapters of frameworks on the Fetch API do.
   "fetch-api": ({ headers }) => new Request(self(), { headers }).headers.get("accept"),
   "fetch-api-address": ({ headers }) => new Request(self(), { headers }).headers.get("x-forwarded-for"),
-  // As Nuxt's server does, for every lookup.
-  h3: function getRequestHeaders({ headers }) {
-    return { ...headers }["x-forwarded-for"];
-  },
+  "fetch-api-loop": ({ headers }) => Object.fromEntries(new Headers(headers))["x-forwarded-for"]?.length,
   parameter: (request) => request.query.utm_source,
   "own-parser": (request) => request.query.get("utm_source"),
   path: (request) => request.path,
@@ -223,6 +220,7 @@ const looks = {
   added: ({ headers }) => ((headers.added = "1"), [Object.hasOwn(headers, "added"), "added" in {}]),
   owned: ({ headers }) => headers.hasOwnProperty("cookie") && headers.cookie,
   raw: (request) => request.rawHeaders,
+  distinct: (request) => request.headersDistinct.dnt,
   fetch: async () => (await fetch(self())).status,
   http: () =>
     new Promise((resolve) => require("node:http").get(self(), (got) => resolve(got.resume().statusCode))),

@@ -1,8 +1,7 @@
 "use strict";
 // Next.js's cookies() and headers(), which are getters of a store that it makes for each request.
 
-const { followCopies, unfollowed } = require("../../fetch-api");
-const { guarded } = require("../../renders");
+const { noteCopy, unfollowed } = require("../../fetch-api");
 const { findDescriptor } = require("../../watching");
 
 /** @typedef {import("../../log").RenderLog} RenderLog */
@@ -63,10 +62,7 @@ function watchHeaders(log, headers) {
   return watchLookups(
     headers,
     (name) => log.lookups.addHeader(name),
-    () => {
-      log.lookups.addAllHeaders();
-      guarded(() => followCopies(log, headers.get("via")));
-    },
+    (getter) => noteCopy(log, headers.get("via"), getter),
   );
 }
 
@@ -85,14 +81,14 @@ function watchCookies({ lookups }, jar) {
 /**
  * @param {any} inner cookies or headers
  * @param {(name: any) => void} one for a lookup by name
- * @param {() => void} all for any other use
+ * @param {(getter: Function) => void} all for any other use
  */
 function watchLookups(inner, one, all) {
   return new Proxy(inner, {
-    get(_, property) {
+    get: function get(_, property) {
       const value = inner[property];
       const takesName = property === "get" || property === "has" || property === "getAll";
-      if (!takesName && value !== undefined) all();
+      if (!takesName && value !== undefined) all(get);
       if (typeof value !== "function" || property === "constructor") return value;
       return (/** @type {unknown[]} */ ...args) => {
         if (takesName) one(args[0]);

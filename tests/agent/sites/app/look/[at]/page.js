@@ -11,6 +11,8 @@ const looks = {
   hook: () => <Hook />,
   "whole-hook": () => <WholeHook />,
   "copy-address": async () => new Headers(await headers()).get("x-forwarded-for"),
+  copy: async () => new Headers(await headers()).has("via"),
+  "plain-copy": async () => Object.fromEntries(await headers())["x-forwarded-for"]?.length,
   viewer: async () => (await headers()).get("CloudFront-Viewer-Address"),
 };
 
