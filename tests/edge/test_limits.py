@@ -9,13 +9,15 @@ from tests.edge import servers
 from tests.edge.maps import edge_line
 from tests.edge.servers import Cloudflare, Fastly
 from tests.reader.rig import RULE
+from tests.waiting import eventually
 from unstale.daemon.edge import purger
 from unstale.daemon.edge.backlog import MAX_KEYS, Backlog
 from unstale.daemon.metrics import Metrics
 from unstale.reader.edge_rules import page_key
 from unstale.store import edge, pages
-from unstale.store.drops import Cause
-from unstale.store.session import Outdated
+from unstale.store.drops import Cause, last_drop
+from unstale.store.operation import Call
+from unstale.store.session import Outdated, sweep
 from unstale.tags import tag
 
 EVERYTHING = ["unstale"]
@@ -40,14 +42,17 @@ class Driven:
             self._purger.send_purges(Event())
             self.now += 0.5
 
+    def store(self, target, tags=(), ttl=600):
+        address = self.rig.address(target)
+        lease = self.rig.link.run(pages.lease(address, exclusive=False))
+        assert self.rig.link.run(pages.store(lease, tags, b"", b"", ttl=ttl))
+        return address
+
     def drop(self, count, prefix="p"):
         """Stores that many pages and drops them. Returns their keys."""
-        rig, tags = self.rig, [tag(RULE, ["all"])]
-        addresses = [rig.address(f"/posts/{prefix}{number}") for number in range(count)]
-        for address in addresses:
-            lease = rig.link.run(pages.lease(address, exclusive=False))
-            assert rig.link.run(pages.store(lease, tags, b"", b"", ttl=600))
-        list(rig.session.invalidate([Outdated.of(Cause("update"), RULE, tags)]))
+        tags = [tag(RULE, ["all"])]
+        addresses = [self.store(f"/posts/{prefix}{number}", tags) for number in range(count)]
+        list(self.rig.session.invalidate([Outdated.of(Cause("update"), RULE, tags)]))
         return sorted(page_key(address.name) for address in addresses)
 
     def is_synced(self):
@@ -67,6 +72,19 @@ def test_keys_go_in_full_batches_and_sync_waits_for_their_second_purge(driven):
     assert driven.cdn.purges == batches and not driven.is_synced()
     driven.pass_time(2)
     assert driven.cdn.purges == batches * 2 and driven.is_synced()
+
+
+def test_a_page_that_redis_evicted_is_purged_and_one_that_expired_is_not(driven):
+    link, shard = driven.rig.link, driven.rig.session.shard
+    swept, replaced = driven.store("/posts/swept"), driven.store("/posts/replaced")
+    expired = driven.store("/posts/expired", ttl=0.001)
+    link.perform(Call(("DEL", shard.pages + swept.name, shard.pages + replaced.name)))
+    driven.store("/posts/replaced")
+    eventually(lambda: link.run(sweep(shard, b"")) and link.run(last_drop(expired)))
+    driven.pass_time(1)
+    assert driven.cdn.purges == [sorted(page_key(address.name) for address in (swept, replaced))]
+    causes = [link.run(last_drop(address)).cause.kind for address in (swept, expired)]
+    assert causes == ["eviction", "expiry"]
 
 
 def test_a_long_backlog_is_one_purge_of_everything(driven, monkeypatch):

@@ -28,6 +28,7 @@ _EVENTS = {
     "check": "a later render or an audit that found it stale",
     "room": "the need for room, in max_memory or among its URL's variants",
     "expiry": "the end of its ttl",
+    "eviction": "an eviction by Redis itself",
     "flush": "a flush of the whole cache",
 }
 _WIDENINGS = {

@@ -27,6 +27,7 @@ CauseKind = Literal[
     "flush",
     "room",  # it was the least used, past max_memory or the limit on a URL's variants
     "expiry",  # its ttl ended
+    "eviction",  # Redis deleted it before that
 ]
 
 

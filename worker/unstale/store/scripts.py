@@ -49,8 +49,8 @@ _CONSTANTS = {
     "CAUSE_SAMPLE": REFRESH_CAUSES.index("sample"),
     "SAMPLE_HITS": SAMPLE_HITS,
     "SAMPLED": 255,  # stands in for a page's hits once it has been queued as a sample
-    "PAGE_RECORD": f"'>I4I4HI3c{ID_LENGTH}'",  # see records.lua
-    "PAGE_RECORD_LENGTH": 13 + ID_LENGTH,
+    "PAGE_RECORD": f"'>I4I4HI3c{ID_LENGTH}d'",  # see records.lua
+    "PAGE_RECORD_LENGTH": 21 + ID_LENGTH,
     "ID_LENGTH": ID_LENGTH,
     "TAG_LENGTH": TAG_LENGTH,
     "TOKEN_LENGTH": TOKEN_LENGTH,
@@ -86,7 +86,7 @@ _NEED_MEMORY = ("lease", "store", "swap", "note", "tally", "probe")
 # These need nothing but the prelude. The others get the parts that keep the index, the records and the queue.
 _STAND_ALONE = frozenset(
     """
-    clock counts expire fail follow post probe progress publish purged recall
+    clock counts expire fail post probe progress publish purged recall
     replayed suspend take tally vouch
     """.split()  # noqa: SIM905
 )

@@ -8,8 +8,8 @@ if session ~= followed_session or behind < 0 or behind > 5 * PAGES_PER_CALL then
 for position = 0, behind - 1 do
   local entry = redis.call('LINDEX', journal, position)
   if not entry or bytes > most_bytes then return {session, drops} end
-  local _, cause_length, names_length, at = struct.unpack(DROP, entry)
-  local split = at + cause_length
-  entries[#entries + 1], bytes = {entry:sub(at, split - 1), entry:sub(split, split + names_length - 1)}, bytes + #entry
+  local _, cause, names = read_drop(entry)
+  entries[#entries + 1] = {cause, names}
+  bytes = bytes + #entry
 end
 return {session, drops, entries}

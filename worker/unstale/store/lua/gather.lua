@@ -10,12 +10,11 @@ end
 
 local function follow_drops()
   local behind = math.min(number('drops') - number('followed'), redis.call('LLEN', journal))
-  -- Wait while the worker is dropping many pages, so as not to slow it down.
-  if math.abs(time - number('draining')) < 100000 then return false end
+  if is_draining() then return false end
   while behind > 0 and budget > 0 do
     local entry, waiting = take_waiting(redis.call('LINDEX', journal, behind - 1))
     if #waiting > 0 then redis.call('LSET', journal, behind - 1, entry) end
-    local dropped = struct.unpack(DROP, entry)
+    local dropped = read_drop(entry)
     for _, record in ipairs(waiting) do
       local page = read_refresh(record)
       if page.after_drop == 1 and page.unread < MAX_UNREAD then add_job(page, CAUSE_DROP, NO_FIELD, dropped) end

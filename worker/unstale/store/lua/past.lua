@@ -19,19 +19,31 @@ local function seen_is_full()
   return redis.call('HLEN', seen) > math.min(share(SEEN_SHARE) / SEEN_SIZE / 2, MAX_REMEMBERED)
 end
 
+-- Whether the worker is dropping many pages just now. Housekeeping waits meanwhile, so as not to slow it down.
+local function is_draining()
+  return math.abs(now() - number('draining')) < 100000
+end
+
+-- The parts of an entry in the journal: its time, its cause, the names of its pages, and what `take_waiting` takes.
+local function read_drop(entry)
+  local time, cause_length, names_length, cause_at = struct.unpack(DROP, entry)
+  local names_at = cause_at + cause_length
+  local waiting_at = names_at + names_length
+  return time, entry:sub(cause_at, names_at - 1), entry:sub(names_at, waiting_at - 1), entry:sub(waiting_at)
+end
+
 -- A drop does not queue refreshes itself, so that it stays quick. It appends the records of the pages to its entry in
 -- the journal, and gather.lua makes jobs of them later. Their bytes count with the pages', and not as the journal's.
 --
 -- This function takes those records off an entry, and their pages off the schedule. Returns the bare entry, and the
 -- records.
 local function take_waiting(entry)
-  local _, cause_length, names_length, at = struct.unpack(DROP, entry)
-  local length = at - 1 + cause_length + names_length
-  if length == #entry then return entry, {} end
-  local fields, waiting = cmsgpack.unpack(entry:sub(length + 1))
+  local _, _, _, packed = read_drop(entry)
+  if packed == '' then return entry, {} end
+  local fields, waiting = cmsgpack.unpack(packed)
   redis.call('ZREM', schedule, unpack(fields))
-  redis.call('HINCRBY', state, 'waiting_bytes', length - #entry)
-  return entry:sub(1, length), waiting
+  redis.call('HINCRBY', state, 'waiting_bytes', -#packed)
+  return entry:sub(1, #entry - #packed), waiting
 end
 
 -- Returns how many of the journal's oldest entries it removed.

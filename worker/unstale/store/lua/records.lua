@@ -1,9 +1,9 @@
 -- All that we keep about a URL has a record of its size and its use, so that we can stay within max_memory.
 --
 -- A page's record is a field of `records`, named by the start of the page's id. It also holds the count of flushes, the
--- number of its tags, its route's tag, its name and what jobs.lua needs: the page itself may expire or be evicted
--- before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL has a
--- history, so the records of those are packed in chunks, under the heading '@'.
+-- number of its tags, its route's tag, when it expires, its name and what jobs.lua needs: the page itself may expire or
+-- be evicted before they are needed. Any other key's record is named as the key is, without the shard's name. Every URL
+-- has a history, so the records of those are packed in chunks, under the heading '@'.
 local USE, USE_LENGTH = '>I4I4', 8
 local HISTORIES = {key = histories, heading = 1, width = HISTORY_LENGTH - 1 + USE_LENGTH, bytes = 'histories_bytes'}
 
@@ -45,16 +45,24 @@ local function amend(field, change)
   count_growth(HISTORIES)
 end
 
--- `name` is set for a page, and `flushed` if that is from before the last flush and so not in the index.
+-- `name` and `expires` are set for a page, and `flushed` if that is from before the last flush and so not in the index.
 local function read_record(field, value)
   if not value or value == '' then return nil end
   if #value < PAGE_RECORD_LENGTH then
     local heat, size = struct.unpack(USE, value)
     return {field = field, key = shard .. field, heat = heat, size = size}
   end
-  local heat, size, flush, _, _, at = struct.unpack(PAGE_RECORD, value)
+  local heat, size, flush, _, _, expires, at = struct.unpack(PAGE_RECORD, value)
   local name, flushed = value:match('^[^ ]*', at), flush ~= flush_count()
-  return {field = field, key = shard .. ':' .. name, heat = flushed and 0 or heat, size = size, name = name, flushed = flushed}
+  return {
+    field = field, key = shard .. ':' .. name, heat = flushed and 0 or heat, size = size, name = name,
+    expires = expires, flushed = flushed,
+  }
+end
+
+-- Whether a page is gone before its time. An edge may then still hold a copy, so the journal must tell it to purge.
+local function was_evicted(record)
+  return record.name and redis.call('EXISTS', record.key) == 0 and now() / 1000 < record.expires
 end
 
 local function record_of(field)
@@ -107,7 +115,7 @@ local function delete_pages(fields, cause, then_refresh)
   for i = 1, #fields do
     local field, value = fields[i], values[i]
     if value and not taken[field] then
-      local _, size, flush, tags, route, at = unpack_record(PAGE_RECORD, value)
+      local _, size, flush, tags, route, _, at = unpack_record(PAGE_RECORD, value)
       local space = value:find(' ', at, true)
       local name = value:sub(at, space and space - 1 or -1)
       taken[field], gone[#gone + 1], names[#names + 1], freed = true, field, name, freed + size

@@ -5,13 +5,14 @@ local holder, stamp, granted, name, value, milliseconds, within, tags, siblings,
 local FIRST_PLAN = 12 -- the route's, and then those of recorded statements
 local page_token, _, _, id = struct.unpack(HEADER, value)
 local field = id:sub(1, FIELD_LENGTH)
+local time = now()
 stamp = tonumber(stamp)
 
 if redis.call('GET', lock) == holder then redis.call('DEL', lock) end
 redis.call('HDEL', state, 'retrying') -- the site answers
 if within ~= '' then
   -- Less one, since Redis keeps a key through its last millisecond.
-  milliseconds = math.min(milliseconds, math.floor(within * 1000 - (now() - granted) / 1000) - 1)
+  milliseconds = math.min(milliseconds, math.floor(within * 1000 - (time - granted) / 1000) - 1)
   if milliseconds < 1 then return 0 end
 end
 if not intact() then return 0 end
@@ -52,7 +53,7 @@ end
 local others, least_used, heat = 0, nil, heat_now()
 for _, copy in ipairs(copies_of(tags:sub(1, TAG_LENGTH) .. id:sub(1, GROUP_LENGTH))) do
   if copy.name == name then
-    delete({copy})
+    delete({copy}, was_evicted(copy) and cmsgpack.pack({'eviction'}))
     heat = math.max(heat, copy.heat)
   elseif (copy.name .. '#'):sub(1, #siblings) == siblings then
     others = others + 1
@@ -69,16 +70,18 @@ local size = size_of(page, value, field, PAGE_RECORD_LENGTH + #name + #refresh)
 if refresh_at ~= '' then size = size + member_size(field) end
 if not make_room(size + count * 2 * ENTRY + MEMBER_OVERHEAD, history_field) then return -1 end
 
-local expires = now() + milliseconds * 1000
+local expires = math.floor(time / 1000) + milliseconds
+local needed = expires * 1000
 for i = FIRST_PLAN, #ARGV do
-  if number('needed:' .. ARGV[i]) < expires then redis.call('HSET', state, 'needed:' .. ARGV[i], expires) end
+  if number('needed:' .. ARGV[i]) < needed then redis.call('HSET', state, 'needed:' .. ARGV[i], needed) end
 end
 -- Write the page last. A script that fails midway is not rolled back, and must not leave a page that has no tags.
 local route = tags:sub(1, ID_LENGTH) -- its first tag is its address's
-redis.call('HSET', records, field, struct.pack(PAGE_RECORD, heat, size, flush_count(), count, route) .. name .. refresh)
+local record = struct.pack(PAGE_RECORD, heat, size, flush_count(), count, route, expires) .. name .. refresh
+redis.call('HSET', records, field, record)
 redis.call('HINCRBY', state, 'bytes', size)
 redis.call('HINCRBY', state, 'pages:' .. route, 1)
 add_entries(field, tags)
 if refresh_at ~= '' then redis.call('ZADD', schedule, granted + refresh_at * 1e6, field) end
-redis.call('SET', page, value, 'PX', milliseconds)
+redis.call('SET', page, value, 'PXAT', expires)
 return 1

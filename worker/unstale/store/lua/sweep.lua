@@ -1,8 +1,7 @@
 -- One step of housekeeping. Returns where to go on, and how much it cleared away.
 local cursor = ARGV[1] == '' and '0' or ARGV[1]
 if not intact() then return {'', 0} end
--- Wait while the worker is dropping many pages, so as not to slow it down.
-if math.abs(now() - number('draining')) < 100000 then return {cursor, 0} end
+if is_draining() then return {cursor, 0} end
 
 if math.abs(now() - number('seen_since')) > MAX_LEASE then age_seen() end
 if redis.call('EXISTS', queue) == 0 then redis.call('HDEL', state, 'queue_bytes') end
@@ -39,14 +38,15 @@ while cursor:sub(1, 1) == '@' and #found < PAGES_PER_CALL do
 end
 
 -- What was flushed, has expired, or was evicted by Redis. EXISTS does not count as a use for eviction.
-local flushed, gone = {}, {}
+local flushed, gone, evicted_pages = {}, {}, {}
 for _, record in ipairs(found) do
   if record.flushed then
     flushed[#flushed + 1] = record
   elseif redis.call('EXISTS', record.key) == 0 then
-    gone[#gone + 1] = record
+    table.insert(was_evicted(record) and evicted_pages or gone, record)
   end
 end
 delete(flushed, redis.call('HGET', state, 'flush_cause'), true)
 delete(gone, cmsgpack.pack({'expiry'}), true)
-return {cursor == '' and (strays or number('dead') > 0) and '0' or cursor, cleared + #flushed + #gone}
+delete(evicted_pages, cmsgpack.pack({'eviction'}), true)
+return {cursor == '' and (strays or number('dead') > 0) and '0' or cursor, cleared + #flushed + #gone + #evicted_pages}
