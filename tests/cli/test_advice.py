@@ -24,6 +24,7 @@ MAP = r"""
 routes."/{rest:path}" = { record = true, ttl = "1h", vary_cookies = ["theme"], ignore_text = ['id=\d+'] }
 routes."/declared/{id}" = { reads = ["select title from posts where id = :id"] }
 record.ignore = ["django_*", "logs"]
+record.no_trigger = ["axes_*", "delayed_jobs"]
 """
 CONFIG = parse_map(MAP)
 RECORDED, DECLARED = CONFIG.routes
@@ -72,6 +73,22 @@ def test_only_a_recorded_route_is_told_to_get_reads():
 def test_an_ignored_table_takes_its_entry_out():
     found = advise(CONFIG, RECORDED, Bypass(Reason.IGNORED_TABLE, "public.django_session"), SiteFacts())
     assert found.line == 'ignore = ["logs"]'
+    found = advise(CONFIG, RECORDED, Bypass(Reason.IGNORED_TABLE, "public.axes_accesslog"), SiteFacts())
+    assert found.line == 'no_trigger = ["delayed_jobs"]'
+
+
+def test_no_line_has_hits_skip_a_job(db):
+    db.execute("create table jobs (id int)")
+    db.execute("create function defer() returns int language sql as 'insert into jobs values (1) returning id'")
+    with pytest.raises(QueryError) as refusal:
+        compile_query(db, "select defer()")
+    for bypass in (
+        Bypass(Reason.UNTRACKED_SQL, str(refusal.value)),
+        Bypass(Reason.WRITES, "public.solid_queue_jobs"),
+        Bypass(Reason.WRITES, "public.post_office_email"),
+    ):
+        found = advise(CONFIG, RECORDED, bypass, SiteFacts())
+        assert (found.line, "sendBeacon" in found.advice) == (None, True)
 
 
 def test_a_line_that_the_map_has_is_not_offered_again():

@@ -16,7 +16,7 @@ def init(database_url, path):
     return CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})
 
 
-def test_it_ignores_the_framework_tables_that_are_there_and_no_column(db, database_url, tmp_path):
+def test_it_spares_the_framework_tables_that_are_there_and_no_column(db, database_url, tmp_path):
     db.execute(
         "create table django_session (key text); create table alembic_version (id text);"
         " create table auth_user (username text, password text, last_login date);"
@@ -26,7 +26,7 @@ def test_it_ignores_the_framework_tables_that_are_there_and_no_column(db, databa
     assert init(database_url, tmp_path / "map.toml").exit_code == 0
     config = load_map(tmp_path / "map.toml")
     assert config.match("/any/page")[0].record
-    assert set(config.record.ignore) == {"django_session", "alembic_version"}
+    assert set(config.record.no_trigger) == {"django_session", "alembic_version"}
     assert set(map_watches(db, config)) == {"public.auth_user", "public.wagtailcore_page", '"Shop [1]".items'}
 
 
@@ -44,7 +44,7 @@ def test_a_package_is_known_by_its_table_and_a_site_without_it_gets_none_of_its_
     db.execute("create table _posts_v (id int); create table posts (id int)")
     init(database_url, tmp_path / "plain.toml")
     plain = load_map(tmp_path / "plain.toml")
-    assert (plain.record.ignore, plain.record.recompute, plain.routes[0].vary_cookies) == ((), (), ())
+    assert (plain.record.no_trigger, plain.record.recompute, plain.routes[0].vary_cookies) == ((), (), ())
 
     db.execute("create table payload_migrations (id int); create table cms_placeholder (id int)")
     init(database_url, tmp_path / "map.toml")
@@ -57,7 +57,7 @@ def test_a_package_is_known_by_its_table_and_a_site_without_it_gets_none_of_its_
 def test_an_entry_for_a_schema_is_not_written_where_it_would_mean_columns(db, database_url, tmp_path):
     db.execute("create table pgboss (id int, name text)")
     init(database_url, tmp_path / "map.toml")
-    assert load_map(tmp_path / "map.toml").record.ignore == ()
+    assert load_map(tmp_path / "map.toml").record.no_trigger == ()
 
 
 def test_the_rows_of_all_packages_together_make_a_map(db, database_url):

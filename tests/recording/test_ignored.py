@@ -1,6 +1,7 @@
 """No trigger watches a table in `[record] ignore`, so a page that reads one is kept only briefly."""
 
 from tests.recording.conftest import BOTH
+from unstale.cli.first_map import first_map
 
 MAP = f"""{BOTH}
 routes."/covered/{{rest:path}}".reads = ["sessions"]
@@ -68,3 +69,22 @@ def test_an_unshown_table_neither_drops_a_page_nor_shortens_its_life(record):
     assert site.cached("/recorded/a")
     site.write("update posts set title = 'New'")
     assert not site.cached("/recorded/a")
+
+
+def test_under_the_first_map_every_visit_adds_its_job_and_only_a_caches_writes_are_skipped(record, db):
+    needed = ("solid_queue_jobs", "post_office_email", "easyaudit_requestevent", "django_session")
+    for table in (*needed, "solid_cache_entries", "counts"):
+        db.execute(f"create table {table} (id int)")
+    site = record(map_text=first_map(db) + 'unshown = ["counts"]')
+    for table in (*needed, "counts"):
+        statements = "select title from posts", f"insert into {table} values (1)"
+        site.view = lambda _, statements=statements: [site.execute(sql) for sql in statements]
+        assert site.settled(f"/write/{table}") == "writes"
+        site.execute(f"delete from {table}")
+        for _ in range(3):
+            site.get(f"/write/{table}")
+        assert site.execute(f"select count(*) from {table}") == [(3,)]
+
+    run(site, "/a/cache", "select title from posts", "insert into solid_cache_entries values (1)")
+    run(site, "/a/session", "select id from django_session")
+    assert site.seconds_left("/a/session") <= 30 < site.seconds_left("/a/cache")

@@ -193,7 +193,7 @@ class Reason(StrEnum):
     RANDOM = _short_life("random", "The render sorted rows by random()")
     FRAMEWORK_CACHE = _short_life("framework-cache",
         "The render took something from the framework's cache, or looked there for something that may come")
-    IGNORED_TABLE = _short_life("ignored-table", "The render read a table that is in [record] ignore")
+    IGNORED_TABLE = _short_life("ignored-table", "The render read a table in [record] no_trigger or ignore")
     SERVICE = _short_life("service", "The render read from another service or process")
     FILE = _short_life("file", "The render read or looked for a file that may change without a deploy")
     SIGNATURE = _short_life("signature", "The render made, checked or linked to a signature that expires",

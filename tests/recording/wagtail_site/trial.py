@@ -85,7 +85,7 @@ class Magazine:
                 noticed = True
                 noticed = repr(self.render(url)[0]) != page
             doubts = [*log.doubts, *log.refusals, *["clock"] * read_shapes(log, route).from_clock]
-            ignore = self.site.config.record.ignore
+            ignore = self.site.config.record.no_trigger
             doubts += [t for t in self.render(url)[1] if any(fnmatchcase(t, entry) for entry in ignore)]
             yield {"url": url, "values": len(values), "same": same, "noticed": noticed, "doubts": doubts}
 

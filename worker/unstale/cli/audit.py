@@ -96,5 +96,5 @@ def _show(counts: Counter[str], findings: list[Finding]) -> None:
     if counts["stale"]:
         say(
             "No commit explains that. Look for a cache inside the site, for data from outside Postgres, and"
-            " for a table that is in [record] ignore or missing from the route's `reads`."
+            " for a table that [record] leaves out, or that is missing from the route's `reads`."
         )

@@ -49,6 +49,9 @@ def check(config: Map, as_json: bool, graph: bool) -> None:
         for key, entries in (("ignore", config.record.ignore), ("unshown", config.record.unshown)):
             for entry in resolve_ignore(catalog, entries).unmatched:
                 report.warnings.append(f'[record] {key}: "{entry}" names no table or column')
+        for entry in config.record.no_trigger:
+            if not resolve_ignore(catalog, [entry]).tables:
+                report.warnings.append(f'[record] no_trigger: "{entry}" names no table')
     if as_json:
         print_json(report)
     elif graph:

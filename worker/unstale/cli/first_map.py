@@ -22,10 +22,11 @@ record = true
 _VARY_COOKIES = "# Each value of these cookies gets its own copy of a page.\n"
 _IGNORE_HEADERS = "# The site's own scripts send these with each request, and no page shows them.\n"
 _RECORD = "[record]\n# Where `unstale install` puts triggers.\n"
-_IGNORE = """\
-# These tables get no trigger. A page that reads one is kept for 30 s at most,
+_NO_TRIGGER = """\
+# Writes to these tables pay for no trigger. A page that reads one is kept for 30 s at most,
 # and `unstale explain` says so. Remove the table from here to keep it longer.
 """
+_IGNORE = "# Likewise, and a page is stored even if its render writes to one. Its hits write nothing.\n"
 _RECOMPUTE = "# A recorded render misses these keys of the site's own cache, so that their SQL is seen.\n"
 
 
@@ -35,6 +36,7 @@ class Package(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     if_table: str = ""
     if_dependency: str = ""
+    no_trigger: tuple[str, ...] = ()
     ignore: tuple[str, ...] = ()
     recompute: tuple[str, ...] = ()
     vary_cookies: tuple[str, ...] = ()
@@ -60,7 +62,9 @@ def first_map(conn: capture.Connection, dependencies: Collection[str] = ()) -> s
         all_pages += _VARY_COOKIES + _line("vary_cookies", cookies)
 
     record = _RECORD + _line("tables", (f"{escape(schema)}.*" for schema in schemas))
-    record += _IGNORE + _ignore_lines(packages, catalog)
+    record += _NO_TRIGGER + f"no_trigger = [{_table_lines('no_trigger', packages, catalog)}]\n"
+    if ignored := _table_lines("ignore", packages, catalog):
+        record += _IGNORE + f"ignore = [{ignored}]\n"
     if prefixes := [prefix for package in packages for prefix in package.recompute]:
         record += _RECOMPUTE + _line("recompute", prefixes)
 
@@ -79,16 +83,17 @@ def _is_present(package: Package, catalog: Catalog, dependencies: Collection[str
 
 
 def _names_tables(catalog: Catalog, entry: str) -> bool:
-    """Whether the entry matches any table. False for one that `ignore` would read as columns."""
+    """Whether the entry matches any table. False for one that names only columns."""
     return bool(resolve_ignore(catalog, [entry]).tables)
 
 
-def _ignore_lines(packages: Iterable[Package], catalog: Catalog) -> str:
+def _table_lines(key: str, packages: Iterable[Package], catalog: Catalog) -> str:
+    """What goes between a list's brackets: the packages' entries for that key, if their tables exist."""
     lines = []
     for package in packages:
-        if present := [entry for entry in package.ignore if _names_tables(catalog, entry)]:
+        if present := [entry for entry in getattr(package, key) if _names_tables(catalog, entry)]:
             lines += [f"  # {package.name}\n", *(f'  "{entry}",\n' for entry in present)]
-    return f"ignore = [\n{''.join(lines)}]\n" if lines else "ignore = []\n"
+    return "\n" + "".join(lines) if lines else ""
 
 
 def _line(key: str, values: Iterable[str]) -> str:

@@ -54,6 +54,7 @@ class _RecordKeys(msgspec.Struct):
     recompute: tuple[str, ...] = ()
     off: tuple[str, ...] = ()
     unshown: tuple[str, ...] = ()
+    no_trigger: tuple[str, ...] = ()
 
 
 class _MapKeys(msgspec.Struct):

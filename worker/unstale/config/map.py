@@ -45,10 +45,11 @@ class Route:
 @dataclass(frozen=True)
 class Record:
     tables: tuple[str, ...]  # where to install triggers; `*` is a wildcard
-    ignore: tuple[str, ...]  # tables and columns that no page shows
+    ignore: tuple[str, ...]  # tables and columns that no page shows, and whose writes a hit may skip
     recompute: tuple[str, ...]  # key prefixes in the framework's cache that a recorded render must miss
     off: tuple[str, ...] = ()  # integrations that are not to be installed
-    unshown: tuple[str, ...] = ()  # tables that are ignored, and that a page may read at no cost to its life
+    unshown: tuple[str, ...] = ()  # tables with no trigger, which a page may read at no cost to its life
+    no_trigger: tuple[str, ...] = ()  # tables with no trigger, of which the map says nothing more
 
 
 @dataclass(frozen=True, eq=False)

@@ -116,7 +116,7 @@ class ShapeRegistry:
                 sql,
                 accept=accept,
                 captured=captured,
-                ignore=self.ignore,
+                ignore=self.ignore.for_writes if shape.write else self.ignore,
                 untrusted=True,
                 unused=set(unused),
             )

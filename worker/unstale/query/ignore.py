@@ -1,4 +1,4 @@
-"""`[record] ignore`: the tables and columns that no page shows."""
+"""The tables and columns that `[record]` leaves out: `no_trigger`, `ignore` and `unshown`."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -17,16 +17,27 @@ class Ignore:
     columns: Mapping[str, frozenset[str]] = field(default_factory=dict)  # by table
     unmatched: tuple[str, ...] = ()  # the entries that name nothing. They are harmless, but may be typos
     unshown: frozenset[str] = frozenset()  # those of `tables` that `[record] unshown` says no page depends on
+    skippable: frozenset[str] = frozenset()  # those of `tables` in `[record] ignore`: a hit may skip a write
+
+    @property
+    def for_writes(self) -> "Ignore":
+        """What a stored page's render may write. A write to any other table, such as a queue, is needed."""
+        return replace(self, tables=self.skippable)
 
     def columns_of(self, table: str) -> frozenset[str]:
         return self.columns.get(table, frozenset())
 
 
 def resolve_record(conn: psycopg.Connection[Any] | Catalog, record: Record) -> Ignore:
-    """The tables and columns in `[record] ignore` and `[record] unshown` together."""
+    """The three lists together."""
     catalog = conn if isinstance(conn, Catalog) else Catalog(conn)
     ignore = resolve_ignore(catalog, record.ignore + record.unshown)
-    return replace(ignore, unshown=resolve_ignore(catalog, record.unshown).tables)
+    return replace(
+        ignore,
+        tables=ignore.tables | resolve_ignore(catalog, record.no_trigger).tables,
+        unshown=resolve_ignore(catalog, record.unshown).tables,
+        skippable=resolve_ignore(catalog, record.ignore).tables,
+    )
 
 
 def resolve_ignore(conn: psycopg.Connection[Any] | Catalog, entries: Iterable[str]) -> Ignore:

@@ -52,7 +52,7 @@ class References:
         self.accept = {name.lower().removesuffix("()") for name in accept}
         self.relations: dict[str, Relation] = {}
         self.whole: dict[str, str] = {}  # the tables to track whole, and why
-        self.ignored: set[str] = set()  # those that were passed over, since `[record] ignore` names them
+        self.ignored: set[str] = set()  # those that were passed over, since `[record]` leaves them out
         self.definitions: set[str] = set()
         self.is_shuffled = False
         self._followed: set[tuple[Function | Relation, bool, bool]] = set()
@@ -159,10 +159,10 @@ class References:
             return
         tokens = tokenize(function.body)
         words = {token.word for token in tokens}
-        if words & {"execute", "call"} and function.language == "plpgsql":
-            self.refuse(name, "runs SQL that it builds, and may read tables unseen", inside)
         if words & {"insert", "update", "delete", "merge", "truncate"}:
             self.refuse(name, "writes to the database, which a cached page would not do", inside)
+        if words & {"execute", "call"} and function.language == "plpgsql":
+            self.refuse(name, "runs SQL that it builds, and may read tables unseen", inside)
         self.track_all_named(tokens, f"read inside {name}()", (*inside, name), anywhere or function.own_path)
 
     def _first_visit(self, thing: Function | Relation, inside: Sequence[str], anywhere: bool = False) -> bool:

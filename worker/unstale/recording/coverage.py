@@ -13,7 +13,7 @@ def forgotten(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
 
 
 def ignored_tables(route: RoutePlan, shapes: Iterable[Plan | None]) -> list[str]:
-    """The tables in `[record] ignore` that were read. A change to one of them would not drop the page."""
+    """The tables that were read, and that `[record]` leaves out. A change to one would not drop the page."""
     read = {table for plan in shapes if isinstance(plan, StatementPlan) for table in plan.ignored_tables}
     # A route's own queries are followed in spite of `ignore`. We do not know which columns of an ignored
     # table the render used, so only a query of all of them is sure to cover it.

@@ -66,7 +66,7 @@ class Rendered:
     def writes(self) -> list[Shape]:
         """The writes to check. With `reads`, only uncommitted ones: a commit fires the trigger as usual."""
         shapes = self.log.shapes("write", only_uncommitted=not self.route.record)
-        return [Shape(sql, check=True) for sql in shapes[:MAX_SHAPES]]
+        return [Shape(sql, check=True, write=True) for sql in shapes[:MAX_SHAPES]]
 
     def plans_needed(self) -> list[Shape]:
         return [] if self.obstacle else [*self.read.runs][:MAX_SHAPES] + self.writes

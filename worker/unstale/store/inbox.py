@@ -30,6 +30,7 @@ class Shape(msgspec.Struct, tag=True, frozen=True, omit_defaults=True):
     check: bool = False  # it is only checked against a route's `reads`, so its plan needs no rules
     unused: tuple[int, ...] = ()  # positions in its select list whose values the page did not use
     clock: bool = False  # the site sent the present as a value, and `sql` has now() in its place
+    write: bool = False  # the site ran a write, and `sql` selects what that changes
 
     @property
     def id(self) -> str:

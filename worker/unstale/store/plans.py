@@ -43,7 +43,7 @@ class RoutePlan(_Tagged, frozen=True):
 class StatementPlan(_Tagged, frozen=True):
     """What the plans of recorded statements have in common."""
 
-    ignored_tables: tuple[str, ...] = ()  # those in `[record] ignore` that the statement reads
+    ignored_tables: tuple[str, ...] = ()  # those that the statement reads, and that `[record]` leaves out
 
 
 class ShapePlan(StatementPlan, frozen=True, kw_only=True):

@@ -41,6 +41,8 @@ def new_values(config: Map, route: Route | None, edits: Iterable[Edit]) -> dict[
         if isinstance(edit.value, tuple):
             entries = before if isinstance(before, tuple) else _entries(config, route, edit)
             kept = [entry for entry in entries if not (edit.removes and _names_any(entry, edit.value))]
+            if edit.removes and len(kept) == len(entries):
+                continue
             after = dict.fromkeys(kept if edit.removes else [*kept, *edit.value])
             values[edit.key] = tuple(sorted(after) if edit.key == "accept" else after)  # which has no order
         elif edit.key == "ttl" and route:

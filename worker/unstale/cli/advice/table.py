@@ -43,7 +43,8 @@ class Row(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             for key, value in getattr(self, part).items():
                 yield Edit(part, key, _entries(value, names) if isinstance(value, tuple) else value)
         if self.stop_ignoring:
-            yield Edit("record", "ignore", _entries(self.stop_ignoring, names), removes=True)
+            for key in ("no_trigger", "ignore"):
+                yield Edit("record", key, _entries(self.stop_ignoring, names), removes=True)
 
 
 @cache

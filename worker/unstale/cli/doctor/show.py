@@ -107,7 +107,7 @@ def _show_tables(found: Summary) -> None:
     for each in found.unread_tables[:ROWS]:
         console.print(f"{each.rows_written:>14,}  rows written to {printable(each.table)}")
     show_rest(len(found.unread_tables) - ROWS, " " * 16)
-    say("Each of those writes pays for a trigger. The lines below leave them out, with `ignore`.", "   ")
+    say("Each of those writes pays for a trigger. The lines below leave them out, with `no_trigger`.", "   ")
 
 
 def _show_map(config: Map, found: Summary) -> None:

@@ -109,7 +109,7 @@ def summarize(found: Summary, config: Map, site: SiteFacts, pages: Sequence[Chec
     found.obstacles = sorted(obstacles.values(), key=lambda obstacle: -obstacle.cost)
 
     if tables := tuple(each.table for each in found.unread_tables):
-        changes.append(Change([Edit("record", "ignore", tables)], UNREAD_GIVES_UP, {}))
+        changes.append(Change([Edit("record", "no_trigger", tables)], UNREAD_GIVES_UP, {}))
     found.map = prescribe(config, changes, {page.path: page.route for page in pages if page.route})
 
 
