@@ -51,5 +51,5 @@ def test_it_names_the_line_of_each_obstacle(behind_proxy, tmp_path):
             "record = true",
             r"ignore_text = ['<p>Rendered at [\w-]+:[\w-]+:[\w-]+\.[\w-]+']",
         ],
-        '[routes."/notice"]': ["record = true", 'accept = ["unseen"]', 'ttl = "10m"'],
+        '[routes."/notice"]': ["record = true", 'accept = ["late-changes"]', 'ttl = "10m"'],
     }

@@ -49,7 +49,8 @@ def test_every_row_that_changes_the_map_says_its_price_and_makes_a_map():
         filled(row.meaning + row.advice + row.gives_up, names)  # which fails on a name that it lacks
         edits = list(row.edits(names))
         assert bool(edits) == bool(row.gives_up), row
-        after([(edits, ["/a"])], ["/a", "/b", "/c"])
+        config = after([(edits, ["/a"])], ["/a", "/b", "/c"])
+        assert not any(route.trusts_signatures for route in config.routes), row
 
 
 @pytest.mark.parametrize("route", CONFIG.routes, ids=["recorded", "declared"])

@@ -40,6 +40,7 @@ routes."/search" = { reads = [], query = { slug = "all" } }
 routes."/themed/{slug}" = { reads = [], vary = ["X-Device", "X-Api-Key"], vary_cookies = ["theme"] }
 routes."/deleted/{slug}" = { reads = [], on_change = "delete" }
 routes."/kept/{slug}" = { reads = [], ttl = "1h", accept = ["unseen", "private"] }
+routes."/late/{slug}" = { reads = [], ttl = "10m", accept = ["late-changes"] }
 routes."/dated/{slug}" = { reads = [], ignore_text = ['<time>[^<]*</time>', 'id=\\w+'] }
 routes."/recorded/{slug}" = { record = true }
 """

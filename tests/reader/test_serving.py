@@ -261,7 +261,25 @@ def test_a_page_with_a_link_that_is_signed_for_a_while_is_kept_briefly(rig):
     assert 0 < rig.seconds_left("/posts/a") <= 30
 
 
-def test_so_is_a_redirect_to_such_a_link(rig):
+def test_only_a_route_that_accepts_unseen_keeps_such_a_link_for_long(rig):
+    rig.restart('max_staleness = "1h"')
+    rig.warm("/late/plain")
+    assert rig.seconds_left("/late/plain") > 30
+    links = (
+        "//bucket.test/a?X-Amz-Expires=300",
+        "/_next/image?url=%2F%2Fbucket.test%2Fa%3FX-Amz-Expires%3D300",
+        "//cdn.test/a?Policy=e30_&amp;Signature=1&amp;Key-Pair-Id=K",
+        r"//blob.test/a?sv=1\u0026se=2030-01-01",
+    )
+    for number, link in enumerate(links):
+        rig.site.respond = lambda _, link=link: page(f'<img src="{link}">')
+        rig.warm(f"/late/{number}")
+        assert 0 < rig.seconds_left(f"/late/{number}") <= 30, link
+    rig.warm("/kept/a")
+    assert rig.seconds_left("/kept/a") > 30
+
+
+def test_a_redirect_to_such_a_link_is_kept_briefly(rig):
     rig.site.respond = lambda _: page(status=301, location="//bucket.test/a?X-Amz-Expires=3600")
     rig.warm("/posts/a")
     assert 0 < rig.seconds_left("/posts/a") <= 30

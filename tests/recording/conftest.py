@@ -33,6 +33,7 @@ REHEARSALS = count()
 BOTH = """
 routes."/recorded/{rest:path}".record = true
 routes."/declared/{rest:path}".reads = ["select id, title, published_at from posts"]
+routes."/late/{rest:path}" = { record = true, accept = ["late-changes"], ttl = "10m" }
 routes."/unseen/{rest:path}" = { record = true, accept = ["unseen"] }
 """
 

@@ -122,6 +122,9 @@ def test_other_services_files_and_signatures(site, service, tmp_path):
                 assert life(site, f"/declared/{reason}{number}", read) == reason, number
             assert life(site, f"/recorded/{reason}", ways[0]) == reason
             assert life(site, f"/unseen/{reason}", ways[0]) == "whole"
+        assert life(site, "/late/service", reads["service"][0]) == "whole"
+        both = reads["service"][0], reads["signature"][0]
+        assert life(site, "/late/both", lambda: [read() for read in both]) == "signature"
 
 
 def test_a_signed_storage_url_is_never_served_expired(site):

@@ -197,7 +197,7 @@ class Reason(StrEnum):
     SERVICE = _short_life("service", "The render read from another service or process")
     FILE = _short_life("file", "The render read or looked for a file that may change without a deploy")
     SIGNATURE = _short_life("signature", "The render made, checked or linked to a signature that expires",
-        'Give the route a shorter `ttl` than the signature lasts, and accept = ["unseen"]')
+        "That keeps it from being served expired. For a longer life, link to a view that signs and redirects")
     TIME_AHEAD = _short_life("time-ahead", "The render read a time that lay ahead, so the page ends then")
     UNCHECKED = _short_life("unchecked", "The render was not checked against the route's queries in time",
         "See `unstale status`")

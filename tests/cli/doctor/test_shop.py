@@ -100,7 +100,7 @@ def test_it_finds_every_obstacle_at_once_and_its_lines_bring_the_hits(shop):
     with shop.running(pasted(shop.first_map, printed)):
         assert shop.config.ignore_headers == ("user-agent",)
         assert shop.config.record.no_trigger == ("public.events",)
-        unchecked = {route.pattern.text for route in shop.config.routes if "unseen" in route.accept}
+        unchecked = {route.pattern.text for route in shop.config.routes if route.may_lag}
         assert unchecked == {"/members", "/picks"}
         after = json.loads(shop.run("doctor", "--rate", "1000", "--json").stdout)
         assert {url for each in after["obstacles"] for url in each["urls"]} == {"/account"}

@@ -11,6 +11,8 @@ from unstale.config.edge import Edge
 from unstale.config.patterns import Pattern, Router
 from unstale.tags import Tag, digest
 
+_ACCEPT_WORDS = frozenset({"late-changes", "unseen", "private", "address"})  # all else there is a function
+
 
 @dataclass(frozen=True, eq=False)
 class Route:
@@ -23,7 +25,7 @@ class Route:
     vary: tuple[str, ...]  # header names, in lower case
     vary_cookies: tuple[str, ...]
     record: bool
-    accept: frozenset[str]  # functions that cannot be tracked, or "unseen", "private" and "address"
+    accept: frozenset[str]  # functions that cannot be tracked, and _ACCEPT_WORDS
     ignore_text: tuple[re.Pattern[str], ...]  # what may differ between two renders of the same page
     ignore_text_as_written: tuple[str, ...]
     id: str  # a digest of all that decides what its pages hold and depend on
@@ -34,7 +36,17 @@ class Route:
 
     @cached_property
     def accepted_functions(self) -> tuple[str, ...]:
-        return tuple(sorted(self.accept - {"unseen", "private", "address"}))
+        return tuple(sorted(self.accept - _ACCEPT_WORDS))
+
+    @property
+    def may_lag(self) -> bool:
+        """Whether its pages keep their whole ttl whatever else they read, and are compared with no render."""
+        return "late-changes" in self.accept or "unseen" in self.accept
+
+    @property
+    def trusts_signatures(self) -> bool:
+        """Whether that holds even for a page with a signature that expires, such as a link to S3."""
+        return "unseen" in self.accept
 
     @cached_property
     def tag(self) -> Tag:

@@ -206,7 +206,7 @@ class Refresher:
         for shard in await self._origin.link.perform(SHARDS):
             for job in (await self._run(queue.refreshable(shard, "audit", "")))[0]:
                 key = stored_key(self._config, job.name, job.request)
-                if not key or "unseen" in key.target.route.accept:
+                if not key or key.target.route.may_lag:
                     continue
                 if self._demand.release in (None, key.variant.release):
                     by_route.setdefault(key.target.route, []).append((job, key))

@@ -10,7 +10,7 @@ Commits drop a page at once. The life bounds what no commit tells of, such as a 
 
 The short life is `max_staleness`. The comparison decides only the life: the new page is stored either way.
 A change counts as explained if the worker does not catch up in time to tell. A page with a known untracked
-input never gets more than the short life, and one whose route accepts "unseen" lives for its whole `ttl`.
+input never gets more than the short life, unless its route may lag: it then lives for its whole `ttl`.
 """
 
 import math
@@ -28,6 +28,7 @@ from unstale.reader.render import Render
 from unstale.reader.response import lifetime, stale_if_error
 from unstale.reasons import Bypass, Reason
 from unstale.recording import Dependencies
+from unstale.recording.dependencies import SHORT_TTL
 from unstale.store import inbox, pages
 from unstale.store.operation import Operation
 from unstale.store.pages import Refresh, Stored
@@ -38,8 +39,12 @@ GROWTH = 8
 EARLY_SHARE = 0.2  # of its life, which a page has left when its refresh is queued
 SYNC_SECONDS = 1.0  # for the worker to apply a commit that may explain a change
 
-# A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while.
-_SIGNED_URL = re.compile(rb"X-(?:Amz|Goog)-Expires=\d|Expires=\d{10}(?:&|\\u0026)|[?&;]se=\d{4}-\d\d-\d\d")
+# A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while. It may stand in JSON, or
+# in the query of another link, as with an image that Next.js resizes.
+_SIGNED_URL = re.compile(
+    rb"X-(?:Amz|Goog)-Expires(?:=|%3D)\d|Expires(?:=|%3D)\d{10}(?!\d)|Key-Pair-Id(?:=|%3D)"
+    rb"|(?:[?&;]se=|\\u0026se=|%26se%3D)\d{4}-\d\d-\d\d"
+)
 
 
 class Life(NamedTuple):
@@ -59,7 +64,7 @@ class Limits(NamedTuple):
 def next_life(config: Map, key: Key, page: Page, before: Copy | None, limits: Limits) -> Operation[Life]:
     """The life of a new page, by the table above. `before` is the page that it replaces."""
     route, short, longest = key.target.route, config.short_life, min(limits)
-    if "unseen" in route.accept:
+    if route.may_lag:
         return Life(limits.allowed, is_growing=not before)
     # The limit is no longer than the short life, so no comparison could lengthen this page's life.
     if longest <= short:
@@ -100,7 +105,7 @@ def plan_refresh(
         # A page that ends at `within` gets no early refresh, since the new page would end at the same moment.
         # It is refreshed once it has expired.
         due=lasts - early if lasts <= within else None,
-        sample_after=None if "unseen" in route.accept else config.short_life,
+        sample_after=None if route.may_lag else config.short_life,
     )
 
 
@@ -135,8 +140,8 @@ def has_signed_url(body: bytes | bytearray, headers: Headers) -> bool:
 
 def read_limits(config: Map, render: Render, found: Dependencies) -> Operation[Limits]:
     route, headers, ttl = render.key.target.route, render.binding_headers, found.ttl
-    if has_signed_url(render.body, render.headers) and "unseen" not in route.accept:
-        ttl = min(ttl, config.short_life)
+    if has_signed_url(render.body, render.headers) and not route.trusts_signatures:
+        ttl = min(ttl, SHORT_TTL, config.short_life)
         yield from leave_doubt(render.key.address, Bypass(Reason.SIGNATURE, "a signed link"), ttl)
     # A `ttl` in the map wins over the response's own lifetime.
     allowed = math.inf if route.sets_ttl else max(lifetime(route, headers), 0.001)

@@ -88,7 +88,7 @@ def decide(page: Rendered, plans: Plans) -> Dependencies | Bypass:
     if route.record:
         runs = page.read.runs
         found = Dependencies({*found.tags, *_tags(runs, plans)}, [shape.id for shape in runs], route.ttl)
-    if "unseen" not in route.accept and (doubt := next(_doubts(page, plans), None)):
+    if doubt := _unaccepted_doubt(page, plans):
         found = found._replace(ttl=min(found.ttl, SHORT_TTL, page.config.short_life), doubt=doubt)
     end, detail = min((page.log.expires or math.inf, ""), (_midnight(page), "the end of a date that it sent"))
     within = end - page.log.began
@@ -166,6 +166,15 @@ def _declared_refusal(page: Rendered, plans: Plans) -> Bypass | None:
     if any(overlaps(page.lease.plan, plans[shape]) for shape in page.writes):
         return Bypass(Reason.UNCOMMITTED)
     return None
+
+
+def _unaccepted_doubt(page: Rendered, plans: Plans) -> Bypass | None:
+    if page.route.trusts_signatures:
+        return None
+    doubts = _doubts(page, plans)
+    if page.route.may_lag:  # old news does no harm there, but an expired link does
+        doubts = (doubt for doubt in doubts if doubt.reason is Reason.SIGNATURE)
+    return next(doubts, None)
 
 
 def _doubts(page: Rendered, plans: Plans) -> Iterator[Bypass]:

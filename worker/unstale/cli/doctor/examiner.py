@@ -188,7 +188,7 @@ class Examiner:
         if not are_times(patterns):
             # It may show the key of the row that it wrote, such as a captcha's or a basket's.
             examination.findings = list(map(as_showing_its_write, examination.findings))
-        if "unseen" in route.accept:
+        if route.may_lag:
             return
         if differ_in_a_form(one, other, ignored):
             details = [IN_A_FORM.detail]

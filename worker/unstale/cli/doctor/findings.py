@@ -101,7 +101,7 @@ def in_response(config: Map, rendering: Rendering) -> Iterator[Finding]:
         effect = Effect.SHORT_LIFE if allowed <= config.short_life else Effect.CUT_LIFE
         bypass = Bypass(Reason.CACHE_CONTROL, "for under an hour")
         yield Finding(effect, bypass, where=rendering.where(Reason.CACHE_CONTROL))
-    if page and "unseen" not in route.accept and has_signed_url(page.body, page.headers):
+    if page and not route.trusts_signatures and has_signed_url(page.body, page.headers):
         yield Finding(Effect.SHORT_LIFE, Bypass(Reason.SIGNATURE, "a signed link"))
 
 
