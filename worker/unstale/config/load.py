@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from ipaddress import ip_network
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, get_args, get_origin
 from urllib.parse import urlsplit
 
 import msgspec
@@ -252,7 +252,20 @@ def _convert(table: object, kind: type[Keys]) -> Keys:
         close = get_close_matches(key, known, n=1)
         hint = f'Did you mean "{close[0]}"?' if close else f"The keys are {', '.join(known)}"
         raise ValueError(f'unknown key "{key}". {hint}')
+    if isinstance(table, dict):
+        _check_choices(table, kind)
     return msgspec.convert(table, kind)
+
+
+def _check_choices(table: dict[str, Any], kind: type[Keys]) -> None:
+    """For each key that takes one of a few words. msgspec's own error does not list them."""
+    for field in msgspec.structs.fields(kind):
+        types = field.type, *get_args(field.type)  # that of an optional key is a union
+        choices = [word for each in types if get_origin(each) is Literal for word in get_args(each)]
+        is_expected = field.required or field.name in table
+        if choices and is_expected and table.get(field.name) not in choices:
+            listed = ", ".join(f'"{choice}"' for choice in choices)
+            raise ValueError(f"{field.name} takes one of {listed}")
 
 
 @contextmanager
