@@ -94,8 +94,14 @@ def test_the_usual_spellings_are_cut_out_and_an_authors_text_is_not(nonce):
     assert nonce not in repr(cut)
 
 
-def test_a_policy_in_a_meta_tag_has_a_slot_too():
-    tag = '<meta http-equiv="Content-Security-Policy" content="script-src &#x27;nonce-{}&#x27;">'
+@pytest.mark.parametrize(
+    "tag",
+    [
+        '<meta http-equiv="Content-Security-Policy" content="script-src &#x27;nonce-{}&#x27;">',
+        """<meta content="script-src 'nonce-{}'" http-equiv="Content-Security-Policy">""",
+    ],
+)
+def test_a_policy_in_a_meta_tag_has_a_slot_too(tag):
     cut = cut_slots(tag.format(NONCE).encode(), [], RenderLog(0, random=[DRAWN]))
     assert (cut.body.decode(), len(cut.places)) == (tag.format(""), 1)
 

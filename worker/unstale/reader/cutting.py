@@ -18,7 +18,7 @@ MIN_NONCE_LENGTH = 16  # a shorter one might stand in the page by chance
 
 # A source of a policy. In a meta tag, its quotes may be escaped.
 _NONCE = re.compile(rb"(?:'|&#?\w{2,6};)nonce-([\w+/=-]*)", re.IGNORECASE)
-_META_POLICY = re.compile(rb"http-equiv=.?content-security-policy([^<>]{0,20000})", re.IGNORECASE)
+_META = re.compile(rb"<meta\s[^<>]*", re.IGNORECASE)
 _ESCAPE = re.compile(rb"\\u00..|\\x..|%..|&#?\w{1,8};")
 _PUNCTUATION = bytes(set(range(256)) - set((ascii_letters + digits).encode()))
 
@@ -73,7 +73,7 @@ def find_nonces(headers: Headers, body: bytes = b"") -> list[bytes]:
         if name.startswith("content-security-policy")
     ]
     if b"nonce-" in body:
-        policies += _META_POLICY.findall(body)
+        policies += [tag for tag in _META.findall(body) if b"content-security-policy" in tag.lower()]
     return list(dict.fromkeys(nonce for policy in policies for nonce in _NONCE.findall(policy)))
 
 
