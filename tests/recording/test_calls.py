@@ -84,6 +84,13 @@ def test_a_release_that_the_key_lacks_stores_no_lasting_page():
     assert (ungreeted.fault, list(ungreeted.log.doubts)) == (None, [Reason.SERVICE])
 
 
+def test_a_key_changes_when_an_api_moves_to_a_release_that_another_has():
+    def key(*releases):
+        return greeting(**{f"api{at}": {"release": each} for at, each in enumerate(releases)}).key_release
+
+    assert key("old", "old", "new") != key("old", "new", "new")
+
+
 def test_a_key_changes_with_any_apis_release_and_not_while_one_is_down():
     def chain(further):
         return greeting(cms={"release": "one", "apis": {"further": further}})

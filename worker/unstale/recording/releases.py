@@ -31,7 +31,7 @@ class Greeting(msgspec.Struct):
 
     @property
     def key_release(self) -> str:
-        return (self.release or "") + "".join(sorted(set(self._api_words())))
+        return (self.release or "") + "".join(sorted(self._api_words()))
 
     def _api_words(self) -> Iterator[str]:
         for api in self.apis.values():
