@@ -24,6 +24,8 @@ MAX_SHAPES = 300
 MAX_RUNS = 200  # of one shape. Past that, the page depends on it whatever the values
 MAX_TAGS = 1000
 SHORT_TTL = 30.0  # or max_staleness, if that is less
+# The render used a signature that expires, or a missing hook may have hidden one.
+_MAY_BE_SIGNED = (Reason.SIGNATURE, Reason.UNFIT_LIBRARY, Reason.UNCHECKED)
 
 
 class Dependencies(NamedTuple):
@@ -173,7 +175,7 @@ def _unaccepted_doubt(page: Rendered, plans: Plans) -> Bypass | None:
         return None
     doubts = _doubts(page, plans)
     if page.route.may_lag:  # old news does no harm there, but an expired link does
-        doubts = (doubt for doubt in doubts if doubt.reason is Reason.SIGNATURE)
+        doubts = (doubt for doubt in doubts if doubt.reason in _MAY_BE_SIGNED)
     return next(doubts, None)
 
 
