@@ -61,7 +61,6 @@ def test_a_file_that_cannot_be_read_is_named(tmp_path):
         ('routes."/a" = { reads = [], ttl = "0s" }', "is not between"),
         ('routes."/a" = { reads = [], on_change = "render" }', "needs `origin`"),
         ('routes."/a" = { reads = [], on_change = "drop" }', 'on_change takes one of "delete", "render"'),
-        ('edge.kind = "nginx"\nroutes."/".reads = []', 'kind takes one of "varnish", "fastly", "cloudflare"'),
         ('edge = {}\nroutes."/".reads = []', '[edge]: kind takes one of "varnish"'),
         ('routes."/a" = { reads = [], vary = ["*"] }', "not the name of a header"),
         ('routes."/{id}" = { reads = [], query = { id = 1 } }', "both in the path and in `query`"),

@@ -192,7 +192,7 @@ def test_a_page_that_is_replaced_by_another_counts_as_dropped(site, clock, monke
 @pytest.mark.parametrize(
     ("table", "complaint"),
     [
-        ('kind = "nginx"\nurl = "http://a"', "Invalid enum value 'nginx'"),
+        ('kind = "nginx"\nurl = "http://a"', 'kind takes one of "varnish", "fastly", "cloudflare"'),
         ('kind = "fastly"', "such as .*/service/SERVICE_ID/purge"),
         ('kind = "varnish"\nurl = "http://me:secret@a"', "with no password"),
         ('kind = "varnish"\nurl = "http://a"\ncookies = ["a\\"b"]', "is not the name of a cookie"),
