@@ -80,7 +80,9 @@ def test_an_ignored_table_takes_its_entry_out():
 
 def test_no_line_has_hits_skip_a_job(db):
     db.execute("create table jobs (id int)")
-    db.execute("create function defer() returns int language sql as 'insert into jobs values (1) returning id'")
+    db.execute(
+        "create function defer() returns int language sql as 'insert into jobs values (1) returning id'"
+    )
     with pytest.raises(QueryError) as refusal:
         compile_query(db, "select defer()")
     for bypass in (

@@ -39,8 +39,8 @@ GROWTH = 8
 EARLY_SHARE = 0.2  # of its life, which a page has left when its refresh is queued
 SYNC_SECONDS = 1.0  # for the worker to apply a commit that may explain a change
 
-# A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while. It may stand in JSON, or
-# in the query of another link, as with an image that Next.js resizes.
+# A link to S3, Google Cloud Storage, CloudFront or Azure that works only for a while. It may stand in JSON,
+# or in the query of another link, as with an image that Next.js resizes.
 _SIGNED_URL = re.compile(
     rb"X-(?:Amz|Goog)-Expires(?:=|%3D)\d|Expires(?:=|%3D)\d{10}(?!\d)|Key-Pair-Id(?:=|%3D)"
     rb"|(?:[?&;]se=|\\u0026se=|%26se%3D)\d{4}-\d\d-\d\d"
