@@ -20,6 +20,7 @@ from unstale.proxy.agent import ask
 
 # What Rails itself, or the action that runs each step, looks up.
 USUAL = {"header:(format)", "parameter:format", "parameter:id", "parameter:step"}
+EVERYTHING = {"header:*", "cookie:*", "parameter:*", "address"}
 
 
 @pytest.fixture(scope="module")
@@ -80,13 +81,18 @@ def test_a_request_that_is_not_signed_for_its_target_gets_no_log(port):
         "header": {"header:accept-language"},
         "env": {"header:referer"},
         "accept": {"header:accept"},
-        "all-headers": {"header:*", "cookie:*", "parameter:*"},
+        "all-headers": EVERYTHING,
+        **dict.fromkeys(("merged", "updated", "replaced", "constructed", "splatted", "keywords"), EVERYTHING),
+        **dict.fromkeys(("to-h", "copy-of-dup"), EVERYTHING),
+        **{step: {"header:referer"} for step in ("dup", "clone", "written")},
+        "merged-cookies": {"cookie:*"},
+        **{step: {"parameter:*"} for step in ("splatted-query", "parsed-query", "defaults")},
         "cookie": {"cookie:session_id"},
         "rack-cookie": {"cookie:theme"},
         "all-cookies": {"cookie:*"},
         "cookie-header": {"cookie:*"},
         "parameter": {"parameter:utm_source"},
-        "query-parameter": {"parameter:gclid"},
+        "query-parameter": {"parameter:*"},
         "all-parameters": {"parameter:*"},
         "permit": {"parameter:gclid"},
         "yaml": {"parameter:*"},
@@ -103,6 +109,12 @@ def test_the_sites_lookups_are_seen_and_the_loggers_are_not(port, step, expected
     found = looked_up(port, f"/run?step={step}") - USUAL
     # Of the headers that browsers seldom send, the key holds each anyway.
     assert {word for word in found if not word.startswith("header:x-")} == expected
+
+
+def test_what_stands_in_for_a_hash_gives_the_same_page(port):
+    target = "/run?step=as-hashes&nested[a][]=1"
+    response, _ = recorded(port, target, cookie="a=1")
+    assert (response.status, response.text) == (200, fetch(port, target, cookie="a=1").text)
 
 
 def test_a_middleware_outside_rails_is_watched(port):
@@ -192,7 +204,31 @@ def test_a_value_that_comes_from_no_rows_is_the_caches_own(port):
     again, log = recorded(port, "/run?step=code")
     assert first.text == again.text == fetch(port, "/run?step=code").text
     assert list(log["doubts"]) == ["framework-cache"]
-    assert [log_of(port, "pure")["doubts"] for _ in range(2)] == [{}, {}]
+
+
+def test_a_default_that_a_job_may_replace_gives_the_short_life(port):
+    for _ in range(2):  # the cache lacks the key, and then holds the default
+        assert list(log_of(port, "banner")["doubts"]) == ["framework-cache"]
+    fetch(port, "/run?step=write-banner")
+    response, log = recorded(port, "/run?step=banner")
+    assert (response.text, list(log["doubts"])) == ("title1 Sale", ["framework-cache"])
+
+
+@pytest.mark.parametrize("session_is_read", ["early", "late"])
+def test_a_members_render_uses_the_cache_and_its_fragments(port, session_is_read):
+    cookie = fetch(port, "/run?step=sign-in").headers["set-cookie"].partition(";")[0]
+    target = f"/cached?{session_is_read}=1"
+    usual = fetch(port, target, cookie=cookie).text.split()
+    response, log = recorded(port, target, cookie=cookie)
+    assert (response.text.split(), usual[-1], log["personal"]) == (usual, "Ann", True)
+    assert not set(recorded(port, target)[0].text.split()) & set(usual)
+
+
+def test_a_guest_with_a_session_still_shows_the_proxy_some_sql(port):
+    cookie = fetch(port, "/form/1").headers["set-cookie"].partition(";")[0]
+    fetch(port, "/cached")
+    _, log = recorded(port, "/cached", cookie=cookie)
+    assert (len(log["queries"]), log["personal"]) == (1, False)
 
 
 def test_a_render_gets_the_statements_of_its_threads_and_none_of_other_requests(port, rows):

@@ -107,8 +107,6 @@ def test_guests_get_hits_with_their_own_tokens_and_members_get_the_site(rails, s
     for _ in range(3):
         assert (bob.get("/members_only/1").status_code, ann.get("/members_only/1").status_code) == (200, 302)
 
-    assert bob.get("/run?step=members-fetch").text == bob.get("/run?step=members-fetch").text
-
     # A member's requests do not keep a page from guests, even those who have a session.
     assert [outcome(bob.get("/form/3")) for _ in range(2)] == ["session"] * 2
     eventually(lambda: outcome(ann.get("/form/3")) == "hit")

@@ -25,6 +25,14 @@ class PagesController < ActionController::Base
     render layout: false
   end
 
+  # Each cached part differs whenever its block is run.
+  def cached
+    session[:user] if params[:early]
+    post if params[:late]
+    value = Rails.cache.fetch("members") { Post.find(5).title + SecureRandom.hex }
+    render inline: "#{value} <% cache 'members', skip_digest: true do %><%= SecureRandom.hex %><% end %> <%= session[:user] %>"
+  end
+
   def streamed
     @post = post
     response.headers["Cache-Control"] = "public" # Rails says no-cache of a stream
@@ -85,6 +93,27 @@ class PagesController < ActionController::Base
     "env" => proc { request.env["HTTP_REFERER"] },
     "accept" => proc { request.accepts.size },
     "all-headers" => proc { request.headers.to_h.size },
+    "merged" => proc { {}.merge(request.env)["HTTP_REFERER"] },
+    "updated" => proc { {}.update(request.env)["HTTP_REFERER"] },
+    "replaced" => proc { {}.replace(request.env)["HTTP_REFERER"] },
+    "constructed" => proc { Hash[request.env]["HTTP_REFERER"] },
+    "splatted" => proc { { **request.env }["HTTP_REFERER"] },
+    "keywords" => proc { ->(**env) { env["HTTP_REFERER"] }.call(**request.env) },
+    "to-h" => proc { request.env.to_h["HTTP_REFERER"] },
+    "copy-of-dup" => proc { {}.merge(request.env.dup)["HTTP_REFERER"] },
+    "dup" => proc { request.env.dup["HTTP_REFERER"] },
+    "clone" => proc { request.env.clone["HTTP_REFERER"] },
+    "written" => proc { request.env.merge!("site.own" => 1)["HTTP_REFERER"] },
+    "merged-cookies" => proc { {}.merge(request.cookies)["a"] },
+    "splatted-query" => proc { { **request.query_parameters }["gclid"] },
+    "parsed-query" => proc { request.env["action_dispatch.request.query_parameters"]["gclid"] },
+    "defaults" => proc { params.reverse_merge(page: 1)[:gclid] },
+    "as-hashes" => proc do
+      request.env.dup["site.own"] = 1
+      kinds = [request.env, request.cookies].map { |hash| [(case hash when Hash then hash.class end), hash.is_a?(Hash)] }
+      saved = [request.cookies, params].map { |hash| [hash.to_s, hash.to_json, hash.to_yaml] } << Marshal.load(Marshal.dump(request.cookies))
+      [kinds, saved, request.env["site.own"], params == params.dup, params.to_unsafe_h, params.reverse_merge(page: 1)]
+    end,
     "cookie" => proc { cookies.signed[:session_id] },
     "rack-cookie" => proc { request.cookies["theme"] },
     "all-cookies" => proc { cookies.to_a.size },
@@ -125,8 +154,9 @@ class PagesController < ActionController::Base
     "fetch" => proc { Rails.cache.fetch("title") { Post.find(5).title } },
     "fetch-multi" => proc { Rails.cache.fetch_multi(5, 6, expires_in: 60) { |id| Post.find(id).title }.values.join },
     "code" => proc { Rails.cache.fetch("code", expires_in: 600) { SecureRandom.hex } },
-    "pure" => proc { Rails.cache.fetch("pure") { 1 + 1 } },
-    "members-fetch" => proc { session[:user] && Rails.cache.fetch("members") { Post.find(5).title + SecureRandom.hex } },
+    "banner" => proc { Rails.cache.fetch("banner") { nil } },
+    "write-banner" => proc { Rails.cache.write("banner", "Sale") },
+    "sign-in" => proc { session[:user] = "Ann" },
     "cache-read" => proc { Rails.cache.read("title") },
     "counter" => proc { Rails.cache.increment("count") },
     "file" => proc { Rails.root.join("notes.txt").exist? },

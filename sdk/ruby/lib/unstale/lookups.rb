@@ -60,7 +60,10 @@ module Unstale
       @address = true
     end
 
-    def add_everything = [headers, cookies, parameters].each(&:add_all)
+    def add_everything
+      [headers, cookies, parameters].each(&:add_all)
+      add_address
+    end
 
     # With no lists, the proxy presumes that the render read everything.
     def to_h = watched ? { headers: headers.to_a, cookies: cookies.to_a, parameters: parameters.to_a, address: } : {}

@@ -7,9 +7,10 @@ module Unstale
     # What a site may do with its request, and what the render must then have noted.
     CHECKS = {
       "a header" => [->(request) { request.user_agent }, { headers: ["user-agent"] }],
+      "a copy's header" => [->(request) { {}.merge(request.env) }, { headers: ["*"] }],
       "a cookie" => [->(request) { request.cookie_jar[:a] }, { cookies: ["a"] }],
       "a cookie in Rack" => [->(request) { request.cookies["a"] }, { cookies: ["a"] }],
-      "a parameter" => [->(request) { request.params[:a] }, { parameters: ["a"] }],
+      "a parameter" => [->(request) { request.params[:a] }, { parameters: ["*"] }],
       "the address" => [->(request) { request.remote_ip }, { address: true }],
       "the session" => [->(request) { request.session[:a] }, { needs_fill: true }]
     }.freeze
@@ -21,8 +22,7 @@ module Unstale
 
     def self.report_after(action)
       Renders.start(render = Render.new("/"))
-      env = Rack::MockRequest.env_for("/").merge(Rails.application.env_config)
-      Request::Env.watch(env, render)
+      env = Request::Env.watch(Rack::MockRequest.env_for("/").merge(Rails.application.env_config), render)
       site = lambda do |own|
         action.call(ActionDispatch::Request.new(own))
         [200, {}, []]

@@ -80,11 +80,10 @@ module Unstale
     def record(env, asked)
       render = Render.new(asked.target, off: asked.off, keeps_clues: asked.clues)
       Renders.start(render)
-      Renders.guarded do
-        Request::Env.watch(env, render) unless asked.call # a call's request is the calling site's, and no visitor's
-        charge_for_blind_spots(render)
-      end
-      response = Renders.as(render) { Response.new(render, asked, env, @app.call(env)).to_rack }
+      Renders.guarded { charge_for_blind_spots(render) }
+      # A call's request is the calling site's, and no visitor's. Where the hooks do not fit, no page is stored anyway.
+      given = asked.call || Renders.unfit ? env : Request::Env.watch(env, render)
+      response = Renders.as(render) { Response.new(render, asked, env, @app.call(given)).to_rack }
     ensure
       Renders.finish(render) unless response
     end

@@ -11,10 +11,13 @@ module Unstale
       # `controller` is the name of a class, and `form` is what Rails ties the token to: an action and a method.
       Token = Struct.new(:text, :controller, :form, :cookie)
 
-      def initialize(render, session, cookie)
+      attr_reader :has_cookie # whether the request came with the session's cookie
+
+      def initialize(render, session, cookie, has_cookie)
         @render = render
         @session = session
         @cookie = cookie
+        @has_cookie = has_cookie
         @keys = []
         @tokens = []
         @browsers = []

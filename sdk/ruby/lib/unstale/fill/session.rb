@@ -23,9 +23,12 @@ module Unstale
           ActionDispatch::Session::AbstractStore.superclass.prepend(Store)
         end
 
-        def watch(session, render, cookie)
+        def watch(env, render, cookie)
+          session = env["rack.session"]
+          has_cookie = Rack::Request.new(env).cookies.key?(cookie)
           @lock.synchronize { @hooked[session.class] ||= hook(session.class) }
-          session.instance_variable_set(:@unstale_needs, render.needs = Needs.new(render, session, cookie))
+          render.needs = Needs.new(render, session, cookie, has_cookie)
+          session.instance_variable_set(:@unstale_needs, render.needs)
         end
 
         def note(session, needs, method, args)
@@ -73,7 +76,7 @@ module Unstale
 
           site = Renders.bind(app.method(:call))
           watched = lambda do |own|
-            Renders.guarded { Session.watch(own["rack.session"], render, key) }
+            Renders.guarded { Session.watch(own, render, key) }
             site.call(own)
           end
           Renders.aside { super(env, watched) } # loading and saving a session is no part of the page

@@ -15,10 +15,17 @@ module Unstale
         ActiveSupport.on_load(:action_controller_base) { prepend Fragments }
       end
 
-      # Whether the current render skips Rails's caches. A signed-in visitor's does not, since it will not be stored.
+      # Whether the current render skips Rails's caches.
       def self.passed_by?
         render = Renders.current
-        render && !render.needs&.personal? && !render.off?("rails-cache")
+        render && !render.off?("rails-cache") && !for_one_visitor?(render)
+      end
+
+      # A render that has a visitor's session is never stored. We often learn that it is a member's only in the layout,
+      # after the fragments, so its cookie is enough. But it may be a guest's, which must show the proxy some SQL.
+      def self.for_one_visitor?(render)
+        needs = render.needs or return false
+        needs.personal? || (needs.has_cookie && render.reads.positive?)
       end
 
       # Runs a call of the real cache, and gives the page the short life. That also covers the store's own SQL or
@@ -30,17 +37,13 @@ module Unstale
       end
 
       # Runs the block of `fetch`, and returns its value if it read rows. If it read none, the cache hides no SQL, and
-      # may hold something that the site relies on, such as a one-time code. Then the real `fetch`, which is yielded to,
-      # gives the value. If that differs from the block's, the page gets the short life.
+      # may hold something that the site relies on, such as a one-time code or a banner that a job writes. Then the real
+      # `fetch`, which is yielded to, gives the value. Even if that is the block's own, it can change with no commit.
       def self.work_out(name, options, block)
         render = Renders.current
         reads_before = render.reads
         value = block.call(name, *(ActiveSupport::Cache::WriteOptions.new(options) if WRITE_OPTIONS))
-        return value if render.reads > reads_before
-
-        cached = Renders.aside { yield proc { value } }
-        render.doubt("framework-cache", "Rails.cache.fetch") unless cached == value
-        cached
+        render.reads > reads_before ? value : use(:fetch) { yield proc { value } }
       end
 
       # For controllers. Views ask theirs before they use a fragment.

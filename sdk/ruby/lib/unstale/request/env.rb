@@ -18,7 +18,10 @@ module Unstale
       ].to_h { |name| ["HTTP_#{name}", :nothing] }
       KINDS = {
         address: %w[REMOTE_ADDR REMOTE_HOST action_dispatch.remote_ip],
-        query: %w[QUERY_STRING REQUEST_URI ORIGINAL_FULLPATH rack.request.query_string rack.request.query_hash],
+        query: %w[
+          QUERY_STRING REQUEST_URI ORIGINAL_FULLPATH rack.request.query_string rack.request.query_hash
+          action_dispatch.request.query_parameters action_dispatch.request.parameters
+        ],
         cookies: %w[
           HTTP_COOKIE rack.request.cookie_string rack.request.cookie_hash
           action_dispatch.request.unsigned_session_cookie
@@ -38,23 +41,23 @@ module Unstale
       }x
       # Rack reads Forwarded for the scheme and the host too, which every key holds.
       EXCUSED_METHODS = %w[append_info_to_payload forwarded_scheme forwarded_authority forwarded_port].freeze
-      CHOOSING_FORMAT = %w[formats should_apply_vary_header?].freeze
+      CHOOSING_FORMAT = %w[formats format= formats= should_apply_vary_header?].freeze
 
-      # Rails copies the env to render an error's page. The copy is watched as well, so making it reads nothing.
-      module Copies
-        def dup = Renders.aside { super }.extend(WatchedHash).extend(Copies)
-      end
-
+      # Returns the env that the site is to be given.
       def self.watch(env, render)
         env[RENDER] = render
-        WatchedHash.watch(env, new(render.lookups, env.key?("HTTP_X_REQUESTED_WITH"))).extend(Copies)
         render.lookups.watched = true
+        WatchedHash.new(env, new(render.lookups, env.key?("HTTP_X_REQUESTED_WITH")))
       end
 
       def self.site_is_reading?(frames = Callers.through(HELPERS))
         return false if BYSTANDERS.match?(Callers.library(frames))
 
         frames.none? { |frame| EXCUSED_METHODS.include?(frame.base_label) }
+      end
+
+      def self.choosing_format?(frames)
+        frames.any? { |frame| CHOOSING_FORMAT.include?(frame.base_label) && frame.path.end_with?("negotiation.rb") }
       end
 
       def initialize(lookups, may_be_xhr)
@@ -94,16 +97,12 @@ module Unstale
 
         # Rails works the format out once and keeps it, so this read counts even if a logger made it.
         frames = Callers.through(HELPERS)
-        if choosing_format?(frames)
+        if Env.choosing_format?(frames)
           @lookups.headers.add(name == "accept" && !@may_be_xhr ? FORMAT : name)
         elsif Env.site_is_reading?(frames)
           @lookups.headers.add(name)
         end
         @listed[key] = true if @lookups.headers.include?(name)
-      end
-
-      def choosing_format?(frames)
-        frames.any? { |frame| CHOOSING_FORMAT.include?(frame.base_label) && frame.path.end_with?("negotiation.rb") }
       end
     end
   end

@@ -8,6 +8,7 @@ module Unstale
     # its result, so that a render is charged only with the names that it uses.
     module Rails
       def self.install
+        WatchedHash.install
         Rack::Request::Helpers.prepend(RackCookies)
         ActionDispatch::Request.prepend(Query)
         ActionDispatch::Cookies::CookieJar.singleton_class.prepend(CookieJar)
@@ -17,20 +18,23 @@ module Unstale
         end
       end
 
-      # Runs the parser aside, and watches the Hash that it returns, or that its result keeps in `variable`.
-      def self.parse(request, kind, variable = nil, &)
+      # Runs the parser aside, and watches the Hash that its result keeps in `variable`.
+      def self.parse(request, kind, variable, &)
         render = request&.get_header(Env::RENDER) or return yield
         parsed = Renders.aside(&)
         Renders.guarded do
-          hash = variable ? parsed.instance_variable_get(variable) : parsed
-          kind == :cookies ? WatchedHash.watch(hash, render.lookups.cookies) : hash.extend(WatchedParameters)
+          hash = parsed.instance_variable_get(variable)
+          parsed.instance_variable_set(variable, WatchedHash.new(hash, render.lookups.public_send(kind)))
         end
         parsed
       end
 
       # For Rack::Request, and so for Rails's.
       module RackCookies
-        def cookies = Rails.parse(self, :cookies) { super }
+        def cookies
+          render = get_header(Env::RENDER) or return super
+          WatchedHash.new(Renders.aside { super }, render.lookups.cookies)
+        end
       end
 
       # For the class of `cookies` in a controller.
@@ -40,8 +44,25 @@ module Unstale
 
       # For ActionDispatch::Request.
       module Query
+        # Sites pass these hashes on to anything, so they get real ones. We cannot see all that is read of those.
         %i[parameters params GET query_parameters].each do |name|
-          define_method(name) { Rails.parse(self, :parameters) { super() } }
+          define_method(name) do
+            render = get_header(Env::RENDER)
+            return super() if render.nil? || Renders.aside?
+
+            frames = Callers.through(Env::HELPERS)
+            if Env.choosing_format?(frames)
+              render.lookups.parameters.add("format")
+            elsif Env.site_is_reading?(frames)
+              render.lookups.parameters.add_all
+            end
+            Renders.aside { super() }
+          end
+        end
+
+        # It deletes the parsed parameters from the env, and does not look at them.
+        def path_parameters=(parameters)
+          Renders.aside { super }
         end
 
         # The request caches these results, so report each call. Otherwise, once the logger had read one, the site's own
