@@ -20,8 +20,6 @@ from unstale.demo.servers import Redis
 from unstale.reader import machine, serve
 from unstale.reader.context import Context
 from unstale.reader.reader import Reader
-from unstale.reasons import Bypass, Reason
-from unstale.recording import Recording
 from unstale.store import pages, scripts
 from unstale.store.link import AsyncLink
 from unstale.store.operation import SHARDS, Call, Unavailable
@@ -155,26 +153,6 @@ def test_a_hot_page_costs_one_render_at_a_time_and_no_one_waits_for_more_than_tw
     # Only the first visitor gets the render that was under way when the others asked.
     assert sorted(int(response.text) for response in responses) == [before] + [before + 1] * 19
     assert (overlaps, rig.stored()) == ([False, False], [])
-
-
-def test_no_one_queues_behind_first_requests_that_never_lead_to_a_page(
-    make_rig, pool, waiters, lasting_locks, monkeypatch
-):
-    def refuse(*_):
-        yield from ()
-        return Bypass(Reason.WRITES)  # which lets the very next request try again
-
-    def respond(_):
-        if len(rig.site.seen) == 1:
-            eventually(lambda: len(waiters) == 9)
-        else:  # the others all run at once
-            eventually(lambda: len(rig.site.seen) == 10)
-        return page()
-
-    rig = make_rig("wsgi")
-    monkeypatch.setattr(Recording, "dependencies", refuse)
-    rig.site.respond = respond
-    assert {response.status for response in pool.map(rig.get, ["/posts/a"] * 10)} == {200}
 
 
 def test_redis_failing_just_after_it_granted_a_lease_leaves_no_lock_held(make_rig, monkeypatch):

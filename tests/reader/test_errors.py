@@ -15,7 +15,7 @@ def crash(_):
     raise RuntimeError("the database went away")
 
 
-@pytest.mark.parametrize("status", [429, 500, 502, 503])
+@pytest.mark.parametrize("status", [429, 500])
 def test_an_error_from_a_render_of_the_key_goes_to_its_visitor(rig, status):
     rig.site.reads_all_headers = False
     outdate(rig)

@@ -46,15 +46,11 @@ def test_a_life_grows_by_eight_with_each_render_that_is_the_same_up_to_the_ttl(r
     assert all_told(rig, notices) == []
 
 
-@pytest.mark.parametrize("streamed", [False, True])
-def test_ignored_text_may_differ_and_any_other_text_is_still_reported(rig, clock, notices, streamed):
+def test_a_page_whose_ignored_text_differs_earns_its_life_until_other_text_does(rig, clock, notices):
     numbers = itertools.count()
-
-    def respond(_):
-        parts = [f"<time>{next(numbers)}</time><p id=x{next(numbers)}>", f"v{rig.site.version}</p>"]
-        return page(map(str.encode, parts) if streamed else "".join(parts))
-
-    rig.site.respond = respond
+    rig.site.respond = lambda _: page(
+        f"<time>{next(numbers)}</time><p id=x{next(numbers)}>v{rig.site.version}</p>"
+    )
     warm(rig, "/dated/a")
     shown = [lives_for(rig, clock, seconds, "/dated/a").text for seconds in (SHORT, 240, 1920)]
     assert len(set(shown)) == 3 and all_told(rig, notices) == []

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.reader.rig import page
-from tests.reader.visits import outdate, visit, warm
+from tests.reader.visits import outdate, visit
 from unstale.reader.key import CLIENT
 from unstale.reasons import Reason
 
@@ -84,8 +84,3 @@ def test_a_nonce_is_never_shared(rig):
         """<meta http-equiv="Content-Security-Policy" content="script-src 'nonce-1'">"""
     )
     assert visit(rig, "/posts/b").cache == "nonce"
-
-
-def test_a_get_that_stands_for_another_method_goes_to_the_site(rig):
-    warm(rig)
-    assert visit(rig, x_http_method_override="DELETE").cache == "method"

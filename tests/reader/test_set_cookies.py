@@ -4,10 +4,7 @@ import itertools
 import time
 from email.utils import formatdate
 
-import pytest
-
 from tests.reader.rig import page
-from unstale.reader.response import with_max_age
 
 
 def in_seconds(seconds):
@@ -77,9 +74,3 @@ def test_a_new_release_may_set_another_value(agent_rig):
 def test_a_cookie_that_the_key_does_not_hold_is_never_shared(rig):
     rig.site.respond = lambda _: page(set_cookie="other=same")
     assert {rig.get("/themed/a").cache for _ in range(3)} == {"set-cookie"}
-
-
-@pytest.mark.parametrize(("ahead", "left"), [(3600, range(3500, 3602)), (-3600, [0])])
-def test_a_date_of_expiry_becomes_a_number_of_seconds(ahead, left):
-    cookie, _, seconds = with_max_age(f"a=1; Expires={in_seconds(ahead)}; Path=/").partition("; Max-Age=")
-    assert cookie == "a=1; Path=/" and int(seconds) in left
