@@ -5,13 +5,12 @@ For more sites than the usual few, or for one that failed:
     SEEDS=0-199 make test ARGS="tests/edge/test_visitors.py --timeout 0"
 """
 
-import os
 import random
 import time
 from collections import Counter
 from copy import deepcopy
 from dataclasses import dataclass
-from http.client import IncompleteRead
+from functools import partial
 from math import inf
 from pprint import pformat
 
@@ -21,18 +20,16 @@ from tests.edge.maps import TRUSTED, edge_line
 from tests.edge.servers import is_from_varnish
 from tests.reader.made_up import Crashed, PageMaker, answer, make_up_values, make_up_visitors
 from tests.reader.made_up_site import MadeUpSite
+from tests.reader.made_up_stories import BROKEN, Browser, end_hit_for_pass, play_each, seeds, shown
 from tests.reader.rig import fetch
 from tests.waiting import eventually
 from unstale.reader import edge
 from unstale.reader.edge_rules import page_key, site_key
 from unstale.store.edge import Cursor, dropped_since
-from unstale.store.operation import Call
 
-FIRST, _, LAST = os.environ.get("SEEDS", "0-7").partition("-")
-SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
+SEEDS = seeds("0-7")
 STEPS = 50
 BOUND = 2  # seconds
-BROKEN = "an error, or a response that breaks off"
 
 # Lines of a map, and the names that they say no page reads.
 MAPS = {
@@ -45,16 +42,7 @@ MAPS = {
 @pytest.mark.timeout(600)
 def test_no_visitor_gets_a_wrong_page_nor_one_past_the_bound(rig, clock, notices, varnish_for, monkeypatch):
     monkeypatch.setattr(edge, "time", clock)
-    counts = Counter()
-    for seed in SEEDS:
-        story = Story(seed, rig, clock, varnish_for, monkeypatch)
-        try:
-            story.play()
-        except AssertionError as error:
-            error.add_note(f"SEEDS={seed}\n{story.describe()}")
-            raise
-        counts += story.counts
-    print(rig.kind, dict(sorted(counts.items())))
+    counts = play_each(SEEDS, lambda seed: Story(seed, rig, clock, varnish_for, monkeypatch))
     if len(SEEDS) >= 8:  # or it would pass with an edge that keeps nothing
         assert counts["from Varnish"] > counts["requests"] / 50
 
@@ -83,7 +71,7 @@ class Story:
         if self._watched:  # a middleware's site sees Varnish's address
             for visitor in self._visitors:
                 visitor.has["address"] = {"client": "127.0.0.1"}
-        self._held = {}  # by visitor: the ETag and the body of the last page that their browser kept
+        self._browsers = [Browser(visitor) for visitor in self._visitors]
         self._told, self.counts = [], Counter()
         self._present, self._unpurged, self._delayed = self._start_release(), [], []
         self._varnish = varnish_for(rig.config, rig.port)
@@ -120,7 +108,7 @@ class Story:
         rig = self._rig
         self._data["row"] = make_up_values(self._draw, "row")
         rig.change(f"s{self._seed}")
-        self._end_hit_for_pass()
+        end_hit_for_pass(self._rig, self._path)
         self._cursor, names = rig.link.run(dropped_since(rig.session.shard, self._cursor))
         self._supersede("commit", Version(self._present.page, deepcopy(self._data)), map(page_key, names))
 
@@ -157,42 +145,23 @@ class Story:
 
     def _let_time_pass(self):
         self._clock.skip(self._draw.choice([20, 300]))
-        self._end_hit_for_pass()
-
-    def _end_hit_for_pass(self):
-        for key in self._rig.link.perform(Call(("KEYS", f"*lease:*{self._path}*"))):
-            self._rig.link.perform(Call(("DEL", key)))
+        end_hit_for_pass(self._rig, self._path)
 
     def _ask(self, number, how):
         visitor, began = self._visitors[number], time.monotonic()
         method = "HEAD" if how == "HEAD" and _truth(self._present, visitor, "GET") != BROKEN else "GET"
-        headers = visitor.headers | {"source": visitor.has["address"]["client"]}
-        if how == "revalidate" and number in self._held:
-            headers["if-none-match"] = self._held[number][0]
-        try:
-            response = fetch(self._varnish.port, visitor.target(self._path), method, **headers)
-        except IncompleteRead:
-            response = None
+        response, got = self._browsers[number].ask(
+            partial(fetch, self._varnish.port), self._path, method, revalidate=how == "revalidate"
+        )
         eventually(lambda: not (self._rig.front.busy or self._rig.origin.busy))
 
         from_varnish = bool(response) and is_from_varnish(response.headers)
         self.counts.update(["requests", "from Varnish" if from_varnish else "from the reader"])
         self._told.append(f"visitor {number} {how}: {'Varnish' if from_varnish else 'the reader'}")
-        got = self._content(number, method, response)
         if got != _truth(self._present, visitor, method):
             recent = [old for old in self._unpurged if from_varnish and began < old.ended + BOUND]
             assert got in [_truth(version, visitor, method) for version in (self._present, *recent)]
             self.counts["stale, within the bound"] += 1
-
-    def _content(self, number, method, response):
-        # A server's own answer to a crash has none of the site's headers.
-        if not response or (response.status >= 500 and "x-shown" not in response.headers):
-            return BROKEN
-        if response.status == 304:
-            return _shown(200, response.headers, self._held[number][1])
-        if method == "GET" and response.status == 200 and "etag" in response.headers:
-            self._held[number] = response.headers["etag"], response.text
-        return _shown(response.status, response.headers, response.text)
 
 
 def _truth(version, visitor, method):
@@ -206,8 +175,4 @@ def _truth(version, visitor, method):
         body = b"".join(true.parts).decode()
     except Crashed:
         return BROKEN
-    return _shown(true.status, true.headers, "" if method == "HEAD" else body)
-
-
-def _shown(status, headers, body):
-    return status, headers.get("x-shown"), headers.get("set-cookie"), body.split()
+    return shown(true.status, true.headers, "" if method == "HEAD" else body)

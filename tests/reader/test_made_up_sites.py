@@ -5,11 +5,9 @@ For more sites than the usual few, or for one that failed:
     SEEDS=0-999 make test ARGS="tests/reader/test_made_up_sites.py --timeout 0"
 """
 
-import os
 import random
 import time
 from collections import Counter
-from http.client import IncompleteRead
 from pprint import pformat
 from typing import NamedTuple
 
@@ -26,13 +24,11 @@ from tests.reader.made_up import (
 )
 from tests.reader.made_up_budget import Budget
 from tests.reader.made_up_site import OWN, MadeUpSite
-from unstale.store.operation import Call
+from tests.reader.made_up_stories import BROKEN, Browser, end_hit_for_pass, play_each, seeds, shown
 
-FIRST, _, LAST = os.environ.get("SEEDS", "0-19").partition("-")
-SEEDS = range(int(FIRST), int(LAST or FIRST) + 1)
+SEEDS = seeds("0-19")
 STEPS = 70
 LONGER_THAN_ANY_LIFE = 8 * 86_400
-BROKEN = "an error, or a response that breaks off"
 
 # Lines of a map, and the names that they say no page reads.
 MAPS = {
@@ -46,16 +42,7 @@ MAPS = {
 def test_each_visitor_gets_what_the_site_would_have_sent_for_one_render_at_most(
     rig, clock, notices, pool, monkeypatch
 ):
-    counts = Counter()
-    for seed in SEEDS:
-        story = Story(seed, rig, clock, pool, monkeypatch)
-        try:
-            story.play()
-        except AssertionError as error:
-            error.add_note(f"SEEDS={seed}\n{story.describe()}")
-            raise
-        counts += story.counts
-    print(rig.kind, dict(sorted(counts.items())))
+    counts = play_each(SEEDS, lambda seed: Story(seed, rig, clock, pool, monkeypatch))
     if len(SEEDS) >= 20:  # one site alone may have nothing that can be shared
         assert counts["hit"] > counts["requests"] / 10  # or it would pass with no cache at all
 
@@ -85,7 +72,7 @@ class Story:
         self._path = f"{draw.choice(['/posts', '/themed'])}/s{seed}"
         self._data = {kind: make_up_values(draw, kind) for kind in ("row", "file")}
         self._visitors = make_up_visitors(draw, 6)
-        self._held = {}  # by visitor: the ETag and the body of the last page that their browser kept
+        self._browsers = [Browser(visitor) for visitor in self._visitors]
         self._has_failed = False  # in any render so far
         self._bypassed = set()  # the visitors whose last request went round the cache
         self._processes, self._renders, self._told = [], [], []
@@ -132,12 +119,12 @@ class Story:
         self._rig.change(f"s{self._seed}")
         self._told.append(f"commit {self._data['row']}")
         if self._draw.random() < 0.7:
-            self._end_hit_for_pass()
+            end_hit_for_pass(self._rig, self._path)
 
     def _let_time_pass(self, seconds=None):
         seconds = seconds or self._draw.choice([20, 40, 300, 3000])
         self._clock.skip(seconds)
-        self._end_hit_for_pass()
+        end_hit_for_pass(self._rig, self._path)
         self._told.append(f"{seconds} s pass")
 
     def _edit_file(self):
@@ -166,7 +153,7 @@ class Story:
             outcomes = []
             # One request makes the key known and one stores its page. One more may learn a lookup.
             while len(outcomes) < 4 and "hit" not in outcomes:
-                self._end_hit_for_pass()
+                end_hit_for_pass(self._rig, self._path)
                 outcomes.append(self._ask_alone(number, process, "GET"))
             if "outage" in outcomes:
                 continue
@@ -194,25 +181,12 @@ class Story:
         visitor = self._visitors[number]
         true, body, _ = self._truth(visitor, process)
         method = "HEAD" if how == "HEAD" and body is not None else "GET"
-        headers = visitor.headers | {OWN: str(number), "source": visitor.has["address"]["client"]}
-        if how == "revalidate" and number in self._held:
-            headers["if-none-match"] = self._held[number][0]
-
-        try:
-            response = self._rig.get(visitor.target(self._path), method, **headers)
-        except IncompleteRead:
-            response = None
-        # A server's own answer to a crash has none of the site's headers.
-        if not response or (response.status >= 500 and "x-shown" not in response.headers):
-            outcome, got = "broken", BROKEN
-        elif response.status == 304:
-            outcome, got = response.cache, _content(200, response.headers, self._held[number][1])
-        else:
-            outcome, got = response.cache, _content(response.status, response.headers, response.text)
-            if method == "GET" and response.status == 200 and "etag" in response.headers:
-                self._held[number] = response.headers["etag"], response.text
+        response, got = self._browsers[number].ask(
+            self._rig.get, self._path, method, revalidate=how == "revalidate", **{OWN: str(number)}
+        )
+        outcome = response.cache if response else "broken"
         self._bypassed.discard(number)
-        if outcome != "broken" and "fwd=bypass" in response.headers["cache-status"]:
+        if response and "fwd=bypass" in response.headers["cache-status"]:
             self._bypassed.add(number)
         self._told.append(f"visitor {number} {how} at {process.release}: {outcome}")
         self.counts.update(["requests", outcome])
@@ -224,7 +198,7 @@ class Story:
         if body is None:
             assert got == BROKEN
         else:
-            assert got == _content(true.status, true.headers, "" if method == "HEAD" else body)
+            assert got == shown(true.status, true.headers, "" if method == "HEAD" else body)
         return outcome
 
     def _truth(self, visitor, process, **instead):
@@ -262,12 +236,3 @@ class Story:
         self._renders.clear()
         self._has_failed |= any(render.has_failed for render in renders)
         return renders
-
-    def _end_hit_for_pass(self):
-        """Redis ends these marks by its own clock, which the test cannot move."""
-        for key in self._rig.link.perform(Call(("KEYS", f"*lease:*{self._path}*"))):
-            self._rig.link.perform(Call(("DEL", key)))
-
-
-def _content(status, headers, body):
-    return status, headers.get("x-shown"), headers.get("set-cookie"), body.split()
