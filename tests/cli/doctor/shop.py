@@ -1,10 +1,9 @@
 """A Django site with the habits that keep real ones out of the cache, often several on a page."""
 
-import os
 import secrets
 from pathlib import Path
-from urllib.parse import urlsplit
 
+import dj_database_url
 import django
 from django.conf import settings
 from django.core.cache import cache
@@ -17,13 +16,11 @@ from django.views.decorators.csrf import csrf_exempt
 
 from unstale.wsgi import CacheMiddleware
 
-url = urlsplit(os.environ["DATABASE_URL"])
-database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
 settings.configure(
     SECRET_KEY="for tests",
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["*"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", "CONN_MAX_AGE": None, **database}},
+    DATABASES={"default": dj_database_url.config(conn_max_age=None)},
     TEMPLATES=[
         {"BACKEND": "django.template.backends.django.DjangoTemplates", "DIRS": [Path(__file__).parent]}
     ],

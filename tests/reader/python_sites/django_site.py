@@ -1,6 +1,4 @@
-import os
-from urllib.parse import urlsplit
-
+import dj_database_url
 from django.conf import settings
 from django.core.asgi import get_asgi_application
 from django.core.wsgi import get_wsgi_application
@@ -11,13 +9,11 @@ from django.views.decorators.csrf import csrf_exempt
 
 from unstale import asgi, wsgi
 
-url = urlsplit(os.environ["DATABASE_URL"])
-database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
 settings.configure(
     SECRET_KEY="for tests",
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["site.test"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **database}},
+    DATABASES={"default": dj_database_url.config()},
     SESSION_ENGINE="django.contrib.sessions.backends.signed_cookies",
     MIDDLEWARE=[
         "django.middleware.security.SecurityMiddleware",

@@ -1,8 +1,8 @@
 """A Django site in three languages, which a setting in its environment can close."""
 
 import os
-from urllib.parse import urlsplit
 
+import dj_database_url
 from django.conf import settings
 from django.core.wsgi import get_wsgi_application
 from django.db import connection
@@ -11,13 +11,11 @@ from django.urls import path
 
 from unstale.wsgi import CacheMiddleware
 
-url = urlsplit(os.environ["DATABASE_URL"])
-database = {"NAME": url.path[1:], "USER": url.username, "HOST": url.hostname, "PORT": url.port}
 settings.configure(
     SECRET_KEY="for tests",
     ROOT_URLCONF=__name__,
     ALLOWED_HOSTS=["site.test"],
-    DATABASES={"default": {"ENGINE": "django.db.backends.postgresql", **database}},
+    DATABASES={"default": dj_database_url.config()},
     MIDDLEWARE=["django.middleware.locale.LocaleMiddleware", "django.middleware.common.CommonMiddleware"],
     LANGUAGES=[("de", "German"), ("en", "English"), ("fr", "French")],
     LANGUAGE_CODE="de",
