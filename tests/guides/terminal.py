@@ -1,6 +1,7 @@
 """A newcomer's terminal, into which the guide's blocks are pasted.
 
-All that differs from theirs is here: the ports, paths and URLs, and that no package is downloaded.
+All that differs from theirs is here: the ports, paths and URLs, one line of the map, and that no package is
+downloaded.
 """
 
 import json
@@ -117,6 +118,13 @@ class Terminal:
 
     def append(self, name, text):
         self.write(name, f"{(self.folder / name).read_text()}\n{text}")
+
+    def prepend(self, name, text):
+        self.write(name, f"{text}\n{(self.folder / name).read_text()}")
+
+    def adapt_map(self):
+        """Gives it our port as its origin, and a first life that outlasts the test on a slow machine."""
+        self.prepend("unstale.toml", 'max_staleness = "1h"')
 
     def replace(self, name, old, new):
         text = (self.folder / name).read_text()

@@ -9,6 +9,7 @@ import httpx
 import pytest
 
 from tests.guides import stock_sites as sites
+from tests.harness import plain_get
 from tests.manual import section
 from tests.waiting import eventually
 from unstale.cli.next_steps import SOME_CLONE, find_clone
@@ -39,7 +40,6 @@ OTHER_BROWSERS = [
     },
     CHROME | {"accept": "text/html,*/*;q=0.8", "referer": "https://search.example/"},
 ]
-KEPT = ("hit", "stale")  # on a slow machine, a page's life may end
 UNPLANNED = ("learning", "overtaken")  # the worker planned a statement only after the render had begun
 SITES = [sites.Wagtail, sites.Django, sites.FastAPI, sites.Flask, sites.Next, sites.Express, sites.Other]
 
@@ -60,7 +60,7 @@ def outcome(response):
 
 def ask(terminal, target):
     """As curl does in the guide."""
-    return httpx.get(terminal.localize(f"http://127.0.0.1:8000{target}"), trust_env=False, timeout=60)
+    return plain_get(terminal.localize(f"http://127.0.0.1:8000{target}"))
 
 
 def explain(terminal, options=""):
@@ -79,7 +79,7 @@ def start(site):
 def warm(browser, page):
     def hit():
         response = browser.get(page).raise_for_status()
-        assert outcome(response) in (*KEPT, "miss", "new-url", *UNPLANNED)
+        assert outcome(response) in ("hit", "miss", "new-url", *UNPLANNED)
         return outcome(response) == "hit" and response.text
 
     return eventually(hit)
@@ -94,8 +94,8 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     printed = terminal.paste(*section("Write the map")).replace(find_clone(), SOME_CLONE)
     steps = printed.partition("\nThen ask")[0]
     assert [code.strip() for code in re.split(r"\n\d\. .*:\n", steps)[1:]] == site.steps
-    terminal.write("unstale.toml", (terminal.folder / "unstale.toml").read_text())  # with our port as origin
     site.prepare()
+    terminal.adapt_map()
     start(site)
     # By the time that anyone has typed the next command, the worker has planned the page's statements.
     eventually(lambda: outcome(ask(terminal, "/?rehearsal=1")) == "hit", 90)
@@ -108,7 +108,7 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
 
     processes, nginx, trusted_proxies, each_deploy = section("In production")
     terminal.paste(processes)
-    terminal.write("unstale.toml", f"{trusted_proxies}\n{(terminal.folder / 'unstale.toml').read_text()}")
+    terminal.prepend("unstale.toml", trusted_proxies)
     deployed = site.deploy()
     terminal.paste(each_deploy)
     terminal.stop()
@@ -122,10 +122,10 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     assert deployed in warm(visitor, "/")
     assert "is cached" in terminal.paste("unstale explain https://example.com/")  # so the scheme got through
     claims = {"x-forwarded-host": "example.org", "x-forwarded-proto": "http", "forwarded": "proto=http"}
-    assert outcome(visitor.get("/", headers=claims)) in KEPT
+    assert outcome(visitor.get("/", headers=claims)) == "hit"
     for headers in OTHER_BROWSERS:  # they share the first one's copy
-        assert outcome(visitor.get("/", headers=headers)) in KEPT
-    assert outcome(visitor.get("/?utm_source=news&gclid=1")) in KEPT
+        assert outcome(visitor.get("/", headers=headers)) == "hit"
+    assert outcome(visitor.get("/?utm_source=news&gclid=1")) == "hit"
     explained = explain(terminal)
     assert (len(explained["copies"]), explained["reader"]) == (1, site.reader)
     assert (
@@ -144,8 +144,8 @@ def test_the_guide_leaves_a_cached_site_that_is_fit_for_production(kind, termina
     site.edit(editor, "Edited")
     terminal.paste("unstale sync")
     assert "Edited" in visitor.get("/").text
-    assert explain(terminal)["last_drop"]["table"]  # so it was dropped, and its life did not just end
-    assert outcome(visitor.get(site.other_page)) in KEPT
+    assert explain(terminal)["last_drop"]["table"]
+    assert outcome(visitor.get(site.other_page)) == "hit"
     assert "Edited" in warm(visitor, "/")
     # The two pages of the release before may still be there.
     assert re.fullmatch(r"Pages: \d fresh(, [12] changed .*)?\.\n", terminal.paste("unstale audit"))

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tests.guides.stock_sites import SCHEMA, SOURCES
-from tests.guides.test_guides import KEPT, ask, outcome
+from tests.guides.test_guides import ask, outcome
 from tests.manual import PAGES, blocks
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
@@ -32,7 +32,7 @@ def check_that_an_edit_drops_one_page(terminal, db, title):
     db.execute("update posts set title = %s where slug = 'hello'", [title])
     terminal.paste("unstale sync")
     assert title in ask(terminal, f"/?{title}").text
-    assert outcome(ask(terminal, f"/blog/other?{title}")) in KEPT
+    assert outcome(ask(terminal, f"/blog/other?{title}")) == "hit"
     # So it was dropped, and did not just have the short life.
     assert "posts" in json.loads(terminal.paste(f"unstale explain --json '/?{title}'"))["last_drop"]["table"]
 
@@ -45,7 +45,7 @@ def test_the_guide_leaves_pages_that_an_edit_drops(terminal, db):
     terminal.write("server.js", (SOURCES / "headless/server.js").read_text())
     terminal.add_node_packages("express")
     assert "UNSTALE_FOLLOW" in terminal.paste(FIRST)
-    terminal.write("unstale.toml", (terminal.folder / "unstale.toml").read_text())  # with our port as origin
+    terminal.adapt_map()
     terminal.paste(FRONT_END)  # before the API, so that it can serve for both
 
     front_end = terminal.folder
