@@ -37,6 +37,11 @@ def patient(redis_url):
     return f"{redis_url}{'&' if '?' in redis_url else '?'}socket_timeout=10&socket_connect_timeout=10"
 
 
+def plain_get(url, **options):
+    """With `verify`, httpx would load every certificate for each request, though none has TLS."""
+    return httpx.get(url, verify=False, trust_env=False, timeout=60, **options)
+
+
 def unstale_with(constants):
     """The start of a command line, for a process with such constants as {"rules.lookups.TIMEOUT": 30}."""
     lines = [
@@ -146,7 +151,7 @@ class Site:
             def ready():
                 """The state if the worker is ready, "" if it is not, and None if it does not answer."""
                 try:
-                    response = httpx.get(f"{process.url}/readyz", trust_env=False)
+                    response = plain_get(f"{process.url}/readyz")
                 except httpx.TransportError:
                     return None
                 return response.text.strip() if response.status_code == 200 else ""
@@ -177,8 +182,12 @@ class Site:
     def get(self, target, **options):
         return self.request(target, **options).result(60)
 
+    def answer(self, target):
+        """The end of one request's Cache-Status: "hit", "stored", or the reason why it was neither."""
+        return self.get(target).headers["cache-status"].rpartition(" ")[2].removeprefix("detail=")
+
     def hit(self, target):
-        return self.get(target).headers["cache-status"].startswith("unstale; hit")
+        return self.answer(target) == "hit"
 
     def warm(self, *targets):
         """Three requests do it, unless the worker met a migration's lock and has yet to try again."""

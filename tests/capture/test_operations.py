@@ -71,7 +71,7 @@ def test_a_write_that_went_unlogged_and_commits_after_the_repair_leaves_no_stale
     site.execute("alter table unstale.log rename to kept")
     (writer := session()).execute(f"begin; {RETITLE_A}")
     site.write("alter table unstale.kept rename to log")
-    assert not any(site.hit(A) for _ in range(4))
+    assert [site.answer(A) for _ in range(4)] == ["untracked"] * 4
     writer.execute("commit")
     site.sync()
     assert "New A" in site.get(A).text

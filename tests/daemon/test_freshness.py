@@ -124,7 +124,7 @@ def test_readers_go_to_the_site_once_no_worker_has_confirmed_for_max_staleness(b
     site.stop_worker()
     site.execute(RETITLE_A)
     eventually(lambda: "New A" in site.get(A).text)
-    assert not site.hit(B)
+    assert site.answer(B) == "unconfirmed"
     site.start_worker()
     assert site.cached(A, B) == [B]
 

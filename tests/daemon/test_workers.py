@@ -125,7 +125,7 @@ def test_a_column_that_went_unwatched_between_two_installs_drops_its_pages(blog,
     site.use_map(MAP)
     if worker_running:
         site.sync()
-        assert not any(site.hit(A) for _ in range(4))
+        assert [site.answer(A) for _ in range(4)] == ["untracked"] * 4
     site.install()
     site.sync() if worker_running else site.start_worker()
     assert site.cached(*PAGES) == [LIST, ABOUT]
@@ -158,7 +158,7 @@ def test_a_map_that_is_rolled_back_revives_nothing(blog):
 def test_a_reader_with_another_map_than_the_workers_stores_only_what_they_agree_on(blog):
     site = blog()
     site.use_map(MAP.replace("select title", "select title, views"))
-    assert not any(site.hit(A) for _ in range(4))
+    assert [site.answer(A) for _ in range(4)] == ["unknown-route"] * 4
     assert site.hit(LIST)
     status = site.command("status")
     assert (status.returncode, "/posts/{slug}: not cached" in status.stdout) == (1, True)

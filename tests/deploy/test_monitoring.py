@@ -17,6 +17,7 @@ from prometheus_client import REGISTRY
 
 import unstale.reader.tally  # noqa: F401 (it fills REGISTRY)
 from tests.edge.servers import Varnish, is_from_varnish
+from tests.harness import plain_get
 from tests.waiting import eventually
 from unstale.daemon.metrics import Metrics
 from unstale.demo.servers import Postgres, Redis, Server, free_port
@@ -37,7 +38,7 @@ LABELS = {
 
 
 def get(url, **params):
-    return httpx.get(url, params=params, trust_env=False, timeout=30)
+    return plain_get(url, params=params)
 
 
 class Prometheus(Server):
@@ -126,7 +127,7 @@ def test_every_panel_and_alert_runs_on_what_prometheus_scrapes(stack):
 
     def empty_panels():
         for path in ("/", "/", "/no-route", "/?token=1"):
-            httpx.get(site + path, trust_env=False, timeout=30)
+            plain_get(site + path)
         db.execute("update posts set title = title || '.' where slug = 'rye'")
         return {p["title"] for p in PANELS if not all(prometheus.query(t["expr"]) for t in p["targets"])}
 

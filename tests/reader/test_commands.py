@@ -113,6 +113,7 @@ def test_warm_counts_a_page_whose_life_had_ended_as_rendered(make_rig, clock):
     rig.site.version = 2
     clock.skip(30)
     assert run(rig, "warm", "/posts/a") == "1 rendered, 0 already cached.\n"
+    assert run(rig, "warm", "/posts/a") == "0 rendered, 1 already cached.\n"
 
 
 def test_warm_reads_a_list_and_says_what_was_not_cached(make_rig):
@@ -120,6 +121,7 @@ def test_warm_reads_a_list_and_says_what_was_not_cached(make_rig):
     rig.site.respond = lambda seen: page(status=500 if "bad" in seen.path else 200)
     output = run(rig, "warm", "/posts/a", "--file", "-", input="# new\n/posts/b\n\n/posts/bad\n", status=1)
     assert output == "2 rendered, 0 already cached.\n1 not cached, such as /posts/bad: The site failed\n"
+    assert run(rig, "warm", "/posts/a", "/posts/b") == "0 rendered, 2 already cached.\n"
 
 
 @pytest.mark.parametrize(

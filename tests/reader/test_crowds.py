@@ -107,7 +107,7 @@ def test_a_dead_renderers_waiters_go_on(make_rig):
     rig = make_rig("wsgi")
     rig.introduce("/posts/a")
     rig.link.run(pages.lease(rig.address("/posts/a")))
-    assert rig.get("/posts/a").cache == "miss"
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["miss", "hit"]
 
 
 def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
@@ -121,7 +121,7 @@ def test_a_render_that_blocks_its_event_loop_keeps_its_lease(make_rig):
 
     rig.introduce("/posts/a")
     rig.front.app = CacheMiddleware(blocking, config=rig.config, redis_url=rig.redis_url)
-    assert rig.get("/posts/a").cache == "miss"
+    assert [rig.get("/posts/a").cache for _ in range(2)] == ["miss", "hit"]
     assert found[0].reason == "busy"
 
 
@@ -174,7 +174,8 @@ def test_waiters_behind_a_private_page_each_get_their_own(rig, pool, arrivals):
 
     rig.site.respond = respond
     visitors = [str(number) for number in range(10)]
-    assert list(pool.map(lambda who: rig.get("/posts/a", x_who=who).text, visitors)) == visitors
+    responses = list(pool.map(lambda who: rig.get("/posts/a", x_who=who), visitors))
+    assert [(r.text, r.cache) for r in responses] == [(who, "set-cookie") for who in visitors]
 
 
 def test_with_redis_frozen_or_down_the_site_answers_and_nothing_stale_returns(make_rig):

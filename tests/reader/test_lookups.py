@@ -285,8 +285,11 @@ def test_a_page_that_is_hidden_from_all_but_one_address_is_shown_to_it(watched):
 
     watched.site.respond = respond
     for target, sources in (("/posts/a", (2, 2, 2, 3, 9, 9, 2, 9)), ("/posts/b", (9, 9, 9, 2, 2, 9, 2))):
-        statuses = [visit(watched, target, source=f"127.0.0.{source}").status for source in sources]
-        assert statuses == [200 if source == 9 else 404 for source in sources]
+        responses = [visit(watched, target, source=f"127.0.0.{source}") for source in sources]
+        assert [response.status for response in responses] == [
+            200 if source == 9 else 404 for source in sources
+        ]
+        assert {response.cache for response in responses} == {"address"}
 
 
 @pytest.mark.parametrize("status", [404, 410])

@@ -5,7 +5,7 @@ import itertools
 import pytest
 
 from tests.reader.rig import page
-from tests.reader.visits import outdate, visit
+from tests.reader.visits import outdate, visit, warm
 from unstale.reader.key import CLIENT
 from unstale.reasons import Reason
 
@@ -15,10 +15,11 @@ from unstale.reasons import Reason
     [page("welcome", 302, location="/", set_cookie="session=1"), page("welcome")],
     ids=["302", "200"],
 )
-def test_a_link_that_works_once_works_for_its_owner(rig, welcome):
+def test_a_link_that_works_once_works_for_its_owner(rig, welcome, monkeypatch):
+    monkeypatch.setattr(Reason.STATUS, "hit_for_pass", 0)
     unused = [welcome]
     rig.site.respond = lambda _: unused.pop() if unused else page("Link invalid")
-    assert [visit(rig).text for _ in range(3)] == ["welcome", "Link invalid", "Link invalid"]
+    assert (visit(rig).text, warm(rig)) == ("welcome", {"Link invalid"})
 
 
 def test_a_mail_scanner_that_sends_head_does_not_use_a_link_up(rig):
@@ -53,6 +54,7 @@ def test_a_url_that_is_asked_for_once_is_never_stored(rig):
     for number in range(20):
         visit(rig, f"/posts/a?junk={number}")
     assert (rig.stored(), len(rig.site.seen)) == ([], 20)
+    assert [visit(rig, "/posts/a?junk=7").cache for _ in range(2)] == ["miss", "hit"]
 
 
 def test_a_url_is_not_new_again_after_a_change_or_a_release(rig, monkeypatch):

@@ -29,7 +29,7 @@ def test_a_page_for_someone_logged_in_is_neither_stored_nor_taken_from_the_cache
 
 def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked_that_it_does_not_read(watched):
     headers = dict.fromkeys(PERSONAL, "ann") | {"cookie": "_ga=ann; session=ann"}
-    for outcome in ("new-url", "miss"):
+    for outcome in ("new-url", "miss", "hit"):
         assert watched.get("/posts/a?utm_source=ann", source="127.0.0.7", **headers).cache == outcome
     assert "ann" not in repr(watched.site.seen[-1])
     assert watched.site.seen[-1].headers["x-forwarded-for"] == CLIENT
@@ -38,7 +38,7 @@ def test_a_stored_page_is_rendered_with_nothing_of_whoever_asked_that_it_does_no
 
 def test_with_no_log_it_is_rendered_with_no_address_or_cookie_of_theirs(bare):
     headers = dict.fromkeys(("From", "X-Real-IP", "X-Forwarded-For"), "ann") | {"cookie": "_ga=ann"}
-    for outcome in ("new-url", "miss"):
+    for outcome in ("new-url", "miss", "hit"):
         assert bare.get("/posts/a", source="127.0.0.7", **headers).cache == outcome
     assert "ann" not in repr(bare.site.seen[-1])
     assert bare.site.seen[-1].headers["x-forwarded-for"] == CLIENT
@@ -50,11 +50,12 @@ def test_what_a_site_shows_to_its_own_network_is_not_stored_for_everyone(rig):
         return page("drafts" if ip_address(address).is_private else "published")
 
     rig.site.respond = respond
-    texts = [rig.get("/posts/a").text for _ in range(4)]
+    responses = [rig.get("/posts/a") for _ in range(4)]
+    texts, last = [response.text for response in responses], responses[-1].cache
     if rig.kind == "proxy":  # with no log, only `private` could tell it that the address matters
-        assert texts == ["drafts", "published", "published", "published"]
+        assert (texts, last) == (["drafts", "published", "published", "published"], "hit")
     else:
-        assert (texts, rig.stored()) == (["drafts"] * 4, [])
+        assert (texts, last, rig.stored()) == (["drafts"] * 4, "address", [])
 
 
 def test_a_request_with_a_credential_goes_to_the_site(rig):
@@ -96,7 +97,8 @@ def test_a_render_from_the_key_that_cannot_be_stored_reaches_no_one(rig):
 
 def test_a_site_that_fails_without_the_visitors_headers_still_answers(rig):
     rig.site.respond = lambda seen: page(seen.headers["user-agent"])
-    assert [rig.get("/posts/a", user_agent="ann").text for _ in range(3)] == ["ann"] * 3
+    assert [rig.get("/posts/a", user_agent="ann").text for _ in range(2)] == ["ann"] * 2
+    assert rig.warm("/posts/a", user_agent="ann").text == "ann"
 
 
 @pytest.mark.parametrize("answer", [page(status=302, location="/", set_cookie="session=1"), page(status=503)])

@@ -323,7 +323,10 @@ def test_a_page_that_stalls_is_never_stored(rig, proxy):
     rig.origin.app = Stream(b"half", headers=[(b"content-length", b"99")])
     assert fetch(proxy("origin"), "/posts/stalls").status == 504
     rig.origin.app = rig.site.asgi
-    assert fetch(proxy("origin"), "/posts/stalls").text == "/posts/stalls v1"
+    hit = eventually(
+        lambda: (response := fetch(proxy("origin"), "/posts/stalls")).cache == "hit" and response
+    )
+    assert hit.text == "/posts/stalls v1"
 
 
 def test_an_event_stream_may_be_silent(rig, proxy):

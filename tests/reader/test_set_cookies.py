@@ -60,7 +60,7 @@ def test_one_render_alone_is_not_enough(rig):
     rig.site.respond = lambda _: page(set_cookie="theme=light")
     rig.get("/themed/a")
     rig.site.respond = lambda _: page(set_cookie="theme=dark")
-    assert "hit" not in {rig.get("/themed/a").cache for _ in range(4)}
+    assert {rig.get("/themed/a").cache for _ in range(4)} == {"set-cookie"}
 
 
 def test_a_new_release_may_set_another_value(agent_rig):

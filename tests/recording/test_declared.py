@@ -146,6 +146,6 @@ def test_only_a_replica_that_the_map_names_is_trusted(record, postgres, database
         eventually(lambda: all(map(has_posts, urls.values())))
         site.view = view
         for route in ("declared", "recorded"):
-            eventually(lambda route=route: site.outcome(f"/{route}/named") in ("stored", "hit"))
+            eventually(lambda route=route: site.hit(f"/{route}/named"))
             assert site.outcome(f"/{route}/other") == "replica"
         site.stop_worker()

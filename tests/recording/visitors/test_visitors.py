@@ -260,14 +260,14 @@ def test_a_token_from_another_render_is_told_by_its_shape(django):
 
 
 def test_a_streamed_form_is_not_shared(django):
-    assert django.settle("/streamed").cache != "hit"
+    assert django.settle("/streamed").cache == "csrf"
 
 
 def test_a_form_whose_secret_is_in_the_session_is_not_stored(django):
     django.warm("/form")
     django.get("/with-sessions", "OPTIONS")
     try:
-        assert django.get("/form").cache != "hit"
+        assert django.get("/form").cache == "csrf"
         assert django.settle("/forms").cache == "set-cookie"
     finally:
         django.get("/without", "OPTIONS")
