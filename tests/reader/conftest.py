@@ -7,7 +7,7 @@ import pytest
 from tests.reader.agent import Agent
 from tests.reader.rig import AsgiServer, Rig, WsgiServer
 from tests.waiting import eventually
-from unstale.reader import leases, life, render, serve, tally
+from unstale.reader import leases, life, render, response, serve, tally
 from unstale.store import pages
 
 
@@ -85,7 +85,7 @@ class Clock:
 @pytest.fixture
 def clock(monkeypatch):
     clock = Clock()
-    for module in (render, serve):
+    for module in (render, response, serve):
         monkeypatch.setattr(module, "time", clock)
     monkeypatch.setattr(life, "SYNC_SECONDS", 30)  # a loaded machine is no missing worker
     return clock

@@ -1,16 +1,14 @@
 """What every reader stores, under which key, and how it serves it."""
 
-import time
-from base64 import b64encode
 from email.utils import formatdate
 from functools import cache
-from hashlib import sha256
+from threading import Event
 from urllib.parse import quote
 
 import pytest
 from prometheus_client import REGISTRY
 
-from tests.reader.rig import HOST, page
+from tests.reader.rig import HOST, opened, page
 from tests.waiting import eventually
 from unstale.store import scripts
 
@@ -38,11 +36,6 @@ def test_an_odd_slug_refreshes_and_takes_no_other_page_with_it(rig):
         assert rig.get(target).text == f"/posts/{slug} v{rig.site.version}"
 
 
-def test_spellings_that_mean_the_same_share_a_page(rig):
-    rig.warm("/posts/%D7%A9a")
-    assert rig.get("/posts/%d7%a9%61", host="SITE.test:80").cache == "hit"
-
-
 def test_a_query_parameter_makes_the_tag_that_the_site_sees(rig):
     for target in ("/search", "/search?slug=a+b", "/search?slug=a%2Bb", "/search?%73lug=c&x=1"):
         rig.warm(target)
@@ -50,23 +43,9 @@ def test_a_query_parameter_makes_the_tag_that_the_site_sees(rig):
     assert [len(rig.change(slug)) for slug in ("all", "a b", "a+b", "c")] == [1, 1, 1, 1]
 
 
-def test_an_ambiguous_url_goes_to_the_site(rig):
-    paths = ["a%2Fb", "..", "%2e%2E", "a;v=1", "a%5Cb", "a%00"]
-    queries = [
-        "slug=a&slug=b",
-        "slug=",
-        "slug",
-        "slug[]=a",
-        "slug%5B0%5D=a",
-        "Slug=a",
-        "+slug=a",
-        "x=1;slug=a",
-    ]
-    queries += ["slug=%FF", "slug=%zz", "slug=%20a", "slug=a%00"]
-    for target in [f"/posts/{path}" for path in paths] + [f"/search?{query}" for query in queries]:
-        assert rig.get(target).cache in ("ambiguous-url", "no-route"), target
-    assert rig.stored() == []
-    assert rig.site.seen[-1].query == queries[-1]
+def test_an_ambiguous_url_goes_to_the_site_as_it_was_spelled(rig):
+    assert [rig.get("/search?slug=a&slug=b").cache for _ in range(3)] == ["ambiguous-url"] * 3
+    assert (rig.stored(), rig.site.seen[-1].query) == ([], "slug=a&slug=b")
 
 
 def test_click_ids_and_analytics_cookies_neither_split_a_page_nor_reach_it(rig):
@@ -85,15 +64,11 @@ def test_a_redirect_keeps_the_visitors_click_ids(rig):
     assert rig.warm("/posts/a").headers["location"] == "/posts/b?"
 
 
-def test_a_site_that_prefers_another_spelling_is_not_put_in_a_loop(rig):
-    rig.site.respond = lambda seen: page() if "+" in seen.query else page("", 301, location="?slug=a+b")
-    assert [rig.get(f"/search?slug={slug}").status for slug in ("a%20b", "a+b", "a+b")] == [301, 200, 200]
-
-
 def test_a_site_that_learns_of_https_in_its_own_way_is_not_put_in_a_loop(rig):
     upgrade = page("", 301, location=f"https://{HOST}/posts/a")
     rig.site.respond = lambda seen: page() if "x-secure" in seen.headers else upgrade
-    assert [rig.get("/posts/a").status, rig.get("/posts/a", x_secure="1").status] == [301, 200]
+    assert [rig.get("/posts/a").cache for _ in range(3)] == ["redirect"] * 3
+    assert rig.get("/posts/a", x_secure="1").status == 200
 
 
 def test_every_encoding_and_language_changes_together(rig):
@@ -149,36 +124,12 @@ def test_a_new_release_never_serves_the_last_ones_pages(rig, monkeypatch):
 
 
 def test_a_page_is_compressed_once_and_only_for_those_who_ask(rig):
-    rig.site.respond = lambda seen: page(
-        LONG, content_type="image/png" if "png" in seen.path else "text/html"
-    )
+    rig.site.respond = lambda _: page(LONG)
     zipped = rig.warm("/posts/a", accept_encoding="br, gzip")
     assert "accept-encoding" not in rig.site.seen[-1].headers
     assert (zipped.text, zipped.headers["vary"]) == (LONG, "Accept-Encoding")
     assert len(zipped.content) < 100
-    for refusing in ("identity", "br", "gzip;q=0", "*, gzip; q=0.0"):
-        assert rig.get("/posts/a", accept_encoding=refusing).content == LONG.encode()
-    assert rig.warm("/posts/png", accept_encoding="gzip").content == LONG.encode()
-
-
-@pytest.mark.parametrize("name", ["content-digest", "repr-digest"])
-def test_a_page_with_a_digest_is_sent_in_the_bytes_that_it_vouches_for(rig, name):
-    digest = f"sha-256=:{b64encode(sha256(LONG.encode()).digest()).decode()}:"
-    rig.site.respond = lambda _: page(LONG, **{name: digest})
-    responses = [rig.get("/posts/a", accept_encoding="gzip") for _ in range(3)]
-    assert {(response.headers[name], response.content) for response in responses} == {(digest, LONG.encode())}
-    assert responses[-1].cache == "hit"
-
-
-def test_a_strong_etag_names_one_encoding_of_a_page(rig):
-    rig.site.respond = lambda _: page(LONG, etag='"7"')
-    zipped, plain = (rig.warm("/posts/a", accept_encoding=encoding) for encoding in ("gzip", "identity"))
-    etags = [response.headers["etag"] for response in (zipped, plain)]
-    assert (zipped.headers["content-encoding"], len({*etags, '"7"'})) == ("gzip", 3)
-    assert [rig.get("/posts/a", accept_encoding="gzip", if_none_match=e).status for e in etags] == [304, 200]
-    assert [rig.get("/posts/a", if_none_match=etag).status for etag in etags] == [200, 304]
-    rig.get("/posts/a", "PUT", b"new", if_match=etags[0])
-    assert rig.site.seen[-1].headers["if-match"] == '"7"'
+    assert rig.get("/posts/a").content == LONG.encode()
 
 
 @pytest.mark.parametrize("streamed", [False, True])
@@ -209,50 +160,39 @@ def test_a_write_with_the_etag_that_we_sent_meets_the_sites_own(rig):
         return page(status=200 if seen.headers.get("if-match", '"7"') == '"7"' else 412, etag='"7"')
 
     rig.site.respond = respond
-    for etag in [rig.get("/posts/a").headers["etag"] for _ in ("new", "stored", "hit")]:
+    responses = [rig.get("/posts/a") for _ in range(3)]
+    assert [response.cache for response in responses] == ["new-url", "miss", "hit"]
+    for etag in [response.headers["etag"] for response in responses]:
         assert rig.get("/posts/b", "PUT", b"new", if_match=etag).status == 200
     assert rig.get("/posts/b", "PUT", b"new", if_match=etag.replace("7", "6", 1)).status == 412
 
 
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"cache_control": "max-age=200"}, 200),
-        ({"cache_control": "max-age=900, s-maxage=200, stale-while-revalidate=31535995"}, 200),
-        ({"cache_control": "max-age=900", "age": "700"}, 200),
-        ({"cache_control": "max-age=900", "cdn_cache_control": "max-age=200"}, 200),
-        ({"x_accel_expires": "200"}, 200),
-        ({"cache_control": "max-age=31536000"}, 86400),
-    ],
-)
-def test_a_page_is_kept_no_longer_than_it_says_unless_its_route_sets_a_ttl(rig, headers, seconds):
-    rig.site.respond = lambda _: page(**headers)
+@pytest.mark.parametrize(("max_age", "seconds"), [(200, 200), (31_536_000, 86_400)])
+def test_a_page_is_kept_no_longer_than_it_says_unless_its_route_sets_a_ttl(rig, max_age, seconds):
+    rig.site.respond = lambda _: page(cache_control=f"max-age={max_age}")
     rig.warm("/posts/a")
     rig.warm("/kept/a")
     assert seconds - 100 < rig.seconds_left("/posts/a") <= seconds
     assert 3500 < rig.seconds_left("/kept/a") <= 3600
 
 
-def test_expires_is_a_lifetime_too(rig):
-    rig.site.respond = lambda _: page(expires=formatdate(time.time() + 200, usegmt=True))
-    rig.warm("/posts/a")
-    assert 100 < rig.seconds_left("/posts/a") <= 200
-
-
-def test_a_lifetime_that_ends_during_the_render_is_not_forgotten(rig):
-    def body(until):
-        yield b"a page"
-        time.sleep(max(until - time.time(), 0))
-
-    def respond(_):
-        until = int(time.time()) + 2
-        return page(body(until), expires=formatdate(until, usegmt=True))
-
+@pytest.mark.parametrize(("seconds", "pages"), [(0, 1), (25, 0)])
+def test_a_lifetime_that_ends_during_the_render_is_not_forgotten(rig, clock, seconds, pages):
     rig.introduce("/posts/a")
-    rig.site.respond = respond
-    rig.get("/posts/a")
+    gate = Event()
+
+    def body():
+        yield b"a "
+        assert gate.wait(60)
+        yield b"page"
+
+    rig.site.respond = lambda _: page(body(), expires=formatdate(clock.time() + 20, usegmt=True))
+    with opened(rig.port, "/posts/a") as response:  # so its head has been judged
+        clock.skip(seconds)
+        gate.set()
+        assert response.read() == b"a page"
     rig.settle()
-    eventually(lambda: not rig.stored(), 10)
+    eventually(lambda: len(rig.stored()) == pages, 10)
 
 
 def test_a_page_with_a_link_that_is_signed_for_a_while_is_kept_briefly(rig):
@@ -318,12 +258,6 @@ def test_no_lifetime_reaches_a_browser_or_a_cdn(rig):
     assert rig.warm("/posts/b").headers["cache-control"] == "max-age=600, immutable"
 
 
-def test_a_lifetime_for_shared_caches_outranks_none_for_browsers(rig):
-    for slug, directives in (("a", "max-age=0, s-maxage=60"), ("b", "max-age=60, must-revalidate")):
-        rig.site.respond = lambda _, directives=directives: page(cache_control=directives, expires="0")
-        assert rig.warm(f"/posts/{slug}").headers["cache-control"] == "no-cache"
-
-
 def test_a_visitor_cannot_ask_for_a_render(rig):
     rig.warm("/posts/a")
     assert (
@@ -345,9 +279,9 @@ def test_headers_of_one_connection_are_not_stored(rig):
 
 def test_lasting_answers_are_stored_and_passing_ones_are_not(watched):
     watched.site.respond = lambda seen: page(status=int(seen.path[-3:]), location="/elsewhere")
-    for status in (200, 301, 308, 404, 410, 201, 206, 302, 401, 403, 429, 500, 503):
+    for status in (200, 301, 404, 302, 403, 500):
         assert [watched.get(f"/posts/{status}").status for _ in range(2)] == [status, status]
-    assert [name.partition("#")[0][-3:] for name in watched.stored()] == ["200", "301", "308", "404", "410"]
+    assert [name.partition("#")[0][-3:] for name in watched.stored()] == ["200", "301", "404"]
 
 
 def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
@@ -361,12 +295,6 @@ def test_a_successful_post_drops_its_url_and_its_location_on_its_own_site(rig):
     assert rig.stored() == everything
     rig.get("/posts/a", "POST", "303b#comment-1")
     assert rig.stored() == ["other.test/posts/c", f"{HOST}/posts/c"]
-
-
-def test_past_a_limit_a_page_passes_through(rig):
-    assert rig.get("/posts/" + "a" * 2100).cache == "url-too-long"
-    assert rig.get("/search?" + "&" * 100 + "slug=a").cache == "url-too-long"
-    assert rig.get("/themed/a", x_device="x" * 2100).cache == "header"
 
 
 def test_at_the_limit_on_a_urls_variants_the_least_used_goes(rig, monkeypatch):

@@ -53,8 +53,10 @@ class Recorded(Site):
     def outcome(self, target):
         """The end of Cache-Status, once the worker knows the page's statements."""
         for _ in range(100):
-            status = self.get(target).headers["cache-status"].rpartition(" ")[2].removeprefix("detail=")
-            if status not in ("new-url", "learning", "overtaken"):
+            status = self.answer(target)
+            if status == "stored" and not self.cached(target):  # so a later drop would prove nothing
+                status = "gone at once"
+            if status not in ("new-url", "learning", "overtaken", "gone at once"):
                 return status
             self.sync()
         return status
