@@ -28,9 +28,10 @@ def lock_key(schema: str, purpose: str) -> int:
 
 
 def require_primary(conn: Connection) -> None:
+    # Postgres 14 is let in for the sites that run on it, but the tests were never run there.
     if conn.info.server_version < 14_00_00:
         raise Problem(
-            f"unstale needs Postgres 14 or later, not {conn.info.parameter_status('server_version')}"
+            f"unstale needs Postgres 15 or later, not {conn.info.parameter_status('server_version')}"
         )
     if read(conn, "select pg_is_in_recovery()")[0][0]:
         raise Problem("the database is a read-only standby. Point DATABASE_URL at the primary")
