@@ -45,6 +45,7 @@ def test_next_hides_no_statement_and_no_lookup(behind_proxy, name):
     for page in ("/posts/4", "/old/4"):
         seen = looked_up(site.origin, page)
         assert {"cookie:session", "header:cf-ipcountry"} <= seen, page
+        assert seen.isdisjoint({"cookie:*", "header:*", "address"}), page
         assert seen & {"parameter:utm_source", "parameter:*"}, page
         site.warm(page)
         assert "ann" in site.get(page, cookie="session=ann").text

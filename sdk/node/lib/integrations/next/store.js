@@ -87,11 +87,14 @@ function watchLookups(inner, one, all) {
   return new Proxy(inner, {
     get: function get(_, property) {
       const value = inner[property];
-      const takesName = property === "get" || property === "has" || property === "getAll";
-      if (!takesName && value !== undefined) all(get);
-      if (typeof value !== "function" || property === "constructor") return value;
-      return (/** @type {unknown[]} */ ...args) => {
-        if (takesName) one(args[0]);
+      if (typeof value !== "function" || property === "constructor") {
+        if (value !== undefined) all(get);
+        return value;
+      }
+      // A method counts only when it is called. Next.js 15 takes them all, to put them on a promise.
+      return function method(/** @type {unknown[]} */ ...args) {
+        if (property === "get" || property === "has" || property === "getAll") one(args[0]);
+        else all(method);
         return value.apply(inner, args);
       };
     },
