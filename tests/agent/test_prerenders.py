@@ -186,6 +186,13 @@ def test_requests_that_overlap_share_no_work(components, db, database_url):
 
 
 def test_other_requests_resume_from_our_shell_with_the_results_that_it_was_made_from(components, db):
+    for row in ("First", "Second"):  # the build's shell is kept, and its hole hides no statement
+        db.execute("update heads set text = %s where id = 8", [row])
+        response, log = recorded(components, "/kept")
+        assert (log["refusals"], ("heads", "8") in rows_read(log)) == ({}, True)
+        for text in (response.text, fetch(components, "/kept").text):
+            assert "from the build" in text and f"{row} tail8" in text and "no posts" not in text
+
     recorded(components, "/partly/1")
     fetch(components, "/partly/1")
     db.execute("update heads set text = 'Unseen' where id = 1")

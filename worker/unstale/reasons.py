@@ -179,7 +179,7 @@ class Reason(StrEnum):
         "The render used now() in an older transaction, where it stands still",
         "End transactions with their requests, or render before one begins", hit_for_pass=0)
     PRERENDERED = _page("prerendered", "Next.js answered with its own copy, which was not renewed",
-        "That is usual for an optimized image. For a page, install the agent again from this release",
+        "That is usual for an optimized image. For a page, supply the file or the API that it lacks",
         reads_cover_it=True)
     UNFIT_LIBRARY = _page("unfit-library", "A library's integration is off, or does not fit its version",
         "Only pages that use it lose by that. Use a version that fits, or see docs/integrations.md",

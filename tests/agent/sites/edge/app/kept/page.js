@@ -1,0 +1,27 @@
+// A shell that reads no rows, and that only the build can make. Its hole reads some.
+import { cacheLife } from "next/cache";
+import { cookies } from "next/headers";
+import { Suspense } from "react";
+import { Cached } from "../parts";
+
+async function Shell() {
+  "use cache";
+  cacheLife({ revalidate: Infinity, expire: Infinity });
+  return process.env.NEXT_PHASE === "phase-production-build" ? "from the build" : "no posts";
+}
+
+async function Hole() {
+  await cookies();
+  return <Cached id="8" />;
+}
+
+export default function Kept() {
+  return (
+    <main>
+      <Shell />
+      <Suspense>
+        <Hole />
+      </Suspense>
+    </main>
+  );
+}
