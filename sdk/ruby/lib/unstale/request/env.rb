@@ -39,8 +39,7 @@ module Unstale
         | /(?:lib|vendor_ruby)/
           (?:rack/(?:common_logger|timeout)|lograge|rails_semantic_logger|sentry|datadog|new_relic|opentelemetry)\b
       }x
-      # Rack reads Forwarded for the scheme and the host too, which every key holds.
-      EXCUSED_METHODS = %w[append_info_to_payload forwarded_scheme forwarded_authority forwarded_port].freeze
+      LOGGING_METHOD = "append_info_to_payload" # where a controller adds to its line in the log
       CHOOSING_FORMAT = %w[formats format= formats= should_apply_vary_header?].freeze
 
       # Returns the env that the site is to be given.
@@ -53,7 +52,7 @@ module Unstale
       def self.site_is_reading?(frames = Callers.through(HELPERS))
         return false if BYSTANDERS.match?(Callers.library(frames))
 
-        frames.none? { |frame| EXCUSED_METHODS.include?(frame.base_label) }
+        frames.none? { |frame| frame.base_label == LOGGING_METHOD }
       end
 
       def self.choosing_format?(frames)

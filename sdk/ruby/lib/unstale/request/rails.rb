@@ -9,7 +9,7 @@ module Unstale
     module Rails
       def self.install
         WatchedHash.install
-        Rack::Request::Helpers.prepend(RackCookies)
+        Rack::Request::Helpers.prepend(RackCookies, RackOrigin)
         ActionDispatch::Request.prepend(Query)
         ActionDispatch::Cookies::CookieJar.singleton_class.prepend(CookieJar)
         ActiveSupport.on_load(:action_controller) do
@@ -35,6 +35,16 @@ module Unstale
           render = get_header(Env::RENDER) or return super
           WatchedHash.new(Renders.aside { super }, render.lookups.cookies)
         end
+      end
+
+      # For Rack::Request. It reads Forwarded and its kin for the scheme and the host too, which every key holds.
+      module RackOrigin
+        def forwarded_authority = Renders.aside { super }
+        def forwarded_port = Renders.aside { super }
+
+        private
+
+        def forwarded_scheme = Renders.aside { super }
       end
 
       # For the class of `cookies` in a controller.
