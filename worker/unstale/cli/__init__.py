@@ -1,5 +1,7 @@
 """The commands and their output. Nothing else prints."""
 
+import atexit
+import gc
 import sys
 from importlib import import_module
 from typing import Any
@@ -56,3 +58,5 @@ def main() -> None:
     Connections come from DATABASE_URL and REDIS_URL. Exit status: 0 fine, 1 a problem found,
     2 wrong usage or map.
     """
+    # Or Python searches all that was imported for garbage as it exits, which is slow for a short command.
+    atexit.register(gc.freeze)
