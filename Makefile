@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint requirements.lock
 NPM := PROGRAMS=npm scripts/with-programs npm --prefix sdk/node
 # More than two cores' worth, since many tests spend their time waiting.
-PYTEST := -m pytest --numprocesses 5 --dist worksteal
+PYTEST := -m pytest --numprocesses 4 --dist worksteal
 # The tests start hundreds of Python processes, and with this each would compile all our modules again.
 unexport PYTHONDONTWRITEBYTECODE
 END_TO_END := tests/reader/test_real_sites.py $(wildcard tests/reader/test_proxy*.py) tests/store tests/test_docs.py

@@ -1,5 +1,6 @@
 """Real servers for every test. Each test gets a database of its own and an empty Redis."""
 
+import gc
 import itertools
 import os
 import threading
@@ -18,6 +19,12 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 databases = itertools.count()
+
+
+def pytest_collection_finish():
+    """Each full collection of garbage would walk all the frameworks and tests that have been imported."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

@@ -155,21 +155,19 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize(("files", "expected"), LAYOUTS.values(), ids=LAYOUTS)
-def test_its_steps_have_the_sites_own_names(db, database_url, tmp_path, monkeypatch, files, expected):
+def test_its_steps_have_the_sites_own_names(db, database_url, tmp_path, files, expected):
     db.execute("create table posts (id int)")
     write_site(tmp_path, files)
-    monkeypatch.chdir(tmp_path)
     output = init(database_url, "unstale.toml").output
     assert [text for text in expected if text not in output] == [], output
 
 
 @pytest.mark.parametrize(("files", "expected"), LAYOUTS.values(), ids=LAYOUTS)
 def test_only_a_site_with_no_agent_is_told_to_ignore_headers_and_click_ids(
-    db, database_url, tmp_path, monkeypatch, files, expected
+    db, database_url, tmp_path, files, expected
 ):
     db.execute("create table posts (id int)")
     write_site(tmp_path, files)
-    monkeypatch.chdir(tmp_path)
     told = init(database_url, "unstale.toml").output + Path("unstale.toml").read_text()
     assert ("ignore_headers" in told) == ("ignore_query" in told) == (expected is UNKNOWN)
 
@@ -192,19 +190,17 @@ def test_it_takes_the_url_as_the_sites_orm_has_it(db, database_url, tmp_path, sc
     assert init(f"{scheme}{server}/{options.format(name) or name}", tmp_path / "map.toml").exit_code == 0
 
 
-def test_the_files_of_a_next_site_get_a_route_of_their_own(db, database_url, tmp_path, monkeypatch):
+def test_the_files_of_a_next_site_get_a_route_of_their_own(db, database_url, tmp_path):
     db.execute("create table posts (id int)")
     (tmp_path / "package.json").write_text(NEXT)
-    monkeypatch.chdir(tmp_path)
     init(database_url, "unstale.toml")
     config = load_map(tmp_path / "unstale.toml")
     assert [config.match(path)[0].record for path in ("/_next/static/chunks/a.js", "/a")] == [False, True]
 
 
-def test_a_gem_of_the_gemfile_brings_its_lines(db, database_url, tmp_path, monkeypatch):
+def test_a_gem_of_the_gemfile_brings_its_lines(db, database_url, tmp_path):
     db.execute("create table posts (id int); create table solid_cache_entries (id int)")
     write_site(tmp_path, {"config/application.rb": "Rails::Application", "Gemfile": "gem 'inertia_rails'"})
-    monkeypatch.chdir(tmp_path)
     init(database_url, tmp_path / "map.toml")
     config = load_map(tmp_path / "map.toml")
     assert (config.ignore_headers, config.record.ignore) == (("x-xsrf-token",), ("solid_cache_*",))
