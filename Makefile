@@ -8,17 +8,20 @@ NPM := PROGRAMS=npm scripts/with-programs npm --prefix sdk/node
 PYTEST := -m pytest --numprocesses 4 --dist worksteal
 # The tests start hundreds of Python processes, and with this each would compile all our modules again.
 unexport PYTHONDONTWRITEBYTECODE
+# Each of these runs a whole site for up to minutes. The longest comes first, so that it starts at once.
+TRIALS := tests/recording/test_wagtail.py tests/chaos tests/guides
 END_TO_END := tests/reader/test_real_sites.py $(wildcard tests/reader/test_proxy*.py) tests/store tests/test_docs.py
 LIBRARY_TESTS := $(addprefix tests/recording/, test_columns.py test_django.py test_drivers.py test_failures.py \
 	test_integrations.py test_transactions.py visitors/test_logs.py \
 	test_other_inputs.py::test_other_services_files_and_signatures \
 	test_wagtail.py::test_what_wagtail_is_excused_from_reading_never_reaches_a_page)
 
-.PHONY: help demo test floors rails versions lint chaos bench lock
+.PHONY: help demo test trials floors rails versions lint chaos bench lock
 
 help:
 	@echo 'make demo    a sample blog behind the cache, on private servers'
 	@echo 'make test    the test suite'
+	@echo 'make trials  the slow tests of whole sites: a Wagtail magazine, two short chaos runs, and the guides'
 	@echo 'make floors  tests on the lowest declared version of each dependency, and of each library that we patch'
 	@echo 'make lint    formatting, types and the direction of imports'
 	@echo 'make rails   RuboCop and the tests of the Ruby agent. They need the Rails, Puma and RuboCop that .ci/run installs'
@@ -32,7 +35,10 @@ demo: .venv/.runtime
 	@PROGRAMS='initdb redis-server' exec scripts/with-programs $(BIN)/unstale demo $(ARGS)
 
 test: .venv/.dev
-	MORE_PROGRAMS=chromium scripts/with-programs $(BIN)/python $(PYTEST) $(ARGS)
+	MORE_PROGRAMS=chromium scripts/with-programs $(BIN)/python $(PYTEST) $(addprefix --ignore=,$(TRIALS)) $(ARGS)
+
+trials: .venv/.dev
+	scripts/with-programs $(BIN)/python $(PYTEST) $(TRIALS) $(ARGS)
 
 floors: .venv/.floors .venv/.oldest
 	scripts/with-programs .venv/floors/bin/python $(PYTEST) $(END_TO_END) $(ARGS)
