@@ -111,10 +111,11 @@ def test_the_sites_lookups_are_seen_and_the_loggers_are_not(port, step, expected
     assert {word for word in found if not word.startswith("header:x-")} == expected
 
 
-def test_what_stands_in_for_a_hash_gives_the_same_page(port):
-    target = "/run?step=as-hashes&nested[a][]=1"
-    response, _ = recorded(port, target, cookie="a=1")
-    assert (response.status, response.text) == (200, fetch(port, target, cookie="a=1").text)
+@pytest.mark.parametrize("step", ["as-hashes", "every-method"])
+def test_what_stands_in_for_a_hash_gives_the_same_page(port, step):
+    target = f"/run?step={step}&nested[a][]=1"
+    response, _ = recorded(port, target, cookie="a=1; b=2")
+    assert (response.status, response.text) == (200, fetch(port, target, cookie="a=1; b=2").text)
 
 
 def test_a_middleware_outside_rails_is_watched(port):

@@ -114,6 +114,15 @@ class PagesController < ActionController::Base
       saved = [request.cookies, params].map { |hash| [hash.to_s, hash.to_json, hash.to_yaml] } << Marshal.load(Marshal.dump(request.cookies))
       [kinds, saved, request.env["site.own"], params == params.dup, params.to_unsafe_h, params.reverse_merge(page: 1)]
     end,
+    "every-method" => proc do
+      names = (Hash.instance_methods(false) | Enumerable.instance_methods).sort - %i[cycle hash lazy to_proc]
+      results = names.product([[], ["a"], ["absent"]]).map do |name, arguments|
+        [name, request.cookies.dup.public_send(name, *arguments) { |*given| given.flatten.include?("a") }].inspect.gsub(/0x\h+/, "")
+      rescue StandardError
+        "#{name} raises"
+      end
+      [results, params.select { |name, _| name == "step" }.to_unsafe_h, request.env.select { |name, _| name == "PATH_INFO" }]
+    end,
     "cookie" => proc { cookies.signed[:session_id] },
     "rack-cookie" => proc { request.cookies["theme"] },
     "all-cookies" => proc { cookies.to_a.size },

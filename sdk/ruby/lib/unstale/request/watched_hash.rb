@@ -39,9 +39,9 @@ module Unstale
       end
 
       BY_ALL_ARGUMENTS.each do |name|
-        define_method(name) do |*keys|
+        define_method(name) do |*keys, &block|
           keys.each { |key| @watcher.add(key) } unless Renders.aside?
-          @hash.public_send(name, *keys)
+          @hash.public_send(name, *keys, &block)
         end
       end
 
@@ -65,7 +65,7 @@ module Unstale
       def to_hash = read_all
 
       INHERITED.each do |name|
-        define_method(name) { |*args| read_all.public_send(name, *args) }
+        define_method(name) { |*args, &block| read_all.public_send(name, *args, &block) }
         ruby2_keywords name
       end
 
