@@ -7,10 +7,10 @@ const { guarded } = require("./renders");
 
 // These read on behalf of their caller.
 const HELPER =
-  /^$|^node:|\/get-cookie-parser\.js$|\/node_modules\/(?:express\/lib\/request\.js|(?:proxy-addr|forwarded|accepts|negotiator)\/)/;
+  /^$|^node:|\/get-cookie-parser\.js$|\/node_modules\/(?:express\/lib\/request\.js|(?:proxy-addr|forwarded|accepts|negotiator|safe-stable-stringify)\/)/;
 // What these read has no bearing on the page.
 const BYSTANDER =
-  /\/node_modules\/(?:fresh|morgan|pino[\w-]*|[\w-]*winston|@sentry|@opentelemetry|dd-trace|newrelic)\//;
+  /\/node_modules\/(?:fresh|morgan|pino[\w-]*|@pinojs|fast-redact|[\w-]*winston|@sentry|@opentelemetry|dd-trace|newrelic)\//;
 // We watch what Next.js hands to the site instead. But it chooses a locale by itself.
 const NEXT = /\/next\/dist\/(?!.*\/i18n\/)/;
 
