@@ -6,10 +6,11 @@ from contextlib import contextmanager
 
 import psycopg
 import pytest
+from werkzeug import Response
 
 from tests.agent.running import NEXT, RECORDED, ROWS, build, build_edge, chromium, node, recorded
 from tests.agent.test_next import SCHEMA, all_hits, visit
-from tests.reader.rig import fetch
+from tests.reader.rig import WsgiServer, fetch
 from tests.waiting import eventually
 from unstale.demo.servers import free_port
 
@@ -46,9 +47,27 @@ def test_static_and_regenerated_pages_are_fresh_and_so_is_the_copy_that_next_kee
 
     # Prisma's statements go in the log of every render in flight.
     for page in ("/built/content/busy", "/static/content/busy"):
-        response, log = recorded(site.origin, page)
+        with ThreadPoolExecutor(1) as pool:
+            render = pool.submit(recorded, site.origin, page)
+            eventually(lambda render=render: fetch(site.origin, "/old/post-1") and render.done())
+        response, log = render.result()
         assert "from the build" in response.text
         assert "another request's" in log["refusals"]["prerendered"]
+
+
+def test_a_static_page_that_asks_another_service_is_renewed(database_url):
+    build()
+    with WsgiServer() as api:
+        env = {"DATABASE_URL": database_url, "UNFOLLOWED_API": f"http://127.0.0.1:{api.port}/"}
+        api.app = Response(text := f"Told by {api.port}")
+        with node(NEXT, port := free_port(), **env):
+            for page in ("/built/content/api", "/static/content/api"):
+                response, log = recorded(port, page)
+                assert (text in response.text, list(log["doubts"]), log["refusals"]) == (
+                    True,
+                    ["service"],
+                    {},
+                )
 
 
 def check_static_pages(site):
@@ -189,7 +208,8 @@ def test_other_requests_resume_from_our_shell_with_the_results_that_it_was_made_
     for row in ("First", "Second"):  # the build's shell is kept, and its hole hides no statement
         db.execute("update heads set text = %s where id = 8", [row])
         response, log = recorded(components, "/kept")
-        assert (log["refusals"], ("heads", "8") in rows_read(log)) == ({}, True)
+        assert (log["refusals"], rows_read(log) >= {("heads", "8"), ("heads", "9")}) == ({}, True)
+        assert "head9 tail9" in response.text
         for text in (response.text, fetch(components, "/kept").text):
             assert "from the build" in text and f"{row} tail8" in text and "no posts" not in text
 

@@ -58,6 +58,7 @@ class RenderLog {
   /** @param {string} reason */
   doubt(reason, detail = "") {
     this.doubts[reason] ??= detail.slice(0, 200);
+    if (this.trial && reason === "service") this.trial.askedService = true;
   }
 
   /**

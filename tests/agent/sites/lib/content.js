@@ -1,4 +1,5 @@
 // Pages that need what only the build had, and that hide its lack as blogs do.
+import { subscribe } from "node:diagnostics_channel";
 import { readFileSync } from "node:fs";
 import { get } from "node:http";
 import { read } from "./rows";
@@ -13,10 +14,17 @@ function file() {
   }
 }
 
-/** Has the site serve another request, which runs SQL. */
+/** Waits until the site has served a whole other request. The first to end may have begun before this one. */
 const anotherRequest = () =>
   new Promise((resolve) => {
-    get(`http://127.0.0.1:${process.env.PORT}/old/post-1`, (got) => got.resume().on("end", resolve));
+    let ended = 0;
+    subscribe("http.server.response.finish", () => ++ended === 2 && resolve());
+  });
+
+/** Gives the text of an API that is not followed. */
+const fromApi = () =>
+  new Promise((resolve) => {
+    get(process.env.UNFOLLOWED_API, { agent: false }, (got) => got.setEncoding("utf8").once("data", resolve));
   });
 
 /** Each gives the page's text, or nothing for a 404. */
@@ -30,6 +38,7 @@ const kinds = {
   },
   apology: () => (isBuild() ? "from the build" : read("absent", 1).catch(() => "sorry")),
   busy: () => (isBuild() ? "from the build" : anotherRequest().then(() => "no posts")),
+  api: () => (isBuild() ? "from the build" : fromApi()),
   // It runs SQL only while the file says so.
   branch: () => (file() === "open" ? read("heads", 6) : (file() ?? "closed")),
 };

@@ -20,6 +20,8 @@ const hooked = new WeakSet();
 const ids = new WeakMap();
 /** @type {WeakMap<RenderLog, Set<string>>} the keys that a later render has written */
 const outdated = new WeakMap();
+/** @type {WeakMap<RenderLog, Set<string>>} the keys of the results that it has put in a resume cache */
+const workedOut = new WeakMap();
 
 /** @type {import("node:async_hooks").AsyncLocalStorage<any>} Next's state of each render */
 let workStores;
@@ -117,13 +119,29 @@ function hookUseCacheHandler(handler) {
  */
 function shareResumeCache(store) {
   for (const name of RESUME_CACHES) {
-    const results = store[name]?.cache;
-    if (!results || !isNew(results)) continue;
-    for (const method of ["get", "has", "set"]) {
-      wrap(results, method, function (original, [key, ...rest]) {
-        return original.call(this, sharedKey(key), ...rest);
-      });
+    for (const results of [store[name]?.cache, store[name]?.fetch]) {
+      if (results && isNew(results)) hookResults(results);
     }
+  }
+}
+
+/**
+ * A recorded render finds only the results of calls that it has made itself. A shell that it has kept may
+ * hold others, from the build, and they would hide their statements.
+ * @param {object} results a map, by the key of each call
+ */
+function hookResults(results) {
+  wrap(results, "set", function (set, [ownKey, result]) {
+    const [log, key] = [currentRender(), sharedKey(ownKey)];
+    if (log) workedOut.set(log, (workedOut.get(log) ?? new Set()).add(key));
+    return set.call(this, key, result);
+  });
+  for (const method of ["get", "has"]) {
+    wrap(results, method, function (find, [ownKey]) {
+      const [log, key] = [currentRender(), sharedKey(ownKey)];
+      if (log && !workedOut.get(log)?.has(key)) return undefined;
+      return find.call(this, key);
+    });
   }
 }
 

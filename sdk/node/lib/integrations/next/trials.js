@@ -15,6 +15,7 @@ const madeHere = new Set();
 /** What one prerender did. While it is a log's `trial`, the hooks on sockets and files fill it in. */
 class Trial {
   wroteToPostgres = false;
+  askedService = false; // that we do not follow. It may answer with rows, as a driver over HTTP does
   missingFile = ""; // the code that looked for one
   #log;
   #earlier;
@@ -35,7 +36,8 @@ class Trial {
     if (madeHere.has(key)) return false;
 
     const calls = log.calls.filter((call) => !this.#earlier.has(call));
-    const readRows = this.wroteToPostgres || calls.length > 0;
+    const mayHideRows = this.askedService || "unhooked-driver" in log.refusals;
+    const readRows = this.wroteToPostgres || calls.length > 0 || mayHideRows;
     // With some drivers, a log also gets the statements of other requests.
     const mayHaveReadRows = readRows || log.queries.some((query) => !this.#earlier.has(query));
     if (!mayHaveReadRows) return true;

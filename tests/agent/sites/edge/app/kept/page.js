@@ -15,12 +15,22 @@ async function Hole() {
   return <Cached id="8" />;
 }
 
+// A slow build gets further into a hole than a later prerender does, and keeps that result with the shell.
+async function ReachedByTheBuild() {
+  if (process.env.NEXT_PHASE === "phase-production-build") await Cached({ id: "9" });
+  await cookies();
+  return Cached({ id: "9" });
+}
+
 export default function Kept() {
   return (
     <main>
       <Shell />
       <Suspense>
         <Hole />
+      </Suspense>
+      <Suspense>
+        <ReachedByTheBuild />
       </Suspense>
     </main>
   );
