@@ -43,6 +43,11 @@ def test_the_fragment_example_renders_once_and_refreshes(deploy, monkeypatch):
     assert names["html"] == "old motto"
     exec(example, names)
     assert names["html"] == "new motto"
+    names["save_post"] = lambda: None
+    exec(example, names)
+    names["render_sidebar"] = lambda: "rendered again"
+    exec(example, names)
+    assert names["html"] == "new motto"
 
 
 def test_the_readme_shows_only_lines_of_the_guides():

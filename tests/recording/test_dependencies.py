@@ -7,15 +7,15 @@ from unstale.store.operation import SHARDS
 
 def test_a_new_statement_is_stored_from_its_second_render(site):
     site.view = lambda slug: site.execute("select title from posts where slug = %s", [slug])
-    assert site.get("/one").headers["cache-status"].endswith("detail=new-url")
+    assert site.answer("/one") == "new-url"
     site.sync()
-    assert site.get("/one").headers["cache-status"].endswith("stored")
+    assert [site.answer("/one") for _ in range(2)] == ["stored", "hit"]
 
     site.view = lambda slug: site.execute("select id, title from posts where slug = %s", [slug])
     site.write("update posts set title = 'New'")
-    assert site.get("/one").headers["cache-status"].endswith("detail=learning")
+    assert site.answer("/one") == "learning"
     site.sync()
-    assert site.get("/one").headers["cache-status"].endswith("stored")
+    assert [site.answer("/one") for _ in range(2)] == ["stored", "hit"]
 
 
 def test_chains_lists_joins_and_empty_results_stay_precise(site):
