@@ -42,6 +42,12 @@ def no_release_by_digest(monkeypatch):
         monkeypatch.setattr(f"unstale.{driver}.find_release", lambda: os.environ.get("UNSTALE_RELEASE", ""))
 
 
+@pytest.fixture
+def in_a_folder_of_its_own(tmp_path, monkeypatch):
+    """For tests of commands. They look for a map where they run, and `init` reads each Python file there."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def postgres():
     """Autovacuum would visit some test at random, with its locks, its snapshot and new statistics."""

@@ -13,6 +13,8 @@ from tests.waiting import eventually
 from unstale.cli import main
 from unstale.wsgi import CacheMiddleware
 
+pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
+
 AS_AN_ORM_WRITES = 'SELECT "posts"."title" FROM "posts" WHERE "posts"."id" = %s LIMIT 21'
 
 

@@ -11,6 +11,8 @@ from unstale.cli.first_map import first_map, known_packages
 from unstale.cli.next_steps import find_clone
 from unstale.config import load_map, parse_map
 
+pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
+
 
 def init(database_url, path):
     return CliRunner().invoke(main, ["init", "--config", str(path)], env={"DATABASE_URL": database_url})

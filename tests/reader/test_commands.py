@@ -13,6 +13,8 @@ from unstale.cli import main, sitemap
 from unstale.reasons import Bypass, Reason
 from unstale.store.pages import Denial
 
+pytestmark = pytest.mark.usefixtures("in_a_folder_of_its_own")
+
 
 def run(rig, *arguments, status=0, input=None):
     with open("unstale.toml", "w") as file:
@@ -20,11 +22,6 @@ def run(rig, *arguments, status=0, input=None):
     result = CliRunner().invoke(main, arguments, input, {"REDIS_URL": rig.redis_url}, catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result.output
-
-
-@pytest.fixture(autouse=True)
-def in_a_folder_of_its_own(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def listing(kind, urls):

@@ -5,27 +5,22 @@ import asyncio
 import aiohttp
 import pytest
 
+from tests.reader.offline import ROUTE, request
 from unstale.asgi import decode_headers, encode_headers
-from unstale.config import parse_map
 from unstale.proxy import fills
 from unstale.reader.cutting import cut_slots
 from unstale.reader.fills import Fill, send_page
-from unstale.reader.messages import Reply, Request
+from unstale.reader.messages import Reply
 from unstale.reader.page import make_page, reply_with
 from unstale.reasons import Reason
 from unstale.recording.log import AgentFill, RenderLog
 
-ROUTE = parse_map('routes."/".reads = []').routes[0]
 FIRST, SECOND = "q8ZkFirstTokenOfTheRender0123456789", "Lm2cSecondOneThatItWasIssued9876543"
 TERMS = AgentFill("note", "_session", tokens={FIRST: 0, SECOND: 1})
 
 
 def cut(body, terms=TERMS):
     return cut_slots(body.encode(), [], RenderLog(began=0, fill=terms))
-
-
-def request(cookie=""):
-    return Request("GET", "http", "/", {"cookie": cookie})
 
 
 def run_fill(status, body, *, nonce=None, cookie=""):
@@ -45,7 +40,7 @@ def run_fill(status, body, *, nonce=None, cookie=""):
         async def keep(message):
             sent.append(message)
 
-        fill = Fill(page, request(cookie), "unstale; hit", count=lambda: None)
+        fill = Fill(page, request("/", cookie=cookie), "unstale; hit", count=lambda: None)
         await fills.FillRequest(fill, keep, lambda _: None).run(site, {"headers": []}, None)
 
     try:
@@ -84,9 +79,9 @@ def test_when_the_site_fails_only_a_visitor_with_no_session_gets_the_page(monkey
 def test_a_page_that_only_read_the_session_is_sent_to_no_holder_of_one_without_a_fill():
     terms = AgentFill("note", "_session", everyone=False)
     page = make_page(ROUTE, 200, cut("for a guest", terms), fill=terms)
-    assert isinstance(send_page(page, request("theme=dark"), "", lambda: None), Reply)
-    assert isinstance(send_page(page, request("a=1; _session=b"), "", lambda: None), Fill)
-    assert reply_with(page, request("_session=b"), "") is None
+    assert isinstance(send_page(page, request(cookie="theme=dark"), "", lambda: None), Reply)
+    assert isinstance(send_page(page, request(cookie="a=1; _session=b"), "", lambda: None), Fill)
+    assert reply_with(page, request(cookie="_session=b"), "") is None
 
 
 @pytest.mark.parametrize("body", [FIRST, f"{FIRST} {SECOND} {FIRST[:20]}%2B"])
