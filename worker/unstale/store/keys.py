@@ -12,7 +12,7 @@ from unstale.tags import Tag, digest
 
 # Part of every plan's id. Raise it with any change to what a page, a plan or a tag holds: readers
 # and workers of different formats then share nothing but the `reader:<format>` fields of the state.
-FORMAT = 5
+FORMAT = 6
 CLUSTER_SHARDS = 16
 MAX_COUNTED = 500
 HISTORY_LENGTH = 14  # of a history's name
